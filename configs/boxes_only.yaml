@@ -1,0 +1,42 @@
+# Labels and boxes, no pixels: any head, loss or scorer in minutes on a laptop.
+OUTPUT_DIR: checkpoints/boxes_only
+DATASETS:
+  TRAIN: [vg150_boxes/train.json]
+  VAL: [vg150_boxes/val.json]
+  TEST: [vg150_boxes/test.json]
+DATALOADER:
+  NUM_WORKERS: 0
+MODEL:
+  RELATION_ON: true
+  BACKBONE:
+    CONV_BODY: none
+  ROI_BOX_HEAD:
+    MLP_HEAD_DIM: 256
+  ROI_RELATION_HEAD:
+    PREDICTOR: MotifPredictor
+    USE_GT_BOX: true
+    USE_GT_OBJECT_LABEL: true
+    CONTEXT_HIDDEN_DIM: 128
+    CONTEXT_POOLING_DIM: 256
+    TRAIN_FREQUENCY_BIAS: false
+    BATCH_SIZE_PER_IMAGE: 1024
+    REQUIRE_BOX_OVERLAP: false
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 12
+  BASE_LR: 0.000125
+  BIAS_LR_FACTOR: 1
+  WEIGHT_DECAY: 0.05
+  MAX_ITER: 3000
+  WARMUP_ITERS: 200
+  WARMUP_FACTOR: 0.05
+  SCHEDULE:
+    TYPE: WarmupCosineLR
+  PRE_VAL: false
+  VAL_PERIOD: 1000
+  CHECKPOINT_PERIOD: 1000
+TEST:
+  IMS_PER_BATCH: 48
+  RELATION:
+    REQUIRE_OVERLAP: false
+    LATER_NMS_PREDICTION_THRES: 0.5

@@ -1,0 +1,1 @@
+"""Our checkpoint files, and Scene-Graph-Benchmark's and PySGG's."""

@@ -1,0 +1,72 @@
+"""The checkpoint format. It holds tensors and plain data only."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maskrcnn_benchmark.checkpoint.upstream import upstream_weights
+from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.files import atomic_path
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.torch_files import read_torch_file
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """All that our checkpoints hold besides the weights."""
+
+    config: dict[str, Any]  # by dotted key
+    stats: DatasetStats
+    step: int
+    training: dict[str, Any]  # the state of the optimiser, the schedule and the loss
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    weights: Mapping[str, Tensor]
+    run: RunRecord | None  # None for Scene-Graph-Benchmark's and PySGG's files, whose head keeps their names
+
+    @property
+    def has_relation_model(self) -> bool:
+        return any(not name.startswith("detector.") for name in self.weights)
+
+
+def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: RunRecord) -> None:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "model": dict(weights),
+        "iteration": run.step,
+        "config": run.config,
+        "vocabulary": asdict(run.stats.vocabulary),
+        "statistics": run.stats.tensors(),
+        "training": run.training,
+    }
+    try:
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            torch.save(content, file)
+    except (OSError, RuntimeError) as error:  # torch replaces the OSError of a failed write with its own
+        cause = error if isinstance(error, OSError) else error.__context__ or error
+        raise InputError(f"{path}: cannot be written: {cause}. Earlier checkpoints are intact") from None
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    content = read_torch_file(path)
+    with blame(path):
+        if not isinstance(content, dict) or "format_version" not in content:
+            return Checkpoint(path, upstream_weights(content), None)
+        if content["format_version"] != FORMAT_VERSION:
+            raise InputError(f"has format {content['format_version']}; this release reads {FORMAT_VERSION}, so upgrade")
+        try:
+            stats = DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"])
+            run = RunRecord(content["config"], stats, content["iteration"], content["training"])
+            return Checkpoint(path, content["model"], run)
+        except KeyError as error:
+            raise InputError(f"has no {error} entry") from None

@@ -1,0 +1,53 @@
+"""The checkpoints of a run's folder."""
+
+from pathlib import Path, PureWindowsPath
+
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.files import open_text, write_text
+
+FINAL, BEST = "model_final.pth", "model_best.pth"
+_POINTER = "last_checkpoint"
+
+
+def numbered_name(step: int) -> str:
+    return f"model_{step:07d}.pth"
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"model_{'[0-9]' * 7}.pth"))
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    pointer = folder / _POINTER
+    if not pointer.is_file():
+        return next((path for path in [folder / FINAL, *reversed(_numbered(folder))] if path.is_file()), None)
+    with open_text(pointer) as file:
+        named = file.read().strip()
+    # Scene-Graph-Benchmark writes the path on the machine that trained, with either kind of slash.
+    for candidate in (folder / PureWindowsPath(named).name, Path(named)):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"{pointer}: names {named!r}, which is not in that folder")
+
+
+def checkpoint_at(location: str) -> Path:
+    """A file, or the last checkpoint of a folder."""
+    path = Path(location).expanduser()
+    found = last_checkpoint(path) if path.is_dir() else path
+    if found is None:
+        raise InputError(f"{path}: this folder holds no checkpoint")
+    return found
+
+
+def mark_last(path: Path, keep: int) -> None:
+    """Point to `path`, and only then delete all but the newest `keep` numbered checkpoints; 0 keeps all."""
+    write_text(path.with_name(_POINTER), path.name)
+    for old in _numbered(path.parent)[:-keep] if keep else []:
+        if old != path:
+            old.unlink()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """What a killed run left behind. Call it only while holding the folder's lock."""
+    for path in folder.glob(".model_*.partial"):
+        path.unlink()

@@ -1,0 +1,81 @@
+"""The `sgg` command. Each subcommand imports what it needs when it runs, so that help comes at once."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from maskrcnn_benchmark import __version__
+from maskrcnn_benchmark.structures.errors import InputError, Interrupted
+
+COMMANDS = {
+    "demo": "draw a small data set, then train with cross-entropy and with SCR",
+    "train": "train a model, or resume its training, then test it",
+    "test": "test a checkpoint",
+    "score": "compute the metrics of a predictions file from any model",
+    "predict": "write a checkpoint's scene graphs for a data set",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    launcher_flags = [argv.pop(0)] if argv and argv[0].startswith("--local") else []
+    listing = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        "sgg",
+        description=f"Scene graph generation.\n\ncommands:\n{listing}",
+        epilog="`sgg COMMAND --help` gives its options and an example.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    name = parser.parse_args(argv[:1] or ["--help"]).command
+
+    command = importlib.import_module(f"maskrcnn_benchmark.cli.{name}")
+    parser = argparse.ArgumentParser(
+        f"sgg {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    command.add_arguments(parser)
+    arguments = parser.parse_intermixed_args([*launcher_flags, *argv[1:]])
+    try:
+        with _console_log():
+            command.run(arguments)
+    except InputError as error:
+        return _fail(f"error: {error}", 1)
+    except OSError as error:  # a full disk, a folder that cannot be made
+        return _fail(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", 1)
+    except Interrupted as error:
+        return _fail(str(error), 130)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    return 0
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"sgg: {message}", file=sys.stderr)
+    return code
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), sys.stdout)
+        sys.stdout.flush()
+
+
+@contextmanager
+def _console_log() -> Iterator[None]:
+    """Only the first process speaks."""
+    logger = logging.getLogger("maskrcnn_benchmark")
+    handler = _AboveProgressBar(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

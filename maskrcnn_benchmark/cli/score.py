@@ -1,0 +1,46 @@
+"""Compute the metrics of a predictions file: JSON from any model, or the predictions.h5 of a run.
+
+example:
+  sgg score --ground-truth datasets/mine/test.json --predictions graphs/predictions.json --task sgdet
+"""
+
+import argparse
+from pathlib import Path
+
+from maskrcnn_benchmark.structures.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ground-truth", required=True, metavar="FILE", help="a data set JSON, or a catalogue name")
+    parser.add_argument("--predictions", required=True, type=Path, metavar="FILE")
+    parser.add_argument("--task", required=True, type=str.lower, choices=("predcls", "sgcls", "sgdet", "detection"))
+    parser.add_argument("--protocol", choices=("vg", "open_images"), help="vg, unless the name is Open Images'")
+    parser.add_argument("--zero-shot", type=Path, metavar="FILE", help="a list of [subject, object, predicate] labels")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="also save the metrics as JSON")
+    parser.add_argument("--per-predicate", action="store_true", help="also print each predicate's recall")
+    parser.add_argument("--root", type=Path, default=Path("datasets"), metavar="DIR", help="as DATASETS.ROOT")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from dataclasses import replace
+
+    from maskrcnn_benchmark.data.catalog import Catalog
+    from maskrcnn_benchmark.evaluation.scoring import score_file
+    from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
+    from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
+    from maskrcnn_benchmark.structures.annotations import Protocol, Task
+    from maskrcnn_benchmark.structures.files import write_json
+
+    task, output = Task(arguments.task), arguments.output
+    inputs = (Path(arguments.ground_truth), arguments.predictions, arguments.zero_shot)
+    if output and any(path and path.resolve() == output.resolve() for path in inputs):
+        raise InputError(f"{output}: is one of the inputs, and --output would overwrite it")
+    split = Catalog(arguments.root, keep_empty=task is Task.DETECTION).read(arguments.ground_truth)
+    split = replace(split, protocol=Protocol(arguments.protocol or split.protocol))
+    zero_shot = arguments.zero_shot and read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary)
+    result = score_file(split, arguments.predictions, task, zero_shot)
+    print(format_result(result))
+    if arguments.per_predicate and "per_predicate" in result:
+        print(f"\n{format_per_predicate(result)}")
+    if output:
+        write_json(output, result)

@@ -1,0 +1,21 @@
+"""Test the checkpoint named in MODEL.WEIGHT, or else the last one in OUTPUT_DIR.
+
+example:
+  sgg test --config-file checkpoints/scr/config.yml MODEL.WEIGHT checkpoints/scr/model_best.pth
+"""
+
+import argparse
+
+from maskrcnn_benchmark.cli.arguments import add_config_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.config.loading import load_config
+    from maskrcnn_benchmark.engine.run_testing import run_testing
+
+    cfg = load_config(arguments.config_file, arguments.overrides)
+    run_testing(cfg, weight_is_explicit="MODEL.WEIGHT" in arguments.overrides[::2])

@@ -1,0 +1,21 @@
+"""Train a model, then test it. If OUTPUT_DIR holds a checkpoint, training resumes from it.
+
+example:
+  sgg train --config-file configs/boxes_only.yaml MODEL.ROI_RELATION_HEAD.LOSS.NAME scr OUTPUT_DIR checkpoints/scr
+"""
+
+import argparse
+
+from maskrcnn_benchmark.cli.arguments import add_config_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--skip-test", action="store_true", help="do not test the final model")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.config.loading import load_config
+    from maskrcnn_benchmark.engine.run_training import run_training
+
+    run_training(load_config(arguments.config_file, arguments.overrides), test=not arguments.skip_test)

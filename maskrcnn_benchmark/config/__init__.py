@@ -1,0 +1,1 @@
+"""Defaults, loading and validation."""

@@ -1,0 +1,51 @@
+"""Reading a value as the type of its key's default, in the spellings that people use."""
+
+import math
+from typing import Any
+
+import yaml
+
+from maskrcnn_benchmark.structures.errors import InputError
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_UNSET = ("None", "null", "~")
+
+
+def coerce(value: Any, default: Any) -> Any:
+    """`value` is text or a sequence of texts from YAML or the command line, or an already typed value."""
+    if isinstance(default, tuple):
+        return tuple(coerce(item, default[0] if default else "") for item in _items(value))
+    if isinstance(value, list | tuple | dict):
+        raise InputError(f"takes a single value, not {value!r}")
+    text = str(value).strip()
+    if isinstance(default, str):
+        is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+        return "" if text in _UNSET else text[1:-1] if is_quoted else text
+    if isinstance(default, bool):
+        if text.lower() not in _BOOLEANS:
+            raise InputError(f"must be True or False, not {text!r}")
+        return _BOOLEANS[text.lower()]
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"must be a number, not {text!r}")
+    if isinstance(default, float):
+        return number
+    if not number.is_integer():
+        raise InputError(f"must be a whole number, not {text!r}")
+    return int(text) if text.isdecimal() else int(number)
+
+
+def _items(value: Any) -> list[Any]:
+    """A YAML list, a Python tuple such as ("a", "b"), or one bare item."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    text = str(value).strip()
+    if text[:1] + text[-1:] not in ("()", "[]"):
+        return [text] if text and text not in _UNSET else []
+    try:
+        return yaml.load(f"[{text[1:-1]}]", yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise InputError(f"cannot be read as a list: {text}") from None

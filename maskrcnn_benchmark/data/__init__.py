@@ -1,0 +1,1 @@
+"""Readers, statistics, word vectors, transforms and the loader."""

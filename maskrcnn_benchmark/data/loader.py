@@ -1,0 +1,131 @@
+"""Batches for training and testing. A training batch is a function of the seed and the step alone."""
+
+import signal
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from maskrcnn_benchmark.data.detections import SplitDetections
+from maskrcnn_benchmark.data.sampler import Sampler
+from maskrcnn_benchmark.data.transforms import Flip, Resize, training_view
+from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.structures.batch import Batch, Sample
+from maskrcnn_benchmark.structures.distributed import rank, world_size
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.scene_graph import Detections
+
+
+@dataclass(frozen=True)
+class Source:
+    """A split, with all that turns its records into samples."""
+
+    split: Split
+    resize: Resize
+    detections: SplitDetections | None = None
+
+    def detections_of(self, image: int) -> Detections | None:
+        return None if self.detections is None else self.detections[image]
+
+
+def _leave_signals_to_parent(_: int) -> None:
+    """Slurm and the terminal signal every process. The parent needs its workers until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+class _Batches(Dataset):
+    def build(self, number: int) -> Batch:
+        raise NotImplementedError
+
+    def __getitem__(self, number: int) -> Batch | InputError:
+        try:
+            return self.build(number)
+        except InputError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+
+    def load(self, numbers: range, workers: int, pin_memory: bool) -> Generator[Batch, None, None]:
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=numbers,
+            num_workers=workers,
+            pin_memory=pin_memory,
+            worker_init_fn=_leave_signals_to_parent,
+            generator=torch.Generator(),  # or starting the loader would consume a draw of the global one
+        )
+        batches = iter(loader)
+        try:
+            for batch in batches:
+                if isinstance(batch, InputError):
+                    raise batch
+                yield batch
+        finally:
+            del batches  # ends the workers now, also while a traceback holds this frame
+
+
+class TrainingBatches(_Batches):
+    """Batch `step` of an endless run of shuffled epochs; each process takes every n-th image of it."""
+
+    def __init__(
+        self,
+        source: Source,
+        images: np.ndarray,
+        sampler: Sampler,
+        batch_size: int,
+        seed: int,
+        flip_probability: float,
+    ):
+        """`images` are the rows of the split to train on."""
+        self.source, self.sampler = source, sampler
+        self.batch_size, self.seed, self.flip_probability = batch_size, seed, flip_probability
+        self.flip = Flip(source.split.vocabulary)
+        self.epoch = np.repeat(images, [sampler.repeats(source.split[image]) for image in images])
+        self.places = range(rank(), batch_size, world_size())
+        self._shuffled: tuple[int, np.ndarray] = (-1, self.epoch)
+
+    def build(self, number: int) -> Batch:
+        return Batch(tuple(self._sample(number, place) for place in self.places))
+
+    def _image(self, position: int) -> int:
+        epoch, offset = divmod(position, len(self.epoch))
+        if self._shuffled[0] != epoch:
+            self._shuffled = epoch, np.random.default_rng([self.seed, epoch, *b"order"]).permutation(self.epoch)
+        return int(self._shuffled[1][offset])
+
+    def _sample(self, step: int, place: int) -> Sample:
+        image = self._image(step * self.batch_size + place)
+        seed = (self.seed, step, place)
+        rng = np.random.default_rng([*seed, *b"transform"])
+        record, resize = self.source.split[image], self.source.resize
+        record = training_view(record, self.sampler.ignored(record, rng), rng)
+        min_size = resize.min_sizes[rng.integers(len(resize.min_sizes))]
+        sample = replace(resize(record, self.source.detections_of(image), min_size), seed=seed)
+        return self.flip(sample) if rng.random() < self.flip_probability else sample
+
+
+class InferenceBatches(_Batches):
+    """The split in its own order. Of each batch, a process takes every n-th image, and so perhaps none."""
+
+    def __init__(self, source: Source, batch_size: int):
+        self.source = source
+        self.batch_size = max(batch_size, world_size())
+        self.first_place, self.stride = rank(), world_size()
+
+    def __len__(self) -> int:
+        return -(-len(self.source.split) // self.batch_size)
+
+    def images(self, number: int) -> range:
+        """This process's rows of the split."""
+        end = min((number + 1) * self.batch_size, len(self.source.split))
+        return range(number * self.batch_size + self.first_place, end, self.stride)
+
+    def build(self, number: int) -> Batch:
+        return Batch(tuple(self._sample(image) for image in self.images(number)))
+
+    def _sample(self, image: int) -> Sample:
+        record, resize = self.source.split[image], self.source.resize
+        without_answers = replace(record, relations=record.relations[:0])
+        return resize(without_answers, self.source.detections_of(image), resize.min_sizes[0])

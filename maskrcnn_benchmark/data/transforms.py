@@ -1,0 +1,102 @@
+"""From an annotated image to a model's input."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from PIL import Image
+
+from maskrcnn_benchmark.data.images import read_image
+from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.annotations import ImageRecord
+from maskrcnn_benchmark.structures.batch import IGNORED, Sample
+from maskrcnn_benchmark.structures.scene_graph import Detections
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+_NO_MIRROR_IMAGE = -1
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\S")
+_OTHER_SIDE = {"left": "right", "right": "left", "leftmost": "rightmost", "rightmost": "leftmost"}
+
+
+def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[int, int]:
+    short, long = sorted(size)
+    if long / short * min_size > max_size:
+        min_size = max(1, round(max_size * short / long))
+    new_long = int(min_size * long / short)
+    return (min_size, new_long) if size[0] < size[1] else (new_long, min_size)
+
+
+def mirrored_labels(names: tuple[str, ...]) -> np.ndarray:
+    """[1 + len(names)] what each label becomes in a mirror: "on the left of" becomes "on the right of"."""
+    words = [tuple(word.lower() for word in _WORD.findall(name)) for name in names]
+    label_of = {spelling: label for label, spelling in enumerate(words, 1)}
+    mirrored = [0]
+    for label, spelling in enumerate(words, 1):
+        opposite = tuple(_OTHER_SIDE.get(word, word) for word in spelling)
+        mirrored.append(label if opposite == spelling else label_of.get(opposite, _NO_MIRROR_IMAGE))
+    return np.array(mirrored)
+
+
+def training_view(record: ImageRecord, ignored: np.ndarray, rng: np.random.Generator) -> ImageRecord:
+    """Drop empty boxes and draw one predicate for each pair. `ignored` [M] marks relations that get no loss."""
+    boxes = box_ops.clip(record.boxes, *record.size)
+    kept = (boxes[:, 2:] > boxes[:, :2]).all(1)
+    relations = record.relations.copy()
+    relations[ignored, 2] = IGNORED
+    relations = relations[kept[relations[:, :2]].all(1)]
+    relations[:, :2] = (np.cumsum(kept) - 1)[relations[:, :2]]
+    # The first of each pair in a random order is an even draw; one that is not ignored goes first.
+    relations = relations[np.argsort(rng.random(len(relations)) + (relations[:, 2] == IGNORED))]
+    _, first = np.unique(relations[:, 0] * len(boxes) + relations[:, 1], return_index=True)
+    return replace(record, boxes=boxes[kept], labels=record.labels[kept], relations=relations[first])
+
+
+@dataclass(frozen=True)
+class Resize:
+    min_sizes: tuple[int, ...]  # training draws one for each image
+    max_size: int
+    reads_pixels: bool
+
+    def __call__(self, record: ImageRecord, detections: Detections | None, min_size: int) -> Sample:
+        size = resized_size(record.size, min_size, self.max_size)
+
+        def moved(boxes: np.ndarray) -> np.ndarray:
+            return box_ops.rescale(box_ops.clip(boxes, *record.size), record.size, size)
+
+        pixels = None
+        if self.reads_pixels:
+            pixels = torch.from_numpy(np.array(read_image(record).resize(size, Image.Resampling.BILINEAR)))
+        if detections is not None:
+            detections = replace(detections, boxes=moved(detections.boxes))
+        return Sample(record.id, size, pixels, moved(record.boxes), record.labels, record.relations, detections)
+
+
+class Flip:
+    """Mirror an image, its boxes, and the labels that speak of left and right."""
+
+    def __init__(self, vocabulary: Vocabulary):
+        self.objects = mirrored_labels(vocabulary.objects)
+        self.predicates = mirrored_labels(vocabulary.predicates)
+
+    def __call__(self, sample: Sample) -> Sample:
+        """An image stays as it is if one of its labels has no mirror image in the vocabulary."""
+        supervised = sample.relations[:, 2] != IGNORED
+        labels, predicates = self.objects[sample.labels], self.predicates[sample.relations[supervised, 2]]
+        detections = sample.detections
+        detected = labels[:0] if detections is None else self.objects[detections.labels]
+        if _NO_MIRROR_IMAGE in np.concatenate([labels, predicates, detected]):
+            return sample
+        relations = sample.relations.copy()
+        relations[supervised, 2] = predicates
+        width = sample.size[0]
+        if detections is not None:
+            detections = replace(detections, boxes=box_ops.mirror(detections.boxes, width), labels=detected)
+        return replace(
+            sample,
+            pixels=None if sample.pixels is None else sample.pixels.flip(1),
+            boxes=box_ops.mirror(sample.boxes, width),
+            labels=labels,
+            relations=relations,
+            detections=detections,
+        )

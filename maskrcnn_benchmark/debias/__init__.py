@@ -1,0 +1,1 @@
+"""Methods against the long tail of predicates."""

@@ -1,0 +1,1 @@
+"""One predicate loss per file."""

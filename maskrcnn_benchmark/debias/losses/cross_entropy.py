@@ -1,0 +1,13 @@
+"""The baseline."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss
+from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
+
+
+@LOSSES.register("cross_entropy")
+class CrossEntropy(RelationLoss):
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        return F.cross_entropy(output.predicate_logits, targets.predicates)

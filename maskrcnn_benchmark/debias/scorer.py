@@ -1,0 +1,21 @@
+"""The seam for turning logits into ranking scores."""
+
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.structures.graph import RelationOutput
+from maskrcnn_benchmark.structures.registry import Configurable, Registry
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+class Scorer(nn.Module, Configurable):
+    """A scorer's constructor takes DatasetStats, then its options as keyword-only arguments."""
+
+    def __init__(self, stats: DatasetStats | None = None):
+        super().__init__()
+
+    def forward(self, output: RelationOutput) -> Tensor:
+        """[P, R] scores, none negative. They need not sum to 1."""
+        raise NotImplementedError
+
+
+SCORERS: Registry[Scorer] = Registry("scorer", "maskrcnn_benchmark.debias.scorers")

@@ -1,0 +1,12 @@
+"""The model's own probabilities."""
+
+from torch import Tensor
+
+from maskrcnn_benchmark.debias.scorer import SCORERS, Scorer
+from maskrcnn_benchmark.structures.graph import RelationOutput
+
+
+@SCORERS.register("softmax")
+class Softmax(Scorer):
+    def forward(self, output: RelationOutput) -> Tensor:
+        return output.predicate_logits.softmax(1)

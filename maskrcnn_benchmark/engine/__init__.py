@@ -1,0 +1,1 @@
+"""Builders, the optimiser, and the training and inference loops."""

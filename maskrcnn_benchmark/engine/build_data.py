@@ -1,0 +1,111 @@
+"""From the config to splits and their batches."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.data.catalog import Catalog, short_name
+from maskrcnn_benchmark.data.detections import read_detections
+from maskrcnn_benchmark.data.images import check_image_files
+from maskrcnn_benchmark.data.loader import Source, TrainingBatches
+from maskrcnn_benchmark.data.sampler import Sampler
+from maskrcnn_benchmark.data.transforms import Resize
+from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_scorable
+from maskrcnn_benchmark.evaluation.groups import PredicateGroups, predicate_groups
+from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot, read_zero_shot
+from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
+from maskrcnn_benchmark.structures.distributed import world_size
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A validation or test split, checked and ready to score."""
+
+    source: Source
+    task: Task
+    zero_shot: ZeroShot | None
+    groups: PredicateGroups | None
+
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.source.split, self.task, self.zero_shot, self.groups)
+
+
+def build_catalog(cfg: CfgNode, for_training: bool = False) -> Catalog:
+    task = schema.task_of(cfg)
+    return Catalog(
+        root=Path(cfg.DATASETS.ROOT).expanduser(),
+        num_val=cfg.DATASETS.VG_VAL_IMAGES,
+        keep_empty=task is Task.DETECTION,
+        overlap_only=for_training and task is Task.SGDET and cfg.MODEL.ROI_RELATION_HEAD.REQUIRE_BOX_OVERLAP,
+    )
+
+
+def dataset_names(cfg: CfgNode, key: str) -> tuple[str, ...]:
+    names = cfg.DATASETS[key]
+    if not names:
+        raise InputError(f"DATASETS.{key} is empty")
+    return names
+
+
+def result_folders(cfg: CfgNode, names: tuple[str, ...]) -> list[Path]:
+    short = [short_name(name) for name in names]
+    if len(set(short)) < len(short):  # a/test.json and b/test.json
+        short = [f"{Path(name).absolute().parent.name}_{own}" for name, own in zip(names, short, strict=True)]
+    if len(set(short)) < len(short):
+        raise InputError(f"the test sets {', '.join(names)} would share a folder of results; rename one")
+    return [Path(cfg.OUTPUT_DIR).expanduser() / "inference" / own for own in short]
+
+
+def build_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training: bool) -> Source:
+    split, sizes = as_read.in_vocabulary(vocabulary), cfg.INPUT
+    if cfg.DATASETS.PROTOCOL:
+        split = replace(split, protocol=Protocol(cfg.DATASETS.PROTOCOL))
+    if schema.reads_pixels(cfg):
+        check_image_files(split)
+    detections = None
+    if cfg.DATASETS.DETECTIONS:
+        path = build_catalog(cfg).locate(cfg.DATASETS.DETECTIONS)
+        detections = read_detections(path, split, as_read.vocabulary, cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG)
+    limits = (sizes.MIN_SIZE_TRAIN, sizes.MAX_SIZE_TRAIN) if training else ((sizes.MIN_SIZE_TEST,), sizes.MAX_SIZE_TEST)
+    return Source(split, Resize(*limits, schema.reads_pixels(cfg)), detections)
+
+
+def build_held_out(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> HeldOut:
+    task, vocabulary = schema.task_of(cfg), stats.vocabulary
+    check_scorable(as_read, task)
+    source = build_source(cfg, as_read, vocabulary, training=False)
+    zero_shot = groups = None
+    if cfg.TEST.ZERO_SHOT_TRIPLETS:
+        zero_shot = read_zero_shot(
+            build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS), as_read.vocabulary, vocabulary
+        )
+    elif stats.is_known:
+        zero_shot = ZeroShot.unseen_in_training(vocabulary, stats.seen_triplets.numpy())
+    given = cfg.MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT
+    if stats.is_known or given:
+        groups = predicate_groups(vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training", given)
+    return HeldOut(source, task, zero_shot, groups)
+
+
+def build_training_batches(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> TrainingBatches:
+    """An image without relations is taken as unannotated, not as a negative example."""
+    if world_size() > cfg.SOLVER.IMS_PER_BATCH:
+        raise InputError(f"SOLVER.IMS_PER_BATCH {cfg.SOLVER.IMS_PER_BATCH} is less than the {world_size()} processes")
+    kind, truth = ("relations", as_read.relations) if cfg.MODEL.RELATION_ON else ("boxes", as_read.boxes)
+    if not len(truth.rows):
+        raise InputError(f"{as_read.name}: has no {kind} to train on")
+    rng = np.random.default_rng([cfg.SEED, *b"sampler"])
+    return TrainingBatches(
+        source=build_source(cfg, as_read, stats.vocabulary, training=True),
+        images=np.flatnonzero(truth.counts),
+        sampler=schema.SAMPLER.build(cfg, stats, rng) if cfg.MODEL.RELATION_ON else Sampler(stats, rng),
+        batch_size=cfg.SOLVER.IMS_PER_BATCH,
+        seed=cfg.SEED,
+        flip_probability=cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN,
+    )

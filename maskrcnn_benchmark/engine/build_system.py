@@ -1,0 +1,128 @@
+"""A system with its weights: new, on a pretrained detector, or from a checkpoint."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.checkpoint.loading import load_weights
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.compatibility import check_same_detector, check_same_model
+from maskrcnn_benchmark.data.word_vectors import read_word_vectors
+from maskrcnn_benchmark.engine.build_detector import build_detector
+from maskrcnn_benchmark.engine.build_network import build_network
+from maskrcnn_benchmark.engine.systems import DetectorSystem, RelationSystem, System
+from maskrcnn_benchmark.modeling.detector.faster_rcnn import Detector
+from maskrcnn_benchmark.modeling.relation.network import RelationNetwork
+from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vg150 import VG150
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def wants_imagenet(cfg: CfgNode) -> bool:
+    return cfg.MODEL.WEIGHT.startswith("catalog://")
+
+
+def model_vocabulary(checkpoint: Checkpoint | None, of_data: Vocabulary, with_head: bool) -> Vocabulary:
+    """The classes in the order that the weights know them. Predicates matter only `with_head`."""
+    if checkpoint is None:
+        return of_data
+    if checkpoint.run is not None:
+        theirs = checkpoint.run.stats.vocabulary
+    else:
+        # Their files have no names: those of the data, unless the weights cannot be for any classes but VG150's.
+        classes = len(checkpoint.weights.get("detector.box_head.classifier.bias", ()))
+        if classes == VG150.num_objects != of_data.num_objects:
+            theirs = VG150
+        else:
+            theirs = Vocabulary(
+                VG150.objects if set(of_data.objects) == set(VG150.objects) else of_data.objects,
+                VG150.predicates if set(of_data.predicates) == set(VG150.predicates) else of_data.predicates,
+            )
+    return theirs if with_head and checkpoint.has_relation_model else Vocabulary(theirs.objects, of_data.predicates)
+
+
+def new_system(cfg: CfgNode, stats: DatasetStats, detector_from: Checkpoint | None, device: torch.device) -> System:
+    """For step 0. The caller seeds the initial weights."""
+    detector = None
+    if detector_from is not None:
+        detector = _load_detector(cfg, stats, detector_from)
+    elif schema.reads_pixels(cfg):
+        if cfg.MODEL.RELATION_ON and schema.has_detector(cfg) and wants_imagenet(cfg):
+            raise InputError(
+                "MODEL.PRETRAINED_DETECTOR_CKPT is not set. Relation training freezes the detector, "
+                "and ImageNet weights would leave its FPN and its heads random"
+            )
+        if cfg.MODEL.RELATION_ON and not wants_imagenet(cfg):
+            logger.warning("MODEL.WEIGHT and MODEL.PRETRAINED_DETECTOR_CKPT are empty: the frozen backbone is random")
+        detector = build_detector(cfg, stats.vocabulary.num_objects, wants_imagenet(cfg))
+    if not cfg.MODEL.RELATION_ON:
+        assert detector is not None
+        return DetectorSystem(detector, stats).to(device)
+    return _relation_system(cfg, build_network(cfg, stats, detector, _word_vectors(cfg, stats)), stats).to(device)
+
+
+def load_system(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint, device: torch.device) -> System:
+    if not cfg.MODEL.RELATION_ON:
+        return DetectorSystem(_load_detector(cfg, stats, checkpoint), stats).to(device)
+    if checkpoint.run is not None and checkpoint.has_relation_model:
+        with blame(checkpoint.path):
+            check_same_model(cfg, checkpoint.run.config)
+
+    def build() -> RelationNetwork:
+        detector = build_detector(cfg, stats.vocabulary.num_objects, False) if schema.reads_pixels(cfg) else None
+        return build_network(cfg, stats, detector, None)
+
+    network = _uninitialised(build, device)
+    load_weights(network, checkpoint, network.head.upstream_names, network.unused_weights)
+    return _relation_system(cfg, network, stats).to(device)
+
+
+def _load_detector(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint) -> Detector:
+    if not schema.has_detector(cfg):
+        raise InputError(f"{checkpoint.path}: holds a detector, and CONV_BODY {cfg.MODEL.BACKBONE.CONV_BODY} has none")
+    if checkpoint.run is not None:
+        with blame(checkpoint.path):
+            check_same_detector(cfg, checkpoint.run.config)
+    detector = _uninitialised(lambda: build_detector(cfg, stats.vocabulary.num_objects, False), torch.device("cpu"))
+    load_weights(detector, checkpoint, {}, (), prefix="detector.")
+    return detector
+
+
+def _uninitialised(build: Callable[[], Module], device: torch.device) -> Module:
+    """Build without spending time on weights that are about to be replaced."""
+    with torch.device("meta"):
+        module = build()
+    saved = module.state_dict().keys()
+    if any(buffer.numel() and name not in saved for name, buffer in module.named_buffers()):
+        return build().to(device)  # it computes buffers that no checkpoint will fill
+    return module.to_empty(device=device)
+
+
+def _relation_system(cfg: CfgNode, network: RelationNetwork, stats: DatasetStats) -> RelationSystem:
+    return RelationSystem(
+        network,
+        schema.LOSS.build(cfg, stats),
+        schema.SCORER.build(cfg, stats),
+        stats,
+        refine_labels=cfg.MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE,
+        nms_threshold=cfg.TEST.RELATION.LATER_NMS_PREDICTION_THRES,
+    )
+
+
+def _word_vectors(cfg: CfgNode, stats: DatasetStats) -> Tensor | None:
+    if not cfg.GLOVE_DIR:
+        logger.info("GLOVE_DIR is empty: label embeddings start at random")
+        return None
+    folder = Path(cfg.GLOVE_DIR).expanduser()
+    return read_word_vectors(folder, stats.vocabulary.objects, cfg.MODEL.ROI_RELATION_HEAD.EMBED_DIM)

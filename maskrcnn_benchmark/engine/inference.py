@@ -1,0 +1,76 @@
+"""Running a system over a split."""
+
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.data.loader import InferenceBatches, Source
+from maskrcnn_benchmark.engine.build_data import HeldOut
+from maskrcnn_benchmark.engine.runtime import Runtime, gather
+from maskrcnn_benchmark.engine.systems import System
+from maskrcnn_benchmark.evaluation.evaluator import Result
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
+from maskrcnn_benchmark.evaluation.stored_predictions import prediction_writer
+from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
+from maskrcnn_benchmark.structures.batch import Sample
+from maskrcnn_benchmark.structures.distributed import rank
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.progress import progress
+from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+
+_BATCHES_PER_EXCHANGE = 8  # processes wait for each other only this often
+
+
+def predict_split(
+    cfg: CfgNode, system: System, source: Source, runtime: Runtime, top_k: int, keep_annotated: bool = False
+) -> Generator[tuple[int, SceneGraph], None, None]:
+    """Each row of the split, in order and on every process, with its best `top_k` pairs.
+
+    `keep_annotated` adds the annotated pairs that rank lower, which is all that A@K needs of them.
+    """
+    system.eval()
+    batches = InferenceBatches(source, cfg.TEST.IMS_PER_BATCH)
+    loaded = batches.load(range(len(batches)), cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
+    pending = []
+    with closing(loaded):
+        for number, batch in enumerate(progress(loaded, "Predicting", len(batches), "batch", shown=rank() == 0)):
+            with torch.no_grad(), runtime.autocast():
+                graphs = system.predict(batch) if batch.samples else []
+            for image, sample, graph in zip(batches.images(number), batch.samples, graphs, strict=True):
+                record = source.split[image]
+                graph = _in_original_pixels(graph, record, sample, system.task)
+                pending.append((image, graph.top(top_k, record.relations if keep_annotated else None)))
+            if (number + 1) % _BATCHES_PER_EXCHANGE == 0 or number + 1 == len(batches):
+                yield from sorted((item for items in gather(pending) for item in items), key=lambda item: item[0])
+                pending = []
+
+
+def evaluate(cfg: CfgNode, system: System, held_out: HeldOut, runtime: Runtime, keep_in: Path | None = None) -> Result:
+    """The first process scores, and keeps the predictions if asked; all get the result."""
+    split = held_out.source.split
+    graphs = predict_split(cfg, system, held_out.source, runtime, LIST_LENGTH, system.task.boxes_given)
+    evaluator = held_out.evaluator() if rank() == 0 else None
+    with closing(graphs), ExitStack() as stack:
+        write = None
+        if keep_in is not None and rank() == 0:
+            write = stack.enter_context(prediction_writer(keep_in, split.vocabulary, system.task))
+        for image, graph in graphs:
+            if evaluator is not None:
+                evaluator.add(image, graph)
+            if write is not None:
+                write(str(split.ids[image]), graph.top(LIST_LENGTH))
+    return gather(evaluator and evaluator.result())[0]
+
+
+def _in_original_pixels(graph: SceneGraph, record: ImageRecord, sample: Sample, task: Task) -> SceneGraph:
+    if not all(np.isfinite(values).all() for values in (graph.boxes, graph.scores, graph.predicate_scores)):
+        raise InputError(f"image {record.id}: the model's output is NaN or infinite; check its weights and DTYPE")
+    return replace(
+        graph, boxes=record.boxes if task.boxes_given else box_ops.rescale(graph.boxes, sample.size, record.size)
+    )

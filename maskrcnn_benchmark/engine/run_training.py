@@ -1,0 +1,154 @@
+"""A training run, from the config to the test of its final model."""
+
+import logging
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.checkpoint import folder
+from maskrcnn_benchmark.checkpoint.files import Checkpoint, RunRecord, read_checkpoint
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.compatibility import check_resumable
+from maskrcnn_benchmark.config.loading import dump_config
+from maskrcnn_benchmark.data.catalog import refuse_shared_images
+from maskrcnn_benchmark.data.statistics import count_statistics
+from maskrcnn_benchmark.engine import build_data
+from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary, new_system, wants_imagenet
+from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
+from maskrcnn_benchmark.engine.run_testing import test_and_save
+from maskrcnn_benchmark.engine.runtime import Runtime, exclusive_use, gather, logging_to, start_runtime
+from maskrcnn_benchmark.engine.training import TrainingState, Validation, train
+from maskrcnn_benchmark.evaluation.evaluator import Result
+from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.structures.distributed import rank, world_size
+from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
+from maskrcnn_benchmark.structures.files import write_text
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+logger = logging.getLogger(__name__)
+
+
+def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
+    output = Path(cfg.OUTPUT_DIR).expanduser()
+    with start_runtime(cfg) as runtime, logging_to(output), exclusive_use(output):
+        resumed = _checkpoint_to_resume(cfg, output)
+        start, detector_only = (resumed, False) if resumed else _initial_checkpoint(cfg)
+
+        # Everything is read and checked before the first step, the test sets too.
+        catalog, train_names = build_data.build_catalog(cfg), build_data.dataset_names(cfg, "TRAIN")
+        train_split = build_data.build_catalog(cfg, for_training=True).read_together(train_names)
+        vocabulary = model_vocabulary(start, train_split.vocabulary, cfg.MODEL.RELATION_ON and not detector_only)
+        with blame(f"with {start.path}") if start else nullcontext():
+            stats = count_statistics(train_split.in_vocabulary(vocabulary))
+        batches = build_data.build_training_batches(cfg, train_split, stats)
+        validation = _validation(cfg, train_split, stats)
+        test_names = cfg.DATASETS.TEST if test else ()
+        test_splits = [catalog.read(name) for name in test_names]
+        for split in test_splits:
+            refuse_shared_images(train_split, split)
+        held_out = [build_data.build_held_out(cfg, split, stats) for split in test_splits]
+        folders = build_data.result_folders(cfg, test_names)
+
+        state = _training_state(cfg, stats, start, detector_only, runtime)
+        if resumed and resumed.run:
+            _check_same_data(resumed, resumed.run, stats)
+            state.restore(resumed.run)
+        is_finished = resumed is not None and (state.schedule.is_over(state.step) or not state.optimiser.parameters)
+        start = resumed = None  # let go of the files, which pruning may delete
+
+        if rank() == 0:
+            folder.remove_partial_files(output)
+            write_text(output / "config.yml", dump_config(cfg))
+        if is_finished and (output / folder.FINAL) == folder.last_checkpoint(output):
+            logger.info(f"Training in {output} finished at step {state.step}")
+        else:
+            _announce(cfg, state, len(batches.epoch), runtime)
+            train(cfg, state, batches, validation, runtime)
+        weights = output / folder.FINAL
+        return [
+            test_and_save(cfg, state.system, split, runtime, own, weights, state.step)
+            for split, own in zip(held_out, folders, strict=True)
+        ]
+
+
+def _checkpoint_to_resume(cfg: CfgNode, output: Path) -> Checkpoint | None:
+    path = folder.last_checkpoint(output)
+    if len(set(gather(path and path.name))) > 1:
+        raise InputError(f"{output}: the processes see different checkpoints; OUTPUT_DIR must be on a shared disk")
+    if path is None:
+        return None
+    checkpoint = read_checkpoint(path)
+    with blame(path):
+        if (run := checkpoint.run) is None:
+            raise InputError(
+                "another framework's run cannot be resumed; name it in MODEL.WEIGHT, with a new OUTPUT_DIR"
+            )
+        if run.step > cfg.SOLVER.MAX_ITER:
+            raise InputError(
+                f"is at step {run.step}, past SOLVER.MAX_ITER {cfg.SOLVER.MAX_ITER}; give a new OUTPUT_DIR"
+            )
+        schedule = Schedule(cfg.SOLVER)
+        schedule.plateau = Plateau(**run.training["plateau"])
+        for change in check_resumable(cfg, run.config, has_steps_left=not schedule.is_over(run.step)):
+            logger.warning(f"From step {run.step} on, {change}")
+    logger.info(f"Resuming from {path}, at step {run.step}")
+    return checkpoint
+
+
+def _initial_checkpoint(cfg: CfgNode) -> tuple[Checkpoint | None, bool]:
+    """The weights for step 0, and whether only their detector is taken."""
+    weight = "" if wants_imagenet(cfg) else cfg.MODEL.WEIGHT
+    if not (location := weight or cfg.MODEL.PRETRAINED_DETECTOR_CKPT):
+        return None, True
+    checkpoint = read_checkpoint(folder.checkpoint_at(location))
+    detector_only = not (weight and checkpoint.has_relation_model)
+    logger.info(f"Starting from {'the detector of ' if detector_only else ''}{checkpoint.path}")
+    return checkpoint, detector_only
+
+
+def _validation(cfg: CfgNode, train_split: Split, stats: DatasetStats) -> Validation | None:
+    solver = cfg.SOLVER
+    if not (solver.TO_VAL and cfg.DATASETS.VAL):
+        if Schedule(solver).needs_validation and solver.MAX_ITER > solver.VAL_PERIOD:
+            raise InputError(
+                "the plateau schedule needs SOLVER.TO_VAL True and a DATASETS.VAL, or it would never decay"
+            )
+        return None
+    split = build_data.build_catalog(cfg).read_together(cfg.DATASETS.VAL)
+    held_out = build_data.build_held_out(cfg, split, stats)
+    names = held_out.evaluator().metric_names()
+    metric = solver.VAL_METRIC or next(name for name in ("R@100", "score_wtd", "mAP@0.5") if name in names)
+    if metric not in names:
+        raise InputError(f"SOLVER.VAL_METRIC {metric} is not a metric of {split.name}.{suggestion(metric, names)}")
+    refuse_shared_images(train_split, split)
+    return Validation(held_out, metric)
+
+
+def _training_state(
+    cfg: CfgNode, stats: DatasetStats, start: Checkpoint | None, detector_only: bool, runtime: Runtime
+) -> TrainingState:
+    runtime.seed(cfg.SEED)
+    if start is None or detector_only:
+        system = new_system(cfg, stats, start, runtime.device)
+    else:
+        system = load_system(cfg, stats, start, runtime.device)
+    return TrainingState(system, Optimiser(cfg.SOLVER, system, runtime), Schedule(cfg.SOLVER))
+
+
+def _check_same_data(checkpoint: Checkpoint, run: RunRecord, stats: DatasetStats) -> None:
+    if not all(torch.equal(stats.tensors()[name], theirs) for name, theirs in run.stats.tensors().items()):
+        raise InputError(f"{checkpoint.path}: the training annotations have changed since; give a new OUTPUT_DIR")
+
+
+def _announce(cfg: CfgNode, state: TrainingState, epoch_length: int, runtime: Runtime) -> None:
+    relation, solver = cfg.MODEL.ROI_RELATION_HEAD, cfg.SOLVER
+    model = f"{relation.PREDICTOR} with {relation.LOSS.NAME} and {schema.fusion_of(cfg)} fusion"
+    size = sum(parameter.numel() for parameter in state.optimiser.parameters.values())
+    logger.info(
+        f"{state.system.task}: {model if cfg.MODEL.RELATION_ON else 'Faster R-CNN'}, {size / 1e6:.1f} M trainable "
+        f"parameters, {epoch_length:,} images an epoch, {world_size()} x {runtime.device.type}, {runtime.dtype}"
+    )
+    per_image = f" (BASE_LR {solver.BASE_LR:g} x {solver.IMS_PER_BATCH} images)" if cfg.MODEL.RELATION_ON else ""
+    logger.info(f"{solver.OPTIMIZER}, applied learning rate {state.optimiser.base_rate:g}{per_image}")

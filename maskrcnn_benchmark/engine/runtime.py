@@ -1,0 +1,116 @@
+"""The process: its device, its precision, its place among the others, and its log."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from filelock import FileLock, Timeout
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.structures.distributed import rank, world_size
+from maskrcnn_benchmark.structures.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def seed(self, *numbers: int) -> None:
+        seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
+    """Under torchrun, this joins the other processes: through NCCL on GPUs, through gloo on CPUs."""
+    distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
+    device, dtype = _device(cfg.MODEL.DEVICE, distributed), getattr(torch, cfg.DTYPE)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.allow_tf32 = dtype != torch.float32  # float32 means float32
+    else:
+        # Otherwise the gradient of indexing is summed in whatever order the threads arrive.
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        if dtype == torch.float16:
+            logger.info("DTYPE float16 is for GPUs; this CPU run uses float32")
+            dtype = torch.float32
+    if distributed:
+        # The others wait while the first process scores a split or writes a checkpoint.
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
+    yield Runtime(device, dtype)
+    if distributed:
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def _device(name: str, distributed: bool) -> torch.device:
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    index = int(os.environ.get("LOCAL_RANK", "0")) if distributed else int(name.partition(":")[2] or 0)
+    if index >= gpus:
+        raise InputError(
+            f"MODEL.DEVICE {name} needs GPU {index}, but {gpus} GPUs are visible; MODEL.DEVICE cpu needs none"
+        )
+    return torch.device("cuda", index)
+
+
+def gather(value: Any) -> list[Any]:
+    """Every process's value, in the order of their ranks."""
+    values = [value] * world_size()
+    if world_size() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def logging_to(folder: Path) -> Iterator[None]:
+    """The first process also writes its log, details included, to the folder's log.txt."""
+    if rank() > 0:
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    package = logging.getLogger("maskrcnn_benchmark")
+    package.addHandler(handler)
+    try:
+        logger.debug(" ".join(sys.argv))
+        yield
+    finally:
+        package.removeHandler(handler)
+        handler.close()
+
+
+@contextmanager
+def exclusive_use(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, however it dies."""
+    lock = FileLock(folder / ".lock")
+    if rank() == 0:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"{folder}: another run is training in this folder; give a new OUTPUT_DIR") from None
+    try:
+        gather(None)  # no process reads the folder before the first holds it
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,31 @@
+"""Stopping on request, between two steps."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """A list that SIGTERM and Ctrl-C append to, so that the step in hand can finish. A second Ctrl-C does not wait."""
+    received: list[int] = []
+    first_time = time.monotonic()
+
+    def note(number: int, _: Any) -> None:
+        nonlocal first_time
+        # torchrun passes on the Ctrl-C that the terminal has already sent to every process.
+        if received and number == signal.SIGINT and time.monotonic() - first_time > 1:
+            raise KeyboardInterrupt
+        first_time = first_time if received else time.monotonic()
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

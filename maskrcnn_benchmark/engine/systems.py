@@ -1,0 +1,108 @@
+"""A network together with what trains it and what decodes its output."""
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.debias.loss import RelationLoss
+from maskrcnn_benchmark.debias.scorer import Scorer
+from maskrcnn_benchmark.modeling.detector.faster_rcnn import Detector
+from maskrcnn_benchmark.modeling.layers.linear import idle
+from maskrcnn_benchmark.modeling.relation.decoding import decode
+from maskrcnn_benchmark.modeling.relation.network import RelationNetwork
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.distributed import global_mean, global_ratio
+from maskrcnn_benchmark.structures.graph import PairTargets
+from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+class System(nn.Module):
+    network: nn.Module  # its state is a checkpoint's weights
+    loss: nn.Module  # its state is part of a checkpoint's training state
+    stats: DatasetStats
+    task: Task
+
+    def forward(self, batch: Batch, num_images: int) -> dict[str, Tensor]:
+        """The losses of this process's part of a batch of `num_images`; the same names on every process."""
+        raise NotImplementedError
+
+    def predict(self, batch: Batch) -> list[SceneGraph]:
+        """Boxes are in the resized images."""
+        raise NotImplementedError
+
+    def lr_factor(self, parameter_name: str) -> float:
+        return 1.0
+
+
+class RelationSystem(System):
+    network: RelationNetwork
+    loss: RelationLoss
+
+    def __init__(
+        self,
+        network: RelationNetwork,
+        loss: RelationLoss,
+        scorer: Scorer,
+        stats: DatasetStats,
+        refine_labels: bool,
+        nms_threshold: float,
+    ):
+        super().__init__()
+        self.network, self.loss, self.scorer, self.stats, self.task = network, loss, scorer, stats, network.task
+        self.refine_labels, self.nms_threshold = refine_labels, nms_threshold
+
+    def forward(self, batch: Batch, num_images: int) -> dict[str, Tensor]:
+        output = self.network(batch)
+        pairs, labels, relations = output.pairs, output.objects.targets, output.relations
+        assert pairs.targets is not None and pairs.supervised is not None and labels is not None
+        if len(pairs.supervised) < len(pairs):
+            relations = relations.rows(pairs.supervised)
+        targets = PairTargets(pairs.targets[pairs.supervised], num_images)
+        losses = {"predicates": _over_processes(self.loss(relations, targets), len(pairs.supervised))}
+        if self.task is not Task.PREDCLS and self.network.head.refines_labels:
+            own = self.loss.of_objects(output.head.object_logits.float(), labels, num_images)
+            losses["objects"] = _over_processes(own, len(labels))
+        if output.classifier_logits is not None:
+            losses["box_classifier"] = global_mean(F.cross_entropy(output.classifier_logits, labels, reduction="none"))
+        if not len(pairs.supervised):
+            losses["predicates"] = losses["predicates"] + idle(self)
+        return losses | dict(output.head.losses)
+
+    def predict(self, batch: Batch) -> list[SceneGraph]:
+        output = self.network(batch)
+        logits = output.head.object_logits if self.refine_labels else output.objects.logits
+        return decode(output.objects, output.pairs, logits, self.scorer(output.relations), self.nms_threshold)
+
+    def lr_factor(self, parameter_name: str) -> float:
+        is_feature = parameter_name.startswith(("network.object_features.", "network.union_features."))
+        return self.network.head.feature_lr_factor if is_feature else 1.0
+
+
+def _over_processes(mean: Tensor, count: int) -> Tensor:
+    """From a mean over this process's `count` rows, NaN if there are none, to its part of the mean over all."""
+    return global_ratio(mean * count if count else mean.nan_to_num() * 0, count)
+
+
+class DetectorSystem(System):
+    def __init__(self, detector: Detector, stats: DatasetStats):
+        super().__init__()
+        self.network = nn.ModuleDict({"detector": detector})  # the same tensor names as in a relation model
+        self.loss, self.stats, self.task = nn.Identity(), stats, Task.DETECTION
+
+    @property
+    def detector(self) -> Detector:
+        detector = self.network.get_submodule("detector")
+        assert isinstance(detector, Detector)
+        return detector
+
+    def forward(self, batch: Batch, num_images: int) -> dict[str, Tensor]:
+        return self.detector.losses(batch)
+
+    def predict(self, batch: Batch) -> list[SceneGraph]:
+        no_pairs = np.zeros((0, 2), np.int64), np.zeros((0, self.stats.vocabulary.num_predicates), np.float32)
+        return [
+            SceneGraph(own.boxes.cpu().numpy(), own.labels.cpu().numpy(), own.scores.cpu().numpy(), *no_pairs)
+            for own in self.detector.detect(batch, self.detector.pyramid(batch))
+        ]

@@ -1,0 +1,1 @@
+"""Metrics, in NumPy alone, one image at a time."""

@@ -1,0 +1,88 @@
+"""Predictions as JSON, read and written one image at a time."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from maskrcnn_benchmark.structures import parsing
+from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.files import atomic_path, open_text, without_repeated_keys
+from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+
+_MEMBER = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*:\s*')
+_SEPARATOR = re.compile(r"\s*([,}])")
+_BLOCK = 1 << 22
+
+
+def write_json_predictions(path: Path, graphs: Iterable[tuple[str, SceneGraph]]) -> None:
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.write("{")
+        for number, (image_id, graph) in enumerate(graphs):
+            foreground = graph.predicate_scores[:, 1:]
+            fields = {
+                "bbox": graph.boxes.tolist(),
+                "bbox_labels": graph.labels.tolist(),
+                "bbox_scores": graph.scores.tolist(),
+                "rel_pairs": graph.pairs.tolist(),
+                "rel_labels": (foreground.argmax(1) + 1).tolist(),
+                "rel_scores": foreground.max(1).tolist(),
+                "rel_all_scores": graph.predicate_scores.tolist(),
+                "rel_pairs_cut": graph.is_cut,
+            }
+            file.write(f"{',' if number else ''}\n{json.dumps(image_id)}: {json.dumps(fields, allow_nan=False)}")
+        file.write("\n}\n")
+
+
+def read_json_predictions(path: Path, num_predicates: int) -> Iterator[tuple[str, SceneGraph]]:
+    with open_text(path) as file:
+        for image_id, fields in _members(file):
+            with blame(f"image {image_id}"):
+                graph = _graph(fields, num_predicates)
+            yield image_id, graph
+
+
+def _graph(fields: Any, num_predicates: int) -> SceneGraph:
+    def field(name: str) -> tuple[Any, str]:
+        return parsing.required(fields, name), name
+
+    with blame("each row has the background's score, then one for each predicate of the ground truth"):
+        predicate_scores = parsing.numbers(*field("rel_all_scores"), num_predicates)
+    return SceneGraph(
+        boxes=parsing.numbers(*field("bbox"), 4),
+        labels=parsing.whole_numbers(*field("bbox_labels")),
+        scores=parsing.numbers(*field("bbox_scores")),
+        pairs=parsing.whole_numbers(*field("rel_pairs"), 2),
+        predicate_scores=predicate_scores,
+        is_cut=bool(fields.get("rel_pairs_cut")),
+    )
+
+
+def _members(file: TextIO) -> Iterator[tuple[str, Any]]:
+    """The members of the file's one object. Streaming parsers stop at a NaN without saying whose it is."""
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeated_keys)
+    text = file.read(_BLOCK).lstrip()
+    if not text.startswith("{"):
+        raise InputError("must be one JSON object, keyed by image id")
+    start, ended = 1, text[1:].strip() == "}"
+    if ended:
+        return
+    while not ended:
+        member = _MEMBER.match(text, start)
+        try:
+            value, end = decoder.raw_decode(text, member.end()) if member else (None, start)
+            separator = member and _SEPARATOR.match(text, end)
+        except json.JSONDecodeError:
+            separator = None
+        if member and separator:
+            yield json.loads(member[1]), value
+            start, ended = separator.end(), separator[1] == "}"
+        elif more := file.read(max(_BLOCK, len(text) - start)):
+            text, start = text[start:] + more, 0
+        else:
+            raise InputError(
+                "is cut short or not valid JSON" + (f", at image {json.loads(member[1])}" if member else "")
+            )
+    if (text[start:] + file.read(_BLOCK)).strip():
+        raise InputError("is not valid JSON: more text follows its one object")

@@ -1,0 +1,77 @@
+"""Faster R-CNN (Ren et al., 2015) on a feature pyramid (Lin et al., 2017)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.modeling.detector import box_operators
+from maskrcnn_benchmark.modeling.detector.backbone import Backbone
+from maskrcnn_benchmark.modeling.detector.box_head import BoxHead, ImageDetections
+from maskrcnn_benchmark.modeling.detector.rpn import MatchingRule, RegionProposalNetwork
+from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.distributed import global_mean, global_ratio
+from maskrcnn_benchmark.structures.graph import Segments, to_device
+
+
+class Detector(nn.Module):
+    """A backbone, and the two stages if it has an FPN; a plain ImageNet body only gives features."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        rpn: RegionProposalNetwork | None,
+        box_head: BoxHead | None,
+        matching: MatchingRule,
+    ):
+        super().__init__()
+        self.backbone, self.rpn, self.box_head, self.matching = backbone, rpn, box_head, matching
+
+    def freeze(self) -> None:
+        self.requires_grad_(False)
+        self.backbone.freeze()
+
+    def pyramid(self, batch: Batch) -> Pyramid:
+        return self.backbone([sample.pixels for sample in batch.samples])
+
+    @torch.no_grad()
+    def detect(self, batch: Batch, pyramid: Pyramid, propose_truth: bool = False) -> list[ImageDetections]:
+        assert self.rpn is not None and self.box_head is not None
+        detections = []
+        for image, sample in enumerate(batch.samples):
+            proposals, _ = self.rpn.propose(self.rpn(pyramid.maps(image)), sample.size)
+            if propose_truth:
+                proposals = torch.cat([proposals, to_device(sample.boxes, proposals.device)])
+            images = torch.full((len(proposals),), image, device=proposals.device)
+            detections.append(self.box_head.select(proposals, *self.box_head(pyramid, proposals, images), sample.size))
+        return detections
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        assert self.rpn is not None and self.box_head is not None
+        pyramid, rule = self.pyramid(batch), self.matching
+        device = pyramid.cells.device
+        anchor_losses, boxes, labels, wanted_deltas = [], [], [], []
+        for image, sample in enumerate(batch.samples):
+            truth, rng = to_device(sample.boxes, device), sample.random("detector")
+            output = self.rpn(pyramid.maps(image))
+            anchor_losses.append(self.rpn.loss_sums(output, truth, sample.size, rng))
+            proposals = torch.cat([self.rpn.propose(output, sample.size)[0], truth])
+            matches = box_operators.match(truth, proposals, rule.foreground_iou, rule.background_iou)
+            positive, negative = box_operators.sample_matches(matches, rule.budget, rule.positive_share, rng)
+            boxes.append(proposals[torch.cat([positive, negative])])
+            labels.append(F.pad(to_device(sample.labels, device)[matches[positive]], (0, len(negative))))
+            deltas = self.box_head.coder.encode(truth[matches[positive]], proposals[positive])
+            wanted_deltas.append(F.pad(deltas, (0, 0, 0, len(negative))))
+
+        images = Segments.of([len(own) for own in boxes], device).image
+        logits, deltas = self.box_head(pyramid, torch.cat(boxes), images)
+        label = torch.cat(labels)
+        own_deltas = deltas.unflatten(1, (-1, 4))[torch.arange(len(label), device=device), label]
+        regression = F.smooth_l1_loss(own_deltas, torch.cat(wanted_deltas), reduction="none").sum(1)
+        objectness, anchor_regression, num_anchors = (sum(column) for column in zip(*anchor_losses, strict=True))
+        return {
+            "objectness": global_ratio(objectness, num_anchors),
+            "proposal_boxes": global_ratio(anchor_regression, num_anchors),
+            "classes": global_mean(F.cross_entropy(logits, label, reduction="none")),
+            "boxes": global_mean(regression * (label > 0)),
+        }

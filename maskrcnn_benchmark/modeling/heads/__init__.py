@@ -1,0 +1,1 @@
+"""One relation head per file. Every file here is imported, so a new head needs no other change."""

@@ -1,0 +1,35 @@
+"""MOTIFS (Zellers et al., Neural Motifs, CVPR 2018), as Scene-Graph-Benchmark builds it."""
+
+from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_linear
+from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.relation.motifs_context import MotifsContext
+from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.graph import HeadOutput
+
+
+@HEADS.register("MotifPredictor", subtree="MOTIFS")
+class Motifs(RelationHead):
+    upstream_names = {
+        "untreated_": None,
+        **MotifsContext.upstream_names,
+        **PairProduct.upstream_names,
+        "post_emb.": "roles.",
+        "rel_compress.": "classifier.",
+    }
+
+    def __init__(self, spec: HeadSpec):
+        super().__init__()
+        self.context = MotifsContext(spec)
+        self.roles = role_projection(spec.hidden_dim)
+        self.product = PairProduct(spec, spec.use_vision)
+        self.classifier = xavier_linear(spec.pooling_dim, spec.num_predicates)
+        self.reads_unions = spec.use_vision
+        self.unused_weights = ("context.decoder.",) if spec.labels_given else ()
+
+    def forward(self, scene: Scene) -> HeadOutput:
+        context = self.context(scene)
+        features = self.product(self.roles(context.edges), scene)
+        return HeadOutput(
+            self.classifier(features), features, context.object_logits, context.labels, context.label_embeddings
+        )

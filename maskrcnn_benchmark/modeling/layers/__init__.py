@@ -1,0 +1,1 @@
+"""Small modules and operators that know nothing of scene graphs."""

@@ -1,0 +1,42 @@
+"""Linear maps with the initialisations and shortcuts that the heads share."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.structures.graph import Pairs
+
+
+def xavier_linear(width_in: int, width_out: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(width_in, width_out, bias)
+    nn.init.xavier_normal_(layer.weight)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def role_projection(width: int) -> nn.Linear:
+    """Maps an object's context to its two roles: the subject half, then the object half."""
+    layer = nn.Linear(width, 2 * width)
+    nn.init.normal_(layer.weight, std=10 / width**0.5)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class PairLinear(nn.Linear):
+    """A linear map of [subject; object], computed once per object instead of once per pair."""
+
+    def __init__(self, width_each: int, width_out: int):
+        super().__init__(2 * width_each, width_out)
+        nn.init.xavier_normal_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def of_pairs(self, as_subject: Tensor, as_object: Tensor, pairs: Pairs) -> Tensor:
+        """Two [N, width_each] to [P, width_out]."""
+        subject_weight, object_weight = self.weight.chunk(2, dim=1)
+        from_subjects = pairs.of_subject(F.linear(as_subject, subject_weight, self.bias))
+        return from_subjects.add_(pairs.of_object(F.linear(as_object, object_weight)))
+
+
+def idle(module: nn.Module) -> Tensor | int:
+    """A zero that depends on every trainable parameter. Added to a loss, it tells DDP not to wait for them."""
+    return sum(parameter.flatten()[:1].sum() * 0 for parameter in module.parameters() if parameter.requires_grad)

@@ -1,0 +1,90 @@
+"""Running statistics that are right from the first step.
+
+Scene-Graph-Benchmark's momenta are as low as 0.0005, so after a short run its statistics are still close to
+their initial values. Here a statistic is the plain average of all steps until the momentum takes over.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.structures.distributed import global_sum
+
+
+def _next_rate(steps: Tensor, momentum: float, has_rows: Tensor) -> Tensor:
+    """Count a step, and return the share that it gets in a running statistic."""
+    steps += has_rows
+    return steps.clamp(min=1).reciprocal().clamp(min=momentum) * has_rows
+
+
+class RunningMean(nn.Module):
+    mean: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(self, width: int, momentum: float):
+        super().__init__()
+        self.momentum = momentum
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+    @torch.no_grad()
+    def update(self, rows: Tensor) -> None:
+        """`rows` is [n, width]; the mean is over all processes."""
+        sums = global_sum(F.pad(rows.float(), (0, 1), value=1).sum(0))
+        rate = _next_rate(self.num_batches_tracked, self.momentum, sums[-1] > 0)
+        self.mean.lerp_(sums[:-1] / sums[-1].clamp(min=1), rate)
+
+
+class NormalisedLinear(nn.Module):
+    """A linear map and a batch norm over the rows of all processes, for inputs that need no gradient.
+
+    The output's batch statistics follow from the input's mean and covariance. Only those are exchanged,
+    so the backward pass needs no communication, and a process may have one row or none.
+    """
+
+    def __init__(self, width_in: int, width_out: int, momentum: float = 0.001):
+        super().__init__()
+        self.linear = nn.Linear(width_in, width_out)
+        self.norm: Any = nn.BatchNorm1d(width_out, momentum=momentum)  # holds the state; never called
+
+    def forward(self, rows: Tensor) -> Tensor:
+        with torch.autocast(rows.device.type, enabled=False):
+            mean, variance = (
+                self._statistics(rows) if self.training else (self.norm.running_mean, self.norm.running_var)
+            )
+            return (self.linear(rows) - mean) * (self.norm.weight * (variance + self.norm.eps).rsqrt()) + self.norm.bias
+
+    def _statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        extended = F.pad(rows.detach().double(), (0, 1), value=1)
+        moments = global_sum(extended.T @ extended)
+        count = moments[-1, -1]
+        centre = moments[-1, :-1] / count.clamp(min=1)
+        covariance = moments[:-1, :-1] / count.clamp(min=1) - centre.outer(centre)
+        weight = self.linear.weight
+        mean, variance = self.linear(centre.float()), ((weight @ covariance.float()) * weight).sum(1).clamp(min=0)
+        with torch.no_grad():
+            rate = _next_rate(self.norm.num_batches_tracked, self.norm.momentum, count > 1)
+            self.norm.running_mean.lerp_(mean, rate)
+            self.norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)).float(), rate)
+        return mean, variance
+
+
+class MaskBatchNorm(nn.BatchNorm2d):
+    """Batch norm over this process's rows, of which there may be none."""
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+    momentum: float
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self.training or len(maps) < 2:
+            return F.batch_norm(maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        mean, variance = torch.zeros_like(self.running_mean), torch.ones_like(self.running_var)
+        maps = F.batch_norm(maps, mean, variance, self.weight, self.bias, True, 1.0, self.eps)
+        rate = _next_rate(self.num_batches_tracked, self.momentum, torch.ones_like(self.num_batches_tracked))
+        self.running_mean.lerp_(mean, rate)
+        self.running_var.lerp_(variance, rate)
+        return maps

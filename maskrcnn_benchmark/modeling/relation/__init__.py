@@ -1,0 +1,1 @@
+"""What all relation heads share: pairs, features, contexts, fusion and decoding."""

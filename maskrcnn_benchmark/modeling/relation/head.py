@@ -1,0 +1,85 @@
+"""The seam for relation heads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.modeling.relation.labels import best_foreground, final_labels
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.graph import HeadOutput, Objects
+from maskrcnn_benchmark.structures.registry import Configurable, Registry
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """The data, the task, and the widths that Scene-Graph-Benchmark's heads share."""
+
+    stats: DatasetStats
+    task: Task
+    feature_dim: int  # D, of object and union features
+    embed_dim: int
+    hidden_dim: int
+    pooling_dim: int
+    dropout: float
+    object_layers: int
+    edge_layers: int
+    use_vision: bool
+    soft_labels: bool  # embed the head's own label distribution, as Eq. 3's fusion does
+    nms_threshold: float
+    word_vectors: Tensor | None  # [C, embed_dim]
+
+    @property
+    def num_classes(self) -> int:
+        return self.stats.vocabulary.num_objects
+
+    @property
+    def num_predicates(self) -> int:
+        return self.stats.vocabulary.num_predicates
+
+    @property
+    def labels_given(self) -> bool:
+        return self.task is Task.PREDCLS
+
+    def label_embedding(self, start_row: bool = False) -> nn.Embedding:
+        """A new table of word vectors. With `start_row`, row 0 starts a sequence and label l is row l + 1."""
+        table = nn.Embedding(self.num_classes + start_row, self.embed_dim)
+        if self.word_vectors is not None:
+            with torch.no_grad():
+                table.weight[int(start_row) :] = self.word_vectors
+        return table
+
+    def commit_labels(self, logits: Tensor, objects: Objects) -> Tensor:
+        """[N] the best foreground classes; at test time, detections go through late NMS."""
+        training = objects.targets is not None
+        return best_foreground(logits) if training else final_labels(logits, objects, self.nms_threshold)
+
+
+class RelationHead(nn.Module, Configurable):
+    """A head's constructor takes a HeadSpec, then its options as keyword-only arguments.
+
+    Every trainable parameter must get a gradient at every step, so build only what the task uses.
+    """
+
+    uses_frequency: ClassVar[bool] = True  # under `sum` fusion
+    trains_frequency: ClassVar[bool] = True
+    embeds_labels: ClassVar[bool] = True  # otherwise fusion keeps a table of its own
+    inference_options: ClassVar[tuple[str, ...]] = ()  # arguments that may differ from those in training
+
+    reads_objects = True
+    reads_unions = True
+    refines_labels = True  # its object logits are its own, and get a loss unless labels are given
+    feature_lr_factor = 1.0
+    unused_weights: tuple[str, ...] = ()  # prefixes of tensors that a checkpoint may have and this task does not use
+    # Parts of Scene-Graph-Benchmark's tensor names, replaced in order; None drops the tensor.
+    upstream_names: Mapping[str, str | None] = {}
+
+    def forward(self, scene: Scene) -> HeadOutput:
+        raise NotImplementedError
+
+
+HEADS: Registry[RelationHead] = Registry("head", "maskrcnn_benchmark.modeling.heads")

@@ -1,0 +1,41 @@
+"""Object and union features from labels and box geometry alone."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear
+from maskrcnn_benchmark.modeling.layers.normalisation import NormalisedLinear
+from maskrcnn_benchmark.modeling.relation import geometry
+from maskrcnn_benchmark.structures.graph import Objects, Pairs
+
+
+def expected_embedding(logits: Tensor, table: nn.Embedding) -> Tensor:
+    """[N, E] the mean embedding under each object's label distribution, background included."""
+    return logits.softmax(1) @ table.weight
+
+
+class LayoutObjects(nn.Module):
+    def __init__(self, embedding: nn.Embedding, width: int):
+        super().__init__()
+        self.embedding = embedding
+        self.label = nn.Linear(embedding.embedding_dim, width)
+        self.box = NormalisedLinear(geometry.BOX_CODE_DIM, width)
+
+    def forward(self, objects: Objects, _: object = None) -> Tensor:
+        labels = expected_embedding(objects.logits, self.embedding)
+        return F.relu(self.label(labels) + self.box(geometry.box_code(objects)))
+
+
+class LayoutUnions(nn.Module):
+    def __init__(self, embedding: nn.Embedding, width: int, dropout: float):
+        super().__init__()
+        self.embedding = embedding
+        self.labels = PairLinear(embedding.embedding_dim, width)
+        self.layout = NormalisedLinear(geometry.LAYOUT_CODE_DIM, width)
+        self.mix = nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, objects: Objects, pairs: Pairs, _: object = None) -> Tensor:
+        labels = self.dropout(expected_embedding(objects.logits, self.embedding))
+        hidden = self.labels.of_pairs(labels, labels, pairs) + self.layout(geometry.layout_code(objects, pairs))
+        return F.relu(self.mix(F.relu(hidden)))

@@ -1,0 +1,30 @@
+"""The pair feature of MOTIFS and its descendants."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
+from maskrcnn_benchmark.modeling.relation.head import HeadSpec
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+
+
+class PairProduct(nn.Module):
+    """Lin[subject role; object role], times the union feature."""
+
+    upstream_names: ClassVar = {"post_cat.": "product.joint.", "up_dim.": "product.widen."}
+
+    def __init__(self, spec: HeadSpec, use_vision: bool = True):
+        super().__init__()
+        self.joint = PairLinear(spec.hidden_dim, spec.pooling_dim)
+        self.widen: nn.Module | None = None
+        if use_vision:
+            same = spec.pooling_dim == spec.feature_dim
+            self.widen = nn.Identity() if same else xavier_linear(spec.feature_dim, spec.pooling_dim)
+
+    def forward(self, roles: Tensor, scene: Scene) -> Tensor:
+        """[N, 2 H] to [P, pooling_dim]."""
+        unions = None if self.widen is None else self.widen(scene.union_features)
+        as_subject, as_object = roles.chunk(2, dim=1)
+        joint = self.joint.of_pairs(as_subject, as_object, scene.pairs)
+        return joint if unions is None else joint * unions

@@ -1,0 +1,38 @@
+"""What the loader hands to a model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from maskrcnn_benchmark.structures.scene_graph import Detections
+
+IGNORED = -1  # the predicate of a pair that stays in the graph but has no loss
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One image, resized and perhaps flipped. Annotations stay on the host, where pairs are chosen."""
+
+    image_id: str
+    size: tuple[int, int]  # width and height after resizing
+    pixels: Tensor | None  # [H, W, 3] uint8 RGB; None if the model reads no pixels
+    boxes: np.ndarray  # [N, 4] float32, in the resized image
+    labels: np.ndarray  # [N]
+    relations: np.ndarray  # [M, 3] in training, one predicate per pair; otherwise empty
+    detections: Detections | None = None  # another detector's, in the resized image
+    seed: tuple[int, ...] = ()  # the run's seed, the step and the image's place in the global batch
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """Draws that do not depend on which process has the image, nor on draws made for other purposes."""
+        return np.random.default_rng([*self.seed, *purpose.encode()])
+
+
+@dataclass(frozen=True)
+class Batch:
+    samples: tuple[Sample, ...]
+
+    def pin_memory(self) -> "Batch":
+        """Called by the DataLoader."""
+        pinned = (s if s.pixels is None else replace(s, pixels=s.pixels.pin_memory()) for s in self.samples)
+        return Batch(tuple(pinned))

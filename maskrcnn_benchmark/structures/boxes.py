@@ -1,0 +1,74 @@
+"""Box arithmetic on NumPy arrays and torch tensors alike.
+
+A box is (x1, y1, x2, y2) in the last axis. Both corners are inside it, so its width is x2 - x1 + 1.
+Functions of two boxes broadcast: `iou(a[:, None], b[None])` compares all with all.
+"""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, "Tensor")
+
+
+def _library(boxes: Any) -> Any:
+    if isinstance(boxes, np.ndarray):
+        return np
+    import torch  # scoring files needs no torch
+
+    return torch
+
+
+def sides(boxes: Array) -> Array:
+    """[..., 2] width and height."""
+    return boxes[..., 2:] - boxes[..., :2] + 1
+
+
+def area(boxes: Array) -> Array:
+    size = sides(boxes)
+    return size[..., 0] * size[..., 1]
+
+
+def enclosing(a: Array, b: Array) -> Array:
+    """The smallest box that holds both."""
+    lib = _library(a)
+    return lib.concatenate([lib.minimum(a[..., :2], b[..., :2]), lib.maximum(a[..., 2:], b[..., 2:])], -1)
+
+
+def shared(a: Array, b: Array) -> Array:
+    """The box that both cover. Its corners are crossed where they are apart."""
+    lib = _library(a)
+    return lib.concatenate([lib.maximum(a[..., :2], b[..., :2]), lib.minimum(a[..., 2:], b[..., 2:])], -1)
+
+
+def intersection(a: Array, b: Array) -> Array:
+    lib = _library(a)
+    width = lib.minimum(a[..., 2], b[..., 2]) - lib.maximum(a[..., 0], b[..., 0]) + 1
+    height = lib.minimum(a[..., 3], b[..., 3]) - lib.maximum(a[..., 1], b[..., 1]) + 1
+    return width.clip(min=0) * height.clip(min=0)
+
+
+def iou(a: Array, b: Array) -> Array:
+    both = intersection(a, b)
+    # Regression can cross a box's corners; two such boxes have no area and overlap by 0.
+    return both / (area(a) + area(b) - both).clip(min=1e-12)
+
+
+def clip(boxes: Array, width: int, height: int) -> Array:
+    limits = (width - 1, height - 1, width - 1, height - 1)
+    return _library(boxes).stack([boxes[..., i].clip(0, limit) for i, limit in enumerate(limits)], -1)
+
+
+def mirror(boxes: Array, width: int) -> Array:
+    """The same boxes in the image flipped from left to right."""
+    x1, y1, x2, y2 = (boxes[..., i] for i in range(4))
+    return _library(boxes).stack([width - 1 - x2, y1, width - 1 - x1, y2], -1)
+
+
+def rescale(boxes: np.ndarray, size: tuple[int, int], new_size: tuple[int, int]) -> np.ndarray:
+    """Move boxes from an image of one (width, height) to the same image at another."""
+    ratios = [new_size[0] / size[0], new_size[1] / size[1]] * 2
+    return boxes * np.array(ratios, dtype=boxes.dtype)

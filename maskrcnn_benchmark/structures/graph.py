@@ -1,0 +1,115 @@
+"""Objects and pairs, flat over a batch of B images: N objects in all, and P pairs that index them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy a host array without making the host wait for the device."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Which image each row of a flat tensor belongs to. Rows of one image are adjacent."""
+
+    counts: tuple[int, ...]  # rows in each image
+    image: Tensor  # [rows]
+    slot: Tensor  # [rows] place within the image
+
+    @classmethod
+    def of(cls, counts: Sequence[int], device: torch.device) -> "Segments":
+        image = np.repeat(np.arange(len(counts)), counts)
+        slot = np.arange(len(image)) - np.cumsum([0, *counts])[image]
+        return cls(tuple(counts), to_device(image, device), to_device(slot, device))
+
+    @property
+    def width(self) -> int:
+        """L: the padded length. Never 0, so that reductions over it are defined."""
+        return max(1, *self.counts)
+
+    def pad(self, rows: Tensor, value: float = 0) -> Tensor:
+        """[rows, ...] to [B, L, ...]."""
+        padded = rows.new_full((len(self.counts) * self.width, *rows.shape[1:]), value)
+        return padded.index_copy(0, self.image * self.width + self.slot, rows).unflatten(0, (-1, self.width))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[B, L, ...] to [rows, ...]."""
+        return padded.flatten(0, 1).index_select(0, self.image * self.width + self.slot)
+
+    def mask(self) -> Tensor:
+        """[B, L], true where a row is real."""
+        return self.pad(torch.ones_like(self.image, dtype=torch.bool))
+
+
+@dataclass(frozen=True)
+class Objects:
+    segments: Segments
+    boxes: Tensor  # [N, 4] float32, in the resized image
+    image_sizes: Tensor  # [N, 2] width and height of each object's image
+    logits: Tensor  # [N, C] the detector's; +-1000 in PredCls
+    labels: Tensor  # [N] the detector's; the given ones in PredCls
+    scores: Tensor  # [N] confidence in those labels
+    class_boxes: Tensor | None = None  # [N, C, 4] in SGDet: the box regressed for each class
+    targets: Tensor | None = None  # [N] in training: true labels, 0 for a detection that matches nothing
+    draws: Tensor | None = None  # [N] in training: uniform numbers that follow from the seed, step and image
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    segments: Segments
+    subjects: Tensor  # [P] rows of Objects
+    objects: Tensor  # [P]
+    targets: Tensor | None = None  # [P] in training: predicates; 0 for background, or IGNORED
+    supervised: Tensor | None = None  # [S] in training: the rows that are not IGNORED
+    related: Tensor | None = None  # [K, 2] in training: all related objects, sampled or not
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    def of_subject(self, per_object: Tensor) -> Tensor:
+        """[N, ...] to [P, ...]."""
+        return per_object.index_select(0, self.subjects)
+
+    def of_object(self, per_object: Tensor) -> Tensor:
+        return per_object.index_select(0, self.objects)
+
+
+@dataclass(frozen=True)
+class HeadOutput:
+    logits: Tensor  # [P, R] before the priors are added
+    pair_features: Tensor  # [P, D] what the classifier read
+    object_logits: Tensor  # [N, C]
+    labels: Tensor  # [N] the labels by which FREQ is looked up
+    label_embeddings: Tensor | None = None  # [N, E]; required of a head that sets `embeds_labels`
+    losses: Mapping[str, Tensor] = field(default_factory=dict)  # auxiliary, each a `global_mean`
+    includes_priors: bool = False  # the head has fused them in a way of its own
+
+
+@dataclass(frozen=True)
+class RelationOutput:
+    """What a loss or a scorer reads. A term that the model does not have is None."""
+
+    predicate_logits: Tensor  # [P, R] float32, after fusion
+    pair_features: Tensor  # [P, D]
+    visual: Tensor  # [P, R] V, the head's own logits
+    frequency: Tensor | None  # [P, R] F, the FREQ log-probabilities
+    embedding: Tensor | None  # [P, R] M, a linear map of the two label embeddings
+
+    def rows(self, index: Tensor) -> "RelationOutput":
+        terms = {name: term if term is None else term.index_select(0, index) for name, term in vars(self).items()}
+        return RelationOutput(**terms)
+
+
+@dataclass(frozen=True)
+class PairTargets:
+    predicates: Tensor  # [P] 0 for background
+    num_images: int  # in the batch of all processes together

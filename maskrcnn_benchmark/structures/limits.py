@@ -1,0 +1,5 @@
+"""Sizes past which input is refused. Each is well above what public data sets need."""
+
+MAX_BOXES_PER_IMAGE = 1_000
+MAX_IMAGE_PIXELS = 150_000_000
+MAX_FREQUENCY_ENTRIES = 1_500_000_000  # GQA's 1,704 x 1,704 x 311 is 0.9 billion

@@ -1,0 +1,106 @@
+"""Turning values from users' JSON into arrays, or into an error that says what is wrong with them."""
+
+from typing import Any
+
+import numpy as np
+
+from maskrcnn_benchmark.structures.errors import InputError, suggestion
+from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
+
+
+def required(record: object, key: str) -> Any:
+    if not isinstance(record, dict):
+        raise InputError(f"expected a JSON object with {key!r}, found {str(record)[:40]}")
+    if key not in record:
+        raise InputError(f"has no {key!r}")
+    return record[key]
+
+
+def refuse_misspelt(record: dict[str, Any], optional: tuple[str, ...]) -> None:
+    """A misspelt optional field would otherwise read as an absent one."""
+    absent = [key for key in optional if key not in record]
+    for key in record.keys() - set(optional) if absent else ():
+        if hint := suggestion(key, absent):
+            raise InputError(f"has an unknown field {key!r}.{hint}")
+
+
+def image_id(value: object) -> str:
+    """17, 17.0 and "17" are the same id."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | str) or value == "":
+        raise InputError(f"an image id must be a string or a whole number, not {value!r}")
+    return str(value)
+
+
+def numbers(value: object, name: str, columns: int | None = None) -> np.ndarray:
+    """[n] or [n, columns] finite float64."""
+    row = () if columns is None else (columns,)
+    wrong_form = f"{name!r} must be a list of " + ("numbers" if columns is None else f"rows of {columns} numbers")
+    try:
+        array = np.array(value)
+    except ValueError:
+        raise InputError(f"{wrong_form}, but its rows differ in length") from None
+    if array.shape == (0,):
+        return np.zeros((0, *row))
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{wrong_form}, but it holds text, null or another kind of value")
+    if array.ndim == 0 or array.shape[1:] != row:
+        raise InputError(f"{wrong_form}, but its shape is {list(array.shape)}")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name!r} holds a NaN or an infinity")
+    return array.astype(np.float64, copy=False)
+
+
+def whole_numbers(value: object, name: str, columns: int | None = None) -> np.ndarray:
+    array = numbers(value, name, columns)
+    wrong = (array != np.floor(array)) | (np.abs(array) > 2**53)
+    if wrong.any():
+        raise InputError(f"{name!r} must hold whole numbers, not {array[wrong][0]}")
+    return array.astype(np.int64)
+
+
+def check_labels(labels: np.ndarray, count: int, kind: str) -> None:
+    wrong = labels[(labels < 1) | (labels > count)]
+    if len(wrong):
+        hint = "; they count from 1, not from 0" if wrong[0] == 0 else ""
+        raise InputError(f"{kind} {wrong[0]} is not between 1 and {count}{hint}")
+
+
+def check_box_rows(pairs: np.ndarray, num_boxes: int, kind: str) -> None:
+    """`pairs` is [M, 2]."""
+    wrong = (pairs < 0) | (pairs >= num_boxes)
+    if wrong.any():
+        row = int(wrong.any(1).argmax())
+        raise InputError(
+            f"{kind} {row} points to box {pairs[wrong][0]}, but there are {num_boxes} boxes, which count from 0"
+        )
+
+
+def check_box_count(count: int) -> None:
+    if count > MAX_BOXES_PER_IMAGE:
+        raise InputError(f"has {count:,} boxes; the limit is {MAX_BOXES_PER_IMAGE:,}")
+
+
+def check_boxes(boxes: np.ndarray, width: int, height: int, *, predicted: bool = False) -> None:
+    """Refuse boxes in another convention. Real annotations do pass the edge a little, or are empty."""
+    check_box_count(len(boxes))
+    if not len(boxes):
+        return
+    # Regression can cross the corners of a box that is under a pixel wide.
+    crossed = (boxes[:, 2:] < boxes[:, :2] - (2 if predicted else 0)).any(1)
+    if crossed.any():
+        raise InputError(
+            f"box {boxes[crossed][0].tolist()} ends before it starts; boxes are [x1, y1, x2, y2], not [x, y, w, h]"
+        )
+    right, bottom = boxes[:, 2].max(), boxes[:, 3].max()
+    if 0 < max(right, bottom) <= 1.05 and min(width, height) > 8:
+        raise InputError("its boxes look like fractions of the image; they must be in pixels")
+    overshoot = max((right - 2) / width, (bottom - 2) / height, 1 - boxes.min() / max(width, height))
+    if overshoot > 1.1 and right <= 1.03 * height and bottom <= 1.03 * width and not predicted:
+        raise InputError(f"its boxes fit {height}x{width}, not {width}x{height}; are width and height swapped?")
+    if overshoot > 1.5:
+        raise InputError(
+            f"its boxes reach x={right:g}, y={bottom:g}, far outside the {width}x{height} image; "
+            "they must be in the original image's pixels"
+        )

@@ -1,0 +1,107 @@
+"""Parts found by name. A part's keyword-only arguments are its config keys."""
+
+import importlib
+import inspect
+import pkgutil
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.errors import InputError, suggestion
+
+T = TypeVar("T")
+Part = TypeVar("Part", bound=type)
+
+
+@dataclass(frozen=True)
+class Between:
+    """The range of an option, ends included: `Annotated[float, Between(0, 1)]`."""
+
+    low: float
+    high: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a part is combined with, so that it can refuse a bad mix when the config loads."""
+
+    task: Task
+    fusion: str  # "sum" or "smoothed"
+    has_frequency: bool  # the model has a FREQ table
+
+
+class Configurable:
+    @classmethod
+    def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
+        """Raise InputError if the part cannot work in `setup` with `options`, which are by argument name."""
+
+
+@dataclass(frozen=True)
+class Option:
+    argument: str
+    default: Any
+    choices: tuple[Any, ...] = ()
+    bounds: Between | None = None
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    part: type[T]
+    subtree: str
+    options: Mapping[str, Option]  # by config key
+
+    def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Keyword arguments from the config node that holds this part's subtree."""
+        return {option.argument: values[self.subtree][key] for key, option in self.options.items()}
+
+
+class Registry(Generic[T]):
+    def __init__(self, kind: str, package: str):
+        self.kind = kind
+        self._package = package
+        self._entries: dict[str, Entry[T]] = {}
+        self._discovered = False
+
+    def register(
+        self, name: str, *, subtree: str | None = None, keys: Mapping[str, str] | None = None
+    ) -> Callable[[Part], Part]:
+        """`subtree` defaults to the name in capitals; `keys` gives an argument a key other than its name's."""
+
+        def add(part: Part) -> Part:
+            entry: Entry[T] = Entry(part, subtree or name.upper(), _options(part, keys or {}))
+            if name in self._entries or any(entry.subtree == other.subtree for other in self._entries.values()):
+                raise InputError(f"the {self.kind} {name!r} is registered twice")
+            self._entries[name] = entry
+            return part
+
+        return add
+
+    def __getitem__(self, name: str) -> Entry[T]:
+        if name not in list(self):
+            raise InputError(f"unknown {self.kind} {name!r}.{suggestion(name, self)} Known: {', '.join(self)}")
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        if not self._discovered:
+            self._discovered = True
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
+                importlib.import_module(f"{self._package}.{module.name}")
+        return iter(sorted(self._entries))
+
+
+def _options(part: type, keys: Mapping[str, str]) -> dict[str, Option]:
+    options = {}
+    for name, parameter in inspect.signature(part, eval_str=True).parameters.items():
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            continue
+        if parameter.default is parameter.empty:
+            raise InputError(f"the option {name!r} of {part.__name__} needs a default")
+        hint = parameter.annotation
+        choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+        bounds = next((note for note in getattr(hint, "__metadata__", ()) if isinstance(note, Between)), None)
+        is_float = hint is float or getattr(hint, "__origin__", None) is float
+        default = float(parameter.default) if is_float else parameter.default
+        options[keys.get(name, name.upper())] = Option(name, default, choices, bounds)
+    return options

@@ -1,0 +1,52 @@
+"""What a model may know about its training annotations."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.limits import MAX_FREQUENCY_ENTRIES
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class DatasetStats:
+    """Counts are sparse, because a dense table for GQA would have almost a billion entries."""
+
+    vocabulary: Vocabulary
+    predicate_counts: Tensor  # [R] relations of each predicate; entry 0 counts the unannotated pairs
+    seen_triplets: Tensor  # [T] sorted `Vocabulary.triplet_codes` of all training relations
+    frequency_codes: Tensor  # [F] the triplets that FREQ counts; predicate 0 stands for a candidate pair
+    frequency_counts: Tensor  # [F]
+
+    @classmethod
+    def unknown(cls, vocabulary: Vocabulary) -> "DatasetStats":
+        """For a checkpoint that came without its training annotations."""
+        nothing = torch.zeros(0, dtype=torch.int64)
+        return cls(vocabulary, torch.zeros(vocabulary.num_predicates, dtype=torch.int64), nothing, nothing, nothing)
+
+    @property
+    def is_known(self) -> bool:
+        return len(self.seen_triplets) > 0
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def frequency_matrix(self) -> Tensor:
+        """[C, C, R] counts by subject label, object label and predicate. Background counts start at 1."""
+        classes, predicates = self.vocabulary.num_objects, self.vocabulary.num_predicates
+        if classes * classes * predicates > MAX_FREQUENCY_ENTRIES:
+            raise InputError(
+                f"{classes - 1:,} object classes and {predicates - 1:,} predicates need a FREQ table of "
+                f"{classes * classes * predicates:,} entries; the limit is {MAX_FREQUENCY_ENTRIES:,}"
+            )
+        counts = torch.zeros(classes, classes, predicates)
+        counts.view(-1)[self.frequency_codes.to(counts.device)] = self.frequency_counts.to(counts)
+        counts[..., 0] += 1
+        return counts
+
+    def frequency_logits(self) -> Tensor:
+        """[C, C, R] FREQ (Zellers et al., 2018): ln(share of each predicate + 0.001)."""
+        counts = self.frequency_matrix()
+        return counts.div_(counts.sum(2, keepdim=True)).add_(1e-3).log_()

@@ -1,0 +1,8 @@
+"""`sgg train`, under Scene-Graph-Benchmark's name."""
+
+import sys
+
+from maskrcnn_benchmark.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
