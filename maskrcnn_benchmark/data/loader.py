@@ -100,7 +100,7 @@ class TrainingBatches(_Batches):
         seed = (self.seed, step, place)
         rng = np.random.default_rng([*seed, *b"transform"])
         record, resize = self.source.split[image], self.source.resize
-        record = training_view(record, self.sampler.ignored(record, rng), rng)
+        record = training_view(self.sampler.thin(record, rng), rng)
         min_size = resize.min_sizes[rng.integers(len(resize.min_sizes))]
         sample = replace(resize(record, self.source.detections_of(image), min_size), seed=seed)
         return self.flip(sample) if rng.random() < self.flip_probability else sample

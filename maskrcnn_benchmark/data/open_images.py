@@ -51,7 +51,8 @@ def _read_record(image: object, vocabulary: Vocabulary, images: Path) -> ImageRe
         [[width, height]] = parsing.whole_numbers([parsing.required(image, "img_size")], "img_size", 2).tolist()
         boxes = parsing.numbers(parsing.required(image, "bbox"), "bbox", 4).astype(np.float32)
         labels = parsing.whole_numbers(parsing.required(image, "det_labels"), "det_labels") + 1
-        relations = parsing.whole_numbers(parsing.required(image, "rel") if len(boxes) else [], "rel", 3) + [0, 0, 1]
+        relations = parsing.whole_numbers(parsing.required(image, "rel") if len(boxes) else [], "rel", 3)
+        relations[:, 2] += 1
         record = ImageRecord(image_id, width, height, boxes, labels, relations, str(images / f"{image_id}.jpg"))
         check_record(record, vocabulary)
     return record

@@ -17,9 +17,9 @@ class Sampler(Configurable):
         """How often the image appears in an epoch."""
         return 1
 
-    def ignored(self, record: ImageRecord, rng: np.random.Generator) -> np.ndarray:
-        """[M] the relations that get no loss this time."""
-        return np.zeros(len(record.relations), dtype=bool)
+    def thin(self, record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
+        """The image as it trains this time. A relation may be left out, or get the predicate IGNORED."""
+        return record
 
 
 SAMPLERS: Registry[Sampler] = Registry("sampler", "maskrcnn_benchmark.debias.samplers")

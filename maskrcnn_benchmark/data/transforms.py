@@ -38,13 +38,11 @@ def mirrored_labels(names: tuple[str, ...]) -> np.ndarray:
     return np.array(mirrored)
 
 
-def training_view(record: ImageRecord, ignored: np.ndarray, rng: np.random.Generator) -> ImageRecord:
-    """Drop empty boxes and draw one predicate for each pair. `ignored` [M] marks relations that get no loss."""
+def training_view(record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
+    """Drop empty boxes and draw one predicate for each pair."""
     boxes = box_ops.clip(record.boxes, *record.size)
     kept = (boxes[:, 2:] > boxes[:, :2]).all(1)
-    relations = record.relations.copy()
-    relations[ignored, 2] = IGNORED
-    relations = relations[kept[relations[:, :2]].all(1)]
+    relations = record.relations[kept[record.relations[:, :2]].all(1)]
     relations[:, :2] = (np.cumsum(kept) - 1)[relations[:, :2]]
     # The first of each pair in a random order is an even draw; one that is not ignored goes first.
     relations = relations[np.argsort(rng.random(len(relations)) + (relations[:, 2] == IGNORED))]

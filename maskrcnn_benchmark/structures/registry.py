@@ -6,7 +6,7 @@ import pkgutil
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.errors import InputError, suggestion
@@ -21,6 +21,10 @@ class Between:
 
     low: float
     high: float = float("inf")
+
+
+Count = Annotated[int, Between(1)]
+Share = Annotated[float, Between(0, 1)]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss, weighted_mean
 from maskrcnn_benchmark.structures.distributed import global_sum
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.registry import Between, Setup
+from maskrcnn_benchmark.structures.registry import Count, Setup, Share
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 # As a class's size goes to 0 its weight grows without bound, and all others would round to 0.
@@ -76,10 +76,10 @@ class SkewClassBalanced(RelationLoss):
         self,
         stats: DatasetStats,
         *,
-        lam: Annotated[float, Between(0, 1)] = 0.06,
+        lam: Share = 0.06,
         delta: float = 0.7,
         estimate: Literal["freq+emb", "freq", "emb"] = "freq+emb",
-        reference_images: Annotated[int, Between(1)] = 6,
+        reference_images: Count = 6,
         reweight_objects: bool = False,
     ):
         super().__init__()

@@ -30,6 +30,4 @@ class Motifs(RelationHead):
     def forward(self, scene: Scene) -> HeadOutput:
         context = self.context(scene)
         features = self.product(self.roles(context.edges), scene)
-        return HeadOutput(
-            self.classifier(features), features, context.object_logits, context.labels, context.label_embeddings
-        )
+        return context.head_output(self.classifier(features), features)

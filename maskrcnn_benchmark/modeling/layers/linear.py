@@ -36,6 +36,11 @@ class PairLinear(nn.Linear):
         from_subjects = pairs.of_subject(F.linear(as_subject, subject_weight, self.bias))
         return from_subjects.add_(pairs.of_object(F.linear(as_object, object_weight)))
 
+    def of_roles(self, roles: Tensor, pairs: Pairs) -> Tensor:
+        """`roles` is [N, 2 * width_each]: the subject half, then the object half."""
+        as_subject, as_object = roles.chunk(2, dim=1)
+        return self.of_pairs(as_subject, as_object, pairs)
+
 
 def idle(module: nn.Module) -> Tensor | int:
     """A zero that depends on every trainable parameter. Added to a loss, it tells DDP not to wait for them."""

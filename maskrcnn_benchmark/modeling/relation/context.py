@@ -1,7 +1,7 @@
 """The two-stage context of MOTIFS and VCTree: encode the objects, name them, then encode them again for the edges."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -13,7 +13,7 @@ from maskrcnn_benchmark.modeling.relation import geometry
 from maskrcnn_benchmark.modeling.relation.head import HeadSpec
 from maskrcnn_benchmark.modeling.relation.layout_features import expected_embedding
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.graph import Objects
+from maskrcnn_benchmark.structures.graph import HeadOutput, Objects
 
 POSITION_DIM = 128
 
@@ -51,7 +51,19 @@ class Context:
     label_embeddings: Tensor  # [N, E]
     edge_input: Tensor  # [N, E + D] what the second stage reads besides `encoded`
     edges: Tensor  # [N, H]
-    losses: Mapping[str, Tensor] = field(default_factory=dict)
+    losses: Mapping[str, Tensor]
+
+    def head_output(
+        self,
+        logits: Tensor,
+        features: Tensor,
+        losses: Mapping[str, Tensor] | None = None,
+        includes_priors: bool = False,
+    ) -> HeadOutput:
+        losses = {**self.losses, **(losses or {})}
+        return HeadOutput(
+            logits, features, self.object_logits, self.labels, self.label_embeddings, losses, includes_priors
+        )
 
 
 class TwoStageContext(nn.Module):

@@ -25,6 +25,5 @@ class PairProduct(nn.Module):
     def forward(self, roles: Tensor, scene: Scene) -> Tensor:
         """[N, 2 H] to [P, pooling_dim]."""
         unions = None if self.widen is None else self.widen(scene.union_features)
-        as_subject, as_object = roles.chunk(2, dim=1)
-        joint = self.joint.of_pairs(as_subject, as_object, scene.pairs)
+        joint = self.joint.of_roles(roles, scene.pairs)
         return joint if unions is None else joint * unions

@@ -1,0 +1,41 @@
+# Scene-Graph-Benchmark's settings for relation training on Visual Genome.
+# Give MODEL.PRETRAINED_DETECTOR_CKPT and GLOVE_DIR, as there.
+_BASE_: e2e_relation_detector_X_101_32_8_FPN_1x.yaml
+OUTPUT_DIR: checkpoints/relation_baseline
+MODEL:
+  RELATION_ON: true
+  RPN:
+    PRE_NMS_TOP_N_TRAIN: 6000
+    POST_NMS_TOP_N_TRAIN: 1000
+    FPN_POST_NMS_TOP_N_TRAIN: 1000
+    FPN_POST_NMS_TOP_N_TEST: 1000
+  ROI_HEADS:
+    DETECTIONS_PER_IMG: 80
+    NMS_FILTER_DUPLICATES: true
+  ROI_RELATION_HEAD:
+    PREDICTOR: CausalAnalysisPredictor
+    USE_GT_BOX: true
+    USE_GT_OBJECT_LABEL: true
+    BATCH_SIZE_PER_IMAGE: 1024
+    REQUIRE_BOX_OVERLAP: false
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: true
+    CAUSAL:
+      EFFECT_ANALYSIS: true
+      SPATIAL_FOR_VISION: true
+SOLVER:
+  BASE_LR: 0.01
+  BIAS_LR_FACTOR: 1
+  MAX_ITER: 40000
+  STEPS: [10000, 16000]
+  VAL_PERIOD: 2000
+  CHECKPOINT_PERIOD: 2000
+  SCHEDULE:
+    TYPE: WarmupReduceLROnPlateau
+    THRESHOLD: 0.001
+    COOLDOWN: 0
+    FACTOR: 0.1
+    MAX_DECAY_STEP: 3
+TEST:
+  RELATION:
+    REQUIRE_OVERLAP: false
+    LATER_NMS_PREDICTION_THRES: 0.5

@@ -1,0 +1,34 @@
+"""Draw a small data set, train MOTIFS on it with cross-entropy and with SCR, and compare the two. Nothing is downloaded.
+
+example:
+  sgg demo --output checkpoints/demo
+"""
+
+import argparse
+from pathlib import Path
+
+_LOSSES = {"cross-entropy": "cross_entropy", "SCR": "scr"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, default=Path("checkpoints/demo"), metavar="DIR", help="(%(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.config.loading import SHIPPED, load_config
+    from maskrcnn_benchmark.data.shapes import draw_shapes
+    from maskrcnn_benchmark.engine.run_training import run_training
+    from maskrcnn_benchmark.report.tables import format_comparison
+
+    output = arguments.output
+    print(f"Drawing shapes in {output / 'shapes'}. The backbone stays random: that is enough to tell colours apart.")
+    draw_shapes(output / "shapes")
+    metrics = {}
+    for name, loss in _LOSSES.items():
+        print(f"\n== MOTIFS with {name} ==")
+        overrides = ["DATASETS.ROOT", str(output), "OUTPUT_DIR", str(output / loss)]
+        cfg = load_config(SHIPPED / "demo/relations.yaml", [*overrides, "MODEL.ROI_RELATION_HEAD.LOSS.NAME", loss])
+        [result] = run_training(cfg)
+        metrics[name] = result["metrics"]
+    print("\nPredCls on the drawn test images. Mean recall (mR) counts every predicate alike, however rare.\n")
+    print(format_comparison(metrics, ["R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "F@100"]))

@@ -1,0 +1,45 @@
+"""Bi-level resampling (Li et al., BGNN, CVPR 2021): repeat images with rare predicates, and thin their common ones."""
+
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import numpy as np
+
+from maskrcnn_benchmark.data.sampler import SAMPLERS, Sampler
+from maskrcnn_benchmark.structures.annotations import ImageRecord
+from maskrcnn_benchmark.structures.batch import IGNORED
+from maskrcnn_benchmark.structures.registry import Between, Share
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+@SAMPLERS.register("bilevel")
+class BiLevel(Sampler):
+    """`repeat_factor` is the paper's t and `instance_drop_rate` its gamma_d.
+
+    A dropped relation gets no loss. With `dropped_as` background it trains as unrelated, as in PySGG when boxes are given.
+    """
+
+    def __init__(
+        self,
+        stats: DatasetStats,
+        rng: np.random.Generator,
+        *,
+        repeat_factor: Share = 0.07,
+        instance_drop_rate: Annotated[float, Between(0)] = 0.7,
+        dropped_as: Literal["ignored", "background"] = "ignored",
+    ):
+        counts = stats.predicate_counts.numpy()
+        factors = np.sqrt(repeat_factor * counts[1:].sum() / counts.clip(min=1)).clip(min=1)
+        self.factors = np.floor(factors + rng.random(len(factors))).astype(int)  # [R], rounded once for the run
+        self.drop_rate, self.dropped_as = instance_drop_rate, dropped_as
+
+    def repeats(self, record: ImageRecord) -> int:
+        return int(self.factors[record.relations[:, 2]].max(initial=1))
+
+    def thin(self, record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
+        relations = record.relations.copy()
+        dropped = rng.random(len(relations)) < self.drop_rate * (
+            1 - self.factors[relations[:, 2]] / self.repeats(record)
+        )
+        relations[dropped, 2] = IGNORED
+        return replace(record, relations=relations if self.dropped_as == "ignored" else relations[~dropped])

@@ -1,0 +1,31 @@
+"""The FREQ baseline (Zellers et al., Neural Motifs, CVPR 2018): the counted table alone, at the detector's labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.graph import HeadOutput
+from maskrcnn_benchmark.structures.registry import Setup
+
+
+@HEADS.register("FrequencyPredictor", subtree="FREQUENCY")
+class Frequency(RelationHead):
+    trains_frequency = False
+    embeds_labels = False
+    reads_objects = reads_unions = refines_labels = False
+
+    def __init__(self, spec: HeadSpec):
+        super().__init__()
+        self.num_predicates = spec.num_predicates
+
+    @classmethod
+    def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
+        if not setup.has_frequency:
+            raise InputError("FrequencyPredictor needs PREDICT_USE_BIAS True, since FREQ is all it has")
+
+    def forward(self, scene: Scene) -> HeadOutput:
+        objects = scene.objects
+        nothing = objects.boxes.new_zeros(len(scene.pairs), self.num_predicates)
+        return HeadOutput(nothing, nothing, objects.logits, objects.labels)

@@ -1,0 +1,59 @@
+"""SG-Transformer (Yu et al., CogTree, IJCAI 2021): pairs are tokens that attend to their image's objects."""
+
+import torch
+from torch import nn
+
+from maskrcnn_benchmark.modeling.layers.attention import AttentionBlock, BlockShape
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear, role_projection, xavier_linear
+from maskrcnn_benchmark.modeling.relation.attention_context import ObjectAttention
+from maskrcnn_benchmark.modeling.relation.context import POSITION_DIM
+from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.graph import HeadOutput
+from maskrcnn_benchmark.structures.registry import Count, Share
+
+
+@HEADS.register("SGTransformerPredictor", subtree="SG_TRANSFORMER")
+class SGTransformer(RelationHead):
+    inference_options = ("dropout_rate",)
+
+    def __init__(
+        self,
+        spec: HeadSpec,
+        *,
+        hidden_dim: Count = 2052,
+        obj_layer: Count = 3,
+        rel_layer: Count = 2,
+        num_head: Count = 12,
+        key_dim: Count = 171,
+        val_dim: Count = 171,
+        inner_dim: Count = 2052,
+        dropout_rate: Share = 0.1,
+    ):
+        super().__init__()
+        shape = BlockShape(hidden_dim, num_head, key_dim, val_dim, inner_dim, dropout_rate)
+        self.objects = ObjectAttention(spec, shape, obj_layer)
+        # Both linear maps of a concatenation are split, so that their object parts run once per object.
+        self.token_of_union = nn.Linear(spec.feature_dim, hidden_dim, bias=False)
+        self.token_of_objects = PairLinear(spec.embed_dim + POSITION_DIM, hidden_dim)
+        self.blocks = nn.ModuleList(AttentionBlock(shape) for _ in range(rel_layer))
+        self.roles = role_projection(hidden_dim)
+        self.feature_of_token = xavier_linear(hidden_dim, hidden_dim, bias=False)
+        self.feature_of_roles = PairLinear(hidden_dim, hidden_dim)
+        self.classifier = xavier_linear(hidden_dim, spec.num_predicates, bias=False)
+        # Each pair of layers starts as the one layer that it stands for would.
+        for layer in (self.token_of_union, self.token_of_objects):
+            bound = (self.token_of_union.in_features + self.token_of_objects.in_features) ** -0.5
+            nn.init.uniform_(layer.weight, -bound, bound)
+        for layer in (self.feature_of_token, self.feature_of_roles):
+            nn.init.normal_(layer.weight, std=(2 * hidden_dim) ** -0.5)
+        self.unused_weights = ("objects.classifier.",) if spec.labels_given else ()
+
+    def forward(self, scene: Scene) -> HeadOutput:
+        objects, pairs = self.objects(scene), scene.pairs
+        described = torch.cat([objects.label_embeddings, objects.positions], 1)
+        tokens = self.token_of_union(scene.union_features) + self.token_of_objects.of_pairs(described, described, pairs)
+        for block in self.blocks:
+            tokens = block(tokens, pairs.segments, objects.encoded, scene.objects.segments)
+        features = self.feature_of_token(tokens) + self.feature_of_roles.of_roles(self.roles(objects.encoded), pairs)
+        return HeadOutput(self.classifier(features), features, objects.logits, objects.labels, objects.label_embeddings)

@@ -1,0 +1,67 @@
+"""Scene-Graph-Benchmark's Transformer (Tang, 2020): MOTIFS with self-attention in place of the LSTMs."""
+
+import torch
+from torch import nn
+
+from maskrcnn_benchmark.modeling.layers.attention import UPSTREAM_BLOCK_NAMES, AttentionBlock, BlockShape
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear, role_projection, xavier_linear
+from maskrcnn_benchmark.modeling.relation.attention_context import ObjectAttention
+from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.graph import HeadOutput
+from maskrcnn_benchmark.structures.registry import Count, Share
+
+
+@HEADS.register("TransformerPredictor", subtree="TRANSFORMER")
+class Transformer(RelationHead):
+    inference_options = ("dropout_rate",)
+    upstream_names = {
+        "context_layer.obj_embed1.": "objects.inputs.embedding.",
+        "context_layer.obj_embed2.": "objects.label_embedding.",
+        "context_layer.bbox_embed.": "objects.inputs.position.",
+        "context_layer.lin_obj.": "objects.project.",
+        "context_layer.context_obj.layer_stack.": "objects.blocks.",
+        "context_layer.out_obj.": "objects.classifier.",
+        "context_layer.lin_edge.": "project.",
+        "context_layer.context_edge.layer_stack.": "blocks.",
+        **UPSTREAM_BLOCK_NAMES,
+        **PairProduct.upstream_names,
+        "post_emb.": "roles.",
+        "rel_compress.": "classifier.",
+        "ctx_compress.": "role_classifier.",
+    }
+
+    def __init__(
+        self,
+        spec: HeadSpec,
+        *,
+        obj_layer: Count = 4,
+        rel_layer: Count = 2,
+        num_head: Count = 8,
+        key_dim: Count = 64,
+        val_dim: Count = 64,
+        inner_dim: Count = 2048,
+        dropout_rate: Share = 0.1,
+    ):
+        super().__init__()
+        shape = BlockShape(spec.hidden_dim, num_head, key_dim, val_dim, inner_dim, dropout_rate)
+        self.objects = ObjectAttention(spec, shape, obj_layer)
+        self.project = nn.Linear(spec.feature_dim + shape.width + spec.embed_dim, shape.width)
+        self.blocks = nn.ModuleList(AttentionBlock(shape) for _ in range(rel_layer))
+        self.roles = role_projection(shape.width)
+        self.product = PairProduct(spec, spec.use_vision)
+        self.classifier = xavier_linear(spec.pooling_dim, spec.num_predicates)
+        self.role_classifier = PairLinear(shape.width, spec.num_predicates)
+        self.reads_unions = spec.use_vision
+        self.unused_weights = ("objects.classifier.",) if spec.labels_given else ()
+
+    def forward(self, scene: Scene) -> HeadOutput:
+        objects, segments = self.objects(scene), scene.objects.segments
+        edges = self.project(torch.cat([scene.object_features, objects.encoded, objects.label_embeddings], 1))
+        for block in self.blocks:
+            edges = block(edges, segments, edges, segments)
+        roles = self.roles(edges)
+        features = self.product(roles, scene)
+        logits = self.classifier(features) + self.role_classifier.of_roles(roles, scene.pairs)
+        return HeadOutput(logits, features, objects.logits, objects.labels, objects.label_embeddings)

@@ -1,0 +1,36 @@
+"""VCTree (Tang et al., Learning to Compose Dynamic Tree Structures for Visual Contexts, CVPR 2019)."""
+
+from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_linear
+from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.modeling.relation.tree_context import ClassPrior, TreeContext
+from maskrcnn_benchmark.structures.graph import HeadOutput
+
+
+@HEADS.register("VCTreePredictor", subtree="VCTREE")
+class VCTree(RelationHead):
+    """`class_prior` starts the tree's table of class pairs: at summed log-frequencies, near -690, as in
+    Scene-Graph-Benchmark and the SCR paper's runs; or at about 2.1 everywhere, as in PySGG."""
+
+    inference_options = ("class_prior",)
+    upstream_names = {
+        "untreated_": None,
+        **TreeContext.upstream_names,
+        **PairProduct.upstream_names,
+        "post_emb.": "roles.",
+        "ctx_compress.": "classifier.",
+    }
+
+    def __init__(self, spec: HeadSpec, *, class_prior: ClassPrior = "log_frequency"):
+        super().__init__()
+        self.context = TreeContext(spec, class_prior)
+        self.roles = role_projection(spec.hidden_dim)
+        self.product = PairProduct(spec)
+        self.classifier = xavier_linear(spec.pooling_dim, spec.num_predicates)
+        self.unused_weights = ("context.decoder.",) if spec.labels_given else ()
+
+    def forward(self, scene: Scene) -> HeadOutput:
+        context = self.context(scene)
+        features = self.product(self.roles(context.edges).relu(), scene)
+        return context.head_output(self.classifier(features), features)

@@ -1,0 +1,41 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from maskrcnn_benchmark.data.shapes import draw_shapes
+
+pytest.register_assert_rewrite("helpers")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A DATASETS.ROOT with a few of the demo's images, and the true boxes, shifted a little, as detections."""
+    root = tmp_path_factory.mktemp("data")
+    draw_shapes(root / "shapes", {"train": 24, "val": 5, "test": 7})
+    detections = [
+        {"image_id": image["id"], "category_id": label, "score": 0.9 - n / 50, "bbox": [x1 + 1, y1, x2 - x1 - 1, y2 - y1]}
+        for split in ("train", "val", "test")
+        for image in json.loads((root / f"shapes/{split}.json").read_text())["images"]
+        for n, ((x1, y1, x2, y2), label) in enumerate(zip(image["boxes"], image["labels"], strict=True))
+    ]
+    (root / "shapes/detections.json").write_text(json.dumps(detections))
+    return root
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Public data sets that are not in the repository."""
+    if not os.environ.get("SGG_TEST_DATA"):
+        pytest.skip("SGG_TEST_DATA is not set")
+    return Path(os.environ["SGG_TEST_DATA"]).resolve()
