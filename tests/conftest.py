@@ -24,7 +24,12 @@ def shapes(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
     draw_shapes(root / "shapes", {"train": 24, "val": 5, "test": 7})
     detections = [
-        {"image_id": image["id"], "category_id": label, "score": 0.9 - n / 50, "bbox": [x1 + 1, y1, x2 - x1 - 1, y2 - y1]}
+        {
+            "image_id": image["id"],
+            "category_id": label,
+            "score": 0.9 - n / 50,
+            "bbox": [x1 + 1, y1, x2 - x1 - 1, y2 - y1],
+        }
         for split in ("train", "val", "test")
         for image in json.loads((root / f"shapes/{split}.json").read_text())["images"]
         for n, ((x1, y1, x2, y2), label) in enumerate(zip(image["boxes"], image["labels"], strict=True))

@@ -10,8 +10,6 @@ import pytest
 import torch
 from helpers import REFERENCE, read, sgg, write
 
-from maskrcnn_benchmark.modeling.detector.backbone import Backbone
-from maskrcnn_benchmark.modeling.detector.faster_rcnn import Detector
 from maskrcnn_benchmark.modeling.relation.trees import Forest
 from maskrcnn_benchmark.structures.vg150 import VG150
 
@@ -24,14 +22,18 @@ pytestmark = pytest.mark.xdist_group("full_width")
 
 
 def close(ours, theirs, tolerance):
-    np.testing.assert_allclose(np.asarray(ours.cpu() if torch.is_tensor(ours) else ours), theirs, atol=tolerance, rtol=0)
+    np.testing.assert_allclose(
+        np.asarray(ours.cpu() if torch.is_tensor(ours) else ours), theirs, atol=tolerance, rtol=0
+    )
 
 
 def upstream_state(manifest, salt):
     spec = importlib.util.spec_from_file_location("weights", MODELS / "weights.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return {name: torch.from_numpy(array) for name, array in module.build_weights(read(MODELS / manifest), salt).items()}
+    return {
+        name: torch.from_numpy(array) for name, array in module.build_weights(read(MODELS / manifest), salt).items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +134,9 @@ def check_relation_model(calls, number, expected, skips_unions):
     if "relness" in expected:
         stages = calls["ConfidenceEstimator"][3 * number : 3 * number + 3]
         ranked = [pairs.index(pair) for pair in expected["rel_pair_idxs"].tolist()]
-        close(torch.cat([logits[1].sigmoid() for _, _, logits in stages], 1)[ranked], expected["relness"], PROBABILITIES)
+        close(
+            torch.cat([logits[1].sigmoid() for _, _, logits in stages], 1)[ranked], expected["relness"], PROBABILITIES
+        )
 
 
 def tree_of(forest: Forest):
@@ -159,13 +163,17 @@ def check_detector(calls, number, expected):
         close(features[0, ::16, ::3, ::3], expected[f"p{level}_sample"], FEATURES)
 
     rpn, _, anchors = calls["RegionProposalNetwork"][number]
-    boxes, scores = (values.cpu().numpy() for values in rpn.propose(anchors, tuple(expected["image_size"][::-1].tolist())))
+    boxes, scores = (
+        values.cpu().numpy() for values in rpn.propose(anchors, tuple(expected["image_size"][::-1].tolist()))
+    )
     nearest = np.abs(expected["proposal_boxes"][:, None] - boxes).max(2).argmin(1)
     assert len(boxes) == len(nearest)
     close(boxes[nearest], expected["proposal_boxes"], BOXES)
     close(scores[nearest], expected["proposal_scores"], PROBABILITIES)
 
     given = torch.from_numpy(expected["gt_boxes"]).to(device)
-    logits, deltas = calls["BoxHead"][number][0].forward(pyramid, given, torch.zeros(len(given), dtype=int, device=device))
+    logits, deltas = calls["BoxHead"][number][0].forward(
+        pyramid, given, torch.zeros(len(given), dtype=int, device=device)
+    )
     close(logits, expected["gt_class_logits"], LOGITS)
     close(deltas, expected["gt_box_deltas"], LOGITS)

@@ -17,6 +17,7 @@ COMMANDS = {
     "test": "test a checkpoint",
     "score": "compute the metrics of a predictions file from any model",
     "predict": "write a checkpoint's scene graphs for a data set",
+    "table": "print a table of the paper, with your figures beside it",
 }
 
 

@@ -11,7 +11,7 @@ from maskrcnn_benchmark.structures.scene_graph import RANKS
 _ROWS = ("R", "mR", "F", "zR", "ng-R", "ng-mR", "ng-F", "ng-zR", "A", "head-mR", "body-mR", "tail-mR", "present-mR")
 
 
-def _percent(value: float | None) -> str:
+def percent(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.2f}"
 
 
@@ -24,14 +24,12 @@ def format_result(result: Mapping[str, Any]) -> str:
     metrics = result["metrics"]
     lines = [f"{result['task']} on {result['split']}: {result['images']:,} images, {result['protocol']} protocol"]
     if "R@100" in metrics:
-        rows = [
-            [name, *(_percent(metrics[f"{name}@{k}"]) for k in RANKS)] for name in _ROWS if f"{name}@100" in metrics
-        ]
-        lines += [text_table(["", *(f"@{k}" for k in RANKS)], rows), f"mAP@0.5: {_percent(metrics['mAP@0.5'])}"]
+        rows = [[name, *(percent(metrics[f"{name}@{k}"]) for k in RANKS)] for name in _ROWS if f"{name}@100" in metrics]
+        lines += [text_table(["", *(f"@{k}" for k in RANKS)], rows), f"mAP@0.5: {percent(metrics['mAP@0.5'])}"]
         if source := result["zero_shot_source"]:
             lines.append(f"Zero-shot: {source}, in {result['images_scored_zero_shot']:,} images")
     else:
-        lines.append(text_table(["", "%"], [[name, _percent(value)] for name, value in metrics.items()]))
+        lines.append(text_table(["", "%"], [[name, percent(value)] for name, value in metrics.items()]))
     if absent := result.get("absent_predicates"):
         lines.append(f"Not in this split, and so 0 in mR: {first_few(absent, 12)}")
     if "pairs_cut_to" in result:
@@ -49,7 +47,7 @@ def format_per_predicate(result: Mapping[str, Any]) -> str:
             name,
             result["predicate_groups"][n],
             str(result["predicate_counts"][n]),
-            *(_percent(c[n]) for c in columns.values()),
+            *(percent(c[n]) for c in columns.values()),
         ]
         for n, name in enumerate(result["predicates"])
     ]
@@ -59,5 +57,5 @@ def format_per_predicate(result: Mapping[str, Any]) -> str:
 def format_comparison(runs: Mapping[str, Mapping[str, float | None]], names: Sequence[str]) -> str:
     """One row for each run's metrics."""
     return text_table(
-        ["", *names], [[run, *(_percent(metrics[name]) for name in names)] for run, metrics in runs.items()]
+        ["", *names], [[run, *(percent(metrics[name]) for name in names)] for run, metrics in runs.items()]
     )

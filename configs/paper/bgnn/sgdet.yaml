@@ -1,0 +1,7 @@
+# BGNN as published, with bi-level resampling
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/bgnn/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

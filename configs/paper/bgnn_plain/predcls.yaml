@@ -1,0 +1,21 @@
+# BGNN without resampling
+_BASE_: ../base.yaml
+OUTPUT_DIR: checkpoints/paper/bgnn_plain/predcls
+DTYPE: float32
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: BGNNPredictor
+    CONTEXT_POOLING_DIM: 2048
+    BATCH_SIZE_PER_IMAGE: 1000
+    MAX_PROPOSAL_PAIR: 4096
+    CONFIDENT_BACKGROUND: true
+    BGNN_MODULE:
+      LEARNABLE_SCALING_WEIGHT: [3.12, 0.06]
+SOLVER:
+  BASE_LR: 0.008
+  WEIGHT_DECAY: 1e-5
+  MAX_ITER: 70000
+  STEPS: [40000]
+  GAMMA: 0.5
+  SCHEDULE:
+    TYPE: WarmupMultiStepLR

@@ -1,0 +1,9 @@
+# BGNN with SCR, on Open Images V4. V4 has no test annotations.
+_BASE_: sgdet.yaml
+OUTPUT_DIR: checkpoints/paper/bgnn_scr/open_images_v4
+DATASETS:
+  TRAIN: [openimage_v4_train]
+  VAL: [openimage_v4_val]
+  TEST: [openimage_v4_val]
+MODEL:
+  PRETRAINED_DETECTOR_CKPT: checkpoints/pretrained_faster_rcnn/oiv4_det.pth

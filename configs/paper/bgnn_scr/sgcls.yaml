@@ -1,0 +1,6 @@
+# BGNN with SCR
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/bgnn_scr/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_OBJECT_LABEL: false

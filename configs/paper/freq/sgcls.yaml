@@ -1,0 +1,6 @@
+# FREQ
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/freq/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_OBJECT_LABEL: false

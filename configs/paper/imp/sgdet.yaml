@@ -1,0 +1,7 @@
+# IMP+
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/imp/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

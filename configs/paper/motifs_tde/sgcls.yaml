@@ -1,0 +1,6 @@
+# MOTIFS with TDE
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/motifs_tde/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_OBJECT_LABEL: false

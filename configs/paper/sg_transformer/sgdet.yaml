@@ -1,0 +1,9 @@
+# SG-Transformer
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/sg_transformer/sgdet
+MODEL:
+  ROI_HEADS:
+    DETECTIONS_PER_IMG: 36
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

@@ -1,0 +1,15 @@
+# SG-Transformer with SCR
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/sg_transformer_scr/sgdet
+MODEL:
+  ROI_HEADS:
+    DETECTIONS_PER_IMG: 36
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false
+    CONFIDENT_BACKGROUND: true
+    LOSS:
+      SCR:
+        REFERENCE_IMAGES: 4
+SOLVER:
+  IMS_PER_BATCH: 8

@@ -1,0 +1,9 @@
+# VCTree, on Open Images V6
+_BASE_: sgdet.yaml
+OUTPUT_DIR: checkpoints/paper/vctree/open_images_v6
+DATASETS:
+  TRAIN: [openimage_v6_train]
+  VAL: [openimage_v6_val]
+  TEST: [openimage_v6_test]
+MODEL:
+  PRETRAINED_DETECTOR_CKPT: checkpoints/pretrained_faster_rcnn/oiv6_det.pth

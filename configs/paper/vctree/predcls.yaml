@@ -1,0 +1,6 @@
+# VCTree
+_BASE_: ../base.yaml
+OUTPUT_DIR: checkpoints/paper/vctree/predcls
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: VCTreePredictor

@@ -1,0 +1,8 @@
+# VCTree with SCR, estimated from the embeddings alone (Table 4)
+_BASE_: ../vctree_scr/sgdet.yaml
+OUTPUT_DIR: checkpoints/paper/vctree_scr_emb/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    LOSS:
+      SCR:
+        ESTIMATE: emb

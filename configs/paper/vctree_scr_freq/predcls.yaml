@@ -1,0 +1,8 @@
+# VCTree with SCR, estimated from FREQ alone (Table 4)
+_BASE_: ../vctree_scr/predcls.yaml
+OUTPUT_DIR: checkpoints/paper/vctree_scr_freq/predcls
+MODEL:
+  ROI_RELATION_HEAD:
+    LOSS:
+      SCR:
+        ESTIMATE: freq

@@ -1,0 +1,8 @@
+# VCTree with SCR, lambda 0.03 (Tables 1, 2 and 5)
+_BASE_: ../vctree_scr/sgcls.yaml
+OUTPUT_DIR: checkpoints/paper/vctree_scr_lambda_0.03/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    LOSS:
+      SCR:
+        LAMBDA: 0.03

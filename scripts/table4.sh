@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# Table 4 of the paper. See table.sh for the options.
+exec bash "$(dirname "$0")/table.sh" 4 "$@"

@@ -1,0 +1,53 @@
+"""The reference annotations, laid out as the two benchmarks are."""
+
+import shutil
+
+import numpy as np
+from helpers import REFERENCE, read
+from PIL import Image
+
+# Scene-Graph-Benchmark's architecture, narrow and on small images.
+NARROW = {
+    "INPUT.MIN_SIZE_TRAIN": 64, "INPUT.MAX_SIZE_TRAIN": 96, "INPUT.MIN_SIZE_TEST": 64, "INPUT.MAX_SIZE_TEST": 96,
+    "DATALOADER.NUM_WORKERS": 0,
+    "MODEL.BACKBONE.CONV_BODY": "R-50-FPN",
+    "MODEL.RESNETS.NUM_GROUPS": 2, "MODEL.RESNETS.WIDTH_PER_GROUP": 2, "MODEL.RESNETS.STEM_OUT_CHANNELS": 4,
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 8, "MODEL.RESNETS.BACKBONE_OUT_CHANNELS": 4, "MODEL.RPN.RPN_MID_CHANNEL": 4,
+    "MODEL.RPN.PRE_NMS_TOP_N_TRAIN": 20, "MODEL.RPN.PRE_NMS_TOP_N_TEST": 20, "MODEL.ROI_HEADS.DETECTIONS_PER_IMG": 6,
+    "MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM": 16, "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 2,
+    "RH.CONTEXT_HIDDEN_DIM": 8, "RH.CONTEXT_POOLING_DIM": 16, "RH.BGNN_MODULE.GRAPH_HIDDEN_DIM": 8,
+    "RH.SG_TRANSFORMER.HIDDEN_DIM": 8, "RH.SG_TRANSFORMER.INNER_DIM": 8,
+    "RH.SG_TRANSFORMER.KEY_DIM": 2, "RH.SG_TRANSFORMER.VAL_DIM": 2,
+}  # fmt: skip
+NARROW = [word for item in NARROW.items() for word in item]
+
+
+def _paint(path, size):
+    path.parent.mkdir(exist_ok=True)
+    blocks = np.random.default_rng(size).integers(0, 255, (6, 6, 3), dtype=np.uint8)
+    Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST).save(path)
+
+
+def lay_out_visual_genome(root, images=True):
+    folder = shutil.copytree(REFERENCE / "metrics/loader_vg", root / "vg", ignore=lambda *_: ["expected"])
+    for number, image in enumerate(read(folder / "image_data.json") if images else []):
+        _paint(
+            folder / ("VG_100K", "VG_100K_2")[number % 2] / f"{image['image_id']}.jpg",
+            (image["width"], image["height"]),
+        )
+
+
+def lay_out_open_images(root, images=True):
+    folder = root / "openimages/open_image_v6"
+    shutil.copytree(REFERENCE / "metrics/loader_open_images/annotations", folder / "annotations")
+    for file in folder.glob("annotations/vrd-*.json") if images else []:
+        for image in read(file):
+            _paint(folder / "images" / f"{image['img_fn']}.jpg", tuple(image["img_size"]))
+    folder.with_name("open_image_v4").symlink_to(folder)
+
+
+def write_glove(folder, names):
+    folder.mkdir(exist_ok=True)
+    rows = (f"{name} {' '.join([str(number / 100)] * 200)}\n" for number, name in enumerate(names))
+    (folder / "glove.6B.200d.txt").write_text("".join(rows))
+    return folder

@@ -1,0 +1,147 @@
+import pytest
+from helpers import REFERENCE, REPOSITORY, refusal, words
+
+from maskrcnn_benchmark.config.loading import dump_config, load_config
+from maskrcnn_benchmark.config.schema import flatten, fusion_of
+
+BOXES = "configs/boxes_only.yaml"
+
+
+def differences(ours, theirs):
+    theirs = flatten(theirs)
+    return {key.rpartition(".")[2] for key, value in flatten(ours).items() if value != theirs[key]}
+
+
+@pytest.mark.parametrize("name", ["e2e_relation_X_101_32_8_FPN_1x", "e2e_relation_detector_X_101_32_8_FPN_1x"])
+def test_shipped_configs_have_upstreams_values(name):
+    upstream = load_config(REFERENCE / f"models/configs/{name}.json")
+    assert differences(load_config(f"configs/{name}.yaml"), upstream) == {"OUTPUT_DIR", "GLOVE_DIR"}
+
+
+def test_pysggs_keys_reach_ours():
+    relation = load_config(REFERENCE / "models/configs/e2e_relBGNN_vg.json").MODEL.ROI_RELATION_HEAD
+    assert (relation.SAMPLER.NAME, relation.SAMPLER.BILEVEL.INSTANCE_DROP_RATE) == ("bilevel", 0.9)
+    assert relation.BGNN_MODULE.LEARNABLE_SCALING_WEIGHT == (3.12, 0.06)
+    assert not load_config(BOXES, words("RH.FREQUENCY_BAIS", False)).MODEL.ROI_RELATION_HEAD.PREDICT_USE_BIAS
+
+
+def test_a_config_that_a_real_run_saved(real_data):
+    cfg = load_config(real_data / "samples/sgb/config.yml")
+    assert (cfg.SOLVER.MAX_ITER, cfg.DTYPE, cfg.MODEL.DEVICE) == (50000, "float16", "auto")
+
+
+def test_values_as_people_type_them():
+    cfg = load_config(
+        BOXES,
+        words(
+            *(
+                "SOLVER.BASE_LR",
+                "1",
+                "SOLVER.MAX_ITER",
+                "4e4",
+                "SOLVER.TO_VAL",
+                "false",
+                "SOLVER.STEPS",
+                "(30000, 45000)",
+            ),
+            *(
+                "OUTPUT_DIR",
+                "2024",
+                "DATASETS.TRAIN",
+                '("a b.json",)',
+                "DATASETS.VAL",
+                "(old) v.json",
+                "DATASETS.TEST",
+                "()",
+            ),
+        ),
+    )
+    assert (cfg.SOLVER.BASE_LR, cfg.SOLVER.MAX_ITER, cfg.SOLVER.TO_VAL, cfg.SOLVER.STEPS) == (
+        1,
+        40000,
+        False,
+        (30000, 45000),
+    )
+    assert (cfg.OUTPUT_DIR, cfg.DATASETS.TRAIN, cfg.DATASETS.VAL, cfg.DATASETS.TEST) == (
+        "2024",
+        ("a b.json",),
+        ("(old) v.json",),
+        (),
+    )
+
+
+def test_a_file_from_windows_that_builds_on_a_shipped_config_of_its_own_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "_BASE_: boxes_only.yaml\nOUTPUT_DIR: résultats\nINPUT:\nSOLVER:\n  BASE_LR: 1e-4\n  STEPS: (1, 2)\n"
+    (tmp_path / "boxes_only.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    cfg = load_config("boxes_only.yaml")
+    assert (cfg.OUTPUT_DIR, cfg.SOLVER.BASE_LR, cfg.SOLVER.STEPS, cfg.SOLVER.OPTIMIZER) == (
+        "résultats",
+        1e-4,
+        (1, 2),
+        "AdamW",
+    )
+
+
+def test_a_saved_config_loads_back_and_still_lets_the_loss_choose_the_fusion(tmp_path):
+    cfg = load_config(REPOSITORY / BOXES)
+    (tmp_path / "config.yml").write_text(dump_config(cfg))
+    assert load_config(tmp_path / "config.yml") == cfg
+    assert (fusion_of(cfg), fusion_of(load_config(tmp_path / "config.yml", words("RH.LOSS.NAME", "scr")))) == (
+        "sum",
+        "smoothed",
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ("SOLVER.BASE_LRR 0.1", "Did you mean SOLVER.BASE_LR?"),
+        ("MAX_ITER 5", "Did you mean SOLVER.MAX_ITER?"),
+        ("SOLVER.MAX_ITER", "KEY VALUE pairs"),
+        ("SOLVER.MAX_ITER 2.5", "whole number"),
+        ("SOLVER.BASE_LR 0,01", "must be a number"),
+        ("SOLVER.BASE_LR nan", "must be a number"),
+        ("SOLVER.BASE_LR -1", "at least 0"),
+        ("SOLVER.IMS_PER_BATCH 0", "at least 1"),
+        ("SOLVER.PRE_VAL maybe", "True or False"),
+        ("DTYPE fp16", "float16"),
+        ("RH.LOSS scr", "Did you mean MODEL.ROI_RELATION_HEAD.LOSS.NAME?"),
+        ("RH.LOSS.NAME SCR", "Did you mean scr?"),
+        ("RH.PREDICTOR MotifsPredictor", "Did you mean MotifPredictor?"),
+        ("RH.LOSS.SCR.LAMBDA 6", "between 0 and 1"),
+        ("RH.LOSS.SCR.ESTIMATE both", "freq+emb, freq, emb"),
+        ("RH.LOSS.NAME scr RH.PRIOR_FUSION sum RH.LOSS.SCR.ESTIMATE emb", "needs PRIOR_FUSION smoothed"),
+        ("RH.USE_GT_BOX False", "needs USE_GT_BOX"),
+        ("RH.USE_GT_BOX False RH.USE_GT_OBJECT_LABEL False", "set DATASETS.DETECTIONS"),
+        ("DATASETS.DETECTIONS boxes.json", "is for SGDet"),
+        (
+            "RH.PREDICTOR CausalAnalysisPredictor RH.CAUSAL.EFFECT_TYPE TDE RH.CAUSAL.EFFECT_ANALYSIS False",
+            "EFFECT_ANALYSIS",
+        ),
+        ("MODEL.ATTRIBUTE_ON True", "MODEL.ATTRIBUTE_ON True is not supported"),
+        ("MODEL.BACKBONE.CONV_BODY VGG-16", "VGG-16 is not supported"),
+        ("RH.PREDICTOR BGNNPredictor RH.BGNN_MODULE.APPLY_GT True", "APPLY_GT True is not supported"),
+        ("MODEL.DEVICE cuda:99", "needs GPU 99"),
+    ],
+)
+def test_refused_overrides(overrides, cause, tmp_path):
+    assert cause in refusal("train", "--config-file", BOXES, "OUTPUT_DIR", tmp_path / "run", *overrides.split())
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("SOLVER:\n  MAX_ITER: 1\n  MAX_ITER: 2\n", "line 3: SOLVER.MAX_ITER is given twice"),
+        ("SOLVER:\n  MAX_ITER: 1\nSOLVER:\n  GAMMA: 1\n", "line 3: SOLVER is given twice"),
+        ("SOLVER:\n\tMAX_ITER: 1\n", "not valid YAML"),
+        ("SEED: !!python/object/apply:os.getpid []\n", "single value"),
+        ("_BASE_: missing.yaml\n", "missing.yaml: no such config file"),
+        ("", "KEY: value"),
+    ],
+)
+def test_refused_files(text, cause, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    message = refusal("train", "--config-file", tmp_path / "mine.yaml")
+    assert "mine.yaml" in message and cause in message

@@ -1,0 +1,207 @@
+"""What every registered head must do, in every task."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import DETECTIONS, NO_PIXELS, TASKS, TINY, metrics, sgg, tiny, words
+
+from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.data.loader import InferenceBatches
+from maskrcnn_benchmark.data.statistics import count_statistics
+from maskrcnn_benchmark.engine import build_data
+from maskrcnn_benchmark.engine.build_system import new_system
+from maskrcnn_benchmark.modeling.relation.head import HEADS
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.scene_graph import Detections
+
+CPU = torch.device("cpu")
+CAUSAL = ["RH.PREDICTOR", "CausalAnalysisPredictor"]
+BGNN = ["RH.PREDICTOR", "BGNNPredictor"]
+MODELS = {name: ["RH.PREDICTOR", name] for name in HEADS} | {
+    "causal_tree_gate": [
+        *CAUSAL,
+        "RH.CAUSAL.CONTEXT_LAYER",
+        "vctree",
+        "RH.CAUSAL.FUSION_TYPE",
+        "gate",
+        "RH.CAUSAL.EFFECT_TYPE",
+        "TE",
+    ],
+    "bgnn_objects": [
+        *BGNN,
+        "RH.BGNN_MODULE.CLASSIFY_OBJECTS",
+        1,
+        "RH.BGNN_MODULE.BLEND_OBJECTS",
+        1,
+        "RH.SAMPLER.NAME",
+        "bilevel",
+    ],
+    "bgnn_ungated": [
+        *BGNN,
+        "RH.BGNN_MODULE.RELATION_CONFIDENCE_AWARE",
+        0,
+        "RH.SAMPLER.NAME",
+        "bilevel",
+        "RH.SAMPLER.BILEVEL.REPEAT_FACTOR",
+        0.5,
+    ],
+    "deep_motifs": ["RH.CONTEXT_OBJ_LAYER", 2, "RH.PREDICT_USE_VISION", 0, "RH.LOSS.SCR.REWEIGHT_OBJECTS", 1],
+}
+every_model = pytest.mark.parametrize("model", MODELS)
+every_task = pytest.mark.parametrize("task", TASKS)
+
+
+def built(shapes, *overrides, device=CPU):
+    """A new system, a training batch and a test batch."""
+    cfg = load_config(TINY, words("DATASETS.ROOT", shapes, *overrides))
+    split = build_data.build_catalog(cfg).read("shapes/train.json")
+    stats = count_statistics(split)
+    torch.manual_seed(0)
+    training = build_data.build_training_batches(cfg, split, stats)
+    return new_system(cfg, stats, None, device), training[0], InferenceBatches(training.source, 3)[0]
+
+
+def with_boxes(sample, count):
+    found = sample.detections and Detections(*(values[:count] for values in vars(sample.detections).values()))
+    return replace(
+        sample,
+        boxes=sample.boxes[:count],
+        labels=sample.labels[:count],
+        relations=sample.relations[:0],
+        detections=found,
+    )
+
+
+def check_step(system, batch):
+    """DDP needs a gradient for every trainable parameter at every step."""
+    system.zero_grad()
+    loss = sum(system.train()(batch, len(batch.samples)).values())
+    assert loss.isfinite()
+    if trainable := {name: each for name, each in system.named_parameters() if each.requires_grad}:
+        with torch.device("cpu"), torch.autocast(loss.device.type, enabled=False):
+            loss.backward()
+        assert [name for name, each in trainable.items() if each.grad is None or not each.grad.isfinite().all()] == []
+
+
+@torch.no_grad()
+def predicted(system, batch):
+    return system.eval().predict(batch)
+
+
+@every_model
+@every_task
+@pytest.mark.parametrize(
+    ("loss", "source"), [("cross_entropy", []), ("scr", NO_PIXELS)], ids=["pixels", "scr_without_pixels"]
+)
+def test_gradients_and_degenerate_images(shapes, model, task, loss, source):
+    listed = DETECTIONS if source and task == "sgdet" else []
+    system, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", loss, *source, *listed)
+    check_step(system, training)
+    first, second, third = training.samples[:3]
+    for counts in ((0, 0), (1, 0), (0, 2)):
+        check_step(system, Batch((with_boxes(first, counts[0]), with_boxes(second, counts[1]))))
+    check_step(system, Batch((with_boxes(first, 1), third, with_boxes(second, 0))))
+    if task != "sgdet" or listed:
+        for counts in ((0,), (1,), (2, 0, 1)):
+            graphs = predicted(system, Batch(tuple(with_boxes(testing.samples[0], count) for count in counts)))
+            assert [len(graph.pairs) for graph in graphs] == [count * (count - 1) for count in counts]
+            assert all(np.isfinite(graph.predicate_scores).all() for graph in graphs)
+
+
+@every_model
+@every_task
+def test_images_do_not_influence_each_other(shapes, model, task):
+    listed = DETECTIONS if task == "sgdet" else []
+    system, training, batch = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr", *listed)
+    system.train()(training, 4)  # so that running statistics are not their initial values
+    first, second, third = batch.samples
+    batch = Batch((with_boxes(first, 3), replace(second, pixels=second.pixels[:90], size=(128, 90)), third))
+    for together, sample in zip(predicted(system, batch), batch.samples, strict=True):
+        [alone] = predicted(system, Batch((sample,)))
+        ours, theirs = (np.lexsort(graph.pairs.T) for graph in (together, alone))
+        assert together.labels.tolist() == alone.labels.tolist()
+        np.testing.assert_allclose(together.predicate_scores[ours], alone.predicate_scores[theirs], atol=1e-5)
+
+
+@every_model
+@pytest.mark.parametrize("task", ["sgcls", "sgdet"])
+def test_predictions_do_not_read_the_answers(shapes, model, task):
+    system, _, batch = built(shapes, *MODELS[model], *TASKS[task], *(NO_PIXELS if task == "sgcls" else []))
+    hidden = [
+        replace(s, labels=s.labels % 5 + 1, boxes=s.boxes if task == "sgcls" else s.boxes / 2) for s in batch.samples
+    ]
+    for real, blind in zip(predicted(system, batch), predicted(system, Batch(tuple(hidden))), strict=True):
+        np.testing.assert_array_equal(real.predicate_scores, blind.predicate_scores)
+        np.testing.assert_array_equal(real.labels, blind.labels)
+
+
+@every_model
+@every_task
+def test_bfloat16_with_no_default_device(shapes, model, task):
+    system, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr")
+    with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):  # a tensor made without its device now fails
+        check_step(system, training)
+        assert all(np.isfinite(graph.predicate_scores).all() for graph in predicted(system, testing))
+
+
+@pytest.mark.cuda
+@every_model
+@every_task
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_on_a_gpu(shapes, model, task, dtype):
+    system, training, testing = built(
+        shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr", device=torch.device("cuda")
+    )
+    with torch.autocast("cuda", dtype):
+        check_step(system, training)
+        assert all(np.isfinite(graph.predicate_scores).all() for graph in predicted(system, testing))
+
+
+@every_model
+def test_a_saved_model_tests_as_it_did_after_training(shapes, model, tmp_path):
+    run = tiny(shapes, tmp_path, *MODELS[model], *TASKS["sgdet"], *DETECTIONS, "RH.LOSS.NAME", "scr")
+    sgg("train", *run)
+    trained = metrics(tmp_path)
+    (tmp_path / "inference/test/metrics.json").unlink()
+    sgg("test", *run)
+    assert metrics(tmp_path) == trained
+
+
+@pytest.mark.parametrize("fusion", ["sum", "gate"])
+@pytest.mark.parametrize("task", ["predcls", "sgcls"])
+def test_the_total_effect_is_the_direct_plus_the_indirect(shapes, fusion, task):
+    system, training, batch = built(shapes, *CAUSAL, "RH.CAUSAL.FUSION_TYPE", fusion, *TASKS[task])
+    system.train()(training, 4)
+    logits = {}
+    for system.network.head.effect in ("TDE", "NIE", "TE"):
+        logits[system.network.head.effect] = system.eval().network(batch).relations.predicate_logits
+    torch.testing.assert_close(logits["TE"], logits["TDE"] + logits["NIE"], atol=1e-5, rtol=0)
+    assert logits["TDE"].abs().max() > 0
+    assert (logits["NIE"].abs().max() == 0) == (task == "predcls")
+
+
+@pytest.mark.parametrize("fusion", ["sum", "smoothed"])
+def test_fusion(shapes, fusion):
+    system, _, batch = built(shapes, "RH.PRIOR_FUSION", fusion)
+    output = system.eval().network(batch)
+    labels, pairs, terms = (
+        torch.from_numpy(np.concatenate([s.labels for s in batch.samples])),
+        output.pairs,
+        output.relations,
+    )
+    frequency = system.stats.frequency_logits()[labels[pairs.subjects], labels[pairs.objects]]
+    prior = frequency
+    if fusion == "smoothed":
+        both = output.head.label_embeddings[torch.stack([pairs.subjects, pairs.objects], 1)].flatten(1)
+        prior = frequency.sigmoid() + system.network.fusion.embedding_map(both)
+    torch.testing.assert_close(terms.predicate_logits, terms.visual + prior)
+
+
+def test_bgnn_passes_messages_only_after_its_estimators_have_trained(shapes):
+    system, training, _ = built(shapes, *BGNN, "RH.BGNN_MODULE.PRETRAIN_ITERS", 1)
+    for passes_messages in (False, True):
+        check_step(system, training)
+        head = system.network.head
+        assert bool(head.steps[0].node_update.of_message.weight.grad.any()) == bool(head.alpha.grad) == passes_messages

@@ -1,0 +1,135 @@
+"""The shipped configs and Scene-Graph-Benchmark's command lines, on miniatures of the benchmarks."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import REPOSITORY, launch, metrics, read, refusal, sgg, weights, words
+from miniatures import NARROW, lay_out_open_images, lay_out_visual_genome, write_glove
+
+from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.config.schema import task_of
+
+CONFIGS = sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("configs/**/*.yaml"))
+VG_TEST = "VG_stanford_filtered_with_attribute_test"
+RANDOM_DETECTOR = ["MODEL.WEIGHT", "", "MODEL.PRETRAINED_DETECTOR_CKPT", ""]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("benchmarks")
+    lay_out_visual_genome(root)
+    lay_out_open_images(root)
+    write_glove(root / "glove", read(root / "vg/VG-SGG-dicts-with-attri.json")["label_to_idx"])
+    return root
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_every_config_takes_a_step(config, root, shapes, tmp_path):
+    data = ["DATASETS.ROOT", root, *NARROW]
+    if load_config(config).DATASETS.TRAIN[0].endswith(".json"):
+        data = ["DATASETS.ROOT", shapes, "DATASETS.TRAIN", "shapes/train.json", "MODEL.FEATURE_CACHE.LIMIT_GB", 0]
+    step = ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", ""]
+    sgg("train", "--skip-test", "--config-file", config, *data, *step, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path)
+    saved = torch.load(tmp_path / "model_final.pth", weights_only=True)
+    assert saved["iteration"] == (0 if "paper/freq/" in config else 1)
+    assert all(tensor.isfinite().all() for tensor in saved["model"].values())
+
+
+@pytest.mark.parametrize("number", range(1, 6))
+def test_each_row_of_a_table_has_its_config(number):
+    for row in sgg("table", number, "--list").split():
+        cfg = load_config(f"configs/paper/{row}.yaml")
+        relation = cfg.MODEL.ROI_RELATION_HEAD
+        assert task_of(cfg) == ("sgdet" if "open_images" in row else row.partition("/")[2])
+        assert (relation.LOSS.NAME == "scr", relation.SAMPLER.NAME == "bilevel") == (
+            "_scr" in row,
+            row.startswith("bgnn/"),
+        )
+        assert f"checkpoints/paper/{row}" == cfg.OUTPUT_DIR
+
+
+def test_a_tables_launcher_prints_ours_beside_the_papers(root, tmp_path):
+    settings = words("DATASETS.ROOT", root, *NARROW, *RANDOM_DETECTOR, "GLOVE_DIR", "", "SOLVER.MAX_ITER", 1)
+    environment = {"ROWS": "bgnn_scr/open_images_v6", "RUNS": str(tmp_path), "NPROC": "1"}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    printed = subprocess.run(
+        ["bash", REPOSITORY / "scripts/table3.sh", *settings],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    ours = metrics(tmp_path / "bgnn_scr/open_images_v6", "openimage_v6_test")
+    assert f"{100 * ours['score_wtd']:.2f} (42.66)" in printed and "- (42.06)" in printed
+
+
+def test_upstreams_command_lines(root, tmp_path):
+    """The arguments of its README, then ours for a narrow model and a short run."""
+
+    def run(processes, script, config, arguments):
+        shorter = [
+            "DATASETS.ROOT",
+            root,
+            *NARROW,
+            "SOLVER.MAX_ITER",
+            2,
+            *(["MODEL.WEIGHT", ""] if "detector" in script else []),
+        ]
+        launcher = [
+            "-m",
+            "torch.distributed.launch",
+            "--master_port",
+            10025 + os.getpid() % 1000,
+            f"--nproc_per_node={processes}",
+        ]
+        launch(*launcher, f"tools/{script}", "--config-file", f"configs/{config}.yaml", *arguments.split(), *shorter)
+
+    detector, relation = "e2e_relation_detector_X_101_32_8_FPN_1x", "e2e_relation_X_101_32_8_FPN_1x"
+    periods = "DTYPE float16 SOLVER.MAX_ITER 50000 SOLVER.VAL_PERIOD 2000 SOLVER.CHECKPOINT_PERIOD 2000"
+    run(
+        2,
+        "detector_pretrain_net.py",
+        detector,
+        f"SOLVER.IMS_PER_BATCH 8 TEST.IMS_PER_BATCH 4 {periods} SOLVER.STEPS (30000,45000) MODEL.RELATION_ON False OUTPUT_DIR {tmp_path}/rcnn SOLVER.PRE_VAL False",
+    )  # noqa: E501
+    assert metrics(tmp_path / "rcnn", VG_TEST).keys() == {"mAP@0.5"}
+    run(1, "detector_pretest_net.py", detector, f"OUTPUT_DIR {tmp_path}/rcnn")
+
+    model = f"RH.USE_GT_BOX True RH.USE_GT_OBJECT_LABEL False RH.PREDICTOR CausalAnalysisPredictor RH.CAUSAL.FUSION_TYPE sum RH.CAUSAL.CONTEXT_LAYER motifs GLOVE_DIR {root}/glove OUTPUT_DIR {tmp_path}/causal"  # noqa: E501
+    run(
+        2,
+        "relation_train_net.py",
+        relation,
+        f"{model} RH.CAUSAL.EFFECT_TYPE none SOLVER.IMS_PER_BATCH 12 TEST.IMS_PER_BATCH 2 {periods} MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/rcnn/model_final.pth",
+    )  # noqa: E501
+    plain = metrics(tmp_path / "causal", VG_TEST)
+    run(
+        1,
+        "relation_test_net.py",
+        relation,
+        f"{model} RH.CAUSAL.EFFECT_TYPE TDE TEST.IMS_PER_BATCH 1 DTYPE float16 MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/causal",
+    )  # noqa: E501
+    assert metrics(tmp_path / "causal", VG_TEST)["mAP@0.5"] == plain["mAP@0.5"]
+    assert "EFFECT_TYPE: TDE" in (tmp_path / "causal/inference" / VG_TEST / "config.yml").read_text()
+
+
+def test_label_embeddings_start_from_glove(root, tmp_path):
+    settings = ["DATASETS.ROOT", root, *NARROW, *RANDOM_DETECTOR, "SOLVER.MAX_ITER", 0, "OUTPUT_DIR", tmp_path]
+    command = ["train", "--skip-test", "--config-file", "configs/paper/motifs/sgcls.yaml", *settings]
+    assert "glove.6B.200d.txt: no such file" in refusal(*command, "GLOVE_DIR", tmp_path)
+    sgg(*command, "GLOVE_DIR", root / "glove")
+    labels, state = list(read(root / "vg/VG-SGG-dicts-with-attri.json")["label_to_idx"].values()), weights(tmp_path)
+    expected = pytest.approx([number / 100 for number in range(len(labels))])
+    assert state["head.context.label_embedding.weight"][labels, 0].tolist() == expected
+    assert state["head.context.decoder.embedding.weight"][1:][labels, 0].tolist() == expected
+
+
+def test_a_missing_image_of_visual_genome_is_named(tmp_path):
+    lay_out_visual_genome(tmp_path)
+    next(tmp_path.glob("vg/*/3432.jpg")).unlink()
+    settings = ["DATASETS.ROOT", tmp_path, *NARROW, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path / "run"]
+    assert refusal("train", "--config-file", "configs/paper/freq/predcls.yaml", *settings).endswith("3432.jpg\n")
