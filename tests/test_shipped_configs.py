@@ -95,7 +95,7 @@ def test_upstreams_command_lines(root, tmp_path):
         "detector_pretrain_net.py",
         detector,
         f"SOLVER.IMS_PER_BATCH 8 TEST.IMS_PER_BATCH 4 {periods} SOLVER.STEPS (30000,45000) MODEL.RELATION_ON False OUTPUT_DIR {tmp_path}/rcnn SOLVER.PRE_VAL False",
-    )  # noqa: E501
+    )
     assert metrics(tmp_path / "rcnn", VG_TEST).keys() == {"mAP@0.5"}
     run(1, "detector_pretest_net.py", detector, f"OUTPUT_DIR {tmp_path}/rcnn")
 
@@ -105,14 +105,14 @@ def test_upstreams_command_lines(root, tmp_path):
         "relation_train_net.py",
         relation,
         f"{model} RH.CAUSAL.EFFECT_TYPE none SOLVER.IMS_PER_BATCH 12 TEST.IMS_PER_BATCH 2 {periods} MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/rcnn/model_final.pth",
-    )  # noqa: E501
+    )
     plain = metrics(tmp_path / "causal", VG_TEST)
     run(
         1,
         "relation_test_net.py",
         relation,
         f"{model} RH.CAUSAL.EFFECT_TYPE TDE TEST.IMS_PER_BATCH 1 DTYPE float16 MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/causal",
-    )  # noqa: E501
+    )
     assert metrics(tmp_path / "causal", VG_TEST)["mAP@0.5"] == plain["mAP@0.5"]
     assert "EFFECT_TYPE: TDE" in (tmp_path / "causal/inference" / VG_TEST / "config.yml").read_text()
 

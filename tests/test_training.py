@@ -1,5 +1,6 @@
 """Runs from start to finish: resuming, schedules, several processes, and runs that must stop."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -219,17 +220,18 @@ def test_a_stopped_run_ends_where_an_unbroken_one_does(shapes, number, tmp_path)
     settings = [*NO_PIXELS, *SCR, "SOLVER.CHECKPOINT_PERIOD", 1, "DATALOADER.NUM_WORKERS", 1]
     run = tiny(shapes, tmp_path / "stopped", *settings)
     command = [sys.executable, *words(TRAIN, *run, "SOLVER.MAX_ITER", 10_000)]
+    same_threads = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     with subprocess.Popen(
-        command, cwd=REPOSITORY, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command, env=same_threads, cwd=REPOSITORY, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
         while not (tmp_path / "stopped/last_checkpoint").exists() and process.poll() is None:
             time.sleep(0.05)
-        subprocess.run(["kill", f"-{number.value}", "--", f"-{process.pid}"], check=True)  # the loader's worker too
+        os.killpg(process.pid, number)  # the loader's worker too
         errors = process.communicate(timeout=60)[1]
     assert number == signal.SIGKILL or ("the same command resumes" in errors and "Traceback" not in errors)
     end = ["SOLVER.MAX_ITER", 3 + max(int(path.stem[6:]) for path in (tmp_path / "stopped").glob("model_0*.pth"))]
-    torchrun(1, TRAIN, *run, *end)
-    torchrun(1, TRAIN, *tiny(shapes, tmp_path / "whole", *settings, *end))
+    sgg("train", *run, *end)
+    sgg("train", *tiny(shapes, tmp_path / "whole", *settings, *end))
     identical(tmp_path / "stopped", tmp_path / "whole")
 
 
@@ -308,17 +310,21 @@ def test_classes_in_another_order_are_matched_by_name(shapes, tmp_path):
 
 
 def test_zero_shot_triplets_are_those_absent_from_training(shapes, tmp_path):
+    def of_image(image):
+        return {(image["labels"][s], image["labels"][o], p) for s, o, p in image["relations"]}
+
     def triplets(split):
-        images = read(shapes / f"shapes/{split}.json")["images"]
-        return {(image["labels"][s], image["labels"][o], p) for image in images for s, o, p in image["relations"]}
+        return set().union(*map(of_image, read(shapes / f"shapes/{split}.json")["images"]))
 
     sgg("train", *tiny(shapes, tmp_path, *NO_PIXELS))
-    counted = metrics(tmp_path)["ng-zR@100"]
-    listed = write(tmp_path / "unseen.json", list(triplets("test") - triplets("train")))
+    counted, unseen = read(tmp_path / "inference/test/metrics.json"), triplets("test") - triplets("train")
+    test_images = read(shapes / "shapes/test.json")["images"]
+    assert 0 < counted["images_scored_zero_shot"] == sum(bool(of_image(image) & unseen) for image in test_images) < 7
+    listed = write(tmp_path / "unseen.json", list(unseen))
     assert "the list in unseen.json" in sgg(
         "test", *tiny(shapes, tmp_path, *NO_PIXELS, "TEST.ZERO_SHOT_TRIPLETS", listed)
     )
-    assert metrics(tmp_path)["ng-zR@100"] == counted > 0
+    assert read(tmp_path / "inference/test/metrics.json") == counted | {"zero_shot_source": "the list in unseen.json"}
 
 
 def test_the_feature_cache_changes_nothing_and_keeps_to_its_limit(shapes, tmp_path):

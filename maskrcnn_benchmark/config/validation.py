@@ -46,8 +46,8 @@ def validate(cfg: CfgNode) -> None:
             _check_value(key, item, choices, bounds)
         if key in _LENGTHS and len(value) != _LENGTHS[key]:
             raise InputError(f"{key} needs {_LENGTHS[key]} values, not {len(value)}")
-    _require(bool(cfg.INPUT.MIN_SIZE_TRAIN), "INPUT.MIN_SIZE_TRAIN is empty")
-    _require(bool(cfg.OUTPUT_DIR), "OUTPUT_DIR is empty")
+    for key in ("OUTPUT_DIR", "INPUT.MIN_SIZE_TRAIN", "MODEL.ROI_BOX_HEAD.POOLER_SCALES", "MODEL.RPN.ASPECT_RATIOS"):
+        _require(bool(values[key]), f"{key} is empty")
     _require(bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", cfg.MODEL.DEVICE)), "MODEL.DEVICE must be auto, cpu or cuda")
     _check_detector(cfg)
     if cfg.MODEL.RELATION_ON:
@@ -90,9 +90,7 @@ def _check_detector(cfg: CfgNode) -> None:
         return
     strides = [round(1 / scale) for scale in cfg.MODEL.ROI_BOX_HEAD.POOLER_SCALES]
     _require(
-        bool(strides)
-        and list(rpn.ANCHOR_STRIDE) == [*strides, 2 * strides[-1]]
-        and len(rpn.ANCHOR_SIZES) == len(strides) + 1,
+        list(rpn.ANCHOR_STRIDE) == [*strides, 2 * strides[-1]] and len(rpn.ANCHOR_SIZES) == len(strides) + 1,
         "MODEL.RPN.ANCHOR_STRIDE must be the strides of MODEL.ROI_BOX_HEAD.POOLER_SCALES and then twice the last, "
         "with one of MODEL.RPN.ANCHOR_SIZES for each",
     )

@@ -1,5 +1,6 @@
 """Batches for training and testing. A training batch is a function of the seed and the step alone."""
 
+import os
 import signal
 from collections.abc import Generator
 from dataclasses import dataclass, replace
@@ -51,7 +52,7 @@ class _Batches(Dataset):
             self,
             batch_size=None,
             sampler=numbers,
-            num_workers=workers,
+            num_workers=min(workers, os.cpu_count() or 1, len(numbers)),
             pin_memory=pin_memory,
             worker_init_fn=_leave_signals_to_parent,
             generator=torch.Generator(),  # or starting the loader would consume a draw of the global one

@@ -1,7 +1,7 @@
 """The demo's data set: coloured shapes, with a long tail of predicates.
 
 Neighbours are "above" or "beside" each other. Where a rarer predicate is true as well, it is written down only some of
-the time, as in real annotations. "matches" and "lights" can be told from the pixels alone.
+the time, as in real annotations. "lights" and "shades" can be told from the pixels alone.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from maskrcnn_benchmark.structures.files import write_json
 _SIDE = 128
 _SPLITS = {"train": 1000, "val": 100, "test": 300}
 _COLOURS = ((230, 60, 50), (60, 190, 80), (60, 110, 240), (240, 200, 40), (200, 70, 220), (40, 210, 220))
-_WHITE = (255, 255, 255)
+_WHITE, _GREY = (255, 255, 255), (110, 110, 110)
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _OUTLINES = {  # in the unit square
     "square": [(0, 0), (1, 0), (1, 1), (0, 1)],
@@ -26,7 +26,7 @@ _OUTLINES = {  # in the unit square
     "hourglass": [(0, 0), (1, 0), (0.6, 0.5), (1, 1), (0, 1), (0.4, 0.5)],
     "arch": [(0, 0), (1, 0), (1, 1), (0.7, 1), (0.7, 0.35), (0.3, 0.35), (0.3, 1), (0, 1)],
 }
-_PREDICATES = ("above", "beside", "matches", "lights", "dwarfs", "shelters", "touches", "copies")
+_PREDICATES = ("above", "beside", "lights", "shades", "dwarfs", "shelters", "touches", "copies")
 _REACH = 16  # pixels between neighbours
 _SPECIFIC_SHARE = 0.4
 
@@ -84,7 +84,7 @@ def _scatter(rng: np.random.Generator) -> list[_Shape]:
     wanted = rng.integers(6, 10)
     for _ in range(60):
         side = int(rng.integers(14, 33))
-        colour = _WHITE if rng.random() < 0.12 else _COLOURS[rng.integers(len(_COLOURS))]
+        colour = (_WHITE, _GREY, *_COLOURS * 4)[rng.integers(2 + 4 * len(_COLOURS))]
         shape = _Shape(str(rng.choice(list(_OUTLINES))), colour, rng.integers(0, _SIDE - side, 2), side)
         if len(shapes) < wanted and all(shape.gap(other) >= 1 for other in shapes):
             shapes.append(shape)
@@ -100,11 +100,11 @@ def _relate(shapes: list[_Shape], first: int, second: int, rng: np.random.Genera
     subject, other = shapes[first], shapes[second]
     true_too = {
         "lights": subject.colour == _WHITE,
-        "matches": subject.colour == other.colour,
-        "dwarfs": subject.side > 1.7 * other.side,
-        "shelters": stacked and subject.kind == "arch",
-        "touches": subject.gap(other) < 2,
-        "copies": subject.kind == other.kind and abs(subject.side - other.side) < 4,
+        "shades": other.colour == _GREY,
+        "dwarfs": subject.side > 1.9 * other.side,
+        "shelters": stacked and (subject.kind, other.kind) == ("arch", "disc"),
+        "touches": subject.gap(other) < 2 and not stacked,
+        "copies": subject.kind == other.kind == "triangle",
     }
     general = "above" if stacked else "beside"
     specific = next((name for name, holds in true_too.items() if holds), general)

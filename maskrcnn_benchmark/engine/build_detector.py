@@ -49,8 +49,9 @@ def build_box_mlp(cfg: CfgNode, channels: int) -> BoxMLP:
 
 def _body(cfg: CfgNode, imagenet: bool) -> Body:
     name, resnets = cfg.MODEL.BACKBONE.CONV_BODY.removesuffix("-FPN"), cfg.MODEL.RESNETS
+    last_stride = round(1 / min(cfg.MODEL.ROI_BOX_HEAD.POOLER_SCALES))
     if name.startswith("timm/"):
-        return timm_body(name.removeprefix("timm/"), imagenet)
+        return timm_body(name.removeprefix("timm/"), imagenet, last_stride)
     order, scale = ((2, 1, 0), 1) if cfg.INPUT.TO_BGR255 else ((0, 1, 2), 255)
     mean, std = (tuple(scale * value for value in values) for values in (cfg.INPUT.PIXEL_MEAN, cfg.INPUT.PIXEL_STD))
     shape = ResNetShape(
@@ -60,6 +61,7 @@ def _body(cfg: CfgNode, imagenet: bool) -> Body:
         stem_channels=resnets.STEM_OUT_CHANNELS,
         first_stage_channels=resnets.RES2_OUT_CHANNELS,
         stride_in_1x1=resnets.STRIDE_IN_1X1,
+        last_stride=last_stride,
     )
     return resnet_body(shape, PixelFormat(order, mean, std), imagenet)
 

@@ -25,7 +25,7 @@ class Backbone(nn.Module):
         """Without an FPN, the stages at `scales` are stacked into a single level at the finest of them."""
         super().__init__()
         strides = [round(1 / scale) for scale in scales]
-        if not strides or strides != sorted(set(strides) & set(body.strides)):
+        if strides != sorted(set(strides) & set(body.strides)):
             raise InputError(
                 f"MODEL.ROI_BOX_HEAD.POOLER_SCALES asks for strides {strides}; "
                 f"they must rise, and the backbone has {list(body.strides)}"

@@ -49,6 +49,7 @@ class ResNetShape:
     stem_channels: int
     first_stage_channels: int
     stride_in_1x1: bool
+    last_stride: int = 32  # deeper stages are not built
 
 
 def _norm(channels: int) -> nn.BatchNorm2d:
@@ -63,11 +64,13 @@ class ResNetStages(nn.Module):
         self.conv1 = nn.Conv2d(3, shape.stem_channels, 7, stride=2, padding=3, bias=False)
         self.bn1 = _norm(shape.stem_channels)
         nn.init.constant_(self.bn1.running_var, 64**2)  # pixels come in 0..255
-        self.layer1, self.layer2, self.layer3, self.layer4 = (self._stage(shape, stage) for stage in range(4))
+        self.layers = [self._stage(shape, stage) for stage in range(4) if 4 << stage <= shape.last_stride]
+        for number, layer in enumerate(self.layers, 1):
+            self.add_module(f"layer{number}", layer)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = [F.max_pool2d(F.relu(self.bn1(self.conv1(images)), inplace=True), 3, stride=2, padding=1)]
-        for layer in (self.layer1, self.layer2, self.layer3, self.layer4):
+        for layer in self.layers:
             maps.append(layer(maps[-1]))
         return maps[1:]
 
@@ -94,19 +97,21 @@ def resnet_body(shape: ResNetShape, pixel_format: PixelFormat, pretrained: bool)
                 '-101 32x8d, at full width with MODEL.RESNETS.STRIDE_IN_1X1 False; MODEL.WEIGHT "" starts at random'
             )
         _copy_imagenet_weights(_timm_model(name, True), module, pixel_format)
-    stages = ((module.conv1, module.bn1), (module.layer1,), (module.layer2,), (module.layer3,), (module.layer4,))
-    channels = tuple(shape.first_stage_channels << stage for stage in range(4))
-    return Body(module, channels, (4, 8, 16, 32), pixel_format, stages)
+    stages = ((module.conv1, module.bn1), *((layer,) for layer in module.layers))
+    channels = tuple(shape.first_stage_channels << stage for stage in range(len(module.layers)))
+    return Body(module, channels, (4, 8, 16, 32)[: len(channels)], pixel_format, stages)
 
 
-def timm_body(name: str, pretrained: bool) -> Body:
+def timm_body(name: str, pretrained: bool, last_stride: int) -> Body:
     """It takes pixels in the format that its weights were trained on."""
     model = _timm_model(name, pretrained, features_only=True)
-    strides = tuple(model.feature_info.reduction())
+    strides = tuple(stride for stride in model.feature_info.reduction() if stride <= last_stride)
+    if 0 < len(strides) < len(model.feature_info.reduction()):
+        model = _timm_model(name, pretrained, features_only=True, out_indices=tuple(range(len(strides))))
     children = dict(model.named_children())
     ends = [list(children).index(end) + 1 for end in getattr(model, "return_layers", ())]
     stages = [tuple(children.values())[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-    if strides[0] > 2:
+    if 2 not in strides:
         stages.insert(0, ())
     return Body(model, tuple(model.feature_info.channels()), strides, _timm_format(model), tuple(stages))
 
@@ -130,7 +135,8 @@ def _timm_format(model: Any) -> PixelFormat:
 @torch.no_grad()
 def _copy_imagenet_weights(source: Any, target: ResNetStages, pixel_format: PixelFormat) -> None:
     """Copy so that `target` on `pixel_format` computes what `source` does on its own format."""
-    state = {key: value for key, value in source.state_dict().items() if not key.startswith("fc.")}
+    wanted = target.state_dict().keys()
+    state = {key: value for key, value in source.state_dict().items() if key in wanted}
     for key in state:
         if key.endswith("running_var"):
             state[key] = state[key] + source.bn1.eps

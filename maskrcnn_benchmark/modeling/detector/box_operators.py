@@ -37,7 +37,8 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor | None =
     if groups is None:
         return ops.nms(boxes, scores, threshold).sort().values
     # Groups are kept apart by shifting their boxes, which in float32 would round the corners.
-    return ops.batched_nms(boxes.double(), scores.double(), groups, threshold).sort().values
+    with boxes.device:  # torchvision makes a constant on the default device
+        return ops.batched_nms(boxes.double(), scores.double(), groups, threshold).sort().values
 
 
 def match(truth: Tensor, boxes: Tensor, foreground: float, background: float, keep_best: bool = False) -> Tensor:
