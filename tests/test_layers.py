@@ -145,7 +145,7 @@ def test_a_tree_by_hand():
 
 
 def test_bgnns_confidence_loss_by_hand():
-    # At logit 0 every focal term is 0.2 * 0.25 * ln 2. Two of four pairs are related; the ignored one has no class terms.
+    # At logit 0 every focal term is 0.2 * 0.25 * ln 2. Two of four pairs are related; an ignored one has no class term.
     loss = confidence_loss(torch.zeros(4, 3), torch.zeros(4, 1), torch.tensor([2, 0, 0, -1]), 0.2, 2.0)
     assert loss.item() == pytest.approx(0.05 * math.log(2) * (0.8 * 4 + 0.2 * 9 / 4) / 3)
 

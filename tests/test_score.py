@@ -37,7 +37,7 @@ def laid_out(case, folder):
 
 @pytest.fixture
 def case():
-    """Three boxes and two predicates; the one predicted pair is (0, 2), with scores 0.8 for `on` and 0.15 for `near`."""
+    """Three boxes and two predicates; its one pair, (0, 2), scores 0.8 for `on` and 0.15 for `near`."""
     return copy.deepcopy(SMALL["one_triplet_recalls_three"])
 
 

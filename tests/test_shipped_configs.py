@@ -1,6 +1,7 @@
 """The shipped configs and Scene-Graph-Benchmark's command lines, on miniatures of the benchmarks."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -70,48 +71,41 @@ def test_a_tables_launcher_prints_ours_beside_the_papers(root, tmp_path):
 def test_upstreams_command_lines(root, tmp_path):
     """The arguments of its README, then ours for a narrow model and a short run."""
 
-    def run(processes, script, config, arguments):
-        shorter = [
-            "DATASETS.ROOT",
-            root,
-            *NARROW,
-            "SOLVER.MAX_ITER",
-            2,
-            *(["MODEL.WEIGHT", ""] if "detector" in script else []),
-        ]
-        launcher = [
-            "-m",
-            "torch.distributed.launch",
-            "--master_port",
-            10025 + os.getpid() % 1000,
-            f"--nproc_per_node={processes}",
-        ]
-        launch(*launcher, f"tools/{script}", "--config-file", f"configs/{config}.yaml", *arguments.split(), *shorter)
+    def run(processes, script, *arguments):
+        config = f"configs/e2e_relation_{'detector_' * script.startswith('detector')}X_101_32_8_FPN_1x.yaml"
+        launcher = ["-m", "torch.distributed.launch", "--master_port", 10025, f"--nproc_per_node={processes}"]
+        shorter = ["DATASETS.ROOT", root, *NARROW, "SOLVER.MAX_ITER", 2]
+        launch(*launcher, f"tools/{script}", "--config-file", config, *shlex.split(" ".join(arguments)), *shorter)
 
-    detector, relation = "e2e_relation_detector_X_101_32_8_FPN_1x", "e2e_relation_X_101_32_8_FPN_1x"
     periods = "DTYPE float16 SOLVER.MAX_ITER 50000 SOLVER.VAL_PERIOD 2000 SOLVER.CHECKPOINT_PERIOD 2000"
     run(
         2,
         "detector_pretrain_net.py",
-        detector,
-        f"SOLVER.IMS_PER_BATCH 8 TEST.IMS_PER_BATCH 4 {periods} SOLVER.STEPS (30000,45000) MODEL.RELATION_ON False OUTPUT_DIR {tmp_path}/rcnn SOLVER.PRE_VAL False",
+        f'SOLVER.IMS_PER_BATCH 8 TEST.IMS_PER_BATCH 4 {periods} SOLVER.STEPS "(30000, 45000)"',
+        f'MODEL.RELATION_ON False OUTPUT_DIR {tmp_path}/rcnn SOLVER.PRE_VAL False MODEL.WEIGHT ""',
     )
     assert metrics(tmp_path / "rcnn", VG_TEST).keys() == {"mAP@0.5"}
-    run(1, "detector_pretest_net.py", detector, f"OUTPUT_DIR {tmp_path}/rcnn")
+    run(1, "detector_pretest_net.py", f"OUTPUT_DIR {tmp_path}/rcnn")
 
-    model = f"RH.USE_GT_BOX True RH.USE_GT_OBJECT_LABEL False RH.PREDICTOR CausalAnalysisPredictor RH.CAUSAL.FUSION_TYPE sum RH.CAUSAL.CONTEXT_LAYER motifs GLOVE_DIR {root}/glove OUTPUT_DIR {tmp_path}/causal"  # noqa: E501
+    model = (
+        "RH.USE_GT_BOX True RH.USE_GT_OBJECT_LABEL False RH.PREDICTOR CausalAnalysisPredictor",
+        "RH.CAUSAL.FUSION_TYPE sum RH.CAUSAL.CONTEXT_LAYER motifs",
+        f"GLOVE_DIR {root}/glove OUTPUT_DIR {tmp_path}/causal",
+    )
     run(
         2,
         "relation_train_net.py",
-        relation,
-        f"{model} RH.CAUSAL.EFFECT_TYPE none SOLVER.IMS_PER_BATCH 12 TEST.IMS_PER_BATCH 2 {periods} MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/rcnn/model_final.pth",
+        *model,
+        f"RH.CAUSAL.EFFECT_TYPE none SOLVER.IMS_PER_BATCH 12 TEST.IMS_PER_BATCH 2 {periods}",
+        f"MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/rcnn/model_final.pth",
     )
     plain = metrics(tmp_path / "causal", VG_TEST)
     run(
         1,
         "relation_test_net.py",
-        relation,
-        f"{model} RH.CAUSAL.EFFECT_TYPE TDE TEST.IMS_PER_BATCH 1 DTYPE float16 MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/causal",
+        *model,
+        "RH.CAUSAL.EFFECT_TYPE TDE TEST.IMS_PER_BATCH 1 DTYPE float16",
+        f"MODEL.PRETRAINED_DETECTOR_CKPT {tmp_path}/causal",
     )
     assert metrics(tmp_path / "causal", VG_TEST)["mAP@0.5"] == plain["mAP@0.5"]
     assert "EFFECT_TYPE: TDE" in (tmp_path / "causal/inference" / VG_TEST / "config.yml").read_text()

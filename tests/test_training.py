@@ -122,7 +122,8 @@ def test_a_change_on_resuming_is_applied_or_refused(shapes, tmp_path):
         ("SOLVER.WARMUP_METHOD constant", {3: 0.1, 4: 1}),
         ("SOLVER.SCHEDULE.TYPE WarmupCosineLR", {2: 0.55, 4: 1, 8: 0.5, 12: 0}),
         (
-            "SOLVER.SCHEDULE.TYPE WarmupCosineLR SOLVER.SCHEDULE.COSINE_START 8 SOLVER.SCHEDULE.COSINE_FINAL_FACTOR 0.1",
+            "SOLVER.SCHEDULE.TYPE WarmupCosineLR SOLVER.SCHEDULE.COSINE_START 8 "
+            "SOLVER.SCHEDULE.COSINE_FINAL_FACTOR 0.1",
             {8: 1, 10: 0.55, 12: 0.1},
         ),
     ],

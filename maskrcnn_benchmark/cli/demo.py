@@ -1,4 +1,4 @@
-"""Draw a small data set, train MOTIFS on it with cross-entropy and with SCR, and compare the two. Nothing is downloaded.
+"""Draw a small data set, train MOTIFS on it with cross-entropy and with SCR, and compare the two.
 
 example:
   sgg demo --output checkpoints/demo

@@ -79,7 +79,8 @@ def _check_detector(cfg: CfgNode) -> None:
     body, rpn = cfg.MODEL.BACKBONE.CONV_BODY, cfg.MODEL.RPN
     _require(
         bool(re.fullmatch(r"none|R-(50|101|152)-FPN|timm/.+", body)),
-        f"MODEL.BACKBONE.CONV_BODY {body} is not supported; use R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME or none",
+        f"MODEL.BACKBONE.CONV_BODY {body} is not supported; "
+        "use R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME or none",
     )
     if not schema.has_detector(cfg):
         _require(cfg.MODEL.RELATION_ON, f"MODEL.RELATION_ON False needs a detector, and CONV_BODY {body} has no FPN")

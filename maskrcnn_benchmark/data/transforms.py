@@ -41,7 +41,7 @@ def mirrored_labels(names: tuple[str, ...]) -> np.ndarray:
 def training_view(record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
     """Drop empty boxes and draw one predicate for each pair."""
     boxes = box_ops.clip(record.boxes, *record.size)
-    kept = (boxes[:, 2:] > boxes[:, :2]).all(1)
+    kept = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
     relations = record.relations[kept[record.relations[:, :2]].all(1)]
     relations[:, :2] = (np.cumsum(kept) - 1)[relations[:, :2]]
     # The first of each pair in a random order is an even draw; one that is not ignored goes first.

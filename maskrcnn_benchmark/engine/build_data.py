@@ -72,8 +72,9 @@ def build_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training:
     if cfg.DATASETS.DETECTIONS:
         path = build_catalog(cfg).locate(cfg.DATASETS.DETECTIONS)
         detections = read_detections(path, split, as_read.vocabulary, cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG)
-    limits = (sizes.MIN_SIZE_TRAIN, sizes.MAX_SIZE_TRAIN) if training else ((sizes.MIN_SIZE_TEST,), sizes.MAX_SIZE_TEST)
-    return Source(split, Resize(*limits, schema.reads_pixels(cfg)), detections)
+    min_sizes = sizes.MIN_SIZE_TRAIN if training else (sizes.MIN_SIZE_TEST,)
+    max_size = sizes.MAX_SIZE_TRAIN if training else sizes.MAX_SIZE_TEST
+    return Source(split, Resize(min_sizes, max_size, schema.reads_pixels(cfg)), detections)
 
 
 def build_held_out(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> HeldOut:

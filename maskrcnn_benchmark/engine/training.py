@@ -133,8 +133,8 @@ def _take_step(
     if broken := next((name for name in watched if not math.isfinite(figures[name])), None):
         images = [image for own in gather([sample.image_id for sample in batch.samples]) for image in own]
         raise InputError(
-            f"at step {state.step + 1} the {broken}{' loss' if broken in losses else ''} is {figures[broken]}, on images "
-            f"{first_few(images, 16)}. Earlier checkpoints are intact; try a lower SOLVER.BASE_LR or DTYPE float32"
+            f"at step {state.step + 1} the {broken}{' loss' if broken in losses else ''} is {figures[broken]}, "
+            f"on images {first_few(images, 16)}. Earlier checkpoints are intact; try a lower SOLVER.BASE_LR"
         )
     state.optimiser.step(factor)
     return figures

@@ -9,7 +9,7 @@ class RankedHits:
     """Seventeen bytes for each prediction."""
 
     def __init__(self) -> None:
-        self._columns = array("i"), array("i"), array("d"), array("B")
+        self._columns: tuple[array, ...] = array("i"), array("i"), array("d"), array("B")
 
     def add(self, image: int, classes: np.ndarray, scores: np.ndarray, hits: np.ndarray) -> None:
         """`image` is its place in the split, which decides ties."""

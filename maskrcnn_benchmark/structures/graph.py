@@ -1,7 +1,7 @@
 """Objects and pairs, flat over a batch of B images: N objects in all, and P pairs that index them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -105,8 +105,7 @@ class RelationOutput:
     embedding: Tensor | None  # [P, R] M, a linear map of the two label embeddings
 
     def rows(self, index: Tensor) -> "RelationOutput":
-        terms = {name: term if term is None else term.index_select(0, index) for name, term in vars(self).items()}
-        return RelationOutput(**terms)
+        return replace(self, **{name: term[index] for name, term in vars(self).items() if term is not None})
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class BiLevel(Sampler):
     """`repeat_factor` is the paper's t and `instance_drop_rate` its gamma_d.
 
-    A dropped relation gets no loss. With `dropped_as` background it trains as unrelated, as in PySGG when boxes are given.
+    A dropped relation gets no loss. With `dropped_as` background it trains as unrelated, as in PySGG's PredCls.
     """
 
     def __init__(

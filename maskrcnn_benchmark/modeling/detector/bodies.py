@@ -63,7 +63,7 @@ class ResNetStages(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(3, shape.stem_channels, 7, stride=2, padding=3, bias=False)
         self.bn1 = _norm(shape.stem_channels)
-        nn.init.constant_(self.bn1.running_var, 64**2)  # pixels come in 0..255
+        nn.init.constant_(self.bn1.get_buffer("running_var"), 64**2)  # pixels come in 0..255
         self.layers = [self._stage(shape, stage) for stage in range(4) if 4 << stage <= shape.last_stride]
         for number, layer in enumerate(self.layers, 1):
             self.add_module(f"layer{number}", layer)

@@ -43,7 +43,8 @@ class Detector(nn.Module):
             if propose_truth:
                 proposals = torch.cat([proposals, to_device(sample.boxes, proposals.device)])
             images = torch.full((len(proposals),), image, device=proposals.device)
-            detections.append(self.box_head.select(proposals, *self.box_head(pyramid, proposals, images), sample.size))
+            logits, deltas = self.box_head(pyramid, proposals, images)
+            detections.append(self.box_head.select(proposals, logits, deltas, sample.size))
         return detections
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -68,10 +69,10 @@ class Detector(nn.Module):
         label = torch.cat(labels)
         own_deltas = deltas.unflatten(1, (-1, 4))[torch.arange(len(label), device=device), label]
         regression = F.smooth_l1_loss(own_deltas, torch.cat(wanted_deltas), reduction="none").sum(1)
-        objectness, anchor_regression, num_anchors = (sum(column) for column in zip(*anchor_losses, strict=True))
+        objectness, anchor_regression, num_anchors = zip(*anchor_losses, strict=True)
         return {
-            "objectness": global_ratio(objectness, num_anchors),
-            "proposal_boxes": global_ratio(anchor_regression, num_anchors),
+            "objectness": global_ratio(torch.stack(objectness).sum(), sum(num_anchors)),
+            "proposal_boxes": global_ratio(torch.stack(anchor_regression).sum(), sum(num_anchors)),
             "classes": global_mean(F.cross_entropy(logits, label, reduction="none")),
             "boxes": global_mean(regression * (label > 0)),
         }

@@ -63,7 +63,7 @@ class LabelDecoder(nn.Module):
         super().__init__()
         self.spec = spec
         self.embedding = spec.label_embedding(start_row=True)
-        # Blocks: input, forget, candidate, output and highway gates; then, of the input alone, what the highway carries.
+        # Blocks: input, forget, candidate, output and highway gates; then what the highway carries.
         self.from_input = nn.Linear(width_in + spec.embed_dim, 6 * spec.hidden_dim)
         self.from_state = nn.Linear(spec.hidden_dim, 5 * spec.hidden_dim)
         self.classifier = nn.Linear(spec.hidden_dim, spec.num_classes)

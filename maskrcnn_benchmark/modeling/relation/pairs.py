@@ -37,7 +37,9 @@ class TrainingPairs:
         rows = _batch_wide(list(chosen), objects)
         return Pairs(
             Segments.of([len(own) for own in chosen], device),
-            *(to_device(column, device) for column in rows.T),
+            subjects=to_device(rows[:, 0], device),
+            objects=to_device(rows[:, 1], device),
+            targets=to_device(rows[:, 2], device),
             supervised=to_device(np.flatnonzero(rows[:, 2] != IGNORED), device),
             related=to_device(_batch_wide(list(related), objects), device),
         )
