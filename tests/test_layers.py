@@ -12,7 +12,7 @@ from torchvision.ops import box_iou, roi_align
 
 from maskrcnn_benchmark.modeling.detector.bodies import PixelFormat, ResNetShape, resnet_body
 from maskrcnn_benchmark.modeling.detector.box_head import BoxHead, BoxMLP, DetectionFilter, Pooling
-from maskrcnn_benchmark.modeling.detector.box_operators import BoxCoder
+from maskrcnn_benchmark.modeling.detector.box_operators import BoxCoder, nms, nms_at_once
 from maskrcnn_benchmark.modeling.detector.rpn import cell_anchors
 from maskrcnn_benchmark.modeling.heads.bgnn import confidence_loss
 from maskrcnn_benchmark.modeling.layers.normalisation import NormalisedLinear, RunningMean
@@ -126,7 +126,23 @@ def test_the_cap_per_class_keeps_the_earliest_and_ties_pass_the_cap_per_image():
     proposals = torch.tensor([[20.0 * n, 0, 20 * n + 9, 9] for n in range(4)])
     logits = torch.tensor([[0, 1.0], [0, 1.0], [0, 0.5], [0, 3.0]])
     head = BoxHead(BoxMLP(1, Pooling(1, 1), 1), 2, (1, 1, 1, 1), DetectionFilter(0.01, 0.3, 3, 1, True))
-    assert head.select(proposals, logits, torch.zeros(4, 8), (100, 100)).boxes.tolist() == proposals[:2].tolist()
+    found = head.select(
+        proposals.repeat(2, 1),
+        Segments.of([4, 0, 4], CPU),
+        logits.repeat(2, 1),
+        torch.zeros(8, 8),
+        torch.full((3, 2), 100),
+    )
+    assert (found.counts, found.boxes.tolist()) == ([2, 0, 2], proposals[:2].tolist() * 2)
+
+
+@pytest.mark.parametrize("most", [1000, 40])
+def test_the_gpus_way_of_grouping_nms_gives_the_cpus_result(most):
+    boxes, scores, groups = random_boxes(300), torch.rand(300), torch.randint(0, 1800, (5,)).repeat(60)
+    survives = nms(boxes, scores, groups, 0.1)
+    assert 0 < survives.sum() < 300
+    at_once = nms_at_once(boxes + torch.tensor([0, 0, 1, 1]), scores, groups, 0.1, most)
+    assert sorted(at_once.tolist()) == survives.nonzero()[:, 0].tolist()
 
 
 def test_late_nms_gives_an_overlapping_box_its_second_choice():
@@ -181,5 +197,10 @@ def test_pairs_of_detections():
     assert {len(rows) for rows in draws} == {5}  # the other match is not background either
     assert np.mean([[0, 2, 3] in rows for rows in draws]) == pytest.approx(1 / (1 + 20 / 33), abs=0.05)
 
-    best = InferencePairs(require_overlap=False, limit=2)(objects)
+    best = InferencePairs(require_overlap=False, limit=2, shortlist=0)(objects, None)
     assert (best.subjects.tolist(), best.objects.tolist()) == ([0, 2], [2, 0])
+    # 0.9 * 0.2 * 1.02 for the overlapping pair beats 0.9 * 0.8 * 0.02, unless FREQ all but rules it out.
+    share = torch.ones(4, 4).index_put((torch.tensor(1), torch.tensor([0, 2])), torch.tensor(0.05))
+    share[2, 0] = 0.9
+    best = InferencePairs(require_overlap=False, limit=0, shortlist=2)(objects, lambda: share)
+    assert (best.subjects.tolist(), best.objects.tolist()) == ([0, 0], [1, 2])

@@ -163,9 +163,8 @@ def check_detector(calls, number, expected):
         close(features[0, ::16, ::3, ::3], expected[f"p{level}_sample"], FEATURES)
 
     rpn, _, anchors = calls["RegionProposalNetwork"][number]
-    boxes, scores = (
-        values.cpu().numpy() for values in rpn.propose(anchors, tuple(expected["image_size"][::-1].tolist()))
-    )
+    proposals = rpn.propose([anchors], torch.tensor([expected["image_size"][::-1].tolist()], device=device))
+    boxes, scores = proposals.boxes.cpu().numpy(), proposals.scores.cpu().numpy()
     nearest = np.abs(expected["proposal_boxes"][:, None] - boxes).max(2).argmin(1)
     assert len(boxes) == len(nearest)
     close(boxes[nearest], expected["proposal_boxes"], BOXES)

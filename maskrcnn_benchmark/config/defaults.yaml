@@ -151,5 +151,6 @@ TEST:
   RELATION:
     LATER_NMS_PREDICTION_THRES: 0.3
     REQUIRE_OVERLAP: true             # SGDet: test only pairs whose boxes overlap
+    PAIR_SHORTLIST: 0                 # test only this many promising pairs: faster, approximate; 0 tests all
     SCORER:
       NAME: softmax

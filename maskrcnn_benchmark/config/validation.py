@@ -121,5 +121,9 @@ def _check_relation(cfg: CfgNode) -> None:
         f"DATASETS.DETECTIONS is for SGDet; set {RELATION}.USE_GT_BOX and USE_GT_OBJECT_LABEL to False",
     )
     setup = Setup(task, schema.fusion_of(cfg), schema.has_frequency(cfg))
+    _require(
+        setup.has_frequency or not cfg.TEST.RELATION.PAIR_SHORTLIST,
+        "TEST.RELATION.PAIR_SHORTLIST ranks pairs by FREQ, which this model does not have",
+    )
     for seam in schema.SEAMS:
         seam.entry(cfg).part.check(setup, seam.arguments(cfg))

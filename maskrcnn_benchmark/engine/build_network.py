@@ -58,7 +58,9 @@ def build_network(
         head=head,
         fusion=fusion,
         training_pairs=training_pairs,
-        inference_pairs=InferencePairs(cfg.TEST.RELATION.REQUIRE_OVERLAP, relation.MAX_PROPOSAL_PAIR),
+        inference_pairs=InferencePairs(
+            cfg.TEST.RELATION.REQUIRE_OVERLAP, relation.MAX_PROPOSAL_PAIR, cfg.TEST.RELATION.PAIR_SHORTLIST
+        ),
         propose_truth=relation.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
     )
 

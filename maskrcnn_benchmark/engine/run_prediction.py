@@ -45,6 +45,10 @@ def run_prediction(
     if task is not Task.PREDCLS and not cfg.DATASETS.DETECTIONS and not split.vocabulary.has_names_of(vocabulary):
         logger.warning(f"{images} has other classes than the model, so the labels are those of classes.json")
         split = _unlabelled(split, vocabulary)
+    if cfg.TEST.RELATION.PAIR_SHORTLIST:
+        logger.warning(
+            f"Approximate: only a shortlist of {cfg.TEST.RELATION.PAIR_SHORTLIST:,} pairs per image is scored"
+        )
     known = checkpoint.run is not None and checkpoint.run.stats.vocabulary == vocabulary
     stats = checkpoint.run.stats if checkpoint.run and known else DatasetStats.unknown(vocabulary)
 

@@ -13,7 +13,7 @@ from maskrcnn_benchmark.modeling.relation.network import RelationNetwork
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.distributed import global_mean, global_ratio
-from maskrcnn_benchmark.structures.graph import PairTargets
+from maskrcnn_benchmark.structures.graph import PairTargets, by_image
 from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
@@ -102,7 +102,6 @@ class DetectorSystem(System):
 
     def predict(self, batch: Batch) -> list[SceneGraph]:
         no_pairs = np.zeros((0, 2), np.int64), np.zeros((0, self.stats.vocabulary.num_predicates), np.float32)
-        return [
-            SceneGraph(own.boxes.cpu().numpy(), own.labels.cpu().numpy(), own.scores.cpu().numpy(), *no_pairs)
-            for own in self.detector.detect(batch, self.detector.pyramid(batch))
-        ]
+        found = self.detector.detect(batch, self.detector.pyramid(batch))
+        columns = (by_image(values, found.counts) for values in (found.boxes, found.labels, found.scores))
+        return [SceneGraph(boxes, labels, scores, *no_pairs) for boxes, labels, scores in zip(*columns, strict=True)]

@@ -94,7 +94,7 @@ def train(
         for batch in bar:
             runtime.seed(cfg.SEED, state.step, rank())  # for dropout
             factor = state.schedule.factor(state.step)
-            figures = _take_step(model.train(), state, batch, factor, batches.batch_size, runtime, bool(stop))
+            figures = take_step(model.train(), state, batch, factor, batches.batch_size, runtime, bool(stop))
             must_stop = figures.pop("stop") > 0
             state.step += 1
             journal.step(state.step, figures, state.optimiser.base_rate * factor)
@@ -119,7 +119,7 @@ def train(
             raise Interrupted("stopped after the last step, which is saved; the same command tests the model")
 
 
-def _take_step(
+def take_step(
     model: nn.Module, state: TrainingState, batch: Batch, factor: float, num_images: int, runtime: Runtime, stop: bool
 ) -> dict[str, float]:
     """Return the losses, the gradient's norm and the share of processes that want to stop."""

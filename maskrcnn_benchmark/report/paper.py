@@ -61,4 +61,6 @@ def _metrics_of(run: Path, setting: str, names: list[str], notes: list[str]) -> 
         notes.append(f"{run} was tested on {result['split']}, not on the paper's split.")
     if any(name.startswith("zR") for name in names) and result["zero_shot_source"] != _ZERO_SHOT_LIST:
         notes.append(f"{run}: zR is over {result['zero_shot_source']}; the paper's is over {_ZERO_SHOT_LIST}.")
+    if result["pair_shortlist"]:
+        notes.append(f"{run} is approximate: it scored a shortlist of {result['pair_shortlist']:,} pairs per image.")
     return result["metrics"]

@@ -32,6 +32,8 @@ def format_result(result: Mapping[str, Any]) -> str:
         lines.append(text_table(["", "%"], [[name, percent(value)] for name, value in metrics.items()]))
     if absent := result.get("absent_predicates"):
         lines.append(f"Not in this split, and so 0 in mR: {first_few(absent, 12)}")
+    if shortlist := result.get("pair_shortlist"):
+        lines.append(f"Approximate: only a shortlist of {shortlist:,} pairs per image was scored")
     if "pairs_cut_to" in result:
         lines.append(
             f"The predictions were cut to {result['pairs_cut_to']} pairs, so metrics at a larger K are left out"

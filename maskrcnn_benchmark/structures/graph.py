@@ -14,6 +14,11 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
+def by_image(rows: Tensor, counts: Sequence[int]) -> list[np.ndarray]:
+    """Bring flat rows to the host in one copy, and divide them among the images."""
+    return np.split(rows.cpu().numpy(), np.cumsum(counts)[:-1])
+
+
 @dataclass(frozen=True)
 class Segments:
     """Which image each row of a flat tensor belongs to. Rows of one image are adjacent."""

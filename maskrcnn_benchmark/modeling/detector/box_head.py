@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.detector import box_operators
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
-from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.graph import Segments
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ class DetectionFilter:
 
 
 @dataclass(frozen=True)
-class ImageDetections:
+class Detected:
+    """The detections of a batch, flat."""
+
+    counts: list[int]  # in each image
     proposals: Tensor  # [N, 4] the boxes before regression
     logits: Tensor  # [N, C]
     class_boxes: Tensor  # [N, C, 4]
@@ -76,26 +80,31 @@ class BoxHead(nn.Module):
         features = self.mlp.of_boxes(pyramid, boxes, images)
         return self.classifier(features).float(), self.regressor(features).float()
 
-    def select(self, proposals: Tensor, logits: Tensor, deltas: Tensor, size: tuple[int, int]) -> ImageDetections:
-        """One image's detections: in proposal order, or by class if a proposal may have several."""
-        keep = self.keep
+    def select(
+        self, proposals: Tensor, segments: Segments, logits: Tensor, deltas: Tensor, image_sizes: Tensor
+    ) -> Detected:
+        """Each image's detections are in proposal order, or by class if a proposal may have several."""
+        keep, num_classes = self.keep, logits.shape[1]
         probabilities = logits.softmax(1)
-        class_boxes = box_ops.clip(self.coder.decode(deltas, proposals), *size)
-        labels, rows = (keep.score_threshold < probabilities[:, 1:].T).nonzero(as_tuple=True)
-        labels = labels + 1
-        kept = box_operators.nms(class_boxes[rows, labels], probabilities[rows, labels], keep.nms_threshold, labels)
+        class_boxes = box_operators.clip(self.coder.decode(deltas, proposals), image_sizes[segments.image, None])
+        by_class = segments.pad(probabilities[:, 1:]).mT  # [B, C - 1, K]
+        images, labels, slots = (by_class > keep.score_threshold).nonzero(as_tuple=True)
+        rows, labels = segments.pad(torch.arange(len(proposals), device=slots.device))[images, slots], labels + 1
+        groups, scores = images * num_classes + labels, probabilities[rows, labels]
+        kept = box_operators.nms(class_boxes[rows, labels], scores, groups, keep.nms_threshold)
         if keep.per_class > 0:
-            place_in_class = torch.arange(len(kept), device=kept.device) - torch.searchsorted(
-                labels[kept], labels[kept]
-            )
-            kept = kept[place_in_class < keep.per_class]
-        rows, labels = rows[kept], labels[kept]
+            before = kept.cumsum(0) - kept.long()
+            kept &= before - before[torch.searchsorted(groups, groups)] < keep.per_class
+
+        surviving = torch.zeros_like(probabilities).index_put_((rows, labels), scores * kept)
         if keep.one_class_per_proposal:
-            surviving = torch.zeros_like(probabilities).index_put((rows, labels), probabilities[rows, labels])
-            rows = rows.unique()
-            labels = surviving[rows].argmax(1)
-        scores = probabilities[rows, labels]
-        if len(scores) > keep.per_image > 0:
-            best = (scores >= scores.topk(keep.per_image).values[-1]).nonzero()[:, 0]
-            rows, labels, scores = rows[best], labels[best], scores[best]
-        return ImageDetections(proposals[rows], logits[rows], class_boxes[rows], labels, scores)
+            scores, labels = surviving.max(1)
+            rows, images = torch.arange(len(proposals), device=rows.device), segments.image
+            contenders = segments.pad(scores)
+        else:
+            scores, contenders = scores * kept, segments.pad(surviving).flatten(1)
+        lowest = contenders.topk(min(keep.per_image, contenders.shape[1])).values[:, -1]
+        chosen = ((scores > 0) & (scores >= lowest[images])).nonzero()[:, 0]
+        counts = np.bincount(images[chosen].cpu().numpy(), minlength=len(segments.counts)).tolist()
+        rows = rows[chosen]
+        return Detected(counts, proposals[rows], logits[rows], class_boxes[rows], labels[chosen], scores[chosen])

@@ -11,6 +11,7 @@ from maskrcnn_benchmark.structures.graph import to_device
 
 BACKGROUND = detection.Matcher.BELOW_LOW_THRESHOLD
 UNDECIDED = detection.Matcher.BETWEEN_THRESHOLDS
+_FAR = 1 << 16  # more than any side of a network's input
 
 
 def _move_far_corner(boxes: Tensor, by: int) -> Tensor:
@@ -31,14 +32,40 @@ class BoxCoder:
         return _move_far_corner(decoded.unflatten(1, (-1, 4)), -1)
 
 
-def nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor | None = None) -> Tensor:
-    """The rows that survive, in input order. Boxes suppress each other only within a group."""
+def clip(boxes: Tensor, image_sizes: Tensor) -> Tensor:
+    """`image_sizes` is [..., 2], and broadcasts against the boxes."""
+    return torch.minimum(boxes.clamp(min=0), torch.cat([image_sizes, image_sizes], -1) - 1)
+
+
+def nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+    """[K] whether each box survives. Boxes suppress each other only within a group, such as an image's class."""
     boxes = _move_far_corner(boxes, 1)
-    if groups is None:
-        return ops.nms(boxes, scores, threshold).sort().values
-    # Groups are kept apart by shifting their boxes, which in float32 would round the corners.
-    with boxes.device:  # torchvision makes a constant on the default device
-        return ops.batched_nms(boxes.double(), scores.double(), groups, threshold).sort().values
+    kept = (
+        _nms_by_group(boxes, scores, groups, threshold)
+        if boxes.is_cpu
+        else nms_at_once(boxes, scores, groups, threshold)
+    )
+    return torch.zeros_like(groups, dtype=torch.bool).index_fill_(0, kept, True)
+
+
+def _nms_by_group(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+    """A CPU is best served by never comparing boxes of different groups."""
+    members = groups.argsort(stable=True).split(groups.unique(return_counts=True)[1].tolist())
+    return torch.cat([groups[:0], *(rows[ops.nms(boxes[rows], scores[rows], threshold)] for rows in members)])
+
+
+def nms_at_once(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, most: int = 65_536) -> Tensor:
+    """A GPU is best served by one call, with the groups shifted apart; in float32 that would round the corners.
+
+    The call needs a bit for each pair of boxes, so more than `most` are divided.
+    """
+    if len(boxes) > most and (low := groups.min()) < (high := groups.max()):
+        is_low = groups <= (low + high) // 2
+        halves = (half.nonzero()[:, 0] for half in (is_low, ~is_low))
+        return torch.cat(
+            [rows[nms_at_once(boxes[rows], scores[rows], groups[rows], threshold, most)] for rows in halves]
+        )
+    return ops.nms(boxes.double() + groups[:, None] * _FAR, scores.double(), threshold)
 
 
 def match(truth: Tensor, boxes: Tensor, foreground: float, background: float, keep_best: bool = False) -> Tensor:

@@ -1,17 +1,22 @@
 """Faster R-CNN (Ren et al., 2015) on a feature pyramid (Lin et al., 2017)."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.detector import box_operators
 from maskrcnn_benchmark.modeling.detector.backbone import Backbone
-from maskrcnn_benchmark.modeling.detector.box_head import BoxHead, ImageDetections
-from maskrcnn_benchmark.modeling.detector.rpn import MatchingRule, RegionProposalNetwork
+from maskrcnn_benchmark.modeling.detector.box_head import BoxHead, Detected
+from maskrcnn_benchmark.modeling.detector.rpn import AnchorOutput, MatchingRule, RegionProposalNetwork
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.distributed import global_mean, global_ratio
 from maskrcnn_benchmark.structures.graph import Segments, to_device
+
+
+def _image_sizes(batch: Batch, device: torch.device) -> Tensor:
+    return to_device(np.array([sample.size for sample in batch.samples], dtype=np.float32), device)
 
 
 class Detector(nn.Module):
@@ -35,28 +40,31 @@ class Detector(nn.Module):
         return self.backbone([sample.pixels for sample in batch.samples])
 
     @torch.no_grad()
-    def detect(self, batch: Batch, pyramid: Pyramid, propose_truth: bool = False) -> list[ImageDetections]:
-        assert self.rpn is not None and self.box_head is not None
-        detections = []
-        for image, sample in enumerate(batch.samples):
-            proposals, _ = self.rpn.propose(self.rpn(pyramid.maps(image)), sample.size)
-            if propose_truth:
-                proposals = torch.cat([proposals, to_device(sample.boxes, proposals.device)])
-            images = torch.full((len(proposals),), image, device=proposals.device)
-            logits, deltas = self.box_head(pyramid, proposals, images)
-            detections.append(self.box_head.select(proposals, logits, deltas, sample.size))
-        return detections
+    def detect(self, batch: Batch, pyramid: Pyramid, propose_truth: bool = False) -> Detected:
+        assert self.box_head is not None
+        per_image = self._propose(batch, pyramid, propose_truth)[1]
+        proposals, segments = torch.cat(per_image), Segments.of([len(own) for own in per_image], pyramid.cells.device)
+        logits, deltas = self.box_head(pyramid, proposals, segments.image)
+        return self.box_head.select(proposals, segments, logits, deltas, _image_sizes(batch, proposals.device))
+
+    def _propose(self, batch: Batch, pyramid: Pyramid, with_truth: bool) -> tuple[list[AnchorOutput], list[Tensor]]:
+        assert self.rpn is not None
+        device = pyramid.cells.device
+        outputs = [self.rpn(pyramid.maps(image)) for image in range(len(batch.samples))]
+        proposals = self.rpn.propose(outputs, _image_sizes(batch, device))
+        per_image = zip(proposals.boxes.split(proposals.segments.counts), batch.samples, strict=True)
+        return outputs, [
+            torch.cat([own, to_device(sample.boxes, device)]) if with_truth else own for own, sample in per_image
+        ]
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert self.rpn is not None and self.box_head is not None
         pyramid, rule = self.pyramid(batch), self.matching
         device = pyramid.cells.device
         anchor_losses, boxes, labels, wanted_deltas = [], [], [], []
-        for image, sample in enumerate(batch.samples):
+        for sample, output, proposals in zip(batch.samples, *self._propose(batch, pyramid, True), strict=True):
             truth, rng = to_device(sample.boxes, device), sample.random("detector")
-            output = self.rpn(pyramid.maps(image))
             anchor_losses.append(self.rpn.loss_sums(output, truth, sample.size, rng))
-            proposals = torch.cat([self.rpn.propose(output, sample.size)[0], truth])
             matches = box_operators.match(truth, proposals, rule.foreground_iou, rule.background_iou)
             positive, negative = box_operators.sample_matches(matches, rule.budget, rule.positive_share, rng)
             boxes.append(proposals[torch.cat([positive, negative])])

@@ -1,4 +1,4 @@
-"""The region proposal network (Ren et al., 2015), one image at a time."""
+"""The region proposal network (Ren et al., 2015)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from maskrcnn_benchmark.modeling.detector import box_operators
 from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.graph import Segments
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,26 @@ class AnchorOutput:
     anchors: list[Tensor]  # [A, 4]
     logits: list[Tensor]  # [A]
     deltas: list[Tensor]  # [A, 4]
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """Flat over the batch; each image's best first."""
+
+    segments: Segments
+    boxes: Tensor  # [K, 4]
+    scores: Tensor  # [K]
+
+
+def _best_of_each_level(output: AnchorOutput, count: int) -> tuple[Tensor, ...]:
+    """Scores, levels counted from 1, anchors and deltas."""
+    parts = []
+    for level, logits in enumerate(output.logits):
+        scores, rows = logits.sigmoid().topk(min(count, len(logits)))
+        parts.append(
+            (scores, torch.full_like(rows, level + 1), output.anchors[level][rows], output.deltas[level][rows])
+        )
+    return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
 
 def cell_anchors(strides: Sequence[int], sizes: Sequence[int], ratios: Sequence[float]) -> np.ndarray:
@@ -87,22 +109,39 @@ class RegionProposalNetwork(nn.Module):
         )
 
     @torch.no_grad()
-    def propose(self, output: AnchorOutput, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        """[K, 4] boxes and [K] scores, best first."""
+    def propose(self, outputs: Sequence[AnchorOutput], image_sizes: Tensor) -> Proposals:
+        """`image_sizes` is [B, 2]."""
         limits = self.train_limits if self.training else self.test_limits
-        all_boxes, all_scores = [], []
-        for anchors, logits, deltas in zip(output.anchors, output.logits, output.deltas, strict=True):
-            scores, best = logits.sigmoid().topk(min(limits.before_nms, len(logits)))
-            boxes = box_ops.clip(self.coder.decode(deltas[best], anchors[best])[:, 0], *size)
-            if self.min_size > 0:
-                large = (box_ops.sides(boxes) >= self.min_size).all(1)
-                boxes, scores = boxes[large], scores[large]
-            kept = box_operators.nms(boxes, scores, self.nms_threshold)[: limits.after_nms]
-            all_boxes.append(boxes[kept])
-            all_scores.append(scores[kept])
-        scores = torch.cat(all_scores)
-        scores, best = scores.topk(min(limits.in_all, len(scores)))
-        return torch.cat(all_boxes)[best], scores
+        columns = zip(*(_best_of_each_level(output, limits.before_nms) for output in outputs), strict=True)
+        scores, levels, anchors, deltas = (pad_sequence(list(column), batch_first=True) for column in columns)
+        boxes = self.coder.decode(deltas.flatten(0, 1), anchors.flatten(0, 1)).view_as(anchors)
+        boxes = box_operators.clip(boxes, image_sizes[:, None])
+        usable = levels > 0  # not padding
+        if self.min_size > 0:
+            usable &= (box_ops.sides(boxes) >= self.min_size).all(2)
+        order = scores.where(usable, -1).argsort(dim=1, descending=True, stable=True)
+        images = torch.arange(len(order), device=order.device)[:, None]
+
+        # A box's fate depends only on better boxes, so NMS need look no further than it takes to fill the quota.
+        depth = 3 * limits.in_all
+        while True:
+            best = images, order[:, :depth]
+            groups = images * len(self.strides) + levels[best] - 1
+            survives = box_operators.nms(
+                boxes[best].flatten(0, 1),
+                scores[best].where(usable[best], -1).flatten(),
+                groups.flatten(),
+                self.nms_threshold,
+            )
+            kept = survives.view_as(groups) & usable[best]
+            of_level = levels[best][..., None] == torch.arange(1, len(self.strides) + 1, device=order.device)
+            kept &= (((of_level & kept[..., None]).cumsum(1) <= limits.after_nms) & of_level).any(2)
+            kept &= kept.cumsum(1) <= limits.in_all
+            counts = kept.sum(1).tolist()
+            if depth >= order.shape[1] or min(counts) == limits.in_all:
+                rows = kept.nonzero(as_tuple=True)
+                return Proposals(Segments.of(counts, order.device), boxes[best][rows], scores[best][rows])
+            depth *= 3
 
     def loss_sums(
         self, output: AnchorOutput, truth: Tensor, size: tuple[int, int], rng: np.random.Generator

@@ -52,6 +52,14 @@ class PriorFusion(nn.Module):
             total = total + embedding
         return Priors(frequency, embedding, total)
 
+    def related_share(self, objects: Objects) -> Tensor:
+        """[N, L] FREQ's foreground probability for each object as subject, with each of its image as object."""
+        assert self.frequency_bias is not None
+        others = objects.segments.pad(objects.labels)[objects.segments.image]
+        return (
+            1 - F.embedding(objects.labels[:, None] * self.num_classes + others, self.frequency_bias).softmax(2)[..., 0]
+        )
+
     def _look_up(self, table: Tensor, objects: Objects, pairs: Pairs, labels: Tensor) -> Tensor:
         if labels.ndim == 1:
             return F.embedding(pairs.of_subject(labels) * self.num_classes + pairs.of_object(labels), table)

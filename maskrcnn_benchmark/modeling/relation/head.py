@@ -14,6 +14,9 @@ from maskrcnn_benchmark.structures.graph import HeadOutput, Objects
 from maskrcnn_benchmark.structures.registry import Configurable, Registry
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
+# Random embeddings get GloVe's spread. A wider one makes M noisy, which inflates SCR's estimates of rare predicates.
+_GLOVE_STD = 0.4
+
 
 @dataclass(frozen=True)
 class HeadSpec:
@@ -48,8 +51,10 @@ class HeadSpec:
     def label_embedding(self, start_row: bool = False) -> nn.Embedding:
         """A new table of word vectors. With `start_row`, row 0 starts a sequence and label l is row l + 1."""
         table = nn.Embedding(self.num_classes + start_row, self.embed_dim)
-        if self.word_vectors is not None:
-            with torch.no_grad():
+        with torch.no_grad():
+            if self.word_vectors is None:
+                table.weight *= _GLOVE_STD
+            else:
                 table.weight[int(start_row) :] = self.word_vectors
         return table
 

@@ -77,7 +77,10 @@ class RelationNetwork(nn.Module):
             classifier_logits = self.classifier(object_features()).float()
             objects = build.with_logits(objects, classifier_logits.detach())
 
-        pairs = self.training_pairs(batch, objects) if self.training else self.inference_pairs(objects)
+        if self.training:
+            pairs = self.training_pairs(batch, objects)
+        else:
+            pairs = self.inference_pairs(objects, lambda: self.fusion.related_share(objects))
 
         def union_features() -> Tensor:
             return _part(self.union_features, "reads_unions")(objects, pairs, pyramid())

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.detector import box_operators
-from maskrcnn_benchmark.modeling.detector.box_head import ImageDetections
+from maskrcnn_benchmark.modeling.detector.box_head import Detected
 from maskrcnn_benchmark.modeling.relation.labels import best_foreground
+from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.graph import Objects, Segments, to_device
 
@@ -33,15 +33,11 @@ def with_logits(objects: Objects, logits: Tensor) -> Objects:
     return replace(objects, logits=logits, labels=labels, scores=scores)
 
 
-def detected_objects(batch: Batch, detections: Sequence[ImageDetections], match_iou: float, training: bool) -> Objects:
+def detected_objects(batch: Batch, found: Detected, match_iou: float, training: bool) -> Objects:
     """Our own detector's boxes. Their true labels are judged on the proposals, before regression."""
-    targets = _assigned_labels(batch.samples, [own.proposals for own in detections], match_iou) if training else None
-    boxes, logits, labels, scores, class_boxes = (
-        torch.cat([getattr(own, name) for own in detections])
-        for name in ("boxes", "logits", "labels", "scores", "class_boxes")
-    )
-    objects = _assemble(batch, [len(own.labels) for own in detections], boxes, logits, targets)
-    return replace(objects, labels=labels, scores=scores, class_boxes=class_boxes)
+    targets = _assigned_labels(batch.samples, found.proposals.split(found.counts), match_iou) if training else None
+    objects = _assemble(batch, found.counts, found.boxes, found.logits, targets)
+    return replace(objects, labels=found.labels, scores=found.scores, class_boxes=found.class_boxes)
 
 
 def listed_objects(batch: Batch, num_classes: int, device: torch.device, match_iou: float, training: bool) -> Objects:
@@ -84,6 +80,7 @@ def _assigned_labels(samples: Sequence[Sample], boxes: Sequence[Tensor], match_i
     """[N] the label of the true box that each box overlaps most, or 0 if that is less than `match_iou`."""
     labels = []
     for sample, own in zip(samples, boxes, strict=True):
-        matches = box_operators.match(to_device(sample.boxes, own.device), own, match_iou, match_iou)
-        labels.append(F.pad(to_device(sample.labels, own.device), (1, 0))[matches + 1])
+        overlap = box_ops.iou(own[:, None], to_device(sample.boxes, own.device)[None])
+        best, column = F.pad(overlap, (1, 0), value=-1).max(1)  # the extra column serves an image without boxes
+        labels.append(F.pad(to_device(sample.labels, own.device), (1, 0))[column] * (best >= match_iou))
     return torch.cat(labels)

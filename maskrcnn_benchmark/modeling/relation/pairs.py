@@ -1,14 +1,15 @@
 """Choosing the pairs of a batch. It is done on the host, where each image has its own random numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.batch import IGNORED, Batch, Sample
-from maskrcnn_benchmark.structures.graph import Objects, Pairs, Segments, to_device
+from maskrcnn_benchmark.structures.graph import Objects, Pairs, Segments, by_image, to_device
 
 
 @dataclass(frozen=True)
@@ -82,17 +83,29 @@ class TrainingPairs:
 class InferencePairs:
     require_overlap: bool  # applies to detections alone
     limit: int  # keep the pairs with the most confident objects; 0 keeps all
+    shortlist: int  # of those, keep the most promising; 0 keeps all
 
-    def __call__(self, objects: Objects) -> Pairs:
+    def __call__(self, objects: Objects, related_share: Callable[[], Tensor]) -> Pairs:
+        """`related_share` gives [N, L]: FREQ's foreground probability of each object with those of its image."""
+        shares = by_image(related_share(), objects.segments.counts) if self.shortlist else None
         chosen = []
-        for own in _on_host(objects):
+        for image, own in enumerate(_on_host(objects)):
             pairs = np.argwhere(_candidates(own.boxes, self.require_overlap and objects.class_boxes is not None))
             if len(pairs) > self.limit > 0:
                 pairs = pairs[_best(own.scores[pairs].prod(1), self.limit)]
+            if shares is not None and len(pairs) > self.shortlist:
+                pairs = pairs[_best(promise(own.boxes, own.scores, shares[image], pairs), self.shortlist)]
             chosen.append(pairs)
         device = objects.boxes.device
         subjects, objects_ = (to_device(column, device) for column in _batch_wide(chosen, objects).T)
         return Pairs(Segments.of([len(own) for own in chosen], device), subjects, objects_)
+
+
+def promise(boxes: np.ndarray, scores: np.ndarray, related_share: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """[p] a cheap guess at each pair's best triplet score. Overlap is the covered share of the smaller box."""
+    subjects, objects = pairs.T
+    overlap = box_ops.intersection(boxes[subjects], boxes[objects]) / box_ops.area(boxes)[pairs].min(1).clip(min=1)
+    return scores[subjects] * scores[objects] * related_share[subjects, objects] * (overlap + 0.02)
 
 
 def _candidates(boxes: np.ndarray, require_overlap: bool) -> np.ndarray:
@@ -108,8 +121,7 @@ def _best(scores: np.ndarray, count: int) -> np.ndarray:
 
 def _on_host(objects: Objects) -> Iterator[_Detected]:
     labels = objects.labels if objects.targets is None else objects.targets
-    table = torch.column_stack([objects.boxes, objects.scores, labels]).cpu().numpy()
-    for rows in np.split(table, np.cumsum(objects.segments.counts)[:-1]):
+    for rows in by_image(torch.column_stack([objects.boxes, objects.scores, labels]), objects.segments.counts):
         yield _Detected(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64))
 
 

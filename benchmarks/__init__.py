@@ -1,0 +1,1 @@
+"""Timings at Scene-Graph-Benchmark's widths. See docs/performance.md."""
