@@ -26,12 +26,16 @@ def main() -> None:
         sys.exit("The CUDA tests fail, so timings would mean nothing.")
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    settings = ["MODEL.DEVICE", "cuda", "DTYPE", "bfloat16"]
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name()}")
-    with workload(arguments.folder, "motif", 12, settings) as loaded:
-        print(f"MOTIFS PredCls training, batch 12: {12 / measure.seconds(loaded.training_step(), 20, 5):.0f} images/s")
-    with workload(arguments.folder, "motif", 8, [*settings, *SGDET]) as loaded:
-        print(f"MOTIFS SGDet inference, batch 8: {8 / measure.seconds(loaded.inference(), 20, 5):.0f} images/s")
+    for compiled in (False, True):
+        settings = ["MODEL.DEVICE", "cuda", "DTYPE", "bfloat16", "MODEL.BACKBONE.COMPILE", str(compiled)]
+        with workload(arguments.folder, "motif", 12, settings) as loaded:
+            training = 12 / measure.seconds(loaded.training_step(), 20, 5)
+        with workload(arguments.folder, "motif", 8, [*settings, *SGDET]) as loaded:
+            inference = 8 / measure.seconds(loaded.inference(), 20, 5)
+        print(f"MODEL.BACKBONE.COMPILE {compiled}")
+        print(f"  MOTIFS PredCls training, batch 12: {training:.0f} images/s")
+        print(f"  MOTIFS SGDet inference, batch 8: {inference:.0f} images/s", flush=True)
     print(f"Peak memory: {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB")
 
 

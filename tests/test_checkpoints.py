@@ -9,6 +9,7 @@ import torch
 from helpers import NO_PIXELS, TASKS, edited, metrics, read, refusal, sgg, tiny, weights, write
 
 from maskrcnn_benchmark.checkpoint.upstream import _SHARED
+from maskrcnn_benchmark.evaluation.stored_predictions import StoredPredictions
 from maskrcnn_benchmark.modeling.heads.motifs import Motifs
 
 SGCLS = TASKS["sgcls"]
@@ -199,3 +200,35 @@ def test_predicting_needs_only_the_checkpoint(shapes, trained, tmp_path, monkeyp
     sgg("predict", "--weights", "alone.pth", "--input", "bare.json", "--output", "out", *TASKS["sgdet"])
     assert len(read("out/predictions.json")["1"]["bbox"]) == 8
     assert read("out/classes.json")["object_classes"] == read(test)["object_classes"]
+
+
+def test_a_detector_with_a_timm_body_trains_and_carries_a_relation_model(shapes, tmp_path):
+    body = ["MODEL.BACKBONE.CONV_BODY", "timm/resnet10t-FPN"]
+    detector = [
+        "MODEL.RELATION_ON",
+        False,
+        "MODEL.BACKBONE.FREEZE_CONV_BODY_AT",
+        2,
+        "MODEL.BACKBONE.FREEZE_BATCH_NORM",
+        True,
+    ]
+    for steps in (0, 2):
+        sgg("train", *tiny(shapes, tmp_path / str(steps), *body, *detector, "SOLVER.MAX_ITER", steps))
+    before, after = weights(tmp_path / "0"), weights(tmp_path / "2")
+    moved = {name.removeprefix("detector.backbone.") for name in before if not torch.equal(before[name], after[name])}
+    assert "body.layer2.0.conv2.weight" in moved
+    assert not [name for name in moved if name.startswith(("body.conv1", "body.layer1")) or ".bn" in name]
+    run = tiny(shapes, tmp_path / "relations", *body, *SGCLS, "MODEL.PRETRAINED_DETECTOR_CKPT", tmp_path / "2")
+    sgg("train", *run)
+    expected = metrics(tmp_path / "relations")
+    sgg("test", *run)
+    assert metrics(tmp_path / "relations") == expected
+
+
+def test_a_shortlist_is_recorded_with_the_metrics(shapes, trained, tmp_path):
+    run = tiny(shapes, tmp_path, *SGCLS, "MODEL.WEIGHT", trained)
+    assert "Approximate" in sgg("test", *run, "TEST.RELATION.PAIR_SHORTLIST", 5)
+    assert read(tmp_path / "inference/test/metrics.json")["pair_shortlist"] == 5
+    assert {len(graph.pairs) for _, graph in StoredPredictions(tmp_path / "inference/test/predictions.h5")} == {5}
+    sgg("test", *run, "TEST.RELATION.PAIR_SHORTLIST", 100)
+    assert metrics(tmp_path) == metrics(trained)

@@ -178,3 +178,10 @@ def test_bgnn_passes_messages_only_after_its_estimators_have_trained(shapes):
         check_step(system, training)
         head = system.network.head
         assert bool(head.steps[0].node_update.of_message.weight.grad.any()) == bool(head.alpha.grad) == passes_messages
+
+
+@pytest.mark.slow
+def test_a_compiled_backbone_gives_the_same_features(shapes):
+    (plain, _, batch), (compiled, _, _) = (built(shapes, "MODEL.BACKBONE.COMPILE", on) for on in (False, True))
+    with torch.no_grad():
+        torch.testing.assert_close(*(system.network.detector.pyramid(batch).cells for system in (plain, compiled)))

@@ -74,9 +74,7 @@ def test_counted_on_a_cpu(shapes, head, task, monkeypatch):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("head", list(HEADS))
 def test_counted_by_cuda(shapes, head, task):
-    system, batch, _ = built(
-        shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS, device=torch.device("cuda")
-    )
+    system, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS, device=torch.device("cuda"))
     step_and_prediction(system, batch)  # folds the backbone
     counts = []
     for own in small_and_large(batch.pin_memory()):

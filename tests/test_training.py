@@ -28,10 +28,12 @@ from helpers import (
     write,
 )
 from PIL import Image
+from systems import built
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from maskrcnn_benchmark.config.loading import load_config
-from maskrcnn_benchmark.engine.optimisation import Schedule
+from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
+from maskrcnn_benchmark.engine.runtime import Runtime
 
 TRAIN, TEST = "tools/relation_train_net.py", "tools/relation_test_net.py"
 SCR = ["RH.LOSS.NAME", "scr"]
@@ -104,6 +106,8 @@ def test_a_change_on_resuming_is_applied_or_refused(shapes, tmp_path):
     longer = [*run, "SOLVER.MAX_ITER", 3]
     assert "SOLVER.BASE_LR 0.002, but the config has 0.01" in refusal("train", *run, "SOLVER.BASE_LR", 0.01)
     assert "LOSS.NAME cross_entropy, but the config has scr" in refusal("train", *longer, *SCR)
+    assert "GLOVE_DIR" in refusal("train", *longer, "GLOVE_DIR", tmp_path)
+    assert "MODEL.WEIGHT" in refusal("train", *longer, "MODEL.WEIGHT", tmp_path / "run/model_final.pth")
     assert "past SOLVER.MAX_ITER" in refusal("train", *run, "SOLVER.MAX_ITER", 1)
     for edit, cause in [
         (lambda content: content["predicate_classes"].append("new"), "predicates differ"),
@@ -243,6 +247,19 @@ def test_a_loss_that_is_not_finite_stops_the_run(shapes, tmp_path):
     assert all(
         tensor.isfinite().all() for tensor in weights(tmp_path, (tmp_path / "last_checkpoint").read_text()).values()
     )
+
+
+def test_sgd_is_unharmed_by_a_float16_overflow_on_its_first_step(shapes):
+    system, _, _ = built(shapes, *NO_PIXELS)
+    solver = load_config(TINY, ["SOLVER.OPTIMIZER", "SGD", "SOLVER.WARMUP_ITERS", "0"]).SOLVER
+    optimiser, bias = (
+        Optimiser(solver, system, Runtime(torch.device("cpu"), torch.float16)),
+        system.network.head.roles.bias,
+    )
+    for scale in (torch.inf, 0.01):
+        optimiser.backward(scale * bias.sum())
+        optimiser.step(1)
+    assert bias.tolist() == pytest.approx([-0.01 * 0.008] * len(bias))
 
 
 def test_a_second_run_in_the_same_folder_is_refused(shapes, tmp_path):

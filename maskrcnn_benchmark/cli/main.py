@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.structures.errors import InputError, Interrupted
@@ -64,8 +64,8 @@ class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(self.format(record), sys.stdout)
-        sys.stdout.flush()
+        with tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext():
+            print(self.format(record), flush=True)
 
 
 @contextmanager

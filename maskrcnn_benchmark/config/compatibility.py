@@ -1,6 +1,7 @@
 """Whether a config fits a checkpoint that was trained with another."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from yacs.config import CfgNode
 
@@ -23,12 +24,13 @@ _RELATION_MODEL = tuple(
 )  # fmt: skip
 # Keys that have no bearing on the steps already taken, or that say where files are.
 _FREE_ON_RESUME = (
-    "OUTPUT_DIR", "GLOVE_DIR", "DTYPE", "MODEL.DEVICE", "MODEL.WEIGHT", "MODEL.FEATURE_CACHE.", "DATASETS.",
-    "MODEL.PRETRAINED_DETECTOR_CKPT", "DATALOADER.NUM_WORKERS", "TEST.", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST",
+    "OUTPUT_DIR", "DTYPE", "MODEL.DEVICE", "MODEL.FEATURE_CACHE.", "MODEL.BACKBONE.COMPILE", "DATASETS.",
+    "DATALOADER.NUM_WORKERS", "TEST.", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST",
     "SOLVER.MAX_ITER", "SOLVER.TO_VAL", "SOLVER.PRE_VAL", "SOLVER.VAL_PERIOD", "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.KEEP_CHECKPOINTS", "SOLVER.LOG_PERIOD", f"{RELATION}.MAX_PROPOSAL_PAIR", f"{RELATION}.LONGTAIL_PART_DICT",
     f"{RELATION}.OBJECT_CLASSIFICATION_REFINE",
 )  # fmt: skip
+_READ_AT_STEP_0 = ("GLOVE_DIR", "MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT")
 _FIXED_SOLVER = ("SOLVER.OPTIMIZER", "SOLVER.IMS_PER_BATCH", "SOLVER.VAL_METRIC")
 
 
@@ -52,6 +54,7 @@ def check_resumable(cfg: CfgNode, stored: Flat, has_steps_left: bool) -> list[st
         key: change
         for key, change in _changes(cfg, stored).items()
         if not (key.startswith(_FREE_ON_RESUME) or key.endswith("_TEST") or key in free)
+        and not (key in _READ_AT_STEP_0 and _is_same_start(*map(str, change)))
     }
     _refuse(
         changes,
@@ -59,6 +62,16 @@ def check_resumable(cfg: CfgNode, stored: Flat, has_steps_left: bool) -> list[st
         "; that cannot change in this run, so give a new OUTPUT_DIR",
     )
     return [f"{key} changes from {old} to {new}" for key, (old, new) in changes.items()]
+
+
+def _is_same_start(old: str, new: str) -> bool:
+    """The file may have moved, or no longer be named. A second one beside it is another start."""
+    if not new or new.startswith("catalog://"):
+        return True
+    if not old or old.startswith("catalog://"):
+        return False
+    before, now = Path(old).expanduser(), Path(new).expanduser()
+    return not (before.exists() and now.exists()) or before.samefile(now)
 
 
 def training_method(stored: Flat) -> Flat:

@@ -41,6 +41,7 @@ MODEL:
     CONV_BODY: R-50-FPN               # R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME (no detector), none
     FREEZE_CONV_BODY_AT: 2            # detector training: frozen stages, the stem being the first
     FREEZE_BATCH_NORM: true           # detector training; false for a body that starts at random
+    COMPILE: false                    # relation models: run the frozen body through torch.compile
   RESNETS:
     NUM_GROUPS: 1
     WIDTH_PER_GROUP: 64

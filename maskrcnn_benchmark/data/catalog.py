@@ -88,8 +88,11 @@ def short_name(name: str) -> str:
     return name if name in NAMES else Path(name).stem
 
 
-def refuse_shared_images(train: Split, held_out: Split) -> None:
-    """Splits made apart may both number their images from 1, so an id alone does not make two images the same."""
+def shared_images(train: Split, held_out: Split) -> str:
+    """A sentence that names the images in both splits, or nothing.
+
+    Splits made apart may both number their images from 1, so an id alone does not make two images the same.
+    """
     known = {mark for record in train for mark in _marks(record)}
     by_id = {record.id: record for record in train}
 
@@ -98,8 +101,8 @@ def refuse_shared_images(train: Split, held_out: Split) -> None:
         same_id_and_size = twin is not None and twin.size == record.size and not (twin.file and record.file)
         return same_id_and_size or not known.isdisjoint(_marks(record))
 
-    if both := [record.id for record in held_out if is_shared(record)]:
-        raise InputError(f"{held_out.name}: image {first_few(both)} is also in the training set {train.name}")
+    both = [record.id for record in held_out if is_shared(record)]
+    return f"{held_out.name}: image {first_few(both)} is also in the training set {train.name}" if both else ""
 
 
 def _marks(record: ImageRecord) -> list[object]:

@@ -16,6 +16,7 @@ from maskrcnn_benchmark.structures import parsing
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.errors import InputError, blame
 from maskrcnn_benchmark.structures.files import read_json
+from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ def read_visual_genome(
     images = _read_image_data(files.image_data, len(tables["split"]))
     rows = _select_rows(tables, part, num_val, keep_empty)
     with ThreadPoolExecutor(8) as pool:
-        located = list(pool.map(lambda row: _locate(*images[row], files.image_folders), rows))
+        pending = pool.map(lambda row: _locate(*images[row], files.image_folders), rows)
+        located = list(progress(pending, "Reading image sizes", len(rows), "image"))
 
     records, stored = [], []
     with blame(files.annotations):

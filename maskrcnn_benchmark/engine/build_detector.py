@@ -34,7 +34,7 @@ def build_detector(cfg: CfgNode, num_classes: int, imagenet: bool) -> Detector:
     if not model.RELATION_ON:
         backbone.freeze_early_stages(model.BACKBONE.FREEZE_CONV_BODY_AT, model.BACKBONE.FREEZE_BATCH_NORM)
         return detector
-    detector.freeze()
+    detector.freeze(model.BACKBONE.COMPILE)
     if model.FEATURE_CACHE.LIMIT_GB > 0:
         backbone.cache = FeatureCache(
             Path(model.FEATURE_CACHE.DIR).expanduser(), int(model.FEATURE_CACHE.LIMIT_GB * 1e9)

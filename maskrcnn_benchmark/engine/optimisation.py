@@ -83,6 +83,9 @@ class Optimiser:
             self.optimiser = torch.optim.AdamW(settings, betas=(solver.MOMENTUM, 0.999), fused=True)
         else:
             self.optimiser = torch.optim.SGD(settings, momentum=solver.MOMENTUM, fused=True)
+            # The fused kernel leaves them uninitialised if float16 overflows on the first step, as it usually does.
+            for parameter in self.parameters.values() if solver.MOMENTUM else ():
+                self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
 
     def backward(self, loss: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from maskrcnn_benchmark.checkpoint.files import Checkpoint, RunRecord, read_chec
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import check_resumable
 from maskrcnn_benchmark.config.loading import dump_config
-from maskrcnn_benchmark.data.catalog import refuse_shared_images
+from maskrcnn_benchmark.data.catalog import shared_images
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine import build_data
 from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary, new_system, wants_imagenet
@@ -47,7 +47,8 @@ def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
         test_names = cfg.DATASETS.TEST if test else ()
         test_splits = [catalog.read(name) for name in test_names]
         for split in test_splits:
-            refuse_shared_images(train_split, split)
+            if leak := shared_images(train_split, split):
+                raise InputError(leak)
         held_out = [build_data.build_held_out(cfg, split, stats) for split in test_splits]
         folders = build_data.result_folders(cfg, test_names)
 
@@ -122,7 +123,8 @@ def _validation(cfg: CfgNode, train_split: Split, stats: DatasetStats) -> Valida
     metric = solver.VAL_METRIC or next(name for name in ("R@100", "score_wtd", "mAP@0.5") if name in names)
     if metric not in names:
         raise InputError(f"SOLVER.VAL_METRIC {metric} is not a metric of {split.name}.{suggestion(metric, names)}")
-    refuse_shared_images(train_split, split)
+    if leak := shared_images(train_split, split):
+        logger.warning(f"{leak}, so validation figures are too high")
     return Validation(held_out, metric)
 
 
@@ -150,5 +152,9 @@ def _announce(cfg: CfgNode, state: TrainingState, epoch_length: int, runtime: Ru
         f"{state.system.task}: {model if cfg.MODEL.RELATION_ON else 'Faster R-CNN'}, {size / 1e6:.1f} M trainable "
         f"parameters, {epoch_length:,} images an epoch, {world_size()} x {runtime.device.type}, {runtime.dtype}"
     )
+    if cfg.MODEL.FEATURE_CACHE.LIMIT_GB and cfg.MODEL.RELATION_ON and schema.reads_pixels(cfg):
+        logger.info(
+            f"Caching up to {cfg.MODEL.FEATURE_CACHE.LIMIT_GB:g} GB of features in {cfg.MODEL.FEATURE_CACHE.DIR}"
+        )
     per_image = f" (BASE_LR {solver.BASE_LR:g} x {solver.IMS_PER_BATCH} images)" if cfg.MODEL.RELATION_ON else ""
     logger.info(f"{solver.OPTIMIZER}, applied learning rate {state.optimiser.base_rate:g}{per_image}")

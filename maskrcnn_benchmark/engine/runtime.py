@@ -106,7 +106,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock")
     if rank() == 0:
         try:
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=6)  # a killed run's loader workers hold it for up to 5 s more
         except Timeout:
             raise InputError(f"{folder}: another run is training in this folder; give a new OUTPUT_DIR") from None
     try:

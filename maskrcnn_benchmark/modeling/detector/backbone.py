@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,15 +40,15 @@ class Backbone(nn.Module):
         self.pixel_format = body.pixel_format
         self.size_divisibility = max(1, size_divisibility)
         self.cache: FeatureCache | None = None
-        self._norms_frozen = self._frozen = False
+        self._norms_frozen = self._frozen = self._compiled = False
         # Derived from the weights when first needed. In a dict, they stay out of the state and of `.to()`.
-        self._folded: dict[tuple[torch.device, torch.dtype], nn.Module] = {}
+        self._folded: dict[tuple[torch.device, torch.dtype], Callable[[Tensor], Any]] = {}
         self._digest: str | None = None
         self.register_load_state_dict_post_hook(Backbone._forget_derived)
 
-    def freeze(self) -> None:
+    def freeze(self, compiled: bool = False) -> None:
         self.requires_grad_(False)
-        self._frozen = True
+        self._frozen, self._compiled = True, compiled
         self.train(self.training)
 
     def freeze_early_stages(self, count: int, norms: bool) -> None:
@@ -105,7 +105,7 @@ class Backbone(nn.Module):
             return list(self.fpn({str(level): stage for level, stage in enumerate(stages)}).values())
         return [torch.cat([F.interpolate(stage, stages[0].shape[2:], mode="bilinear") for stage in stages], 1)]
 
-    def _folded_body(self, device: torch.device) -> nn.Module:
+    def _folded_body(self, device: torch.device) -> Callable[[Tensor], Any]:
         """A copy of the frozen body in channels-last memory, with each batch norm folded into its convolution."""
         from torch.fx.experimental.optimization import fuse
 
@@ -120,7 +120,7 @@ class Backbone(nn.Module):
                 for layer in folded.modules():
                     if isinstance(layer, nn.Conv2d):
                         layer.to(dtype=key[1], memory_format=torch.channels_last)  # type: ignore[call-overload]
-            self._folded = {key: folded}
+            self._folded = {key: torch.compile(folded, dynamic=True) if self._compiled else folded}
         return self._folded[key]
 
     def _cache_key(self, image: Tensor, device: torch.device) -> tuple[str, str]:

@@ -32,9 +32,9 @@ class Detector(nn.Module):
         super().__init__()
         self.backbone, self.rpn, self.box_head, self.matching = backbone, rpn, box_head, matching
 
-    def freeze(self) -> None:
+    def freeze(self, compiled: bool) -> None:
         self.requires_grad_(False)
-        self.backbone.freeze()
+        self.backbone.freeze(compiled)
 
     def pyramid(self, batch: Batch) -> Pyramid:
         return self.backbone([sample.pixels for sample in batch.samples])

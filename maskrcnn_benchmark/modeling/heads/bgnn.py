@@ -84,7 +84,6 @@ class BGNN(RelationHead):
     from the node's input. alpha and rho are learned.
     """
 
-    inference_options = ("focal_loss_alpha", "focal_loss_gamma")
     beta: Tensor
     num_batches_tracked: Tensor
 

@@ -19,7 +19,6 @@ class IterativeMessagePassing(RelationHead):
 
     uses_frequency = False
     embeds_labels = False
-    inference_options = ("feature_lr_factor",)
     upstream_names = {
         "context_layer.": "",
         "up_dim.": "widen.",

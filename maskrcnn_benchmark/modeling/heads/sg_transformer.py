@@ -15,8 +15,6 @@ from maskrcnn_benchmark.structures.registry import Count, Share
 
 @HEADS.register("SGTransformerPredictor", subtree="SG_TRANSFORMER")
 class SGTransformer(RelationHead):
-    inference_options = ("dropout_rate",)
-
     def __init__(
         self,
         spec: HeadSpec,

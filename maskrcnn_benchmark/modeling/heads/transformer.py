@@ -15,7 +15,6 @@ from maskrcnn_benchmark.structures.registry import Count, Share
 
 @HEADS.register("TransformerPredictor", subtree="TRANSFORMER")
 class Transformer(RelationHead):
-    inference_options = ("dropout_rate",)
     upstream_names = {
         "context_layer.obj_embed1.": "objects.inputs.embedding.",
         "context_layer.obj_embed2.": "objects.label_embedding.",

@@ -13,7 +13,6 @@ class VCTree(RelationHead):
     """`class_prior` starts the tree's table of class pairs: at summed log-frequencies, near -690, as in
     Scene-Graph-Benchmark and the SCR paper's runs; or at about 2.1 everywhere, as in PySGG."""
 
-    inference_options = ("class_prior",)
     upstream_names = {
         "untreated_": None,
         **TreeContext.upstream_names,

@@ -73,7 +73,7 @@ class RelationHead(nn.Module, Configurable):
     uses_frequency: ClassVar[bool] = True  # under `sum` fusion
     trains_frequency: ClassVar[bool] = True
     embeds_labels: ClassVar[bool] = True  # otherwise fusion keeps a table of its own
-    inference_options: ClassVar[tuple[str, ...]] = ()  # arguments that may differ from those in training
+    inference_options: ClassVar[tuple[str, ...]] = ()  # arguments that training does not read
 
     reads_objects = True
     reads_unions = True
