@@ -21,6 +21,8 @@ MODEL:
     TRAIN_FREQUENCY_BIAS: false
     BATCH_SIZE_PER_IMAGE: 256
     REQUIRE_BOX_OVERLAP: false
+    LOSS:
+      SCR: {REFERENCE_IMAGES: 8}  # these images have few pairs; chosen on validation
     # The other heads, at a like size.
     VCTREE: {CLASS_PRIOR: constant}
     TRANSFORMER: {OBJ_LAYER: 2, REL_LAYER: 1, NUM_HEAD: 4, KEY_DIM: 32, VAL_DIM: 32, INNER_DIM: 256}
