@@ -115,7 +115,7 @@ def test_files_as_people_save_them(tmp_path, monkeypatch):
     folder, messy = METRICS / "vg/sgdet", tmp_path / "é folder"
     truth, predictions = read(folder / "ground_truth.json"), read(folder / "predictions.json")
     for image in truth["images"]:
-        image.update(id=int(image["id"]), labels=[float(label) for label in image["labels"]])
+        image.update(id=int(image["id"]), width=str(image["width"]), labels=[float(label) for label in image["labels"]])
     messy.mkdir()
     for name, content in (("ground_truth", truth), ("predictions", dict(reversed(predictions.items())))):
         (messy / f"{name}.json").write_text(json.dumps(content, indent=1), encoding="utf-8-sig", newline="\r\n")

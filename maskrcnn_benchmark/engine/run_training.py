@@ -4,11 +4,10 @@ import logging
 from contextlib import nullcontext
 from pathlib import Path
 
-import torch
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, RunRecord, read_checkpoint
+from maskrcnn_benchmark.checkpoint.files import Checkpoint, read_checkpoint
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import check_resumable
 from maskrcnn_benchmark.config.loading import dump_config
@@ -54,7 +53,8 @@ def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
 
         state = _training_state(cfg, stats, start, detector_only, runtime)
         if resumed and resumed.run:
-            _check_same_data(resumed, resumed.run, stats)
+            if resumed.run.training["annotations"] != batches.source.split.digest():
+                raise InputError(f"{resumed.path}: the training annotations have changed since; give a new OUTPUT_DIR")
             state.restore(resumed.run)
         is_finished = resumed is not None and (state.schedule.is_over(state.step) or not state.optimiser.parameters)
         start = resumed = None  # let go of the files, which pruning may delete
@@ -137,11 +137,6 @@ def _training_state(
     else:
         system = load_system(cfg, stats, start, runtime.device)
     return TrainingState(system, Optimiser(cfg.SOLVER, system, runtime), Schedule(cfg.SOLVER))
-
-
-def _check_same_data(checkpoint: Checkpoint, run: RunRecord, stats: DatasetStats) -> None:
-    if not all(torch.equal(stats.tensors()[name], theirs) for name, theirs in run.stats.tensors().items()):
-        raise InputError(f"{checkpoint.path}: the training annotations have changed since; give a new OUTPUT_DIR")
 
 
 def _announce(cfg: CfgNode, state: TrainingState, epoch_length: int, runtime: Runtime) -> None:

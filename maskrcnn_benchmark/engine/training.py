@@ -37,12 +37,13 @@ class TrainingState:
     step: int = 0
     best_score: float = -math.inf
 
-    def record(self, cfg: CfgNode) -> RunRecord:
+    def record(self, cfg: CfgNode, annotations: str) -> RunRecord:
         training = {
             "optimiser": self.optimiser.state_dict(),
             "plateau": asdict(self.schedule.plateau),
             "loss": dict(self.system.loss.state_dict()),
             "best_score": self.best_score,
+            "annotations": annotations,
         }
         return RunRecord(flatten(cfg), self.system.stats, self.step, training)
 
@@ -64,13 +65,14 @@ def train(
 ) -> None:
     """Train to the end of the schedule, and write model_final.pth."""
     solver, system, output = cfg.SOLVER, state.system, Path(cfg.OUTPUT_DIR).expanduser()
+    annotations = batches.source.split.digest()
     model: nn.Module = system
     if world_size() > 1 and state.optimiser.parameters:
         model = nn.parallel.DistributedDataParallel(system, broadcast_buffers=False, gradient_as_bucket_view=True)
 
     def save(name: str) -> None:
         if rank() == 0:
-            write_checkpoint(output / name, system.network.state_dict(), state.record(cfg))
+            write_checkpoint(output / name, system.network.state_dict(), state.record(cfg, annotations))
             if name != folder.BEST:
                 folder.mark_last(output / name, solver.KEEP_CHECKPOINTS)
 

@@ -1,5 +1,6 @@
 """Ground truth: one image's, and a whole split's."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -114,6 +115,11 @@ class Split:
 
     def __iter__(self) -> Iterator[ImageRecord]:
         return (self[image] for image in range(len(self)))
+
+    def digest(self) -> str:
+        """Changes with any box, label or relation, and with the order of the images."""
+        tables = (self.boxes, self.labels, self.relations)
+        return hashlib.sha256(b"".join(table.rows.tobytes() + table.starts.tobytes() for table in tables)).hexdigest()
 
     def in_vocabulary(self, vocabulary: Vocabulary) -> "Split":
         """The same annotations, numbered as in a vocabulary that has the same names in another order."""

@@ -1,5 +1,6 @@
 """Turning values from users' JSON into arrays, or into an error that says what is wrong with them."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ def numbers(value: object, name: str, columns: int | None = None) -> np.ndarray:
         raise InputError(f"{wrong_form}, but its rows differ in length") from None
     if array.shape == (0,):
         return np.zeros((0, *row))
+    if array.dtype.kind == "U":  # converters from XML and CSV often leave numbers as text
+        with suppress(ValueError):
+            array = array.astype(np.float64)
     if array.dtype.kind not in "iuf":
         raise InputError(f"{wrong_form}, but it holds text, null or another kind of value")
     if array.ndim == 0 or array.shape[1:] != row:
