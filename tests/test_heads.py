@@ -8,6 +8,7 @@ import torch
 from helpers import DETECTIONS, NO_PIXELS, TASKS, metrics, sgg, tiny
 from systems import built, with_boxes
 
+from maskrcnn_benchmark.modeling.relation import pooled_features
 from maskrcnn_benchmark.modeling.relation.head import HEADS
 from maskrcnn_benchmark.structures.batch import Batch
 
@@ -185,3 +186,14 @@ def test_a_compiled_backbone_gives_the_same_features(shapes):
     (plain, _, batch), (compiled, _, _) = (built(shapes, "MODEL.BACKBONE.COMPILE", on) for on in (False, True))
     with torch.no_grad():
         torch.testing.assert_close(*(system.network.detector.pyramid(batch).cells for system in (plain, compiled)))
+
+
+@pytest.mark.parametrize("geometry", ["masks", "layout"])
+def test_union_features_in_chunks_are_those_of_one_pass(shapes, geometry, monkeypatch):
+    system, _, batch = built(shapes, "RH.PAIR_GEOMETRY", geometry)
+    logits = []
+    for size in (10_000, 7):
+        monkeypatch.setitem(pooled_features._CHUNK, "cpu", size)
+        with torch.no_grad():
+            logits.append(system.eval().network(batch).relations.visual)
+    torch.testing.assert_close(*logits)

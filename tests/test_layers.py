@@ -17,6 +17,7 @@ from maskrcnn_benchmark.modeling.detector.rpn import cell_anchors
 from maskrcnn_benchmark.modeling.heads.bgnn import confidence_loss
 from maskrcnn_benchmark.modeling.layers.normalisation import NormalisedLinear, RunningMean
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
+from maskrcnn_benchmark.modeling.layers.small_convolution import SmallConvolution
 from maskrcnn_benchmark.modeling.relation.labels import late_nms
 from maskrcnn_benchmark.modeling.relation.objects import given_objects, listed_objects
 from maskrcnn_benchmark.modeling.relation.pairs import InferencePairs, TrainingPairs
@@ -71,6 +72,15 @@ def test_roi_align_and_its_gradient_are_torchvisions():
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
     gradients = [torch.autograd.grad(pooled.square().sum(), maps[1]) for pooled in (ours, theirs)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("side", [1, 2, 4, 7])
+@pytest.mark.parametrize("count", [0, 5])
+def test_the_small_convolution_is_torchs(side, count):
+    layer, maps = SmallConvolution(6, 4).eval(), torch.randn(count, 6, side, side)
+    torch.testing.assert_close(
+        layer.prepared(side)(maps), nn.functional.conv2d(maps, layer.weight, layer.bias, padding=1)
+    )
 
 
 def test_anchors_are_upstreams():

@@ -9,6 +9,7 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.engine.build_detector import build_box_mlp
 from maskrcnn_benchmark.modeling.detector.box_head import BoxMLP
 from maskrcnn_benchmark.modeling.detector.faster_rcnn import Detector
+from maskrcnn_benchmark.modeling.layers.small_convolution import SmallConvolution
 from maskrcnn_benchmark.modeling.relation.fusion import PriorFusion
 from maskrcnn_benchmark.modeling.relation.head import HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.layout_features import LayoutObjects, LayoutUnions
@@ -91,7 +92,7 @@ def _pooled_unions(cfg: CfgNode, spec: HeadSpec, detector: Detector) -> PooledUn
     channels, reduce = backbone.channels, None
     if relation.POOLING_ALL_LEVELS:
         channels = cfg.MODEL.RESNETS.BACKBONE_OUT_CHANNELS
-        reduce = nn.Conv2d(backbone.channels * len(backbone.scales), channels, 3, padding=1)
+        reduce = SmallConvolution(backbone.channels * len(backbone.scales), channels)
         nn.init.kaiming_normal_(reduce.weight, mode="fan_out", nonlinearity="relu")
     mlp = _box_mlp(cfg, detector, channels)
     if relation.PAIR_GEOMETRY == "masks":

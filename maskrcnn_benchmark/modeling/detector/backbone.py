@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -113,13 +114,16 @@ class Backbone(nn.Module):
         if key not in self._folded:
             try:
                 with torch.autocast(device.type, enabled=False), torch.no_grad():
-                    folded = fuse(self.body)
+                    # The copy shares the body's tensors; folding replaces layers and changes no tensor.
+                    shared = {id(tensor): tensor for tensor in (*self.body.parameters(), *self.body.buffers())}
+                    folded = fuse(deepcopy(self.body, shared), inplace=True)
             except (torch.fx.proxy.TraceError, TypeError, RuntimeError):  # a timm body that fx cannot trace
                 folded = self.body
             else:
                 for layer in folded.modules():
                     if isinstance(layer, nn.Conv2d):
-                        layer.to(dtype=key[1], memory_format=torch.channels_last)  # type: ignore[call-overload]
+                        weight = layer.weight.to(key[1], memory_format=torch.channels_last)
+                        layer.weight = nn.Parameter(weight, requires_grad=False)
             self._folded = {key: torch.compile(folded, dynamic=True) if self._compiled else folded}
         return self._folded[key]
 

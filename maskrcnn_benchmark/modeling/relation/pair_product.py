@@ -26,4 +26,6 @@ class PairProduct(nn.Module):
         """[N, 2 H] to [P, pooling_dim]."""
         unions = None if self.widen is None else self.widen(scene.union_features)
         joint = self.joint.of_roles(roles, scene.pairs)
-        return joint if unions is None else joint * unions
+        if unions is None:
+            return joint
+        return joint * unions if self.training else joint.mul_(unions)

@@ -9,12 +9,13 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.modeling.detector.box_head import BoxMLP
 from maskrcnn_benchmark.modeling.layers.normalisation import MaskBatchNorm
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
+from maskrcnn_benchmark.modeling.layers.small_convolution import SmallConvolution
 from maskrcnn_benchmark.modeling.relation.layout_features import LayoutUnions
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.graph import Objects, Pairs
 
-# Rows at a time in inference. It bounds memory; a GPU needs more to stay busy.
-_CHUNK = {"cpu": 256, "cuda": 4096}
+# Pairs at a time in inference. It bounds memory; a GPU needs more to stay busy.
+_CHUNK = {"cpu": 512, "cuda": 8192}
 
 
 class PooledObjects(nn.Module):
@@ -33,14 +34,17 @@ class MaskEncoder(nn.Module):
 
     def __init__(self, channels: int, resolution: int):
         super().__init__()
-        self.side = 4 * resolution - 1
+        self.resolution, self.side = resolution, 4 * resolution - 1
         self.conv1 = nn.Conv2d(2, channels // 2, 7, stride=2, padding=3)
         self.norm1 = MaskBatchNorm(channels // 2, momentum=0.01)
-        self.conv2 = nn.Conv2d(channels // 2, channels, 3, padding=1)
+        self.conv2 = SmallConvolution(channels // 2, channels)
         self.norm2 = MaskBatchNorm(channels, momentum=0.01)
 
-    def of_objects(self, objects: Objects) -> tuple[Tensor, Tensor]:
-        """The first convolution is linear in the two masks, so it runs per object: twice [N, h, w, channels / 2]."""
+    def for_objects(self, objects: Objects) -> Callable[[Tensor, Tensor], Tensor]:
+        """From rows of subjects and of objects to [P, channels, resolution, resolution].
+
+        The first convolution is linear in the two masks, so it runs here, once per object.
+        """
         # A true division: tensor / tensor rounds once, where side / tensor would round a reciprocal first.
         ratios = torch.full_like(objects.image_sizes, self.side) / objects.image_sizes
         low, high = (objects.boxes[:, :2] * ratios).floor(), (objects.boxes[:, 2:] * ratios).ceil()
@@ -50,12 +54,16 @@ class MaskEncoder(nn.Module):
         subject_weight, object_weight = self.conv1.weight.chunk(2, dim=1)
         as_subject = F.conv2d(masks, subject_weight, self.conv1.bias, stride=2, padding=3)
         as_object = F.conv2d(masks, object_weight, stride=2, padding=3)
-        return as_subject.permute(0, 2, 3, 1).contiguous(), as_object.permute(0, 2, 3, 1).contiguous()
+        as_subject, as_object = (maps.permute(0, 2, 3, 1).contiguous() for maps in (as_subject, as_object))
+        conv2 = self.conv2.prepared(self.resolution)
+        return lambda subjects, objects: self(
+            as_subject.index_select(0, subjects).add_(as_object.index_select(0, objects)), conv2
+        )
 
-    def forward(self, as_subject: Tensor, as_object: Tensor) -> Tensor:
-        """Rows of `of_objects`, one of each per pair, to [P, channels, resolution, resolution]."""
-        maps = self.norm1((as_subject + as_object).relu_().permute(0, 3, 1, 2))
-        return self.norm2(self.conv2(F.max_pool2d(maps, 3, stride=2, padding=1)).relu_())
+    def forward(self, convolved: Tensor, conv2: Callable[[Tensor], Tensor]) -> Tensor:
+        """`convolved` is the first convolution's [P, h, w, channels / 2]."""
+        maps = self.norm1(convolved.relu_().permute(0, 3, 1, 2))
+        return self.norm2(conv2(F.max_pool2d(maps, 3, stride=2, padding=1)).relu_())
 
 
 class PooledUnions(nn.Module):
@@ -64,7 +72,7 @@ class PooledUnions(nn.Module):
     def __init__(
         self,
         mlp: BoxMLP,
-        reduce: nn.Conv2d | None,
+        reduce: SmallConvolution | None,
         masks: MaskEncoder | None,
         layout: LayoutUnions | None,
         dropout: float,
@@ -77,38 +85,35 @@ class PooledUnions(nn.Module):
     def forward(self, objects: Objects, pairs: Pairs, pyramid: Pyramid) -> Tensor:
         boxes = box_ops.enclosing(pairs.of_subject(objects.boxes), pairs.of_object(objects.boxes))
         images, boxes, of_pair = _distinct(pairs.segments.image, boxes)
-        pooled = self._in_chunks(lambda images, boxes: self._pool(pyramid, images, boxes), images, boxes)
-        if self.masks is None:
-            assert self.layout is not None
-            visual = self._in_chunks(lambda rows: self.mlp(self.dropout(rows.permute(0, 3, 1, 2))), pooled)
-            return visual.index_select(0, of_pair) + self.layout(objects, pairs)
+        pool = self._pooler(pyramid)
+        shapes = None if self.masks is None else self.masks.for_objects(objects)
 
-        masks = self.masks
-        as_subject, as_object = masks.of_objects(objects)
+        def encode(rows: Tensor | slice, first: int, last: int) -> Tensor:
+            """Some of the pairs, whose union boxes are those from `first` to `last`."""
+            pooled = self.dropout(pool(boxes[first : last + 1], images[first : last + 1]))
+            if shapes is None:
+                return self.mlp(pooled).index_select(0, of_pair[rows] - first)
+            per_pair = pooled.permute(0, 2, 3, 1).index_select(0, of_pair[rows] - first).permute(0, 3, 1, 2)
+            return self.mlp(per_pair + shapes(pairs.subjects[rows], pairs.objects[rows]))
 
-        def encode(unions: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
-            shapes = masks(as_subject.index_select(0, subjects), as_object.index_select(0, objects))
-            return self.mlp(self.dropout(pooled.index_select(0, unions).permute(0, 3, 1, 2)) + shapes)
+        size = _CHUNK[boxes.device.type]
+        if self.training or len(pairs) <= size:  # batch norm needs all rows at once
+            features = encode(slice(None), 0, len(boxes) - 1)
+        else:
+            chunks = of_pair.argsort(stable=True).split(size)
+            spans = of_pair[torch.stack([end for rows in chunks for end in (rows[0], rows[-1])])].view(-1, 2).tolist()
+            features = boxes.new_empty(len(pairs), self.mlp.fc7.out_features)
+            for rows, (first, last) in zip(chunks, spans, strict=True):
+                features.index_copy_(0, rows, encode(rows, first, last).float())
+        return features if self.layout is None else features + self.layout(objects, pairs)
 
-        return self._in_chunks(encode, of_pair, pairs.subjects, pairs.objects)
-
-    def _pool(self, pyramid: Pyramid, images: Tensor, boxes: Tensor) -> Tensor:
-        """[U, resolution, resolution, channels]"""
+    def _pooler(self, pyramid: Pyramid) -> Callable[[Tensor, Tensor], Tensor]:
+        """From [U, 4] boxes and their images to [U, channels, resolution, resolution]."""
         resolution, samples = self.mlp.pooling.resolution, self.mlp.pooling.samples
         if self.reduce is None:
-            return pyramid.pool(boxes, images, resolution, samples).permute(0, 2, 3, 1)
-        return self.reduce(pyramid.pool_all_levels(boxes, images, resolution, samples)).relu_().permute(0, 2, 3, 1)
-
-    def _in_chunks(self, compute: Callable[..., Tensor], *columns: Tensor) -> Tensor:
-        size, total = _CHUNK[columns[0].device.type], len(columns[0])
-        if self.training or total <= size:  # batch norm needs all rows at once
-            return compute(*columns)
-        first = compute(*(column[:size] for column in columns))
-        result = first.new_empty(total, *first.shape[1:])
-        result[:size] = first
-        for start in range(size, total, size):
-            result[start : start + size] = compute(*(column[start : start + size] for column in columns))
-        return result
+            return lambda boxes, images: pyramid.pool(boxes, images, resolution, samples)
+        reduce = self.reduce.prepared(resolution)
+        return lambda boxes, images: reduce(pyramid.pool_all_levels(boxes, images, resolution, samples)).relu_()
 
 
 def _distinct(images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
