@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from torchvision.ops import FeaturePyramidNetwork
 
 from maskrcnn_benchmark.modeling.detector.bodies import Body
 from maskrcnn_benchmark.modeling.detector.feature_cache import FeatureCache
+from maskrcnn_benchmark.modeling.detector.folding import folded_copy
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import to_device
@@ -107,23 +107,9 @@ class Backbone(nn.Module):
         return [torch.cat([F.interpolate(stage, stages[0].shape[2:], mode="bilinear") for stage in stages], 1)]
 
     def _folded_body(self, device: torch.device) -> Callable[[Tensor], Any]:
-        """A copy of the frozen body in channels-last memory, with each batch norm folded into its convolution."""
-        from torch.fx.experimental.optimization import fuse
-
         key = device, _compute_dtype(device)
         if key not in self._folded:
-            try:
-                with torch.autocast(device.type, enabled=False), torch.no_grad():
-                    # The copy shares the body's tensors; folding replaces layers and changes no tensor.
-                    shared = {id(tensor): tensor for tensor in (*self.body.parameters(), *self.body.buffers())}
-                    folded = fuse(deepcopy(self.body, shared), inplace=True)
-            except (torch.fx.proxy.TraceError, TypeError, RuntimeError):  # a timm body that fx cannot trace
-                folded = self.body
-            else:
-                for layer in folded.modules():
-                    if isinstance(layer, nn.Conv2d):
-                        weight = layer.weight.to(key[1], memory_format=torch.channels_last)
-                        layer.weight = nn.Parameter(weight, requires_grad=False)
+            folded = folded_copy(self.body, key[1])
             self._folded = {key: torch.compile(folded, dynamic=True) if self._compiled else folded}
         return self._folded[key]
 
