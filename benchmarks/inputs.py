@@ -41,7 +41,7 @@ def dataset(folder: Path, images: int) -> Path:
         record = _record(rng, number)
         annotations = {name: getattr(record, name).tolist() for name in ("boxes", "labels", "relations")}
         records.append({"id": number, "file": f"{number}.png", "width": WIDTH, "height": HEIGHT, **annotations})
-    content = {"object_classes": VG150.objects, "predicate_classes": VG150.predicates, "images": records}
+    content = {**VG150.as_json(), "images": records}
     write_json(folder / "images.json", content)
     return folder / "images.json"
 

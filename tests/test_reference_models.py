@@ -76,7 +76,7 @@ def recording():
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case(case, device, checkpoint_of, tmp_path):
     records = [{**IMAGES[name], "id": name, "file": str(MODELS / IMAGES[name]["file"])} for name in case["images"]]
-    dataset = {"object_classes": VG150.objects, "predicate_classes": VG150.predicates, "images": records}
+    dataset = {**VG150.as_json(), "images": records}
     with recording() as calls:
         sgg(
             *("predict", "--weights", checkpoint_of(case), "--input", write(tmp_path / "images.json", dataset)),

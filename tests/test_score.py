@@ -91,6 +91,13 @@ def test_a_pair_with_two_true_predicates(case, tmp_path):
     assert (ours["head-mR@20"], ours["body-mR@20"], ours["tail-mR@20"]) == (1, 0, None)
 
 
+@pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
+def test_an_empty_prediction_scores_zero(case, task, tmp_path):
+    case["predictions"]["1"] = {name: [] for name in case["predictions"]["1"]}
+    ours = score(laid_out(case, tmp_path), task, tmp_path)["metrics"]
+    assert ours["R@100"] == ours["ng-mR@100"] == ours["F@100"] == ours.get("A@100", 0) == 0
+
+
 def test_the_benchmarks_zero_shot_file(case, tmp_path):
     torch.save(torch.tensor([[2, 1, 2]]), tmp_path / "list.pytorch", _use_new_zipfile_serialization=False)
     result = score(laid_out(case, tmp_path), "predcls", tmp_path, "--zero-shot", tmp_path / "list.pytorch")

@@ -28,7 +28,8 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_UPSTREAM_CONFIG = "configs/e2e_relation_X_101_32_8_FPN_1x.yaml"
+_UPSTREAM_RELATIONS = "configs/e2e_relation_X_101_32_8_FPN_1x.yaml"
+_UPSTREAM_DETECTOR = "configs/e2e_relation_detector_X_101_32_8_FPN_1x.yaml"
 # How the training machine was set up says nothing about this one.
 _OF_THE_MACHINE = ("MODEL.DEVICE", "MODEL.FEATURE_CACHE.", "DATALOADER.NUM_WORKERS")
 
@@ -40,15 +41,16 @@ def run_prediction(
     cfg, split = _config(checkpoint, config_file, overrides), read_json_split(images)
     task = schema.task_of(cfg)
     if task.boxes_given and not len(split.boxes.rows):
-        raise InputError(f"{images}: has no boxes, and a {task} model needs them")
+        raise InputError(
+            f"{images}: has no boxes, which {task} needs. "
+            f"For SGDet, set {schema.RELATION}.USE_GT_BOX and USE_GT_OBJECT_LABEL to False"
+        )
     vocabulary = model_vocabulary(checkpoint, split.vocabulary, cfg.MODEL.RELATION_ON)
     if task is not Task.PREDCLS and not cfg.DATASETS.DETECTIONS and not split.vocabulary.has_names_of(vocabulary):
         logger.warning(f"{images} has other classes than the model, so the labels are those of classes.json")
         split = _unlabelled(split, vocabulary)
-    if cfg.TEST.RELATION.PAIR_SHORTLIST:
-        logger.warning(
-            f"Approximate: only a shortlist of {cfg.TEST.RELATION.PAIR_SHORTLIST:,} pairs per image is scored"
-        )
+    if shortlist := cfg.TEST.RELATION.PAIR_SHORTLIST:
+        logger.warning(f"Approximate: only a shortlist of {shortlist:,} pairs per image is scored")
     known = checkpoint.run is not None and checkpoint.run.stats.vocabulary == vocabulary
     stats = checkpoint.run.stats if checkpoint.run and known else DatasetStats.unknown(vocabulary)
 
@@ -59,11 +61,7 @@ def run_prediction(
             named = ((str(split.ids[image]), graph.translated(vocabulary, split.vocabulary)) for image, graph in graphs)
             if rank() == 0:
                 write_json_predictions(output / "predictions.json", named)
-                classes = split.vocabulary
-                write_json(
-                    output / "classes.json",
-                    {"object_classes": classes.objects, "predicate_classes": classes.predicates},
-                )
+                write_json(output / "classes.json", split.vocabulary.as_json())
             for _ in graphs:  # the other processes only take part
                 pass
     logger.info(f"{task} predictions for {len(split):,} images are in {output / 'predictions.json'}")
@@ -74,9 +72,10 @@ def _config(checkpoint: Checkpoint, config_file: str | None, overrides: Sequence
         own = {key: value for key, value in checkpoint.run.config.items() if not key.startswith(_OF_THE_MACHINE)}
         return as_trained(load_config(config_file, overrides, own), checkpoint)
     beside = checkpoint.path.with_name("config.yml")
-    config_file = config_file or (str(beside) if beside.is_file() else _UPSTREAM_CONFIG)
+    usual = _UPSTREAM_RELATIONS if checkpoint.has_relation_model else _UPSTREAM_DETECTOR
+    config_file = config_file or (str(beside) if beside.is_file() else usual)
     logger.info(f"{checkpoint.path} holds no config; using {config_file}")
-    return load_config(config_file, overrides, {"MODEL.RELATION_ON": checkpoint.has_relation_model})
+    return load_config(config_file, overrides)
 
 
 def _unlabelled(split: Split, vocabulary: Vocabulary) -> Split:

@@ -1,6 +1,6 @@
 """Scoring a file of predictions from any model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import h5py
@@ -37,10 +37,9 @@ def score_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | None)
                 evaluator.add(row_of[image_id], graph)
                 shortest_cut = min(shortest_cut, len(graph.pairs)) if graph.is_cut else shortest_cut
     if missing := [image_id for image_id in row_of if image_id not in seen]:
-        by_position = seen == {str(position) for position in range(len(seen))} and len(missing) == len(row_of) and seen
-        hint = (
-            "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids" if by_position else ""
-        )
+        hint = ""
+        if len(missing) == len(row_of) and "0" in seen:
+            hint = "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids"
         raise InputError(f"{path}: has no prediction for image {first_few(missing)}{hint}")
     result = evaluator.result()
     if shortest_cut < LIST_LENGTH:
@@ -55,13 +54,9 @@ def _read(path: Path, split: Split, task: Task) -> Iterable[tuple[str, SceneGrap
     if stored.task is not task:
         raise InputError(f"{path}: holds {stored.task} predictions, not {task}")
     with blame(split.name):
-        split.vocabulary.translation(stored.vocabulary)
+        split.vocabulary.translation(stored.vocabulary)  # refuses other class names
 
-    def translated() -> Iterator[tuple[str, SceneGraph]]:
-        for image_id, graph in stored:
-            yield image_id, graph.translated(stored.vocabulary, split.vocabulary)
-
-    return translated()
+    return ((image_id, graph.translated(stored.vocabulary, split.vocabulary)) for image_id, graph in stored)
 
 
 def _check_graph(graph: SceneGraph, record: ImageRecord, split: Split, task: Task) -> None:
@@ -84,19 +79,15 @@ def _check_graph(graph: SceneGraph, record: ImageRecord, split: Split, task: Tas
             raise InputError(f"has {len(graph.boxes)} boxes, but in {task} they are the {len(record.boxes)} true ones")
         # A model may hand them back clipped or rounded.
         predicted, true = (box_ops.clip(boxes.astype(float), *record.size) for boxes in (graph.boxes, record.boxes))
-        if len(
-            moved := np.flatnonzero((box_ops.iou(predicted, true) < MATCH_IOU) & (abs(predicted - true).max(1) > 2))
-        ):
+        moved = np.flatnonzero((box_ops.iou(predicted, true) < MATCH_IOU) & (abs(predicted - true).max(1) > 2))
+        if len(moved):
             raise InputError(f"box {moved[0]} is not true box {moved[0]}; in {task} they keep their order and pixels")
 
 
 def _refuse_custom_prediction(graph: SceneGraph) -> None:
     """For an image keyed by its position: that file sorts boxes by confidence, and pairs by predicate score alone."""
-    if (
-        len(graph.pairs) < 6
-        or graph.pairs.max() >= len(graph.scores)
-        or len(graph.pairs) != len(graph.predicate_scores)
-    ):
+    pairs = graph.pairs
+    if len(pairs) < 6 or pairs.max() >= len(graph.scores) or len(pairs) != len(graph.predicate_scores):
         return
 
     def falls(values: np.ndarray) -> bool:

@@ -52,7 +52,8 @@ class SceneGraph:
 
     def is_annotated(self, relations: np.ndarray) -> np.ndarray:
         """[M] whether each pair is one of `relations`, whose rows must refer to the same boxes."""
-        annotated = np.zeros((len(self.boxes),) * 2, dtype=bool)
+        count = max(len(self.boxes), relations[:, :2].max(initial=-1) + 1)  # a failed prediction may have no boxes
+        annotated = np.zeros((count, count), dtype=bool)
         annotated[relations[:, 0], relations[:, 1]] = True
         return annotated[self.pairs[:, 0], self.pairs[:, 1]]
 

@@ -30,6 +30,9 @@ class Vocabulary:
         """R: predicates, background included."""
         return len(self.predicates) + 1
 
+    def as_json(self) -> dict[str, list[str]]:
+        return {"object_classes": list(self.objects), "predicate_classes": list(self.predicates)}
+
     def has_names_of(self, other: "Vocabulary") -> bool:
         return set(self.objects) == set(other.objects) and set(self.predicates) == set(other.predicates)
 
