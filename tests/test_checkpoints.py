@@ -232,3 +232,10 @@ def test_a_shortlist_is_recorded_with_the_metrics(shapes, trained, tmp_path):
     assert {len(graph.pairs) for _, graph in StoredPredictions(tmp_path / "inference/test/predictions.h5")} == {5}
     sgg("test", *run, "TEST.RELATION.PAIR_SHORTLIST", 100)
     assert metrics(tmp_path) == metrics(trained)
+
+
+def test_a_detector_that_gives_nan_is_not_scored_as_finding_nothing(shapes, trained, tmp_path):
+    content = torch.load(trained / "model_final.pth", weights_only=True)
+    content["model"]["detector.backbone.body.conv1.weight"].fill_(torch.nan)
+    torch.save(content, tmp_path / "model_final.pth")
+    assert "test_0000: the detector's output is NaN" in refusal("test", *tiny(shapes, tmp_path, *TASKS["sgdet"]))

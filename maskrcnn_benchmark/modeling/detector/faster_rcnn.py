@@ -12,6 +12,7 @@ from maskrcnn_benchmark.modeling.detector.rpn import AnchorOutput, MatchingRule,
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.distributed import global_mean, global_ratio
+from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import Segments, to_device
 
 
@@ -45,6 +46,9 @@ class Detector(nn.Module):
         per_image = self._propose(batch, pyramid, propose_truth)[1]
         proposals, segments = torch.cat(per_image), Segments.of([len(own) for own in per_image], pyramid.cells.device)
         logits, deltas = self.box_head(pyramid, proposals, segments.image)
+        if not logits.isfinite().all():  # a NaN passes no threshold, so it would read as "nothing detected"
+            sample = batch.samples[int(segments.image[~logits.isfinite().all(1)][0])]
+            raise InputError(f"image {sample.image_id}: the detector's output is NaN; check its weights and DTYPE")
         return self.box_head.select(proposals, segments, logits, deltas, _image_sizes(batch, proposals.device))
 
     def _propose(self, batch: Batch, pyramid: Pyramid, with_truth: bool) -> tuple[list[AnchorOutput], list[Tensor]]:

@@ -46,9 +46,8 @@ class ConfidenceEstimator(nn.Module):
     def forward(self, edges: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
         """Logits: [P, R - 1] for each foreground predicate, and [P, 1] for any."""
         objects = scene.objects
-        own = torch.cat(
-            [self.position(geometry.box_code(objects)), expected_embedding(objects.logits, self.embedding)], 1
-        ).relu()
+        label = expected_embedding(objects.logits, self.embedding)
+        own = torch.cat([self.position(geometry.box_code(objects)), label], 1).relu()
         parts = [self.of_edge(edges.detach().relu()), self.of_objects.of_pairs(own, own, scene.pairs)]
         by_class = self.by_class(self.mix(torch.cat(parts, 1)))
         return by_class.float(), self.overall(by_class).float()

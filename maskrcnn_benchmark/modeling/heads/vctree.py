@@ -4,15 +4,12 @@ from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_li
 from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.modeling.relation.tree_context import ClassPrior, TreeContext
+from maskrcnn_benchmark.modeling.relation.tree_context import TreeContext
 from maskrcnn_benchmark.structures.graph import HeadOutput
 
 
 @HEADS.register("VCTreePredictor", subtree="VCTREE")
 class VCTree(RelationHead):
-    """`class_prior` starts the tree's table of class pairs: at summed log-frequencies, near -690, as in
-    Scene-Graph-Benchmark and the SCR paper's runs; or at about 2.1 everywhere, as in PySGG."""
-
     upstream_names = {
         "untreated_": None,
         **TreeContext.upstream_names,
@@ -21,9 +18,9 @@ class VCTree(RelationHead):
         "ctx_compress.": "classifier.",
     }
 
-    def __init__(self, spec: HeadSpec, *, class_prior: ClassPrior = "log_frequency"):
+    def __init__(self, spec: HeadSpec):
         super().__init__()
-        self.context = TreeContext(spec, class_prior)
+        self.context = TreeContext(spec)
         self.roles = role_projection(spec.hidden_dim)
         self.product = PairProduct(spec)
         self.classifier = xavier_linear(spec.pooling_dim, spec.num_predicates)

@@ -53,9 +53,8 @@ class TrainingPairs:
             candidates = ~np.eye(len(sample.boxes), dtype=bool)
         else:
             foreground, related = self._matched(sample, detected, rng)
-            candidates = _candidates(detected.boxes, self.require_overlap) & np.outer(
-                detected.labels, detected.labels
-            ).astype(bool)
+            is_object = detected.labels > 0
+            candidates = _candidates(detected.boxes, self.require_overlap) & is_object[:, None] & is_object
         candidates[related[:, 0], related[:, 1]] = False
         foreground = rng.permutation(foreground)[: int(self.budget * self.positive_share)]
         background, room = np.argwhere(candidates), self.budget - len(foreground)

@@ -1,7 +1,7 @@
 """VCTree's context: tree LSTMs over a tree that is grown from learned pair scores."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,6 @@ from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.distributed import global_ratio
 from maskrcnn_benchmark.structures.graph import Objects
 
-ClassPrior = Literal["log_frequency", "constant"]
 _PART_DIM = 128
 
 
@@ -38,7 +37,7 @@ def overlap_code(objects: Objects) -> Tensor:
 
 
 class EdgeScorer(nn.Module):
-    def __init__(self, spec: HeadSpec, class_prior: ClassPrior):
+    def __init__(self, spec: HeadSpec):
         super().__init__()
         width = spec.hidden_dim
         self.visual, self.label = xavier_linear(spec.feature_dim, _PART_DIM), xavier_linear(spec.embed_dim, _PART_DIM)
@@ -46,8 +45,8 @@ class EdgeScorer(nn.Module):
         self.mix = xavier_linear(4 * _PART_DIM, width)
         self.as_column, self.as_row = xavier_linear(width, width), xavier_linear(width, width)
         self.gate = xavier_linear(3 * width + 1, 1)
-        frequency = spec.stats.frequency_logits()
-        one_way = (frequency if class_prior == "log_frequency" else frequency.exp_()).sum(2)
+        # It must start negative, or no logit could be: with PySGG's summed probabilities the gate only learns to close.
+        one_way = spec.stats.frequency_logits().sum(2)
         self.class_prior = nn.Parameter((one_way + one_way.T).view(1, -1))
 
     def forward(self, objects: Objects, visual: Tensor, label: Tensor) -> Tensor:
@@ -97,9 +96,9 @@ class TreeContext(TwoStageContext):
         "iofuh.": "from_parent.",
     }
 
-    def __init__(self, spec: HeadSpec, class_prior: ClassPrior = "log_frequency"):
+    def __init__(self, spec: HeadSpec):
         super().__init__(spec)
-        self.scorer = EdgeScorer(spec, class_prior)
+        self.scorer = EdgeScorer(spec)
         self.encoder = TreeEncoder(self.inputs.width, spec.hidden_dim, spec.object_layers)
         self.decoder = None if spec.labels_given else TreeDecoder(spec, self.decoder_width)
         self.edge_encoder = TreeEncoder(self.edge_input_width + spec.hidden_dim, spec.hidden_dim, spec.edge_layers)
