@@ -4,12 +4,17 @@ from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_li
 from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.modeling.relation.tree_context import TreeContext
+from maskrcnn_benchmark.modeling.relation.tree_context import ClassPrior, TreeContext
 from maskrcnn_benchmark.structures.graph import HeadOutput
 
 
 @HEADS.register("VCTreePredictor", subtree="VCTREE")
 class VCTree(RelationHead):
+    """The tree's table of class pairs starts from FREQ's log-probabilities, by `class_prior` over the predicates.
+
+    Scene-Graph-Benchmark's sum is near -690 on VG150. That saturates the edge scorer, which then hardly learns.
+    """
+
     upstream_names = {
         "untreated_": None,
         **TreeContext.upstream_names,
@@ -18,9 +23,9 @@ class VCTree(RelationHead):
         "ctx_compress.": "classifier.",
     }
 
-    def __init__(self, spec: HeadSpec):
+    def __init__(self, spec: HeadSpec, *, class_prior: ClassPrior = "sum"):
         super().__init__()
-        self.context = TreeContext(spec)
+        self.context = TreeContext(spec, class_prior)
         self.roles = role_projection(spec.hidden_dim)
         self.product = PairProduct(spec)
         self.classifier = xavier_linear(spec.pooling_dim, spec.num_predicates)

@@ -1,7 +1,7 @@
 """VCTree's context: tree LSTMs over a tree that is grown from learned pair scores."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.distributed import global_ratio
 from maskrcnn_benchmark.structures.graph import Objects
 
+ClassPrior = Literal["sum", "mean"]
 _PART_DIM = 128
 
 
@@ -37,7 +38,7 @@ def overlap_code(objects: Objects) -> Tensor:
 
 
 class EdgeScorer(nn.Module):
-    def __init__(self, spec: HeadSpec):
+    def __init__(self, spec: HeadSpec, class_prior: ClassPrior):
         super().__init__()
         width = spec.hidden_dim
         self.visual, self.label = xavier_linear(spec.feature_dim, _PART_DIM), xavier_linear(spec.embed_dim, _PART_DIM)
@@ -45,8 +46,7 @@ class EdgeScorer(nn.Module):
         self.mix = xavier_linear(4 * _PART_DIM, width)
         self.as_column, self.as_row = xavier_linear(width, width), xavier_linear(width, width)
         self.gate = xavier_linear(3 * width + 1, 1)
-        # It must start negative, or no logit could be: with PySGG's summed probabilities the gate only learns to close.
-        one_way = spec.stats.frequency_logits().sum(2)
+        one_way = spec.stats.frequency_logits().sum(2) / (spec.num_predicates if class_prior == "mean" else 1)
         self.class_prior = nn.Parameter((one_way + one_way.T).view(1, -1))
 
     def forward(self, objects: Objects, visual: Tensor, label: Tensor) -> Tensor:
@@ -96,9 +96,9 @@ class TreeContext(TwoStageContext):
         "iofuh.": "from_parent.",
     }
 
-    def __init__(self, spec: HeadSpec):
+    def __init__(self, spec: HeadSpec, class_prior: ClassPrior = "sum"):
         super().__init__(spec)
-        self.scorer = EdgeScorer(spec)
+        self.scorer = EdgeScorer(spec, class_prior)
         self.encoder = TreeEncoder(self.inputs.width, spec.hidden_dim, spec.object_layers)
         self.decoder = None if spec.labels_given else TreeDecoder(spec, self.decoder_width)
         self.edge_encoder = TreeEncoder(self.edge_input_width + spec.hidden_dim, spec.hidden_dim, spec.edge_layers)
