@@ -30,6 +30,20 @@ class RelationLoss(nn.Module, Configurable):
         return F.cross_entropy(logits, labels)
 
 
+class ClassWeighted(RelationLoss):
+    """Cross-entropy averaged with a fixed weight for each predicate. The weights' scale does not matter."""
+
+    weights: Tensor
+
+    def __init__(self, weights: Tensor):
+        super().__init__()
+        self.register_buffer("weights", (weights / weights.max()).float(), persistent=False)
+
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        errors = F.cross_entropy(output.predicate_logits, targets.predicates, reduction="none")
+        return weighted_mean(errors, self.weights[targets.predicates])
+
+
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
     """The mean of `losses` with `weights` scaled to average 1 over all processes."""
     total, count = global_sum(F.pad(weights[:, None], (0, 1), value=1).sum(0))

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import RelationOutput
 from maskrcnn_benchmark.structures.registry import Configurable, Registry
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -16,6 +17,16 @@ class Scorer(nn.Module, Configurable):
     def forward(self, output: RelationOutput) -> Tensor:
         """[P, R] scores, none negative. They need not sum to 1."""
         raise NotImplementedError
+
+
+def foreground_shares(stats: DatasetStats) -> Tensor:
+    """[R - 1] each predicate's share of the training relations. One that never occurs counts once."""
+    if not stats.is_known:
+        raise InputError(
+            "this scorer needs the training counts; the checkpoint has none, and DATASETS.TRAIN was not read"
+        )
+    counts = stats.predicate_counts[1:].clamp(min=1)
+    return counts / counts.sum()
 
 
 SCORERS: Registry[Scorer] = Registry("scorer", "maskrcnn_benchmark.debias.scorers")

@@ -68,6 +68,7 @@ def test_and_save(
     if cfg.MODEL.RELATION_ON:
         relation = cfg.MODEL.ROI_RELATION_HEAD
         result |= {"head": relation.PREDICTOR, "loss": relation.LOSS.NAME, "scorer": cfg.TEST.RELATION.SCORER.NAME}
+        result["scorer_options"] = schema.SCORER.arguments(cfg)
         result["pair_shortlist"] = cfg.TEST.RELATION.PAIR_SHORTLIST or None
         logger.debug("Recall by predicate\n" + format_per_predicate(result))
     if rank() == 0:

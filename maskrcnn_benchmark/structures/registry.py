@@ -24,6 +24,7 @@ class Between:
 
 
 Count = Annotated[int, Between(1)]
+NonNegative = Annotated[float, Between(0)]
 Share = Annotated[float, Between(0, 1)]
 
 

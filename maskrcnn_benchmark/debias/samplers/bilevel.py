@@ -1,14 +1,14 @@
 """Bi-level resampling (Li et al., BGNN, CVPR 2021): repeat images with rare predicates, and thin their common ones."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 
 from maskrcnn_benchmark.data.sampler import SAMPLERS, Sampler
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.batch import IGNORED
-from maskrcnn_benchmark.structures.registry import Between, Share
+from maskrcnn_benchmark.structures.registry import NonNegative, Share
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
@@ -25,7 +25,7 @@ class BiLevel(Sampler):
         rng: np.random.Generator,
         *,
         repeat_factor: Share = 0.07,
-        instance_drop_rate: Annotated[float, Between(0)] = 0.7,
+        instance_drop_rate: NonNegative = 0.7,
         dropped_as: Literal["ignored", "background"] = "ignored",
     ):
         counts = stats.predicate_counts.numpy()

@@ -23,7 +23,7 @@ from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.distributed import global_sum, world_size
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import HeadOutput, Objects
-from maskrcnn_benchmark.structures.registry import Between, Count, Setup, Share
+from maskrcnn_benchmark.structures.registry import Between, Count, NonNegative, Setup, Share
 
 _MIN_GATE = 1e-4
 _MIN_OBJECT_SCORE = 0.03
@@ -96,7 +96,7 @@ class BGNN(RelationHead):
         relation_confidence_aware: bool = True,
         learnable_scaling_weight: tuple[float, ...] = (2.5, 0.03),
         focal_loss_alpha: Share = 0.2,
-        focal_loss_gamma: Annotated[float, Between(0)] = 2.0,
+        focal_loss_gamma: NonNegative = 2.0,
         pretrain_estimator: bool = True,
         pretrain_iters: Annotated[int, Between(0)] = 2000,
         classify_objects: bool = False,

@@ -1,7 +1,5 @@
 """IMP (Xu et al., Scene Graph Generation by Iterative Message Passing, CVPR 2017), as Zellers et al. rebuilt it."""
 
-from typing import Annotated
-
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +8,7 @@ from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationH
 from maskrcnn_benchmark.modeling.relation.labels import best_foreground
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Between, Count
+from maskrcnn_benchmark.structures.registry import Count, NonNegative
 
 
 @HEADS.register("IMPPredictor", subtree="IMP")
@@ -32,7 +30,7 @@ class IterativeMessagePassing(RelationHead):
         "rel_fc.": "classifier.",
     }
 
-    def __init__(self, spec: HeadSpec, *, steps: Count = 3, feature_lr_factor: Annotated[float, Between(0)] = 0.1):
+    def __init__(self, spec: HeadSpec, *, steps: Count = 3, feature_lr_factor: NonNegative = 0.1):
         super().__init__()
         width = spec.hidden_dim
         self.steps, self.feature_lr_factor = steps, feature_lr_factor

@@ -1,0 +1,25 @@
+"""Focal loss (Lin et al., Focal Loss for Dense Object Detection, ICCV 2017), on the softmax."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss
+from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
+from maskrcnn_benchmark.structures.registry import NonNegative, Share
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+@LOSSES.register("focal")
+class Focal(RelationLoss):
+    """-a (1 - p)^gamma ln p, where a is `alpha` for a related pair and 1 - `alpha` for the background."""
+
+    def __init__(self, stats: DatasetStats, *, gamma: NonNegative = 2.0, alpha: Share = 0.25):
+        super().__init__()
+        self.gamma, self.alpha = gamma, alpha
+
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        errors = F.cross_entropy(output.predicate_logits, targets.predicates, reduction="none")
+        miss = (-torch.expm1(-errors)).clamp(min=1e-12)  # at 0, a gamma below 1 has no finite gradient
+        weights = torch.full_like(errors, self.alpha).masked_fill(targets.predicates == 0, 1 - self.alpha)
+        return (weights * miss**self.gamma * errors).mean()

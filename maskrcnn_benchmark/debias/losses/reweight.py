@@ -1,0 +1,16 @@
+"""Inverse-frequency weights: the Reweight baseline of Tang et al., Unbiased Scene Graph Generation, CVPR 2020."""
+
+from maskrcnn_benchmark.debias.loss import LOSSES, ClassWeighted
+from maskrcnn_benchmark.structures.registry import NonNegative
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+@LOSSES.register("reweight")
+class Reweight(ClassWeighted):
+    """w = n^-kappa. The background's n is `background_share` of all relations; 0 takes its real count."""
+
+    def __init__(self, stats: DatasetStats, *, kappa: NonNegative = 1.0, background_share: NonNegative = 0.5):
+        counts = stats.predicate_counts.double()
+        if background_share:
+            counts[0] = background_share * counts[1:].sum()
+        super().__init__(counts.clamp(min=1) ** -kappa)

@@ -1,0 +1,23 @@
+"""Post-hoc logit adjustment (Menon et al., Long-Tail Learning via Logit Adjustment, ICLR 2021)."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.debias.scorer import SCORERS, Scorer, foreground_shares
+from maskrcnn_benchmark.structures.graph import RelationOutput
+from maskrcnn_benchmark.structures.registry import NonNegative
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+@SCORERS.register("logit_adjustment")
+class LogitAdjustment(Scorer):
+    """softmax(z - tau ln share). The background's logit stays as it is."""
+
+    shift: Tensor
+
+    def __init__(self, stats: DatasetStats, *, tau: NonNegative = 0.3):
+        super().__init__()
+        self.register_buffer("shift", F.pad(tau * foreground_shares(stats).log(), (1, 0)))
+
+    def forward(self, output: RelationOutput) -> Tensor:
+        return (output.predicate_logits - self.shift).softmax(1)
