@@ -194,6 +194,7 @@ def test_union_features_in_chunks_are_those_of_one_pass(shapes, geometry, monkey
     logits = []
     for size in (10_000, 7):
         monkeypatch.setitem(pooled_features._CHUNK, "cpu", size)
+        monkeypatch.setattr(pooled_features, "_CPU_PART", size // 2)
         with torch.no_grad():
             logits.append(system.eval().network(batch).relations.visual)
     torch.testing.assert_close(*logits)

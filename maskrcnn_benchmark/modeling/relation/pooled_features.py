@@ -15,7 +15,9 @@ from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.graph import Objects, Pairs
 
 # Pairs at a time in inference. It bounds memory; a GPU needs more to stay busy.
-_CHUNK = {"cpu": 512, "cuda": 8192}
+_CHUNK = {"cpu": 1024, "cuda": 8192}
+# Rows at a time in the convolutions, on a CPU. Their large buffers then stay in its caches and its heap.
+_CPU_PART = 128
 
 
 class PooledObjects(nn.Module):
@@ -90,11 +92,17 @@ class PooledUnions(nn.Module):
 
         def encode(rows: Tensor | slice, first: int, last: int) -> Tensor:
             """Some of the pairs, whose union boxes are those from `first` to `last`."""
-            pooled = self.dropout(pool(boxes[first : last + 1], images[first : last + 1]))
+            pooled = self.dropout(self._in_parts(pool, boxes[first : last + 1], images[first : last + 1]))
             if shapes is None:
                 return self.mlp(pooled).index_select(0, of_pair[rows] - first)
-            per_pair = pooled.permute(0, 2, 3, 1).index_select(0, of_pair[rows] - first).permute(0, 3, 1, 2)
-            return self.mlp(per_pair + shapes(pairs.subjects[rows], pairs.objects[rows]))
+
+            def with_shapes(unions: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
+                per_pair = pooled.permute(0, 2, 3, 1).index_select(0, unions).permute(0, 3, 1, 2)
+                return (per_pair + shapes(subjects, objects)).flatten(1)
+
+            return self.mlp(
+                self._in_parts(with_shapes, of_pair[rows] - first, pairs.subjects[rows], pairs.objects[rows])
+            )
 
         size = _CHUNK[boxes.device.type]
         if self.training or len(pairs) <= size:  # batch norm needs all rows at once
@@ -106,6 +114,13 @@ class PooledUnions(nn.Module):
             for rows, (first, last) in zip(chunks, spans, strict=True):
                 features.index_copy_(0, rows, encode(rows, first, last).float())
         return features if self.layout is None else features + self.layout(objects, pairs)
+
+    def _in_parts(self, compute: Callable[..., Tensor], *columns: Tensor) -> Tensor:
+        if self.training or not columns[0].is_cpu:
+            return compute(*columns)
+        return torch.cat(
+            [compute(*part) for part in zip(*(column.split(_CPU_PART) for column in columns), strict=True)]
+        )
 
     def _pooler(self, pyramid: Pyramid) -> Callable[[Tensor, Tensor], Tensor]:
         """From [U, 4] boxes and their images to [U, channels, resolution, resolution]."""
