@@ -48,9 +48,10 @@ class Workload:
         return predict
 
     def training_step(self) -> Callable[[], object]:
-        batch, solver = build_data.build_training_batches(self.cfg, self.split, self.system.stats)[0], self.cfg.SOLVER
+        source = build_data.build_training_source(self.cfg, self.split, self.split.vocabulary)
+        batch, solver = build_data.build_training_batches(self.cfg, source, self.system.stats)[0], self.cfg.SOLVER
         batch = batch.pin_memory() if self.runtime.device.type == "cuda" else batch
-        state = TrainingState(self.system, Optimiser(solver, self.system, self.runtime), Schedule(solver))
+        state = TrainingState(self.system, Optimiser(solver, self.system, self.runtime), Schedule(solver), "")
         return lambda: take_step(self.system.train(), state, batch, 1e-3, len(self.split), self.runtime, stop=False)
 
 

@@ -25,6 +25,7 @@ MODEL:
     PRIOR_FUSION: smoothed  # counted on so few images, FREQ is too sure of itself to be added whole
     PAIR_GEOMETRY: layout
     FEATURE_DROPOUT_RATE: 0.3
+    DT2: {BODY: resnet18.a1_in1k, CROP_SIZE: 64, TRAIN_TRUNK: false}
     LOSS:
       SCR: {REFERENCE_IMAGES: 6}
 SOLVER:

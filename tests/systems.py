@@ -21,7 +21,9 @@ def built(shapes, *overrides, device=CPU):
     split = build_data.build_catalog(cfg).read("shapes/train.json")
     stats = count_statistics(split)
     torch.manual_seed(0)
-    training = build_data.build_training_batches(cfg, split, stats)
+    training = build_data.build_training_batches(
+        cfg, build_data.build_training_source(cfg, split, split.vocabulary), stats
+    )
     return new_system(cfg, stats, None, device), training[0], InferenceBatches(training.source, 3)[0]
 
 

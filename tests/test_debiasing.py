@@ -3,17 +3,20 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
-from helpers import NO_PIXELS, read, sgg, tiny
+from helpers import NO_PIXELS, metrics, read, refusal, sgg, tiny
 from systems import built, with_boxes
 
 from maskrcnn_benchmark.debias.loss import LOSSES
+from maskrcnn_benchmark.debias.losses import cogtree, pcpl
 from maskrcnn_benchmark.debias.scorer import SCORERS
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vg150 import VG150
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 UNKNOWN = DatasetStats.unknown(Vocabulary(("thing",), ("p", "q")))
@@ -39,6 +42,11 @@ def output_of(*probabilities):
         ("class_balanced", (99, 1, 2), {"beta": 0}, [1, 2], (LN2 + LN4) / 2),
         ("focal", (1, 1, 1), {}, [1, 1], 0.0433),
         ("focal", (1, 1, 1), {}, [0, 0], 0.75 * 0.75**2 * LN4),
+        ("focal", (1, 1, 1), {"gamma": 0, "alpha": 0.5}, [1, 0], (LN2 + LN4) / 4),
+        # With D = I, the cosine is p_y / |p|.
+        ("ppdl", (1, 1, 1), {}, [1, 1], LN2 * (2 - 0.5 / 0.375**0.5)),
+        # c = 1 / (1 + 0.25), p = 2/3 among the foreground, and the background pair does not count.
+        ("learned_confidence", (9, 1, 1), {}, [1, 0], -math.log(2 / 3 * (0.8 * 2 / 3 + 0.2)) / 2 - 0.1 * math.log(0.8)),
     ],
 )
 def test_a_loss_by_hand(name, counts, options, labels, expected):
@@ -83,3 +91,86 @@ def test_a_scorer_is_chosen_at_test_time_and_recorded(shapes, tmp_path):
         ("mixture", {"a": a}) for a in (0, 1)
     ]
     assert results[1]["metrics"]["R@100"] < results[0]["metrics"]["R@100"]
+
+
+def test_pcpl():
+    assert pcpl.independence_weights(torch.tensor([[0.0], [1], [4]])).tolist() == pytest.approx(
+        [0.42333, 0.09, 1.09], 1e-4
+    )
+    assert pcpl.independence_weights(torch.ones(3, 2)).tolist() == [1, 1, 1]
+    loss = pcpl.PCPL(counted(1, 1, 1))
+    loss.load_state_dict({"centres": torch.tensor([[0.0], [1], [4]])})
+    output = replace(output_of(*[[0.25, 0.5, 0.25]] * 3), pair_features=torch.tensor([[2.0], [6], [0]]))
+    assert loss(output, PairTargets(torch.tensor([1, 1, 2]), 1)).item() == pytest.approx(
+        (0.18 * LN2 + 1.09 * LN4) / 1.27
+    )
+    assert loss.centres[:, 0].tolist() == [0, 1 + 0.5 * 6 / 3, 4 - 0.5 * 4 / 2]
+
+
+def test_ppdls_rows_follow_the_predictions():
+    loss = LOSSES["ppdl"].part(counted(1, 1, 1))
+    loss(output_of([0.2, 0.6, 0.2], [0.4, 0.4, 0.2]), PairTargets(torch.tensor([1, 1]), 1))
+    torch.testing.assert_close(loss.usual, torch.tensor([[1, 0, 0], [0.03, 0.95, 0.02], [0, 0, 1]]))
+
+
+def test_dlfe():
+    scorer = SCORERS["dlfe"].part(UNKNOWN)
+    scorer.observe(
+        output_of([0.7, 0.2, 0.1], [0.5, 0.4, 0.1], [0.9, 0.05, 0.05]), PairTargets(torch.tensor([1, 1, 0]), 1)
+    )
+    assert scorer.frequencies.tolist() == pytest.approx([1, 0.057, 0.03])
+    scorer.frequencies = torch.tensor([1, 0.8, 0.1])
+    assert scorer(output_of([0.5, 0.4, 0.1]))[0].tolist() == pytest.approx([0.5, 0.5, 1], 1e-3)
+
+
+def test_dlfe_can_be_chosen_after_training_and_is_refused_without_it(shapes, tmp_path):
+    dlfe = ["TEST.RELATION.SCORER.NAME", "dlfe"]
+    before, after = (tiny(shapes, tmp_path / name, *NO_PIXELS) for name in ("before", "after"))
+    sgg("train", *before, *dlfe)
+    sgg("train", *after)
+    plain = metrics(tmp_path / "after")
+    sgg("test", *after, *dlfe)
+    assert plain != metrics(tmp_path / "after") == metrics(tmp_path / "before")
+    untrained = tiny(shapes, tmp_path / "freq", *NO_PIXELS, "RH.PREDICTOR", "FrequencyPredictor")
+    assert "dlfe needs label frequencies" in refusal("train", *untrained, *dlfe)
+
+
+def test_cogtrees_induction():
+    """1 and 3 attract others; 4 is right about itself but attracts none; 5 never occurs."""
+    confusion = [
+        [1, 5, 0, 2, 0, 0],
+        [0, 9, 0, 1, 0, 0],
+        [0, 1, 2, 6, 0, 0],
+        [0, 2, 0, 8, 0, 0],
+        [0, 1, 0, 2, 7, 0],
+        [0] * 6,
+    ]
+    assert cogtree.induce_concepts(np.array(confusion)).tolist() == [1, 1, 3, 3, 3, 3]
+    assert cogtree.induce_concepts(np.diag([1, 5, 2])).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        ("paper", 0.8283),
+        # 3 inner nodes. The two with 2 children, of heights 4 and 3, are passed twice in all; the third has height 2.
+        ("code", ((1.4 + 1.3) * LN2 / 2 * 2 + 1.2 * math.log(3)) / 1.5),
+    ],
+)
+def test_cogtrees_loss_on_a_path_with_2_2_and_3_children(form, expected):
+    stats = replace(DatasetStats.unknown(Vocabulary(("thing",), tuple("abcde"))), predicate_counts=torch.ones(6).long())
+    loss = cogtree.CogTree(stats, form=form)
+    loss.load_state_dict({"concepts": torch.tensor([0, 0, 0, 0, 4])})
+    logits = torch.zeros(2, 6, requires_grad=True)
+    value = loss.tree_loss(logits, torch.tensor([2, 0]))
+    value.backward()
+    assert value.item() == pytest.approx(expected, abs=1e-4)
+    assert not logits.grad[:, 0].any() and not logits.grad[1].any() and logits.grad[0, 2] < 0
+    assert loss.tree_loss(logits, torch.tensor([0, 0])) == 0
+
+
+def test_cogtrees_published_tree():
+    loss = cogtree.CogTree(DatasetStats.unknown(VG150), tree="vg150")
+    assert len(loss.heights) == 10 and (loss.concepts == VG150.predicates.index("on")).sum() == 28
+    with pytest.raises(InputError, match="VG150's predicates"):
+        cogtree.CogTree(UNKNOWN, tree="vg150")

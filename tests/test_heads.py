@@ -8,12 +8,15 @@ import torch
 from helpers import DETECTIONS, NO_PIXELS, TASKS, metrics, sgg, tiny
 from systems import built, with_boxes
 
+from maskrcnn_benchmark.debias.loss import LOSSES
 from maskrcnn_benchmark.modeling.relation import pooled_features
 from maskrcnn_benchmark.modeling.relation.head import HEADS
 from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.graph import PairTargets
 
 CAUSAL = ["RH.PREDICTOR", "CausalAnalysisPredictor"]
 BGNN = ["RH.PREDICTOR", "BGNNPredictor"]
+OBJECTS = ["RH.REL_OBJ_MULTI_TASK_LOSS", 1]
 MODELS = {name: ["RH.PREDICTOR", name] for name in HEADS} | {
     "causal_tree_gate": [
         *CAUSAL,
@@ -42,10 +45,20 @@ MODELS = {name: ["RH.PREDICTOR", name] for name in HEADS} | {
         "RH.SAMPLER.BILEVEL.REPEAT_FACTOR",
         0.5,
     ],
+    "msdn_objects": ["RH.PREDICTOR", "MSDNPredictor", *OBJECTS, "RH.MSDN_MODULE.SHARE_PARAMETERS_EACH_ITER", 0],
+    "gps_net_in_full": ["RH.PREDICTOR", "GPSNetPredictor", *OBJECTS, "RH.GPSNET_MODULE.NODE_PRIORITY", 4],
+    "grcnn_proposals": [
+        *("RH.PREDICTOR", "AGRCNNPredictor", *OBJECTS),
+        *("RH.GRCNN_MODULE.PROPOSED_PAIRS", 4, "RH.GRCNN_MODULE.SCORES_UPDATE_STEP", 1),
+    ],
     "deep_motifs": ["RH.CONTEXT_OBJ_LAYER", 2, "RH.PREDICT_USE_VISION", 0, "RH.LOSS.SCR.REWEIGHT_OBJECTS", 1],
 }
 every_model = pytest.mark.parametrize("model", MODELS)
 every_task = pytest.mark.parametrize("task", TASKS)
+
+
+def without_pixels(model):
+    return [] if model == "DT2Predictor" else NO_PIXELS
 
 
 def check_step(system, batch):
@@ -66,11 +79,10 @@ def predicted(system, batch):
 
 @every_model
 @every_task
-@pytest.mark.parametrize(
-    ("loss", "source"), [("cross_entropy", []), ("scr", NO_PIXELS)], ids=["pixels", "scr_without_pixels"]
-)
-def test_gradients_and_degenerate_images(shapes, model, task, loss, source):
-    listed = DETECTIONS if source and task == "sgdet" else []
+@pytest.mark.parametrize("loss", ["cross_entropy", "scr"], ids=["pixels", "scr_without_pixels"])
+def test_gradients_and_degenerate_images(shapes, model, task, loss):
+    source = without_pixels(model) if loss == "scr" else []
+    listed = DETECTIONS if loss == "scr" and task == "sgdet" else []
     system, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", loss, *source, *listed)
     check_step(system, training)
     first, second, third = training.samples[:3]
@@ -102,7 +114,7 @@ def test_images_do_not_influence_each_other(shapes, model, task):
 @every_model
 @pytest.mark.parametrize("task", ["sgcls", "sgdet"])
 def test_predictions_do_not_read_the_answers(shapes, model, task):
-    system, _, batch = built(shapes, *MODELS[model], *TASKS[task], *(NO_PIXELS if task == "sgcls" else []))
+    system, _, batch = built(shapes, *MODELS[model], *TASKS[task], *(without_pixels(model) if task == "sgcls" else []))
     hidden = [
         replace(s, labels=s.labels % 5 + 1, boxes=s.boxes if task == "sgcls" else s.boxes / 2) for s in batch.samples
     ]
@@ -118,6 +130,29 @@ def test_bfloat16_with_no_default_device(shapes, model, task):
     with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):  # a tensor made without its device now fails
         check_step(system, training)
         assert all(np.isfinite(graph.predicate_scores).all() for graph in predicted(system, testing))
+
+
+@pytest.mark.parametrize("head", list(HEADS))
+@pytest.mark.parametrize("loss", [name for name in LOSSES if name not in ("cross_entropy", "scr")])
+def test_every_other_loss_with_every_head(shapes, head, loss):
+    system, training, _ = built(shapes, *MODELS[head], *without_pixels(head), "RH.LOSS.NAME", loss)
+    lonely = Batch((with_boxes(training.samples[0], 1),))
+    with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
+        check_step(system, lonely)
+        check_step(system, training)
+    again = LOSSES[loss].part(system.stats)
+    again.load_state_dict(system.loss.state_dict())
+    output = system.network(training)
+    targets = PairTargets(output.pairs.targets, 4)
+    assert again(output.relations, targets) == system.loss(output.relations, targets)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("loss", list(LOSSES))
+def test_every_loss_on_a_gpu(shapes, loss):
+    system, training, _ = built(shapes, "RH.LOSS.NAME", loss, device=torch.device("cuda"))
+    with torch.autocast("cuda", torch.float16):
+        check_step(system, training)
 
 
 @pytest.mark.cuda

@@ -15,6 +15,7 @@ from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.schema import task_of
 
 CONFIGS = sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("configs/**/*.yaml"))
+SWEEPS = [path for path in CONFIGS if "/sweeps/" in path]
 VG_TEST = "VG_stanford_filtered_with_attribute_test"
 RANDOM_DETECTOR = ["MODEL.WEIGHT", "", "MODEL.PRETRAINED_DETECTOR_CKPT", ""]
 
@@ -28,16 +29,22 @@ def root(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("config", [path for path in CONFIGS if path not in SWEEPS])
 def test_every_config_takes_a_step(config, root, shapes, tmp_path):
     data = ["DATASETS.ROOT", root, *NARROW]
     if load_config(config).DATASETS.TRAIN[0].endswith(".json"):
         data = ["DATASETS.ROOT", shapes, "DATASETS.TRAIN", "shapes/train.json", "MODEL.FEATURE_CACHE.LIMIT_GB", 0]
     step = ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", ""]
+    step += ["RH.STAGES.ACBS.EPOCHS", 1, "INPUT.MIN_SIZE_TEST", 64]
     sgg("train", "--skip-test", "--config-file", config, *data, *step, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path)
     saved = torch.load(tmp_path / "model_final.pth", weights_only=True)
-    assert saved["iteration"] == (0 if "paper/freq/" in config else 1)
+    assert saved["iteration"] == (0 if "paper/freq/" in config or "acbs" in config else 1)
     assert all(tensor.isfinite().all() for tensor in saved["model"].values())
+
+
+@pytest.mark.parametrize("sweep", SWEEPS)
+def test_every_run_of_a_sweep_has_a_valid_config(sweep, tmp_path):
+    assert "[1/" in sgg("sweep", "--dry-run", sweep, "OUTPUT_DIR", tmp_path)
 
 
 @pytest.mark.parametrize("number", range(1, 6))
@@ -50,6 +57,8 @@ def test_each_row_of_a_table_has_its_config(number):
             "_scr" in row,
             row.startswith("bgnn/"),
         )
+        parts = {relation.LOSS.NAME, relation.STAGES.NAME, cfg.TEST.RELATION.SCORER.NAME}
+        assert all(method in row for method in parts - {"cross_entropy", "single", "softmax"})
         assert f"checkpoints/paper/{row}" == cfg.OUTPUT_DIR
 
 

@@ -15,7 +15,8 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.torch_files import read_torch_file
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_ONE_STAGE = {"NAME": "single", "FIRST_MODEL": ""}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class RunRecord:
     config: dict[str, Any]  # by dotted key
     stats: DatasetStats
     step: int
-    training: dict[str, Any]  # the state of the optimiser, the schedule and the loss
+    training: dict[str, Any]  # the state of the optimiser, the schedule, the loss and the scorers; rewritten relations
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,20 @@ def read_checkpoint(path: Path) -> Checkpoint:
     with blame(path):
         if not isinstance(content, dict) or "format_version" not in content:
             return Checkpoint(path, upstream_weights(content), None)
-        if content["format_version"] != FORMAT_VERSION:
-            raise InputError(f"has format {content['format_version']}; this release reads {FORMAT_VERSION}, so upgrade")
+        if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
+            raise InputError(f"has format {version}; this release reads up to {FORMAT_VERSION}, so upgrade")
         try:
+            if version == 1:
+                _migrate_from_1(content)
             stats = DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"])
             run = RunRecord(content["config"], stats, content["iteration"], content["training"])
             return Checkpoint(path, content["model"], run)
         except KeyError as error:
             raise InputError(f"has no {error} entry") from None
+
+
+def _migrate_from_1(content: dict[str, Any]) -> None:
+    """Format 1 has no counts of classes that occur together, no scorer's state and no stages."""
+    content["statistics"] |= dict.fromkeys(("together_codes", "together_counts"), torch.zeros(0, dtype=torch.int64))
+    content["config"] |= {f"MODEL.ROI_RELATION_HEAD.STAGES.{key}": value for key, value in _ONE_STAGE.items()}
+    content["training"] |= {"scorers": {}, "relations": None}

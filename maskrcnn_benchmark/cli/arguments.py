@@ -14,3 +14,7 @@ def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
     return int(text)
+
+
+def names_weights(arguments: argparse.Namespace) -> bool:
+    return "MODEL.WEIGHT" in arguments.overrides[::2]

@@ -17,6 +17,9 @@ COMMANDS = {
     "test": "test a checkpoint",
     "score": "compute the metrics of a predictions file from any model",
     "predict": "write a checkpoint's scene graphs for a data set",
+    "sweep": "train a grid of settings and seeds, and tabulate the results",
+    "curve": "trace recall against mean recall, and choose a scorer's value on validation",
+    "list": "print every head, loss, sampler, scorer and staged method",
     "table": "print a table of the paper, with your figures beside it",
 }
 
@@ -24,7 +27,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     launcher_flags = [argv.pop(0)] if argv and argv[0].startswith("--local") else []
-    listing = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
         "sgg",
         description=f"Scene graph generation.\n\ncommands:\n{listing}",

@@ -6,7 +6,7 @@ example:
 
 import argparse
 
-from maskrcnn_benchmark.cli.arguments import add_config_arguments
+from maskrcnn_benchmark.cli.arguments import add_config_arguments, names_weights
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,4 +18,4 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.engine.run_testing import run_testing
 
     cfg = load_config(arguments.config_file, arguments.overrides)
-    run_testing(cfg, weight_is_explicit="MODEL.WEIGHT" in arguments.overrides[::2])
+    run_testing(cfg, names_weights(arguments))

@@ -24,13 +24,13 @@ _RELATION_MODEL = tuple(
 )  # fmt: skip
 # Keys that have no bearing on the steps already taken, or that say where files are.
 _FREE_ON_RESUME = (
-    "OUTPUT_DIR", "DTYPE", "MODEL.DEVICE", "MODEL.FEATURE_CACHE.", "MODEL.BACKBONE.COMPILE", "DATASETS.",
+    "OUTPUT_DIR", "PLUGINS", "DTYPE", "MODEL.DEVICE", "MODEL.FEATURE_CACHE.", "MODEL.BACKBONE.COMPILE", "DATASETS.",
     "DATALOADER.NUM_WORKERS", "TEST.", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST",
     "SOLVER.MAX_ITER", "SOLVER.TO_VAL", "SOLVER.PRE_VAL", "SOLVER.VAL_PERIOD", "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.KEEP_CHECKPOINTS", "SOLVER.LOG_PERIOD", f"{RELATION}.MAX_PROPOSAL_PAIR", f"{RELATION}.LONGTAIL_PART_DICT",
     f"{RELATION}.OBJECT_CLASSIFICATION_REFINE",
 )  # fmt: skip
-_READ_AT_STEP_0 = ("GLOVE_DIR", "MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT")
+_READ_AT_STEP_0 = ("GLOVE_DIR", "MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT", f"{RELATION}.STAGES.FIRST_MODEL")
 _FIXED_SOLVER = ("SOLVER.OPTIMIZER", "SOLVER.IMS_PER_BATCH", "SOLVER.VAL_METRIC")
 
 
@@ -50,18 +50,18 @@ def check_same_model(cfg: CfgNode, stored: Flat) -> None:
 def check_resumable(cfg: CfgNode, stored: Flat, has_steps_left: bool) -> list[str]:
     """Return the solver settings that change from this step on; refuse any change that cannot be applied."""
     free = _head_keys(cfg, inference=True)
-    changes = {
+    found = {
         key: change
         for key, change in _changes(cfg, stored).items()
         if not (key.startswith(_FREE_ON_RESUME) or key.endswith("_TEST") or key in free)
         and not (key in _READ_AT_STEP_0 and _is_same_start(*map(str, change)))
     }
     _refuse(
-        changes,
+        found,
         lambda key: not (has_steps_left and key.startswith("SOLVER.")) or key in _FIXED_SOLVER,
         "; that cannot change in this run, so give a new OUTPUT_DIR",
     )
-    return [f"{key} changes from {old} to {new}" for key, (old, new) in changes.items()]
+    return [f"{key} changes from {old} to {new}" for key, (old, new) in found.items()]
 
 
 def _is_same_start(old: str, new: str) -> bool:
@@ -76,7 +76,7 @@ def _is_same_start(old: str, new: str) -> bool:
 
 def training_method(stored: Flat) -> Flat:
     """How a checkpoint was trained. A test need not repeat it, although the loss decides the fusion."""
-    prefixes = (f"{RELATION}.LOSS.", f"{RELATION}.SAMPLER.", f"{RELATION}.PRIOR_FUSION")
+    prefixes = ("SEED", "SOLVER.", *(f"{RELATION}.{name}" for name in ("LOSS.", "SAMPLER.", "STAGES.", "PRIOR_FUSION")))
     return {key: value for key, value in stored.items() if key.startswith(prefixes)}
 
 

@@ -1,9 +1,10 @@
-# Every key, except the options of heads, losses, samplers and scorers, which their files declare.
+# Every key, except the options of heads, losses, samplers, scorers and staged methods, which `sgg list` prints.
 # A key that Scene-Graph-Benchmark has keeps its default, unless that selects a model without an FPN.
 SEED: 0
 DTYPE: float32                        # float32, bfloat16 or float16
 OUTPUT_DIR: checkpoints/run
 GLOVE_DIR: ""                         # holds glove.6B.200d.txt; empty starts label embeddings at random
+PLUGINS: []                           # Python files to run, which register more heads, losses and other parts
 
 DATASETS:
   ROOT: datasets
@@ -113,6 +114,9 @@ MODEL:
       NAME: cross_entropy
     SAMPLER:
       NAME: uniform
+    STAGES:
+      NAME: single
+      FIRST_MODEL: ""                 # a trained model or its folder, to use in place of training the first stage
 
 SOLVER:
   OPTIMIZER: SGD                      # SGD or AdamW

@@ -1,31 +1,66 @@
 """From YAML files and KEY VALUE pairs to a checked config."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.config import upstream
-from maskrcnn_benchmark.config.schema import Flat, defaults, flatten, nest
+from maskrcnn_benchmark.config.plugins import import_plugin
+from maskrcnn_benchmark.config.schema import SEAMS, Flat, defaults, flatten, nest
 from maskrcnn_benchmark.config.validation import validate
 from maskrcnn_benchmark.config.values import coerce
+from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
 from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
-from maskrcnn_benchmark.structures.files import open_text
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package once installed, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def load_config(file: str | Path | None, overrides: Sequence[str] = (), base: Flat | None = None) -> CfgNode:
-    """Defaults, then `base`, then the file's parents and the file, then the command line."""
+def load_config(
+    file: str | Path | None, overrides: Sequence[str] = (), base: Flat | None = None, *, trusted: bool = True
+) -> CfgNode:
+    """Defaults, then a checkpoint's config as `base`, then the file's parents and the file, then the command line.
+
+    A checkpoint's PLUGINS are never run, nor those of a file that is not `trusted`, since the user did not name it.
+    """
+    files = [] if file is None else _file_layers(find_config(str(file)), ())
+    command_line = command_line_values(overrides)
+    plugins = _import_plugins([*(files if trusted else []), (None, command_line)])
+    layers = [("the checkpoint's config", _of_known_parts(base or {})), *files, ("the command line", command_line)]
+    return _resolve([*layers, ("PLUGINS", {"PLUGINS": plugins})])
+
+
+def with_values(cfg: CfgNode, values: Flat) -> CfgNode:
+    return _resolve([("the config", flatten(cfg) | _of_known_parts(values))])
+
+
+def _import_plugins(layers: list[tuple[Path | None, Flat]]) -> tuple[str, ...]:
+    """Those of the last layer that names any, as with every key."""
+    for source, layer in reversed(layers):
+        if "PLUGINS" in layer:
+            with blame(source or "the command line"), blame("PLUGINS"):
+                return tuple(import_plugin(name, source) for name in coerce(layer["PLUGINS"], ()))
+    return ()
+
+
+def _of_known_parts(stored: Flat) -> Flat:
+    """Without the options of plug-ins that are not loaded. Naming such a part is still refused."""
+    known = defaults()
+    sections, nodes = {key.rpartition(".")[0] for key in known}, {seam.node for seam in SEAMS}
+    return {
+        key: value
+        for key, value in stored.items()
+        if (section := key.rpartition(".")[0]) in sections or section.rpartition(".")[0] not in nodes
+    }
+
+
+def _resolve(layers: Sequence[tuple[object, Flat]]) -> CfgNode:
     known = defaults() | upstream.FIXED
     values = dict(known)
-    layers = [("the checkpoint's config", base or {})]
-    if file is not None:
-        layers += _file_layers(find_config(str(file)), ())
-    for source, layer in [*layers, ("the command line", _command_line(overrides))]:
+    for source, layer in layers:
         with blame(source):
             for key, value in upstream.translate(layer).items():
                 if key not in known:
@@ -38,10 +73,6 @@ def load_config(file: str | Path | None, overrides: Sequence[str] = (), base: Fl
     validate(cfg)
     cfg.freeze()
     return cfg
-
-
-def with_values(cfg: CfgNode, values: Flat) -> CfgNode:
-    return load_config(None, base=flatten(cfg) | values)
 
 
 def dump_config(cfg: CfgNode) -> str:
@@ -60,46 +91,19 @@ def find_config(name: str, beside: Path | None = None) -> Path:
     raise InputError(f"{name}: no such config file.{suggestion(name, names)}")
 
 
-def _file_layers(path: Path, children: tuple[Path, ...]) -> list[tuple[str, Flat]]:
+def _file_layers(path: Path, children: tuple[Path, ...]) -> list[tuple[Path, Flat]]:
     if path.resolve() in children:
         raise InputError(f"{path}: is its own ancestor through _BASE_")
-    with open_text(path) as file:
-        try:
-            # Composing leaves every value as text, for `coerce`, and builds no Python object that a tag asks for.
-            root = yaml.compose(file, yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
-        if not isinstance(root, yaml.MappingNode):
-            raise InputError("must hold KEY: value lines")
-        layer: Flat = {}
-        for key, value, line in _entries(root, ""):
-            if key in layer:
-                raise InputError(f"line {line}: {key} is given twice")
-            layer[key] = value
+    root = read_mapping(path)
+    with blame(path):
+        layer = flat_values(root)
         parent = layer.pop("_BASE_", None)
         parent_path = None if parent is None else find_config(coerce(parent, ""), path)
     parents = [] if parent_path is None else _file_layers(parent_path, (*children, path.resolve()))
-    return [*parents, (str(path), {key: value for key, value in layer.items() if value is not None})]
+    return [*parents, (path, layer)]
 
 
-def _entries(node: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, object, int]]:
-    """Dotted key, value and line. A section is listed too, with the value None, so that a second one is noticed."""
-    for name, value in node.value:
-        key, line = f"{prefix}{name.value}", name.start_mark.line + 1
-        if key.count(".") > 8:
-            raise InputError(f"line {line}: nested too deeply")
-        if isinstance(value, yaml.MappingNode):
-            yield key, None, line
-            yield from _entries(value, f"{key}.")
-        elif isinstance(value, yaml.ScalarNode):
-            yield key, value.value, line
-        elif all(isinstance(item, yaml.ScalarNode) for item in value.value):
-            yield key, [item.value for item in value.value], line
-        else:
-            raise InputError(f"line {line}: {key} must be a list of plain values")
-
-
-def _command_line(overrides: Sequence[str]) -> Flat:
+def command_line_values(overrides: Sequence[str]) -> Flat:
     """As in shell scripts built on one another, the last value of a key wins."""
     if len(overrides) % 2:
         raise InputError(

@@ -12,12 +12,15 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.data.sampler import SAMPLERS
 from maskrcnn_benchmark.debias.loss import LOSSES
 from maskrcnn_benchmark.debias.scorer import SCORERS
+from maskrcnn_benchmark.debias.stages import STAGED_METHODS
 from maskrcnn_benchmark.modeling.relation.head import HEADS
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.errors import blame
 from maskrcnn_benchmark.structures.registry import Entry, Option, Registry
 
 RELATION = "MODEL.ROI_RELATION_HEAD"
+# How one machine was set up says nothing about another.
+OF_THE_MACHINE = ("MODEL.DEVICE", "MODEL.FEATURE_CACHE.", "MODEL.BACKBONE.COMPILE", "DATALOADER.NUM_WORKERS")
 
 Flat = dict[str, Any]  # by dotted key
 
@@ -28,16 +31,23 @@ class Seam:
     node: str  # holds the key that names the part, and each part's subtree
     selector: str = "NAME"
 
+    @property
+    def key(self) -> str:
+        return f"{self.node}.{self.selector}"
+
     def entry(self, cfg: CfgNode) -> Entry[Any]:
-        key = f"{self.node}.{self.selector}"
-        with blame(key):
-            return self.registry[lookup(cfg, key)]
+        with blame(self.key):
+            return self.registry[lookup(cfg, self.key)]
 
     def arguments(self, cfg: CfgNode) -> dict[str, Any]:
         return self.entry(cfg).arguments(lookup(cfg, self.node))
 
     def build(self, cfg: CfgNode, *needs: Any) -> Any:
         return self.entry(cfg).part(*needs, **self.arguments(cfg))
+
+    def build_named(self, name: str, cfg: CfgNode, *needs: Any) -> Any:
+        entry = self.registry[name]
+        return entry.part(*needs, **entry.arguments(lookup(cfg, self.node)))
 
     def options(self, entry: Entry[Any]) -> dict[str, Option]:
         """By dotted key."""
@@ -48,7 +58,8 @@ HEAD = Seam(HEADS, RELATION, "PREDICTOR")
 LOSS = Seam(LOSSES, f"{RELATION}.LOSS")
 SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER")
 SCORER = Seam(SCORERS, "TEST.RELATION.SCORER")
-SEAMS = (HEAD, LOSS, SAMPLER, SCORER)
+STAGES = Seam(STAGED_METHODS, f"{RELATION}.STAGES")
+SEAMS = (HEAD, LOSS, SAMPLER, SCORER, STAGES)
 
 
 def part_options() -> Iterator[tuple[str, Option]]:
@@ -102,9 +113,21 @@ def has_frequency(cfg: CfgNode) -> bool:
     return cfg.MODEL.ROI_RELATION_HEAD.PREDICT_USE_BIAS and wanted
 
 
+def needs_confusion(cfg: CfgNode) -> bool:
+    return LOSS.entry(cfg).part.needs_confusion(LOSS.arguments(cfg))
+
+
+def has_first_stage(cfg: CfgNode) -> bool:
+    return cfg.MODEL.RELATION_ON and (STAGES.entry(cfg).part.needs_first_model or needs_confusion(cfg))
+
+
 def reads_pixels(cfg: CfgNode) -> bool:
     return cfg.MODEL.BACKBONE.CONV_BODY != "none"
 
 
 def has_detector(cfg: CfgNode) -> bool:
     return cfg.MODEL.BACKBONE.CONV_BODY.endswith("-FPN")
+
+
+def wants_imagenet(cfg: CfgNode) -> bool:
+    return cfg.MODEL.WEIGHT.startswith("catalog://")

@@ -11,11 +11,11 @@ def _under(node: str, names: str) -> set[str]:
     return {f"{node}.{name}" for name in names.split()}
 
 
-_BGNN, _PROPOSAL = f"{RELATION}.BGNN_MODULE", f"{RELATION}.RELATION_PROPOSAL_MODEL"
+_PROPOSAL = f"{RELATION}.RELATION_PROPOSAL_MODEL"
+_BGNN, _GPSNET, _GRCNN, _KERN, _MSDN = (f"{RELATION}.{name}_MODULE" for name in "BGNN GPSNET GRCNN KERN MSDN".split())
 
 _RENAMED = {
     f"{RELATION}.FREQUENCY_BAIS": f"{RELATION}.PREDICT_USE_BIAS",
-    f"{RELATION}.REL_OBJ_MULTI_TASK_LOSS": f"{_BGNN}.CLASSIFY_OBJECTS",
     f"{RELATION}.DATA_RESAMPLING_PARAM.REPEAT_FACTOR": f"{RELATION}.SAMPLER.BILEVEL.REPEAT_FACTOR",
     f"{RELATION}.DATA_RESAMPLING_PARAM.INSTANCE_DROP_RATE": f"{RELATION}.SAMPLER.BILEVEL.INSTANCE_DROP_RATE",
     f"{_PROPOSAL}.FOCAL_LOSS_ALPHA": f"{_BGNN}.FOCAL_LOSS_ALPHA",
@@ -24,11 +24,12 @@ _RENAMED = {
     f"{_PROPOSAL}.PRETRAIN_ITER_RELNESS_MODULE": f"{_BGNN}.PRETRAIN_ITERS",
 }
 _RESAMPLING = f"{RELATION}.DATA_RESAMPLING"
+_OBJECT_LOSS = f"{RELATION}.REL_OBJ_MULTI_TASK_LOSS"
 
-# Settings of parts that a fixed key keeps switched off, or of PySGG's own variants of other heads.
+# Settings of parts that a fixed key keeps switched off, or of PySGG's own variant of IMP.
 _IGNORED_SUBTREES = (
     *_under("MODEL", "FBNET. GROUP_NORM. RETINANET. VGG. ROI_ATTRIBUTE_HEAD. ROI_KEYPOINT_HEAD. ROI_MASK_HEAD."),
-    *_under(RELATION, "GPSNET_MODULE. GRCNN_MODULE. IMP_MODULE. KERN_MODULE. MSDN_MODULE."),
+    f"{RELATION}.IMP_MODULE.",
 )
 _IGNORED = {
     *"AMP_VERBOSE PATHS_CATALOG PATHS_DATA DETECTED_SGG_DIR DEBUG EXPERIMENT_NAME GLOBAL_BUFFER_ON".split(),
@@ -44,6 +45,10 @@ _IGNORED = {
     *_under(RELATION, "NUM_CLASSES REL_PROP EVALUATE_REL_PROPOSAL DATA_RESAMPLING_PARAM.REPEAT_DICT_DIR REPEAT_DICT"),
     *_under(RELATION, "REPEAT_FACTOR BODY_REPEAT_FACTOR TAIL_REPEAT_FACTOR BODY_CATE_DROP_RATE HEAD_CATE_DROP_RATE"),
     *_under(_BGNN, "EDGE_FEATURES_REPRESENTATION MP_VALID_PAIRS_NUM"),
+    *_under(_GPSNET, "ITERATE_MP_PAIR_REFINE MP_VALID_PAIRS_NUM"),
+    *_under(_KERN, "INST_PRIOR_MATRIX_DIR REL_PRIOR_MATRIX_DIR"),  # counted from the training set instead
+    f"{_GRCNN}.MP_VALID_PAIRS_NUM",
+    f"{_MSDN}.EDGE_FEATURES_REPRESENTATION",
     *_under(_PROPOSAL, "EVAL_MODEL_AUC FIX_MODEL_AT_ITER PAIR_NUMS_AFTER_FILTERING"),
 }
 
@@ -76,12 +81,24 @@ _FIXED: dict[str, Any] = {
     f"{RELATION}.DATA_RESAMPLING_METHOD": "bilvl",
     f"{RELATION}.OBJECT_CLASSIFICATION_MANNER": "replace",
 }
-# These matter to BGNN alone, and the second group only while it estimates confidences.
-_FIXED_FOR_BGNN: dict[str, Any] = {
+_GRAPH_INPUTS: dict[str, Any] = {
     **dict.fromkeys(_under(RELATION, "GEOMETRIC_FEATURES WORD_EMBEDDING_FEATURES"), True),
-    **dict.fromkeys(_under(_BGNN, "APPLY_GT SHARE_PARAMETERS_EACH_ITER SKIP_CONNECTION_ON_OUTPUT"), False),
-    f"{_BGNN}.SPLIT_GRAPH4OBJ_REL": False,
     f"{RELATION}.EDGE_FEATURES_REPRESENTATION": "fusion",
+}
+
+
+def _off(node: str, names: str) -> dict[str, Any]:
+    return dict.fromkeys(_under(node, names), False)
+
+
+# These matter to one head alone, and the group after them to BGNN while it estimates confidences.
+_FIXED_FOR_HEAD = {
+    "BGNNPredictor": _GRAPH_INPUTS
+    | _off(_BGNN, "APPLY_GT SHARE_PARAMETERS_EACH_ITER SKIP_CONNECTION_ON_OUTPUT SPLIT_GRAPH4OBJ_REL"),
+    "GPSNetPredictor": _GRAPH_INPUTS | _off(_GPSNET, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"),
+    "AGRCNNPredictor": _GRAPH_INPUTS | _off(_GRCNN, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"),
+    "MSDNPredictor": _GRAPH_INPUTS | _off(_MSDN, "APPLY_GT"),
+    "KERNPredictor": _off(_KERN, "AVERAGE_GRAPH_SUMMARY FUSE_PAIRWISE_OBJ_FEATURES"),
 }
 _FIXED_FOR_CONFIDENCE: dict[str, Any] = {
     **dict.fromkeys(_under(_BGNN, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"), True),
@@ -94,7 +111,8 @@ _FIXED_FOR_CONFIDENCE: dict[str, Any] = {
     f"{_PROPOSAL}.REL_AWARE_PREDICTOR_TYPE": "hybrid",
     f"{_BGNN}.RELNESS_MP_WEIGHTING_SCORE_RECALIBRATION_METHOD": "learnable_scaling",
 }
-FIXED = _FIXED | _FIXED_FOR_BGNN | _FIXED_FOR_CONFIDENCE
+FIXED = _FIXED | _FIXED_FOR_CONFIDENCE | {key: value for own in _FIXED_FOR_HEAD.values() for key, value in own.items()}
+_NOT_PASSED_ON = {*_RENAMED, _RESAMPLING, _OBJECT_LOSS, *_IGNORED}
 
 
 def translate(layer: Flat) -> Flat:
@@ -102,9 +120,11 @@ def translate(layer: Flat) -> Flat:
     ours = {
         key: value
         for key, value in layer.items()
-        if key not in (*_RENAMED, _RESAMPLING) and key not in _IGNORED and not key.startswith(_IGNORED_SUBTREES)
+        if key not in _NOT_PASSED_ON and not key.startswith(_IGNORED_SUBTREES)
     }
     ours |= {new: layer[old] for old, new in _RENAMED.items() if old in layer}
+    if _OBJECT_LOSS in layer:
+        ours |= {f"{head}.CLASSIFY_OBJECTS": layer[_OBJECT_LOSS] for head in (_BGNN, _GPSNET, _GRCNN, _MSDN)}
     if _RESAMPLING in layer:
         with blame(_RESAMPLING):
             ours.setdefault(f"{RELATION}.SAMPLER.NAME", "bilevel" if coerce(layer[_RESAMPLING], False) else "uniform")
@@ -115,9 +135,10 @@ def translate(layer: Flat) -> Flat:
 
 
 def refuse_unsupported(values: Flat) -> None:
-    fixed = dict(_FIXED)
-    if values[f"{RELATION}.PREDICTOR"] == "BGNNPredictor":
-        fixed |= _FIXED_FOR_BGNN | (_FIXED_FOR_CONFIDENCE if values[f"{_BGNN}.RELATION_CONFIDENCE_AWARE"] else {})
+    head = values[f"{RELATION}.PREDICTOR"]
+    fixed = _FIXED | _FIXED_FOR_HEAD.get(head, {})
+    if head == "BGNNPredictor" and values[f"{_BGNN}.RELATION_CONFIDENCE_AWARE"]:
+        fixed |= _FIXED_FOR_CONFIDENCE
     for key, supported in sorted(fixed.items()):
         if values[key] != supported:
             raise InputError(f"{key} {values[key]} is not supported; only {supported} is")

@@ -120,10 +120,15 @@ def _check_relation(cfg: CfgNode) -> None:
         task is Task.SGDET or not cfg.DATASETS.DETECTIONS,
         f"DATASETS.DETECTIONS is for SGDet; set {RELATION}.USE_GT_BOX and USE_GT_OBJECT_LABEL to False",
     )
-    setup = Setup(task, schema.fusion_of(cfg), schema.has_frequency(cfg))
+    head = schema.HEAD.entry(cfg).part
+    setup = Setup(task, schema.fusion_of(cfg), schema.has_frequency(cfg), schema.reads_pixels(cfg), head)
     _require(
         setup.has_frequency or not cfg.TEST.RELATION.PAIR_SHORTLIST,
         "TEST.RELATION.PAIR_SHORTLIST ranks pairs by FREQ, which this model does not have",
+    )
+    _require(
+        schema.has_first_stage(cfg) or not relation.STAGES.FIRST_MODEL,
+        f"{RELATION}.STAGES.FIRST_MODEL is set, but this method has no first stage",
     )
     for seam in schema.SEAMS:
         seam.entry(cfg).part.check(setup, seam.arguments(cfg))

@@ -88,7 +88,7 @@ def short_name(name: str) -> str:
     return name if name in NAMES else Path(name).stem
 
 
-def shared_images(train: Split, held_out: Split) -> str:
+def shared_images(train: Split, held_out: Split, role: str = "training") -> str:
     """A sentence that names the images in both splits, or nothing.
 
     Splits made apart may both number their images from 1, so an id alone does not make two images the same.
@@ -102,7 +102,7 @@ def shared_images(train: Split, held_out: Split) -> str:
         return same_id_and_size or not known.isdisjoint(_marks(record))
 
     both = [record.id for record in held_out if is_shared(record)]
-    return f"{held_out.name}: image {first_few(both)} is also in the training set {train.name}" if both else ""
+    return f"{held_out.name}: image {first_few(both)} is also in the {role} set {train.name}" if both else ""
 
 
 def _marks(record: ImageRecord) -> list[object]:

@@ -11,11 +11,12 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 def count_statistics(split: Split) -> DatasetStats:
     vocabulary = split.vocabulary
     stored_boxes = split.stored_boxes or split.boxes
-    seen, counted, unannotated = [], [np.zeros(0, np.int64)], 0
+    seen, together, counted, unannotated = [], [], [np.zeros(0, np.int64)], 0
     for image, record in enumerate(split):
         boxes, relations = stored_boxes[image], record.relations
         codes = vocabulary.triplet_codes(*record.triplets())
         seen.append(codes)
+        together.append(_classes_together(record.labels, vocabulary.num_objects))
         annotated = {(subject, object_) for subject, object_, _ in relations.tolist() if subject != object_}
         unannotated += len(boxes) * (len(boxes) - 1) - len(annotated)
         if split.frequency_needs_overlap:
@@ -27,9 +28,15 @@ def count_statistics(split: Split) -> DatasetStats:
 
     predicate_counts = np.bincount(split.relations.rows[:, 2], minlength=vocabulary.num_predicates)
     predicate_counts[0] = unannotated
-    frequency_codes, frequency_counts = np.unique(np.concatenate(counted), return_counts=True)
-    arrays = (predicate_counts, np.unique(np.concatenate(seen)), frequency_codes, frequency_counts)
+    tallies = [array for codes in (counted, together) for array in np.unique(np.concatenate(codes), return_counts=True)]
+    arrays = (predicate_counts, np.unique(np.concatenate(seen)), *tallies)
     return DatasetStats(vocabulary, *(torch.from_numpy(array) for array in arrays))
+
+
+def _classes_together(labels: np.ndarray, num_classes: int) -> np.ndarray:
+    """One image's distinct `together_codes`."""
+    codes = labels.astype(np.int64)[:, None] * num_classes + labels * ~np.eye(len(labels), dtype=bool)
+    return np.unique(codes)
 
 
 def _candidate_pairs(boxes: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -15,12 +15,13 @@ from maskrcnn_benchmark.structures.torch_files import read_torch_file
 logger = logging.getLogger(__name__)
 
 
-def read_word_vectors(folder: Path, names: Sequence[str], width: int) -> Tensor:
+def read_word_vectors(folder: Path, names: Sequence[str], width: int, phrases: bool = False) -> Tensor:
     """[1 + len(names), width], background first.
 
-    A name that GloVe lacks takes the vector of its longest word, or else a random one.
+    A name that GloVe lacks takes the vector of its longest word, or else a random one. With `phrases`, every name
+    takes the mean of its words.
     """
-    spellings = [_spellings(name) for name in names]
+    spellings = [_words(name) if phrases else _spellings(name) for name in names]
     wanted = {word for words in spellings for word in words}
     text, binary = (folder / f"glove.6B.{width}d.{suffix}" for suffix in ("txt", "pt"))
     if text.is_file():
@@ -34,7 +35,7 @@ def read_word_vectors(folder: Path, names: Sequence[str], width: int) -> Tensor:
     missing = []
     for label, (name, words) in enumerate(zip(names, spellings, strict=True), 1):
         if found := [word for word in words if word in vectors]:
-            table[label] = vectors[found[0]]
+            table[label] = torch.stack([vectors[word] for word in found[: None if phrases else 1]]).mean(0)
         else:
             missing.append(name)
     if missing:
@@ -44,7 +45,11 @@ def read_word_vectors(folder: Path, names: Sequence[str], width: int) -> Tensor:
 
 def _spellings(name: str) -> list[str]:
     """What to look up, in order. GloVe 6B is in lower case."""
-    return [name, name.lower(), max(re.split(r"[\s_]+", name.lower()), key=len)]
+    return [name, name.lower(), max(_words(name), key=len)]
+
+
+def _words(name: str) -> list[str]:
+    return re.split(r"[\s_]+", name.lower())
 
 
 def _read_text(path: Path, wanted: set[str], width: int) -> dict[str, Tensor]:

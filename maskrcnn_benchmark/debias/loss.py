@@ -1,14 +1,20 @@
 """The seam for predicate losses."""
 
-from typing import ClassVar
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from maskrcnn_benchmark.modeling.layers.grouped import group_sum
 from maskrcnn_benchmark.structures.distributed import global_sum
 from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.registry import Configurable, Registry
+from maskrcnn_benchmark.structures.registry import Between, Configurable, Registry
 from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+Beta = Annotated[float, Between(0, 0.999999)]
 
 
 class RelationLoss(nn.Module, Configurable):
@@ -24,6 +30,14 @@ class RelationLoss(nn.Module, Configurable):
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         raise NotImplementedError
+
+    @classmethod
+    def needs_confusion(cls, options: Mapping[str, Any]) -> bool:
+        """If so, the run trains a first model, and calls `take_confusion` before step 0."""
+        return False
+
+    def take_confusion(self, confusion: np.ndarray) -> None:
+        """[R, R] counts of each true predicate against the first model's best. Keep what follows from it in buffers."""
 
     def of_objects(self, logits: Tensor, labels: Tensor, num_images: int) -> Tensor:
         """The loss on the head's [N, C] object logits, as a mean over this process's objects."""
@@ -48,6 +62,18 @@ def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
     """The mean of `losses` with `weights` scaled to average 1 over all processes."""
     total, count = global_sum(F.pad(weights[:, None], (0, 1), value=1).sum(0))
     return (losses * weights).mean() * (count / total.clamp(min=1e-30))
+
+
+def class_sums(rows: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Over all processes and without gradient: the [count, D] sum of each class's rows, and their [count, 1] number."""
+    sums = global_sum(group_sum(F.pad(rows.detach(), (0, 1), value=1), labels, count))
+    return sums[:, :-1], sums[:, -1:]
+
+
+def class_balanced_weights(stats: DatasetStats, beta: float) -> Tensor:
+    """[R] (1 - beta) / (1 - beta^n) (Cui et al., 2019)."""
+    counts = stats.predicate_counts.double().clamp(min=1)
+    return (beta - 1) / (counts * (math.log(beta) if beta else -math.inf)).expm1()
 
 
 LOSSES: Registry[RelationLoss] = Registry("loss", "maskrcnn_benchmark.debias.losses")

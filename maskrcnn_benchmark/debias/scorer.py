@@ -1,9 +1,11 @@
 """The seam for turning logits into ranking scores."""
 
+from typing import ClassVar
+
 from torch import Tensor, nn
 
 from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import RelationOutput
+from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.registry import Configurable, Registry
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
@@ -11,8 +13,17 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class Scorer(nn.Module, Configurable):
     """A scorer's constructor takes DatasetStats, then its options as keyword-only arguments."""
 
+    # Every run lets such a scorer `observe` its steps and saves its buffers, so that it can be chosen afterwards.
+    observes: ClassVar[bool] = False
+
     def __init__(self, stats: DatasetStats | None = None):
         super().__init__()
+
+    def observe(self, output: RelationOutput, targets: PairTargets) -> None:
+        """Called without gradient."""
+
+    def check_ready(self) -> None:
+        """Raise InputError if it has not observed what it needs."""
 
     def forward(self, output: RelationOutput) -> Tensor:
         """[P, R] scores, none negative. They need not sum to 1."""

@@ -63,7 +63,7 @@ def result_folders(cfg: CfgNode, names: tuple[str, ...]) -> list[Path]:
 
 
 def build_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training: bool) -> Source:
-    split, sizes = as_read.in_vocabulary(vocabulary), cfg.INPUT
+    split = as_read.in_vocabulary(vocabulary)
     if cfg.DATASETS.PROTOCOL:
         split = replace(split, protocol=Protocol(cfg.DATASETS.PROTOCOL))
     if schema.reads_pixels(cfg):
@@ -72,9 +72,14 @@ def build_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training:
     if cfg.DATASETS.DETECTIONS:
         path = build_catalog(cfg).locate(cfg.DATASETS.DETECTIONS)
         detections = read_detections(path, split, as_read.vocabulary, cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG)
+    return Source(split, build_resize(cfg, training), detections)
+
+
+def build_resize(cfg: CfgNode, training: bool) -> Resize:
+    sizes = cfg.INPUT
     min_sizes = sizes.MIN_SIZE_TRAIN if training else (sizes.MIN_SIZE_TEST,)
     max_size = sizes.MAX_SIZE_TRAIN if training else sizes.MAX_SIZE_TEST
-    return Source(split, Resize(min_sizes, max_size, schema.reads_pixels(cfg)), detections)
+    return Resize(min_sizes, max_size, schema.reads_pixels(cfg))
 
 
 def build_held_out(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> HeldOut:
@@ -94,16 +99,21 @@ def build_held_out(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> HeldOut
     return HeldOut(source, task, zero_shot, groups)
 
 
-def build_training_batches(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> TrainingBatches:
-    """An image without relations is taken as unannotated, not as a negative example."""
+def build_training_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary) -> Source:
     if world_size() > cfg.SOLVER.IMS_PER_BATCH:
         raise InputError(f"SOLVER.IMS_PER_BATCH {cfg.SOLVER.IMS_PER_BATCH} is less than the {world_size()} processes")
     kind, truth = ("relations", as_read.relations) if cfg.MODEL.RELATION_ON else ("boxes", as_read.boxes)
     if not len(truth.rows):
         raise InputError(f"{as_read.name}: has no {kind} to train on")
+    return build_source(cfg, as_read, vocabulary, training=True)
+
+
+def build_training_batches(cfg: CfgNode, source: Source, stats: DatasetStats) -> TrainingBatches:
+    """An image without relations is taken as unannotated, not as a negative example."""
+    truth = source.split.relations if cfg.MODEL.RELATION_ON else source.split.boxes
     rng = np.random.default_rng([cfg.SEED, *b"sampler"])
     return TrainingBatches(
-        source=build_source(cfg, as_read, stats.vocabulary, training=True),
+        source=source,
         images=np.flatnonzero(truth.counts),
         sampler=schema.SAMPLER.build(cfg, stats, rng) if cfg.MODEL.RELATION_ON else Sampler(stats, rng),
         batch_size=cfg.SOLVER.IMS_PER_BATCH,

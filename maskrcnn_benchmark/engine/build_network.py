@@ -1,11 +1,13 @@
 """From the config to a relation network."""
 
 from copy import deepcopy
+from pathlib import Path
 
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.data.word_vectors import read_word_vectors
 from maskrcnn_benchmark.engine.build_detector import build_box_mlp
 from maskrcnn_benchmark.modeling.detector.box_head import BoxMLP
 from maskrcnn_benchmark.modeling.detector.faster_rcnn import Detector
@@ -20,9 +22,14 @@ from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
-def build_network(
-    cfg: CfgNode, stats: DatasetStats, detector: Detector | None, word_vectors: Tensor | None
-) -> RelationNetwork:
+def build_network(cfg: CfgNode, stats: DatasetStats, detector: Detector | None, is_new: bool) -> RelationNetwork:
+    """Unless it `is_new`, its weights are about to be loaded, and no pretrained ones are read."""
+
+    def word_vectors(names: tuple[str, ...], phrases: bool) -> Tensor | None:
+        if not (is_new and cfg.GLOVE_DIR):
+            return None
+        return read_word_vectors(Path(cfg.GLOVE_DIR).expanduser(), names, relation.EMBED_DIM, phrases)
+
     relation, smoothed = cfg.MODEL.ROI_RELATION_HEAD, schema.fusion_of(cfg) == "smoothed"
     spec = HeadSpec(
         stats=stats,
@@ -37,7 +44,9 @@ def build_network(
         use_vision=relation.PREDICT_USE_VISION,
         soft_labels=smoothed,
         nms_threshold=cfg.TEST.RELATION.LATER_NMS_PREDICTION_THRES,
-        word_vectors=word_vectors,
+        word_vectors=word_vectors(stats.vocabulary.objects, phrases=False),
+        predicate_vectors=lambda: word_vectors(stats.vocabulary.predicates, phrases=True),
+        imagenet=is_new and schema.wants_imagenet(cfg),
     )
     head: RelationHead = schema.HEAD.build(cfg, spec)
     own_embedding = None if head.embeds_labels else spec.label_embedding()
@@ -47,6 +56,7 @@ def build_network(
     training_pairs = TrainingPairs(
         budget=relation.BATCH_SIZE_PER_IMAGE,
         positive_share=relation.POSITIVE_FRACTION,
+        with_background=head.has_background,
         per_relation=relation.NUM_SAMPLE_PER_GT_REL,
         match_iou=cfg.MODEL.ROI_HEADS.FG_IOU_THRESHOLD,
         require_overlap=relation.REQUIRE_BOX_OVERLAP,
@@ -63,6 +73,7 @@ def build_network(
             cfg.TEST.RELATION.REQUIRE_OVERLAP, relation.MAX_PROPOSAL_PAIR, cfg.TEST.RELATION.PAIR_SHORTLIST
         ),
         propose_truth=relation.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
+        maps_logits=schema.STAGES.entry(cfg).part.maps_logits,
     )
 
 

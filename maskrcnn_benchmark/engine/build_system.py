@@ -2,18 +2,17 @@
 
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint.files import Checkpoint
 from maskrcnn_benchmark.checkpoint.loading import load_weights
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import check_same_detector, check_same_model
-from maskrcnn_benchmark.data.word_vectors import read_word_vectors
+from maskrcnn_benchmark.config.schema import wants_imagenet
 from maskrcnn_benchmark.engine.build_detector import build_detector
 from maskrcnn_benchmark.engine.build_network import build_network
 from maskrcnn_benchmark.engine.systems import DetectorSystem, RelationSystem, System
@@ -27,10 +26,6 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 Module = TypeVar("Module", bound=nn.Module)
-
-
-def wants_imagenet(cfg: CfgNode) -> bool:
-    return cfg.MODEL.WEIGHT.startswith("catalog://")
 
 
 def model_vocabulary(checkpoint: Checkpoint | None, of_data: Vocabulary, with_head: bool) -> Vocabulary:
@@ -69,7 +64,9 @@ def new_system(cfg: CfgNode, stats: DatasetStats, detector_from: Checkpoint | No
     if not cfg.MODEL.RELATION_ON:
         assert detector is not None
         return DetectorSystem(detector, stats).to(device)
-    return _relation_system(cfg, build_network(cfg, stats, detector, _word_vectors(cfg, stats)), stats).to(device)
+    if not cfg.GLOVE_DIR:
+        logger.info("GLOVE_DIR is empty: label embeddings start at random")
+    return _relation_system(cfg, build_network(cfg, stats, detector, is_new=True), stats).to(device)
 
 
 def load_system(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint, device: torch.device) -> System:
@@ -81,11 +78,15 @@ def load_system(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint, devic
 
     def build() -> RelationNetwork:
         detector = build_detector(cfg, stats.vocabulary.num_objects, False) if schema.reads_pixels(cfg) else None
-        return build_network(cfg, stats, detector, None)
+        return build_network(cfg, stats, detector, is_new=False)
 
     network = _uninitialised(build, device)
     load_weights(network, checkpoint, network.head.upstream_names, network.unused_weights)
-    return _relation_system(cfg, network, stats).to(device)
+    system = _relation_system(cfg, network, stats).to(device)
+    for name, state in checkpoint.run.training["scorers"].items() if checkpoint.run else ():
+        if name in system.observers:
+            system.observers[name].load_state_dict(state)
+    return system
 
 
 def _load_detector(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint) -> Detector:
@@ -110,19 +111,14 @@ def _uninitialised(build: Callable[[], Module], device: torch.device) -> Module:
 
 
 def _relation_system(cfg: CfgNode, network: RelationNetwork, stats: DatasetStats) -> RelationSystem:
+    seam, scorers = schema.SCORER, schema.SCORER.registry
+    observers = {name: seam.build_named(name, cfg, stats) for name in scorers if scorers[name].part.observes}
     return RelationSystem(
         network,
         schema.LOSS.build(cfg, stats),
-        schema.SCORER.build(cfg, stats),
+        observers.get(cfg.TEST.RELATION.SCORER.NAME) or seam.build(cfg, stats),
+        observers,
         stats,
         refine_labels=cfg.MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE,
         nms_threshold=cfg.TEST.RELATION.LATER_NMS_PREDICTION_THRES,
     )
-
-
-def _word_vectors(cfg: CfgNode, stats: DatasetStats) -> Tensor | None:
-    if not cfg.GLOVE_DIR:
-        logger.info("GLOVE_DIR is empty: label embeddings start at random")
-        return None
-    folder = Path(cfg.GLOVE_DIR).expanduser()
-    return read_word_vectors(folder, stats.vocabulary.objects, cfg.MODEL.ROI_RELATION_HEAD.EMBED_DIM)

@@ -1,9 +1,10 @@
 """Running a system over a split."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,14 +12,14 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.data.loader import InferenceBatches, Source
 from maskrcnn_benchmark.engine.build_data import HeldOut
-from maskrcnn_benchmark.engine.runtime import Runtime, gather
+from maskrcnn_benchmark.engine.runtime import Runtime, from_first_process, gather
 from maskrcnn_benchmark.engine.systems import System
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
 from maskrcnn_benchmark.evaluation.stored_predictions import prediction_writer
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
-from maskrcnn_benchmark.structures.batch import Sample
+from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.distributed import rank
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.progress import progress
@@ -26,29 +27,42 @@ from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 
 _BATCHES_PER_EXCHANGE = 8  # processes wait for each other only this often
 
+T = TypeVar("T")
+
+
+def map_images(
+    cfg: CfgNode,
+    system: System,
+    source: Source,
+    runtime: Runtime,
+    compute: Callable[[Batch, list[ImageRecord]], Iterable[T]],
+) -> Generator[tuple[int, T], None, None]:
+    """Each row of the split, in order and on every process, with what `compute` gave for it on one of them."""
+    system.eval()
+    batches = InferenceBatches(source, cfg.TEST.IMS_PER_BATCH)
+    loaded = batches.load(range(len(batches)), cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
+    pending: list[tuple[int, T]] = []
+    with closing(loaded):
+        for number, batch in enumerate(progress(loaded, "Predicting", len(batches), "batch", shown=rank() == 0)):
+            if images := batches.images(number):
+                with torch.no_grad(), runtime.autocast():
+                    pending += zip(images, compute(batch, [source.split[image] for image in images]), strict=True)
+            if (number + 1) % _BATCHES_PER_EXCHANGE == 0 or number + 1 == len(batches):
+                yield from sorted((item for items in gather(pending) for item in items), key=lambda item: item[0])
+                pending = []
+
 
 def predict_split(
     cfg: CfgNode, system: System, source: Source, runtime: Runtime, top_k: int, keep_annotated: bool = False
 ) -> Generator[tuple[int, SceneGraph], None, None]:
-    """Each row of the split, in order and on every process, with its best `top_k` pairs.
+    """The best `top_k` pairs. `keep_annotated` adds the annotated ones that rank lower, which is all that A@K needs."""
 
-    `keep_annotated` adds the annotated pairs that rank lower, which is all that A@K needs of them.
-    """
-    system.eval()
-    batches = InferenceBatches(source, cfg.TEST.IMS_PER_BATCH)
-    loaded = batches.load(range(len(batches)), cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
-    pending = []
-    with closing(loaded):
-        for number, batch in enumerate(progress(loaded, "Predicting", len(batches), "batch", shown=rank() == 0)):
-            with torch.no_grad(), runtime.autocast():
-                graphs = system.predict(batch) if batch.samples else []
-            for image, sample, graph in zip(batches.images(number), batch.samples, graphs, strict=True):
-                record = source.split[image]
-                graph = _in_original_pixels(graph, record, sample, system.task)
-                pending.append((image, graph.top(top_k, record.relations if keep_annotated else None)))
-            if (number + 1) % _BATCHES_PER_EXCHANGE == 0 or number + 1 == len(batches):
-                yield from sorted((item for items in gather(pending) for item in items), key=lambda item: item[0])
-                pending = []
+    def compute(batch: Batch, records: list[ImageRecord]) -> Iterable[SceneGraph]:
+        for record, sample, graph in zip(records, batch.samples, system.predict(batch), strict=True):
+            graph = in_original_pixels(graph, record, sample, system.task)
+            yield graph.top(top_k, record.relations if keep_annotated else None)
+
+    return map_images(cfg, system, source, runtime, compute)
 
 
 def evaluate(cfg: CfgNode, system: System, held_out: HeldOut, runtime: Runtime, keep_in: Path | None = None) -> Result:
@@ -65,10 +79,10 @@ def evaluate(cfg: CfgNode, system: System, held_out: HeldOut, runtime: Runtime, 
                 evaluator.add(image, graph)
             if write is not None:
                 write(str(split.ids[image]), graph.top(LIST_LENGTH))
-    return gather(evaluator and evaluator.result())[0]
+    return from_first_process(evaluator.result() if evaluator else {})
 
 
-def _in_original_pixels(graph: SceneGraph, record: ImageRecord, sample: Sample, task: Task) -> SceneGraph:
+def in_original_pixels(graph: SceneGraph, record: ImageRecord, sample: Sample, task: Task) -> SceneGraph:
     if not all(np.isfinite(values).all() for values in (graph.boxes, graph.scores, graph.predicate_scores)):
         raise InputError(f"image {record.id}: the model's output is NaN or infinite; check its weights and DTYPE")
     return replace(

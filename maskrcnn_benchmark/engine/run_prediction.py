@@ -30,8 +30,6 @@ logger = logging.getLogger(__name__)
 
 _UPSTREAM_RELATIONS = "configs/e2e_relation_X_101_32_8_FPN_1x.yaml"
 _UPSTREAM_DETECTOR = "configs/e2e_relation_detector_X_101_32_8_FPN_1x.yaml"
-# How the training machine was set up says nothing about this one.
-_OF_THE_MACHINE = ("MODEL.DEVICE", "MODEL.FEATURE_CACHE.", "DATALOADER.NUM_WORKERS")
 
 
 def run_prediction(
@@ -69,7 +67,7 @@ def run_prediction(
 
 def _config(checkpoint: Checkpoint, config_file: str | None, overrides: Sequence[str]) -> CfgNode:
     if checkpoint.run is not None:
-        own = {key: value for key, value in checkpoint.run.config.items() if not key.startswith(_OF_THE_MACHINE)}
+        own = {key: value for key, value in checkpoint.run.config.items() if not key.startswith(schema.OF_THE_MACHINE)}
         return as_trained(load_config(config_file, overrides, own), checkpoint)
     beside = checkpoint.path.with_name("config.yml")
     usual = _UPSTREAM_RELATIONS if checkpoint.has_relation_model else _UPSTREAM_DETECTOR

@@ -12,12 +12,13 @@ from maskrcnn_benchmark.config.compatibility import training_method
 from maskrcnn_benchmark.config.loading import dump_config, with_values
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine import build_data
-from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary, wants_imagenet
+from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary
 from maskrcnn_benchmark.engine.inference import evaluate
 from maskrcnn_benchmark.engine.runtime import Runtime, logging_to, start_runtime
 from maskrcnn_benchmark.engine.systems import System
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
+from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.distributed import rank
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.files import write_json, write_text
@@ -29,15 +30,11 @@ logger = logging.getLogger(__name__)
 
 def run_testing(cfg: CfgNode, weight_is_explicit: bool) -> list[Result]:
     """`weight_is_explicit`: MODEL.WEIGHT was given on the command line."""
-    checkpoint = read_checkpoint(_weights_to_test(cfg, weight_is_explicit))
-    cfg = as_trained(cfg, checkpoint)
+    checkpoint, cfg = checkpoint_to_test(cfg, weight_is_explicit)
     with start_runtime(cfg) as runtime, logging_to(Path(cfg.OUTPUT_DIR).expanduser()):
-        logger.info(f"Testing {checkpoint.path}")
         names = build_data.dataset_names(cfg, cfg.DATASETS.TO_TEST.upper() or "TEST")
         splits = [build_data.build_catalog(cfg).read(name) for name in names]
-        stats = _statistics(cfg, checkpoint, model_vocabulary(checkpoint, splits[0].vocabulary, cfg.MODEL.RELATION_ON))
-        held_out = [build_data.build_held_out(cfg, split, stats) for split in splits]
-        system = load_system(cfg, stats, checkpoint, runtime.device)
+        system, held_out = load_for_testing(cfg, checkpoint, splits, runtime)
         step = checkpoint.run.step if checkpoint.run else None
         return [
             test_and_save(cfg, system, split, runtime, own, checkpoint.path, step)
@@ -45,8 +42,22 @@ def run_testing(cfg: CfgNode, weight_is_explicit: bool) -> list[Result]:
         ]
 
 
+def checkpoint_to_test(cfg: CfgNode, weight_is_explicit: bool) -> tuple[Checkpoint, CfgNode]:
+    checkpoint = read_checkpoint(_weights_to_test(cfg, weight_is_explicit))
+    return checkpoint, as_trained(cfg, checkpoint)
+
+
+def load_for_testing(
+    cfg: CfgNode, checkpoint: Checkpoint, splits: list[Split], runtime: Runtime
+) -> tuple[System, list[build_data.HeldOut]]:
+    logger.info(f"Testing {checkpoint.path}")
+    stats = _statistics(cfg, checkpoint, model_vocabulary(checkpoint, splits[0].vocabulary, cfg.MODEL.RELATION_ON))
+    held_out = [build_data.build_held_out(cfg, split, stats) for split in splits]
+    return load_system(cfg, stats, checkpoint, runtime.device), held_out
+
+
 def as_trained(cfg: CfgNode, checkpoint: Checkpoint) -> CfgNode:
-    """The config with the checkpoint's own loss and sampler. A fusion that the config sets stays, and must fit."""
+    """The config with the checkpoint's own way of training. A fusion that it sets stays, and must fit."""
     if checkpoint.run is None:
         return cfg
     fusion = cfg.MODEL.ROI_RELATION_HEAD.PRIOR_FUSION
@@ -63,11 +74,13 @@ def test_and_save(
     weights: Path,
     step: int | None,
 ) -> Result:
+    system.check_ready()
     result = evaluate(cfg, system, held_out, runtime, keep_in=output / "predictions.h5")
     result |= {"weights": str(weights), "step": step, "seed": cfg.SEED}
     if cfg.MODEL.RELATION_ON:
         relation = cfg.MODEL.ROI_RELATION_HEAD
         result |= {"head": relation.PREDICTOR, "loss": relation.LOSS.NAME, "scorer": cfg.TEST.RELATION.SCORER.NAME}
+        result |= {"sampler": relation.SAMPLER.NAME, "stages": relation.STAGES.NAME}
         result["scorer_options"] = schema.SCORER.arguments(cfg)
         result["pair_shortlist"] = cfg.TEST.RELATION.PAIR_SHORTLIST or None
         logger.debug("Recall by predicate\n" + format_per_predicate(result))
@@ -80,7 +93,7 @@ def test_and_save(
 
 def _weights_to_test(cfg: CfgNode, weight_is_explicit: bool) -> Path:
     output, detector = Path(cfg.OUTPUT_DIR).expanduser(), cfg.MODEL.PRETRAINED_DETECTOR_CKPT
-    if cfg.MODEL.WEIGHT and not wants_imagenet(cfg):
+    if cfg.MODEL.WEIGHT and not schema.wants_imagenet(cfg):
         last = None if weight_is_explicit else folder.last_checkpoint(output)
         run = last and read_checkpoint(last).run
         if run and run.config["MODEL.WEIGHT"] == cfg.MODEL.WEIGHT:

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from yacs.config import CfgNode
@@ -12,12 +13,15 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import check_resumable
 from maskrcnn_benchmark.config.loading import dump_config
 from maskrcnn_benchmark.data.catalog import shared_images
+from maskrcnn_benchmark.data.loader import Source, TrainingBatches
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine import build_data
-from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary, new_system, wants_imagenet
+from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary, new_system
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
 from maskrcnn_benchmark.engine.run_testing import test_and_save
 from maskrcnn_benchmark.engine.runtime import Runtime, exclusive_use, gather, logging_to, start_runtime
+from maskrcnn_benchmark.engine.stages import Derived, run_earlier_stages
+from maskrcnn_benchmark.engine.systems import RelationSystem
 from maskrcnn_benchmark.engine.training import TrainingState, Validation, train
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.structures.annotations import Split
@@ -30,8 +34,13 @@ logger = logging.getLogger(__name__)
 
 
 def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
+    with start_runtime(cfg) as runtime:
+        return _run(cfg, runtime, test)
+
+
+def _run(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
     output = Path(cfg.OUTPUT_DIR).expanduser()
-    with start_runtime(cfg) as runtime, logging_to(output), exclusive_use(output):
+    with logging_to(output), exclusive_use(output):
         resumed = _checkpoint_to_resume(cfg, output)
         start, detector_only = (resumed, False) if resumed else _initial_checkpoint(cfg)
 
@@ -41,7 +50,7 @@ def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
         vocabulary = model_vocabulary(start, train_split.vocabulary, cfg.MODEL.RELATION_ON and not detector_only)
         with blame(f"with {start.path}") if start else nullcontext():
             stats = count_statistics(train_split.in_vocabulary(vocabulary))
-        batches = build_data.build_training_batches(cfg, train_split, stats)
+        source = build_data.build_training_source(cfg, train_split, vocabulary)
         validation = _validation(cfg, train_split, stats)
         test_names = cfg.DATASETS.TEST if test else ()
         test_splits = [catalog.read(name) for name in test_names]
@@ -51,13 +60,19 @@ def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
         held_out = [build_data.build_held_out(cfg, split, stats) for split in test_splits]
         folders = build_data.result_folders(cfg, test_names)
 
-        state = _training_state(cfg, stats, start, detector_only, runtime)
         if resumed and resumed.run:
-            if resumed.run.training["annotations"] != batches.source.split.digest():
+            if resumed.run.training["annotations"] != source.split.digest():
                 raise InputError(f"{resumed.path}: the training annotations have changed since; give a new OUTPUT_DIR")
+            derived = Derived.of_run(resumed.run)
+        else:
+            derived = run_earlier_stages(cfg, source.split, stats, runtime, lambda own: _run(own, runtime, test=False))
+        if derived.start:
+            start, detector_only = derived.start, False
+        state, batches = _final_stage(cfg, source, stats, derived, start, detector_only, runtime)
+        if resumed and resumed.run:
             state.restore(resumed.run)
         is_finished = resumed is not None and (state.schedule.is_over(state.step) or not state.optimiser.parameters)
-        start = resumed = None  # let go of the files, which pruning may delete
+        del start, resumed, derived  # let go of the files, which pruning may delete
 
         if rank() == 0:
             folder.remove_partial_files(output)
@@ -100,7 +115,7 @@ def _checkpoint_to_resume(cfg: CfgNode, output: Path) -> Checkpoint | None:
 
 def _initial_checkpoint(cfg: CfgNode) -> tuple[Checkpoint | None, bool]:
     """The weights for step 0, and whether only their detector is taken."""
-    weight = "" if wants_imagenet(cfg) else cfg.MODEL.WEIGHT
+    weight = "" if schema.wants_imagenet(cfg) else cfg.MODEL.WEIGHT
     if not (location := weight or cfg.MODEL.PRETRAINED_DETECTOR_CKPT):
         return None, True
     checkpoint = read_checkpoint(folder.checkpoint_at(location))
@@ -128,15 +143,41 @@ def _validation(cfg: CfgNode, train_split: Split, stats: DatasetStats) -> Valida
     return Validation(held_out, metric)
 
 
-def _training_state(
-    cfg: CfgNode, stats: DatasetStats, start: Checkpoint | None, detector_only: bool, runtime: Runtime
-) -> TrainingState:
+def _final_stage(
+    cfg: CfgNode,
+    source: Source,
+    stats: DatasetStats,
+    derived: Derived,
+    start: Checkpoint | None,
+    detector_only: bool,
+    runtime: Runtime,
+) -> tuple[TrainingState, TrainingBatches]:
+    annotations, trained_on = source.split.digest(), stats
+    trains = schema.STAGES.entry(cfg).part.trains
+    if derived.relations is not None:
+        source = replace(source, split=replace(source.split, relations=derived.relations))
+        trained_on = count_statistics(source.split)
+        # Zero-shot triplets, predicate groups and scorers keep to the annotations, so metrics keep their meaning.
+        if trains == "new_model":
+            stats = replace(
+                stats, frequency_codes=trained_on.frequency_codes, frequency_counts=trained_on.frequency_counts
+            )
     runtime.seed(cfg.SEED)
     if start is None or detector_only:
         system = new_system(cfg, stats, start, runtime.device)
     else:
         system = load_system(cfg, stats, start, runtime.device)
-    return TrainingState(system, Optimiser(cfg.SOLVER, system, runtime), Schedule(cfg.SOLVER))
+    if isinstance(system, RelationSystem):
+        if derived.relations is not None:
+            system.loss = schema.LOSS.build(cfg, trained_on).to(runtime.device)
+        if derived.confusion is not None:
+            system.loss.take_confusion(derived.confusion)
+        if trains != "new_model":
+            last_layers = ("fusion.", *(f"head.{prefix}" for prefix in system.network.head.output_layers))
+            system.train_only(last_layers if trains == "output_layers" else ())
+    optimiser = Optimiser(cfg.SOLVER, system, runtime)
+    state = TrainingState(system, optimiser, Schedule(cfg.SOLVER), annotations, derived.relations)
+    return state, build_data.build_training_batches(cfg, source, trained_on)
 
 
 def _announce(cfg: CfgNode, state: TrainingState, epoch_length: int, runtime: Runtime) -> None:

@@ -1,6 +1,10 @@
 """A network together with what trains it and what decodes its output."""
 
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
+
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -8,8 +12,9 @@ from maskrcnn_benchmark.debias.loss import RelationLoss
 from maskrcnn_benchmark.debias.scorer import Scorer
 from maskrcnn_benchmark.modeling.detector.faster_rcnn import Detector
 from maskrcnn_benchmark.modeling.layers.linear import idle
+from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm, NormalisedLinear
 from maskrcnn_benchmark.modeling.relation.decoding import decode
-from maskrcnn_benchmark.modeling.relation.network import RelationNetwork
+from maskrcnn_benchmark.modeling.relation.network import NetworkOutput, RelationNetwork
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.distributed import global_mean, global_ratio
@@ -21,6 +26,7 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class System(nn.Module):
     network: nn.Module  # its state is a checkpoint's weights
     loss: nn.Module  # its state is part of a checkpoint's training state
+    observers: nn.ModuleDict  # the scorers that watch training, by name; so is theirs
     stats: DatasetStats
     task: Task
 
@@ -35,6 +41,9 @@ class System(nn.Module):
     def lr_factor(self, parameter_name: str) -> float:
         return 1.0
 
+    def check_ready(self) -> None:
+        """Raise InputError if it cannot predict."""
+
 
 class RelationSystem(System):
     network: RelationNetwork
@@ -45,6 +54,7 @@ class RelationSystem(System):
         network: RelationNetwork,
         loss: RelationLoss,
         scorer: Scorer,
+        observers: Mapping[str, Scorer],
         stats: DatasetStats,
         refine_labels: bool,
         nms_threshold: float,
@@ -52,6 +62,24 @@ class RelationSystem(System):
         super().__init__()
         self.network, self.loss, self.scorer, self.stats, self.task = network, loss, scorer, stats, network.task
         self.refine_labels, self.nms_threshold = refine_labels, nms_threshold
+        self.observers = nn.ModuleDict(observers)
+        self._fixed_norms: list[nn.Module] = []
+
+    def train_only(self, prefixes: tuple[str, ...]) -> None:
+        """Freeze the network's other tensors, the statistics of their batch norms included."""
+        for name, parameter in self.network.named_parameters():
+            parameter.requires_grad_(parameter.requires_grad and name.startswith(prefixes))
+        norms = (each for each in self.network.modules() if isinstance(each, NormalisedLinear | LocalBatchNorm))
+        self._fixed_norms = [norm for norm in norms if not any(each.requires_grad for each in norm.parameters())]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self._fixed_norms:
+            norm.eval()
+        return self
+
+    def check_ready(self) -> None:
+        self.scorer.check_ready()
 
     def forward(self, batch: Batch, num_images: int) -> dict[str, Tensor]:
         output = self.network(batch)
@@ -60,6 +88,10 @@ class RelationSystem(System):
         if len(pairs.supervised) < len(pairs):
             relations = relations.rows(pairs.supervised)
         targets = PairTargets(pairs.targets[pairs.supervised], num_images)
+        with torch.no_grad():
+            for scorer in self.observers.values():
+                assert isinstance(scorer, Scorer)
+                scorer.observe(relations, targets)
         losses = {"predicates": _over_processes(self.loss(relations, targets), len(pairs.supervised))}
         if self.task is not Task.PREDCLS and self.network.head.refines_labels:
             own = self.loss.of_objects(output.head.object_logits.float(), labels, num_images)
@@ -71,9 +103,12 @@ class RelationSystem(System):
         return losses | dict(output.head.losses)
 
     def predict(self, batch: Batch) -> list[SceneGraph]:
-        output = self.network(batch)
+        return next(self.decode(self.network(batch), [self.scorer]))
+
+    def decode(self, output: NetworkOutput, scorers: Iterable[Scorer]) -> Iterator[list[SceneGraph]]:
         logits = output.head.object_logits if self.refine_labels else output.objects.logits
-        return decode(output.objects, output.pairs, logits, self.scorer(output.relations), self.nms_threshold)
+        scorings = (scorer(output.relations) for scorer in scorers)
+        return decode(output.objects, output.pairs, logits, scorings, self.nms_threshold)
 
     def lr_factor(self, parameter_name: str) -> float:
         is_feature = parameter_name.startswith(("network.object_features.", "network.union_features."))
@@ -90,6 +125,7 @@ class DetectorSystem(System):
         super().__init__()
         self.network = nn.ModuleDict({"detector": detector})  # the same tensor names as in a relation model
         self.loss, self.stats, self.task = nn.Identity(), stats, Task.DETECTION
+        self.observers = nn.ModuleDict()
 
     @property
     def detector(self) -> Detector:

@@ -21,6 +21,7 @@ from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
 from maskrcnn_benchmark.engine.runtime import Runtime, gather
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.engine.systems import System
+from maskrcnn_benchmark.structures.annotations import Ragged
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.distributed import global_sum, rank, world_size
 from maskrcnn_benchmark.structures.errors import InputError, Interrupted, first_few
@@ -34,16 +35,20 @@ class TrainingState:
     system: System
     optimiser: Optimiser
     schedule: Schedule
+    annotations: str  # the digest of the training set as it was read
+    relations: Ragged | None = None  # those trained on, if an earlier stage rewrote them
     step: int = 0
     best_score: float = -math.inf
 
-    def record(self, cfg: CfgNode, annotations: str) -> RunRecord:
+    def record(self, cfg: CfgNode) -> RunRecord:
         training = {
             "optimiser": self.optimiser.state_dict(),
             "plateau": asdict(self.schedule.plateau),
             "loss": dict(self.system.loss.state_dict()),
             "best_score": self.best_score,
-            "annotations": annotations,
+            "annotations": self.annotations,
+            "scorers": {name: dict(scorer.state_dict()) for name, scorer in self.system.observers.items()},
+            "relations": self.relations and {key: torch.from_numpy(own) for key, own in vars(self.relations).items()},
         }
         return RunRecord(flatten(cfg), self.system.stats, self.step, training)
 
@@ -65,14 +70,13 @@ def train(
 ) -> None:
     """Train to the end of the schedule, and write model_final.pth."""
     solver, system, output = cfg.SOLVER, state.system, Path(cfg.OUTPUT_DIR).expanduser()
-    annotations = batches.source.split.digest()
     model: nn.Module = system
     if world_size() > 1 and state.optimiser.parameters:
         model = nn.parallel.DistributedDataParallel(system, broadcast_buffers=False, gradient_as_bucket_view=True)
 
     def save(name: str) -> None:
         if rank() == 0:
-            write_checkpoint(output / name, system.network.state_dict(), state.record(cfg, annotations))
+            write_checkpoint(output / name, system.network.state_dict(), state.record(cfg))
             if name != folder.BEST:
                 folder.mark_last(output / name, solver.KEEP_CHECKPOINTS)
 

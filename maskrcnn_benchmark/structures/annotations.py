@@ -64,6 +64,25 @@ class Ragged:
     def counts(self) -> np.ndarray:
         return np.diff(self.starts)
 
+    @property
+    def images(self) -> np.ndarray:
+        """[total] the image of each row."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def where(self, kept: np.ndarray) -> "Ragged":
+        return Ragged(self.rows[kept], np.append(0, kept.cumsum())[self.starts])
+
+    def extended(self, more: "Ragged") -> "Ragged":
+        """Each image's rows, and then its rows of `more`."""
+        order = np.argsort(np.append(self.images, more.images), kind="stable")
+        return Ragged(np.concatenate([self.rows, more.rows.astype(self.rows.dtype)])[order], self.starts + more.starts)
+
+
+def rows_by_key(keys: np.ndarray) -> list[np.ndarray]:
+    """The rows that share each key, lowest key first."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
 
 @dataclass(frozen=True)
 class Split:
@@ -116,6 +135,17 @@ class Split:
     def __iter__(self) -> Iterator[ImageRecord]:
         return (self[image] for image in range(len(self)))
 
+    def class_pairs(self) -> np.ndarray:
+        """[total relations] one integer for each subject class and object class."""
+        rows = self.relations.rows[:, :2] + self.labels.starts[self.relations.images, None]
+        subjects, objects = self.labels.rows[rows].T
+        return subjects.astype(np.int64) * self.vocabulary.num_objects + objects
+
+    def with_predicates(self, predicates: np.ndarray) -> "Split":
+        rows = self.relations.rows.copy()
+        rows[:, 2] = predicates
+        return replace(self, relations=replace(self.relations, rows=rows))
+
     def digest(self) -> str:
         """Changes with any box, label or relation, and with the order of the images."""
         tables = (self.boxes, self.labels, self.relations)
@@ -127,11 +157,5 @@ class Split:
             return self
         with blame(self.name):
             objects, predicates = self.vocabulary.translation(vocabulary)
-        relations = self.relations.rows.copy()
-        relations[:, 2] = predicates[relations[:, 2]]
-        return replace(
-            self,
-            vocabulary=vocabulary,
-            labels=replace(self.labels, rows=objects[self.labels.rows]),
-            relations=replace(self.relations, rows=relations),
-        )
+        renamed = self.with_predicates(predicates[self.relations.rows[:, 2]])
+        return replace(renamed, vocabulary=vocabulary, labels=replace(self.labels, rows=objects[self.labels.rows]))

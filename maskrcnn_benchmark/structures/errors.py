@@ -29,6 +29,6 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""
 
 
-def first_few(items: Sequence[object], limit: int = 3) -> str:
-    shown = ", ".join(str(item) for item in items[:limit])
+def first_few(items: Sequence[object], limit: int = 3, separator: str = ", ") -> str:
+    shown = separator.join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"

@@ -87,6 +87,10 @@ class Pairs:
     def of_object(self, per_object: Tensor) -> Tensor:
         return per_object.index_select(0, self.objects)
 
+    def within_images(self, objects: Objects) -> Tensor:
+        """[P, 2] the subject and the object, counted from their image's first."""
+        return torch.stack([self.of_subject(objects.segments.slot), self.of_object(objects.segments.slot)], 1)
+
 
 @dataclass(frozen=True)
 class HeadOutput:
@@ -97,6 +101,7 @@ class HeadOutput:
     label_embeddings: Tensor | None = None  # [N, E]; required of a head that sets `embeds_labels`
     losses: Mapping[str, Tensor] = field(default_factory=dict)  # auxiliary, each a `global_mean`
     includes_priors: bool = False  # the head has fused them in a way of its own
+    object_features: Tensor | None = None  # [N, F] if `object_logits` are a linear `object_classifier` of them
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class Setup:
     task: Task
     fusion: str  # "sum" or "smoothed"
     has_frequency: bool  # the model has a FREQ table
+    has_pixels: bool
+    head: Any  # its class
 
 
 class Configurable:
@@ -54,6 +56,7 @@ class Option:
 @dataclass(frozen=True)
 class Entry(Generic[T]):
     part: type[T]
+    title: str
     subtree: str
     options: Mapping[str, Option]  # by config key
 
@@ -70,14 +73,16 @@ class Registry(Generic[T]):
         self._discovered = False
 
     def register(
-        self, name: str, *, subtree: str | None = None, keys: Mapping[str, str] | None = None
+        self, name: str, *, title: str | None = None, subtree: str | None = None, keys: Mapping[str, str] | None = None
     ) -> Callable[[Part], Part]:
-        """`subtree` defaults to the name in capitals; `keys` gives an argument a key other than its name's."""
+        """`title` is for tables. `subtree` is the name in capitals unless given; `keys` renames arguments' keys."""
 
         def add(part: Part) -> Part:
-            entry: Entry[T] = Entry(part, subtree or name.upper(), _options(part, keys or {}))
+            entry: Entry[T] = Entry(part, title or name, subtree or name.upper(), _options(part, keys or {}))
             if name in self._entries or any(entry.subtree == other.subtree for other in self._entries.values()):
-                raise InputError(f"the {self.kind} {name!r} is registered twice")
+                raise InputError(f"the {self.kind} {name!r}, or its subtree {entry.subtree}, is registered twice")
+            if not entry.subtree.isidentifier():
+                raise InputError(f"the {self.kind} {name!r} needs a subtree of letters, digits and underscores")
             self._entries[name] = entry
             return part
 
@@ -85,7 +90,8 @@ class Registry(Generic[T]):
 
     def __getitem__(self, name: str) -> Entry[T]:
         if name not in list(self):
-            raise InputError(f"unknown {self.kind} {name!r}.{suggestion(name, self)} Known: {', '.join(self)}")
+            hint = suggestion(name, self) or " If a file of yours registers it, name that in PLUGINS."
+            raise InputError(f"unknown {self.kind} {name!r}.{hint} Known: {', '.join(self)}")
         return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -103,10 +109,12 @@ def _options(part: type, keys: Mapping[str, str]) -> dict[str, Option]:
             continue
         if parameter.default is parameter.empty:
             raise InputError(f"the option {name!r} of {part.__name__} needs a default")
+        if not isinstance(parameter.default, bool | int | float | str | tuple):
+            raise InputError(f"the default of {name!r} in {part.__name__} must be a bool, a number, a str or a tuple")
         hint = parameter.annotation
         choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
         bounds = next((note for note in getattr(hint, "__metadata__", ()) if isinstance(note, Between)), None)
         is_float = hint is float or getattr(hint, "__origin__", None) is float
-        default = float(parameter.default) if is_float else parameter.default
-        options[keys.get(name, name.upper())] = Option(name, default, choices, bounds)
+        default: Any = parameter.default
+        options[keys.get(name, name.upper())] = Option(name, float(default) if is_float else default, choices, bounds)
     return options

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.limits import MAX_FREQUENCY_ENTRIES
@@ -19,12 +20,14 @@ class DatasetStats:
     seen_triplets: Tensor  # [T] sorted `Vocabulary.triplet_codes` of all training relations
     frequency_codes: Tensor  # [F] the triplets that FREQ counts; predicate 0 stands for a candidate pair
     frequency_counts: Tensor  # [F]
+    together_codes: Tensor  # [K] a x C + b, for the classes a and b of two boxes in one image
+    together_counts: Tensor  # [K] in how many images. With b = 0, the images that have class a at all
 
     @classmethod
     def unknown(cls, vocabulary: Vocabulary) -> "DatasetStats":
         """For a checkpoint that came without its training annotations."""
         nothing = torch.zeros(0, dtype=torch.int64)
-        return cls(vocabulary, torch.zeros(vocabulary.num_predicates, dtype=torch.int64), nothing, nothing, nothing)
+        return cls(vocabulary, torch.zeros(vocabulary.num_predicates, dtype=torch.int64), *[nothing] * 5)
 
     @property
     def is_known(self) -> bool:
@@ -32,6 +35,12 @@ class DatasetStats:
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def co_occurrence(self) -> Tensor:
+        """[C, C] the share of the images with class a that have another box of class b."""
+        counts = torch.zeros(self.vocabulary.num_objects, self.vocabulary.num_objects)
+        counts.view(-1)[self.together_codes.to(counts.device)] = self.together_counts.to(counts)
+        return F.pad(counts[:, 1:] / counts[:, :1].clamp(min=1), (1, 0))
 
     def frequency_matrix(self) -> Tensor:
         """[C, C, R] counts by subject label, object label and predicate. Background counts start at 1."""

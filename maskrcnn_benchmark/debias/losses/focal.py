@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss
+from maskrcnn_benchmark.modeling.layers.focal import focused
 from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.registry import NonNegative, Share
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -20,6 +21,5 @@ class Focal(RelationLoss):
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         errors = F.cross_entropy(output.predicate_logits, targets.predicates, reduction="none")
-        miss = (-torch.expm1(-errors)).clamp(min=1e-12)  # at 0, a gamma below 1 has no finite gradient
         weights = torch.full_like(errors, self.alpha).masked_fill(targets.predicates == 0, 1 - self.alpha)
-        return (weights * miss**self.gamma * errors).mean()
+        return (weights * focused(errors, self.gamma)).mean()

@@ -5,7 +5,7 @@ from maskrcnn_benchmark.structures.registry import NonNegative
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
-@LOSSES.register("reweight")
+@LOSSES.register("reweight", title="Reweight")
 class Reweight(ClassWeighted):
     """w = n^-kappa. The background's n is `background_share` of all relations; 0 takes its real count."""
 

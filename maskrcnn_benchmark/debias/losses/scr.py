@@ -62,7 +62,7 @@ def _weights(
     return weights.gather(1, labels[:, None])[:, 0] * num_classes / weights.sum(1)
 
 
-@LOSSES.register("scr", keys={"lam": "LAMBDA"})
+@LOSSES.register("scr", title="SCR", keys={"lam": "LAMBDA"})
 class SkewClassBalanced(RelationLoss):
     """Sample sizes are summed over all processes and scaled to a batch of `reference_images`.
 

@@ -12,7 +12,7 @@ from maskrcnn_benchmark.structures.registry import NonNegative, Share
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
-@SAMPLERS.register("bilevel")
+@SAMPLERS.register("bilevel", title="bi-level resampling")
 class BiLevel(Sampler):
     """`repeat_factor` is the paper's t and `instance_drop_rate` its gamma_d.
 

@@ -9,7 +9,7 @@ from maskrcnn_benchmark.structures.registry import NonNegative
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
-@SCORERS.register("logit_adjustment")
+@SCORERS.register("logit_adjustment", title="logit adjustment")
 class LogitAdjustment(Scorer):
     """softmax(z - tau ln share). The background's logit stays as it is."""
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,7 +15,6 @@ from maskrcnn_benchmark.modeling.detector.feature_cache import FeatureCache
 from maskrcnn_benchmark.modeling.detector.folding import folded_copy
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
 from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import to_device
 
 
 class Backbone(nn.Module):
@@ -88,10 +86,7 @@ class Backbone(nn.Module):
 
     def prepare(self, image: Tensor, device: torch.device) -> Tensor:
         """[padded H, padded W, 3], normalised."""
-        pixels = self.pixel_format
-        mean, std = to_device(np.array([pixels.mean, pixels.std], dtype=np.float32), device)
-        image = image.to(device, non_blocking=True)
-        image = (torch.stack([image[..., channel] for channel in pixels.order], 2) - mean) / std
+        image = self.pixel_format.apply(image, device)
         height, width = self._padded_size(image)
         return F.pad(image, (0, 0, 0, width - image.shape[1], 0, height - image.shape[0]))
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models.resnet import Bottleneck
 
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.graph import to_device
 
 RESNET_BLOCKS = {"R-50": (3, 4, 6, 3), "R-101": (3, 4, 23, 3), "R-152": (3, 8, 36, 3)}
 _IMAGENET_NAMES = {
@@ -30,6 +32,12 @@ class PixelFormat:
     order: tuple[int, ...]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+    def apply(self, image: Tensor, device: torch.device) -> Tensor:
+        """[H, W, 3] uint8 on the host, to the input on the device."""
+        mean, std = to_device(np.array([self.mean, self.std], dtype=np.float32), device)
+        image = image.to(device, non_blocking=True)
+        return (torch.stack([image[..., channel] for channel in self.order], 2) - mean) / std
 
 
 @dataclass(frozen=True)
@@ -96,7 +104,7 @@ def resnet_body(shape: ResNetShape, pixel_format: PixelFormat, pretrained: bool)
                 "timm has no ImageNet weights for this body. It has ResNet-50, -101 and -152, ResNeXt-50 32x4d and "
                 '-101 32x8d, at full width with MODEL.RESNETS.STRIDE_IN_1X1 False; MODEL.WEIGHT "" starts at random'
             )
-        _copy_imagenet_weights(_timm_model(name, True), module, pixel_format)
+        _copy_imagenet_weights(timm_model(name, True), module, pixel_format)
     stages = ((module.conv1, module.bn1), *((layer,) for layer in module.layers))
     channels = tuple(shape.first_stage_channels << stage for stage in range(len(module.layers)))
     return Body(module, channels, (4, 8, 16, 32)[: len(channels)], pixel_format, stages)
@@ -104,30 +112,31 @@ def resnet_body(shape: ResNetShape, pixel_format: PixelFormat, pretrained: bool)
 
 def timm_body(name: str, pretrained: bool, last_stride: int) -> Body:
     """It takes pixels in the format that its weights were trained on."""
-    model = _timm_model(name, pretrained, features_only=True)
+    with blame("MODEL.BACKBONE.CONV_BODY"):
+        model = timm_model(name, pretrained, features_only=True)
     strides = tuple(stride for stride in model.feature_info.reduction() if stride <= last_stride)
     if 0 < len(strides) < len(model.feature_info.reduction()):
-        model = _timm_model(name, pretrained, features_only=True, out_indices=tuple(range(len(strides))))
+        model = timm_model(name, pretrained, features_only=True, out_indices=tuple(range(len(strides))))
     children = dict(model.named_children())
     ends = [list(children).index(end) + 1 for end in getattr(model, "return_layers", ())]
     stages = [tuple(children.values())[start:end] for start, end in zip([0, *ends], ends, strict=False)]
     if 2 not in strides:
         stages.insert(0, ())
-    return Body(model, tuple(model.feature_info.channels()), strides, _timm_format(model), tuple(stages))
+    return Body(model, tuple(model.feature_info.channels()), strides, timm_format(model), tuple(stages))
 
 
-def _timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
     import timm  # takes seconds, and most runs do without it
 
     if not timm.is_model(name):
-        raise InputError(f"MODEL.BACKBONE.CONV_BODY: timm has no model {name!r}")
+        raise InputError(f"timm has no model {name!r}")
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # the hub's client, the file formats and timm each have their own kinds
         raise InputError(f"cannot load {name} through timm: {str(error).splitlines()[0]}") from None
 
 
-def _timm_format(model: Any) -> PixelFormat:
+def timm_format(model: Any) -> PixelFormat:
     mean, std = (tuple(255 * value for value in model.pretrained_cfg[key]) for key in ("mean", "std"))
     return PixelFormat((0, 1, 2), mean, std)
 
@@ -140,7 +149,7 @@ def _copy_imagenet_weights(source: Any, target: ResNetStages, pixel_format: Pixe
     for key in state:
         if key.endswith("running_var"):
             state[key] = state[key] + source.bn1.eps
-    theirs, order = _timm_format(source), list(pixel_format.order)
+    theirs, order = timm_format(source), list(pixel_format.order)
     per_level = state["conv1.weight"][:, order] / torch.tensor(theirs.std)[order, None, None]
     shift = torch.tensor(pixel_format.mean) - torch.tensor(theirs.mean)[order]
     state["conv1.weight"] = per_level * torch.tensor(pixel_format.std)[:, None, None]

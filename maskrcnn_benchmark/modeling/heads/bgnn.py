@@ -12,22 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.layers.bipartite import BipartiteStep
+from maskrcnn_benchmark.modeling.layers.focal import focused
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, idle, xavier_linear
 from maskrcnn_benchmark.modeling.relation import geometry
-from maskrcnn_benchmark.modeling.relation.graph_inputs import GraphInputs
+from maskrcnn_benchmark.modeling.relation.graph_inputs import GraphInputs, detector_verdict
 from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.relation.labels import late_nms
 from maskrcnn_benchmark.modeling.relation.layout_features import expected_embedding
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.distributed import global_sum, world_size
 from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import HeadOutput, Objects
+from maskrcnn_benchmark.structures.graph import HeadOutput
 from maskrcnn_benchmark.structures.registry import Between, Count, NonNegative, Setup, Share
 
 _MIN_GATE = 1e-4
 _MIN_OBJECT_SCORE = 0.03
-_LABEL_NMS = 0.5
 _POSITION_DIM = 128
 
 
@@ -57,8 +55,8 @@ def confidence_loss(by_class: Tensor, overall: Tensor, predicates: Tensor, alpha
     """Focal losses over the number of related pairs, plus 1. A pair that resampling ignores is still related."""
 
     def focal(logits: Tensor, truth: Tensor) -> Tensor:
-        error = F.binary_cross_entropy_with_logits(logits, truth.float(), reduction="none")
-        return alpha * ((-torch.expm1(-error)) ** gamma * error).sum(1)
+        errors = F.binary_cross_entropy_with_logits(logits, truth.float(), reduction="none")
+        return alpha * focused(errors, gamma).sum(1)
 
     related = predicates[:, None] != 0
     one_hot = predicates[:, None] == torch.arange(1, by_class.shape[1] + 1, device=predicates.device)
@@ -74,7 +72,7 @@ def _step_names(steps: int) -> dict[str, str]:
     return {old.format(step): f"steps.{step}.{new}." for step in range(steps) for old, new in parts.items()}
 
 
-@HEADS.register("BGNNPredictor", subtree="BGNN_MODULE")
+@HEADS.register("BGNNPredictor", title="BGNN", subtree="BGNN_MODULE")
 class BGNN(RelationHead):
     """`learnable_scaling_weight` is (alpha, beta) of the gate clip(alpha * (confidence - beta), 0, 1).
 
@@ -83,6 +81,7 @@ class BGNN(RelationHead):
     from the node's input. alpha and rho are learned.
     """
 
+    classifier_is_linear = True
     beta: Tensor
     num_batches_tracked: Tensor
 
@@ -156,7 +155,7 @@ class BGNN(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects = scene.objects
-        labels, scores = self._detector_verdict(objects)
+        labels, scores = detector_verdict(objects, self.task)
         nodes, edges = self.graph_inputs(scene, labels)
         start = self.node_input(nodes).relu().float(), self.edge_input(edges).relu().float()
         self.num_batches_tracked += self.training
@@ -185,13 +184,6 @@ class BGNN(RelationHead):
             )
         embeddings = None if self.prior_embedding is None else expected_embedding(objects.logits, self.prior_embedding)
         return HeadOutput(logits, edges, object_logits, labels, embeddings, losses)
-
-    def _detector_verdict(self, objects: Objects) -> tuple[Tensor, Tensor]:
-        if self.task is not Task.SGCLS:
-            return objects.labels, objects.scores
-        boxes = objects.boxes[:, None].expand(-1, objects.logits.shape[1], -1)
-        labels = late_nms(objects.logits, boxes, objects.segments, _LABEL_NMS)
-        return labels, objects.logits.softmax(1).gather(1, labels[:, None])[:, 0]
 
     def _pass_messages(
         self, nodes: Tensor, edges: Tensor, scene: Scene, scores: Tensor, gate: Tensor

@@ -26,9 +26,10 @@ from maskrcnn_benchmark.structures.registry import Setup
 _MOMENTUM = 0.0005
 
 
-@HEADS.register("CausalAnalysisPredictor", subtree="CAUSAL")
+@HEADS.register("CausalAnalysisPredictor", title="Causal", subtree="CAUSAL")
 class Causal(RelationHead):
     inference_options = ("effect_type",)
+    output_layers = ("joint.", "context_classifier.", "visual_classifier.", "gate.")
 
     def __init__(
         self,

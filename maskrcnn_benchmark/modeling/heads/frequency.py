@@ -10,10 +10,11 @@ from maskrcnn_benchmark.structures.graph import HeadOutput
 from maskrcnn_benchmark.structures.registry import Setup
 
 
-@HEADS.register("FrequencyPredictor", subtree="FREQUENCY")
+@HEADS.register("FrequencyPredictor", title="FREQ", subtree="FREQUENCY")
 class Frequency(RelationHead):
     trains_frequency = False
     embeds_labels = False
+    output_layers = ()
     reads_objects = reads_unions = refines_labels = False
 
     def __init__(self, spec: HeadSpec):

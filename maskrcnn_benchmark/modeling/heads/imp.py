@@ -11,12 +11,13 @@ from maskrcnn_benchmark.structures.graph import HeadOutput
 from maskrcnn_benchmark.structures.registry import Count, NonNegative
 
 
-@HEADS.register("IMPPredictor", subtree="IMP")
+@HEADS.register("IMPPredictor", title="IMP+", subtree="IMP")
 class IterativeMessagePassing(RelationHead):
     """`feature_lr_factor` slows the two feature extractors, as Scene-Graph-Benchmark does for this head alone."""
 
     uses_frequency = False
     embeds_labels = False
+    classifier_is_linear = True
     upstream_names = {
         "context_layer.": "",
         "up_dim.": "widen.",

@@ -8,8 +8,10 @@ from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.graph import HeadOutput
 
 
-@HEADS.register("MotifPredictor", subtree="MOTIFS")
+@HEADS.register("MotifPredictor", title="MOTIFS", subtree="MOTIFS")
 class Motifs(RelationHead):
+    output_layers = ("product.joint.", "classifier.")
+    classifier_is_linear = True
     upstream_names = {
         "untreated_": None,
         **MotifsContext.upstream_names,

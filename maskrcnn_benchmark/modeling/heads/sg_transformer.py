@@ -13,8 +13,11 @@ from maskrcnn_benchmark.structures.graph import HeadOutput
 from maskrcnn_benchmark.structures.registry import Count, Share
 
 
-@HEADS.register("SGTransformerPredictor", subtree="SG_TRANSFORMER")
+@HEADS.register("SGTransformerPredictor", title="SG-Transformer", subtree="SG_TRANSFORMER")
 class SGTransformer(RelationHead):
+    output_layers = ("feature_of_", "classifier.")
+    classifier_is_linear = True
+
     def __init__(
         self,
         spec: HeadSpec,

@@ -13,8 +13,9 @@ from maskrcnn_benchmark.structures.graph import HeadOutput
 from maskrcnn_benchmark.structures.registry import Count, Share
 
 
-@HEADS.register("TransformerPredictor", subtree="TRANSFORMER")
+@HEADS.register("TransformerPredictor", title="Transformer", subtree="TRANSFORMER")
 class Transformer(RelationHead):
+    output_layers = ("product.joint.", "classifier.", "role_classifier.")
     upstream_names = {
         "context_layer.obj_embed1.": "objects.inputs.embedding.",
         "context_layer.obj_embed2.": "objects.label_embedding.",

@@ -8,13 +8,15 @@ from maskrcnn_benchmark.modeling.relation.tree_context import ClassPrior, TreeCo
 from maskrcnn_benchmark.structures.graph import HeadOutput
 
 
-@HEADS.register("VCTreePredictor", subtree="VCTREE")
+@HEADS.register("VCTreePredictor", title="VCTree", subtree="VCTREE")
 class VCTree(RelationHead):
     """The tree's table of class pairs starts from FREQ's log-probabilities, by `class_prior` over the predicates.
 
     Scene-Graph-Benchmark's sum is near -690 on VG150. That saturates the edge scorer, which then hardly learns.
     """
 
+    output_layers = ("product.joint.", "classifier.")
+    classifier_is_linear = True
     upstream_names = {
         "untreated_": None,
         **TreeContext.upstream_names,

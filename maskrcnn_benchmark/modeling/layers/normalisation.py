@@ -71,7 +71,7 @@ class NormalisedLinear(nn.Module):
         return mean, variance
 
 
-class MaskBatchNorm(nn.BatchNorm2d):
+class LocalBatchNorm(nn.BatchNorm2d):
     """Batch norm over this process's rows, of which there may be none."""
 
     running_mean: Tensor

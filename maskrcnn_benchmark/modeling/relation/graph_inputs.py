@@ -1,4 +1,4 @@
-"""Node and edge features for the message-passing heads that come from PySGG."""
+"""What the message-passing heads that come from PySGG start from."""
 
 from typing import ClassVar
 
@@ -8,8 +8,22 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
 from maskrcnn_benchmark.modeling.relation import geometry
 from maskrcnn_benchmark.modeling.relation.context import ObjectInput
-from maskrcnn_benchmark.modeling.relation.head import HeadSpec
+from maskrcnn_benchmark.modeling.relation.head import HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.relation.labels import late_nms
 from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.graph import Objects
+
+_LABEL_NMS = 0.5
+
+
+def detector_verdict(objects: Objects, task: Task) -> tuple[Tensor, Tensor]:
+    """[N] labels and their scores. In SGCls, PySGG runs late NMS on the given boxes."""
+    if task is not Task.SGCLS:
+        return objects.labels, objects.scores
+    boxes = objects.boxes[:, None].expand(-1, objects.logits.shape[1], -1)
+    labels = late_nms(objects.logits, boxes, objects.segments, _LABEL_NMS)
+    return labels, objects.logits.softmax(1).gather(1, labels[:, None])[:, 0]
 
 
 class GraphInputs(nn.Module):
@@ -50,3 +64,25 @@ class GraphInputs(nn.Module):
         joint = torch.cat([pairs.of_subject(as_subject), pairs.of_object(as_object)], 1)
         joint = joint * self.spatial(geometry.corner_code(scene.objects, pairs))
         return self.node(described).relu(), self.edge(joint).relu() + self.widen(scene.union_features)
+
+
+class GraphHead(RelationHead):
+    """It reports the detector's labels, unless `classify_objects` adds a classifier of its last nodes and a loss."""
+
+    embeds_labels = False
+
+    def __init__(self, spec: HeadSpec, classify_objects: bool, node_width: int):
+        super().__init__()
+        self.task, self.graph_inputs = spec.task, GraphInputs(spec)
+        self.refines_labels = classify_objects and not spec.labels_given
+        self.object_classifier = xavier_linear(node_width, spec.num_classes) if self.refines_labels else None
+        self.unused_weights = ("object_classifier.",)
+
+    def inputs(self, scene: Scene) -> tuple[Tensor, Tensor, Tensor]:
+        """[N] labels, [N, pooling_dim] nodes and [P, pooling_dim] edges."""
+        labels, _ = detector_verdict(scene.objects, self.task)
+        nodes, edges = self.graph_inputs(scene, labels)
+        return labels, nodes, edges
+
+    def object_logits(self, nodes: Tensor, scene: Scene) -> Tensor:
+        return scene.objects.logits if self.object_classifier is None else self.object_classifier(nodes)

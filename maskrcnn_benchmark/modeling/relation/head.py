@@ -1,6 +1,6 @@
 """The seam for relation heads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -16,6 +16,7 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 # Random embeddings get GloVe's spread. A wider one makes M noisy, which inflates SCR's estimates of rare predicates.
 _GLOVE_STD = 0.4
+IMPOSSIBLE = -1e4  # the logit of what cannot be: finite, so that a loss stays so
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class HeadSpec:
     soft_labels: bool  # embed the head's own label distribution, as Eq. 3's fusion does
     nms_threshold: float
     word_vectors: Tensor | None  # [C, embed_dim]
+    predicate_vectors: Callable[[], Tensor | None]  # [R, embed_dim], read when asked for
+    imagenet: bool  # a head with a body of its own starts it from ImageNet weights
 
     @property
     def num_classes(self) -> int:
@@ -50,12 +53,18 @@ class HeadSpec:
 
     def label_embedding(self, start_row: bool = False) -> nn.Embedding:
         """A new table of word vectors. With `start_row`, row 0 starts a sequence and label l is row l + 1."""
-        table = nn.Embedding(self.num_classes + start_row, self.embed_dim)
-        with torch.no_grad():
-            if self.word_vectors is None:
-                table.weight *= _GLOVE_STD
-            else:
-                table.weight[int(start_row) :] = self.word_vectors
+        return self._embedding(self.num_classes + start_row, self.word_vectors)
+
+    def predicate_embedding(self) -> nn.Embedding:
+        return self._embedding(self.num_predicates, self.predicate_vectors())
+
+    @torch.no_grad()
+    def _embedding(self, rows: int, last_rows: Tensor | None) -> nn.Embedding:
+        table = nn.Embedding(rows, self.embed_dim)
+        if last_rows is None:
+            table.weight *= _GLOVE_STD
+        else:
+            table.weight[-len(last_rows) :] = last_rows
         return table
 
     def commit_labels(self, logits: Tensor, objects: Objects) -> Tensor:
@@ -74,6 +83,10 @@ class RelationHead(nn.Module, Configurable):
     trains_frequency: ClassVar[bool] = True
     embeds_labels: ClassVar[bool] = True  # otherwise fusion keeps a table of its own
     inference_options: ClassVar[tuple[str, ...]] = ()  # arguments that training does not read
+    has_background: ClassVar[bool] = True  # otherwise it trains on related pairs alone
+    # For the methods that retrain the last layers only.
+    output_layers: ClassVar[tuple[str, ...]] = ("classifier.",)  # the pair projection and the predicate classifier
+    classifier_is_linear: ClassVar[bool] = False  # its logits are `classifier`, an nn.Linear, of its pair features
 
     reads_objects = True
     reads_unions = True

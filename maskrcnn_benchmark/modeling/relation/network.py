@@ -12,7 +12,7 @@ from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.relation import objects as build
 from maskrcnn_benchmark.modeling.relation.fusion import PriorFusion
 from maskrcnn_benchmark.modeling.relation.head import RelationHead
-from maskrcnn_benchmark.modeling.relation.pairs import InferencePairs, TrainingPairs
+from maskrcnn_benchmark.modeling.relation.pairs import ALL_PAIRS, InferencePairs, TrainingPairs
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.batch import Batch
@@ -39,6 +39,7 @@ class Features:
 
 class RelationNetwork(nn.Module):
     anchor: Tensor
+    transition: Tensor | None  # [R, R] a fixed linear map of the fused logits
 
     def __init__(
         self,
@@ -50,6 +51,7 @@ class RelationNetwork(nn.Module):
         training_pairs: TrainingPairs,
         inference_pairs: InferencePairs,
         propose_truth: bool,
+        maps_logits: bool,
     ):
         """`propose_truth` adds the annotated boxes to the detector's proposals in training."""
         super().__init__()
@@ -60,6 +62,7 @@ class RelationNetwork(nn.Module):
         self.head, self.fusion = head, fusion
         self.training_pairs, self.inference_pairs, self.propose_truth = training_pairs, inference_pairs, propose_truth
         self.register_buffer("anchor", torch.zeros(0), persistent=False)  # follows the model to its device
+        self.register_buffer("transition", torch.eye(fusion.num_predicates) if maps_logits else None)
 
     @property
     def unused_weights(self) -> tuple[str, ...]:
@@ -68,9 +71,10 @@ class RelationNetwork(nn.Module):
         absent = [f"{name}." for name in parts if getattr(self, name) is None]
         return (*absent, *(f"head.{prefix}" for prefix in self.head.unused_weights))
 
-    def forward(self, batch: Batch) -> NetworkOutput:
+    def forward(self, batch: Batch, on_annotations: bool = False) -> NetworkOutput:
+        """`on_annotations` takes the annotated boxes and all their pairs, whatever the task."""
         pyramid = cache(lambda: None if self.detector is None else self.detector.pyramid(batch))
-        objects = unlabelled = self._objects(batch, pyramid)
+        objects = unlabelled = self._objects(batch, pyramid, on_annotations)
         object_features = cache(lambda: _part(self.object_features, "reads_objects")(unlabelled, pyramid()))
         classifier_logits = None
         if self.classifier is not None:
@@ -80,23 +84,27 @@ class RelationNetwork(nn.Module):
         if self.training:
             pairs = self.training_pairs(batch, objects)
         else:
-            pairs = self.inference_pairs(objects, lambda: self.fusion.related_share(objects))
+            choose = ALL_PAIRS if on_annotations else self.inference_pairs
+            pairs = choose(objects, lambda: self.fusion.related_share(objects))
 
         def union_features() -> Tensor:
             return _part(self.union_features, "reads_unions")(objects, pairs, pyramid())
 
-        scene = Scene(objects, pairs, object_features, union_features, self.fusion)
+        scene = Scene(objects, pairs, object_features, union_features, self.fusion, [s.pixels for s in batch.samples])
         head = self.head(scene)
         priors = scene.priors(head.labels, head.label_embeddings)
         visual = head.logits.float()
         logits = visual if head.includes_priors else visual + priors.total
+        if self.transition is not None:
+            with torch.autocast(logits.device.type, enabled=False):
+                logits = logits @ self.transition.T
         relations = RelationOutput(logits, head.pair_features, visual, priors.frequency, priors.embedding)
         return NetworkOutput(objects, pairs, head, relations, classifier_logits)
 
-    def _objects(self, batch: Batch, pyramid: Callable[[], Pyramid | None]) -> Objects:
+    def _objects(self, batch: Batch, pyramid: Callable[[], Pyramid | None], on_annotations: bool) -> Objects:
         device, classes, match_iou = self.anchor.device, self.fusion.num_classes, self.training_pairs.match_iou
-        if self.task.boxes_given:
-            labelled = self.task is Task.PREDCLS
+        if self.task.boxes_given or on_annotations:
+            labelled = self.task is not Task.SGCLS
             objects = build.given_objects(batch, classes, device, labelled=labelled, training=self.training)
             if labelled or self.detector is None or self.detector.box_head is None:
                 return objects

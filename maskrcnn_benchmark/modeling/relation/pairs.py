@@ -25,6 +25,7 @@ class _Detected:
 class TrainingPairs:
     budget: int  # per image
     positive_share: float
+    with_background: bool
     # The rest applies to detections alone.
     per_relation: int
     match_iou: float
@@ -57,7 +58,7 @@ class TrainingPairs:
             candidates = _candidates(detected.boxes, self.require_overlap) & is_object[:, None] & is_object
         candidates[related[:, 0], related[:, 1]] = False
         foreground = rng.permutation(foreground)[: int(self.budget * self.positive_share)]
-        background, room = np.argwhere(candidates), self.budget - len(foreground)
+        background, room = np.argwhere(candidates), (self.budget - len(foreground)) * self.with_background
         if detected is not None and self.prefer_confident:
             background = background[_best(detected.scores[background].prod(1), 2 * room)]
         background = background[rng.permutation(len(background))[:room]]
@@ -98,6 +99,9 @@ class InferencePairs:
         device = objects.boxes.device
         subjects, objects_ = (to_device(column, device) for column in _batch_wide(chosen, objects).T)
         return Pairs(Segments.of([len(own) for own in chosen], device), subjects, objects_)
+
+
+ALL_PAIRS = InferencePairs(require_overlap=False, limit=0, shortlist=0)
 
 
 def promise(boxes: np.ndarray, scores: np.ndarray, related_share: np.ndarray, pairs: np.ndarray) -> np.ndarray:

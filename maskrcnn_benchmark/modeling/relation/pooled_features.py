@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.detector.box_head import BoxMLP
-from maskrcnn_benchmark.modeling.layers.normalisation import MaskBatchNorm
+from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
 from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.layers.small_convolution import SmallConvolution
 from maskrcnn_benchmark.modeling.relation.layout_features import LayoutUnions
@@ -38,9 +38,9 @@ class MaskEncoder(nn.Module):
         super().__init__()
         self.resolution, self.side = resolution, 4 * resolution - 1
         self.conv1 = nn.Conv2d(2, channels // 2, 7, stride=2, padding=3)
-        self.norm1 = MaskBatchNorm(channels // 2, momentum=0.01)
+        self.norm1 = LocalBatchNorm(channels // 2, momentum=0.01)
         self.conv2 = SmallConvolution(channels // 2, channels)
-        self.norm2 = MaskBatchNorm(channels, momentum=0.01)
+        self.norm2 = LocalBatchNorm(channels, momentum=0.01)
 
     def for_objects(self, objects: Objects) -> Callable[[Tensor, Tensor], Tensor]:
         """From rows of subjects and of objects to [P, channels, resolution, resolution].

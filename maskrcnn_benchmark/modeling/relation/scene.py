@@ -1,6 +1,6 @@
 """What a head may read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +19,7 @@ class Scene:
     compute_object_features: Callable[[], Tensor]
     compute_union_features: Callable[[], Tensor]
     fusion: PriorFusion
+    pixels: Sequence[Tensor | None]  # each resized image, [H, W, 3] uint8 RGB on the host; None if there are none
 
     @cached_property
     def object_features(self) -> Tensor:

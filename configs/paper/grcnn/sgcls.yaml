@@ -1,0 +1,6 @@
+# G-RCNN, with BGNN's recipe
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/grcnn/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_OBJECT_LABEL: false

@@ -1,0 +1,6 @@
+# KERN
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/kern/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_OBJECT_LABEL: false

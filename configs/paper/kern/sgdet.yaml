@@ -1,0 +1,7 @@
+# KERN
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/kern/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

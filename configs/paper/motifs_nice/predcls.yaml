@@ -1,0 +1,7 @@
+# MOTIFS with NICE
+_BASE_: ../motifs/predcls.yaml
+OUTPUT_DIR: checkpoints/paper/motifs_nice/predcls
+MODEL:
+  ROI_RELATION_HEAD:
+    STAGES:
+      NAME: nice

@@ -1,0 +1,7 @@
+# MSDN, with BGNN's recipe
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/msdn/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

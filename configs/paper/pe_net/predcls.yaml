@@ -1,0 +1,15 @@
+# PE-Net, which is in none of the tables
+_BASE_: ../base.yaml
+OUTPUT_DIR: checkpoints/paper/pe_net/predcls
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: PrototypeEmbeddingNetwork
+    EMBED_DIM: 300
+    BATCH_SIZE_PER_IMAGE: 512
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.001
+  MAX_ITER: 60000
+  STEPS: [28000, 48000]
+  SCHEDULE:
+    TYPE: WarmupMultiStepLR

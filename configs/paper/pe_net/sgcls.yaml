@@ -1,0 +1,6 @@
+# PE-Net, which is in none of the tables
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/pe_net/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_OBJECT_LABEL: false

@@ -1,0 +1,9 @@
+# SG-Transformer with CogTree, on its authors' tree
+_BASE_: ../sg_transformer/predcls.yaml
+OUTPUT_DIR: checkpoints/paper/sg_transformer_cogtree/predcls
+MODEL:
+  ROI_RELATION_HEAD:
+    LOSS:
+      NAME: cogtree
+      COGTREE:
+        TREE: vg150

@@ -1,0 +1,7 @@
+# SG-Transformer with CogTree, on its authors' tree
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/sg_transformer_cogtree/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

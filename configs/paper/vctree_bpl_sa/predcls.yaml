@@ -1,0 +1,9 @@
+# VCTree with BPL-SA
+_BASE_: ../vctree/predcls.yaml
+OUTPUT_DIR: checkpoints/paper/vctree_bpl_sa/predcls
+MODEL:
+  ROI_RELATION_HEAD:
+    STAGES:
+      NAME: bpl_sa
+SOLVER:
+  IMS_PER_BATCH: 16

@@ -1,0 +1,7 @@
+# VCTree with PCPL
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/vctree_pcpl/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

@@ -1,0 +1,33 @@
+"""Trace recall against mean recall over a range of a scorer's option, and choose its value on DATASETS.VAL.
+
+example:
+  sgg curve --config-file checkpoints/motifs/config.yml --best mR@100 --min-recall 60
+"""
+
+import argparse
+
+from maskrcnn_benchmark.cli.arguments import add_config_arguments, names_weights, positive_integer
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--scorer", metavar="NAME", help="the config's if it has an option, otherwise mixture")
+    parser.add_argument("--option", metavar="KEY", help="which of its options, if it has several")
+    parser.add_argument("--range", nargs=2, type=float, default=(0, 1), metavar=("LOW", "HIGH"), help="(0 1)")
+    parser.add_argument("--points", type=positive_integer, default=21, metavar="N", help="(%(default)s)")
+    parser.add_argument("--best", default="F@100", metavar="METRIC", help="the goal (%(default)s)")
+    parser.add_argument("--min-recall", type=float, default=0, metavar="PERCENT", help="the least R at the goal's K")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.config.loading import load_config
+    from maskrcnn_benchmark.engine.run_curve import Range, run_curve
+    from maskrcnn_benchmark.report.curves import Goal
+    from maskrcnn_benchmark.structures.errors import InputError
+
+    if 0 < arguments.min_recall < 1:
+        raise InputError(f"--min-recall is in percent; did you mean {100 * arguments.min_recall:g}?")
+    low, high = arguments.range
+    span = Range(arguments.scorer, arguments.option, low, high, arguments.points)
+    cfg = load_config(arguments.config_file, arguments.overrides)
+    run_curve(cfg, names_weights(arguments), span, Goal(arguments.best, arguments.min_recall))

@@ -1,0 +1,43 @@
+"""Print every head, loss, sampler, scorer and staged method, with its paper and its config keys.
+
+example:
+  sgg list losses --plugins my_loss.py
+"""
+
+import argparse
+import inspect
+import sys
+import textwrap
+
+from maskrcnn_benchmark.structures.errors import InputError, suggestion
+
+_KINDS = ("heads", "losses", "samplers", "scorers", "stages")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kind", nargs="?", metavar="KIND", help=f"only one of {', '.join(_KINDS)}")
+    parser.add_argument("--plugins", nargs="+", default=[], metavar="FILE", help="also the parts that these register")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.config import schema
+    from maskrcnn_benchmark.config.plugins import import_plugin
+
+    if arguments.kind not in (None, *_KINDS):
+        raise InputError(f"KIND is one of {', '.join(_KINDS)}.{suggestion(arguments.kind, _KINDS)}")
+    for name in arguments.plugins:
+        import_plugin(name, None)
+    for kind, seam in zip(_KINDS, schema.SEAMS, strict=True):
+        if arguments.kind not in (None, kind):
+            continue
+        print(f"{kind.upper()}, named in {seam.key}. Their keys are under {seam.node}.\n")
+        for name in seam.registry:
+            entry = seam.registry[name]
+            source = (sys.modules[entry.part.__module__].__doc__ or "").split("\n\n")[0]
+            print(f"  {name}")
+            for paragraph in filter(None, (source, *inspect.cleandoc(entry.part.__doc__ or "").split("\n\n"))):
+                print(textwrap.indent(textwrap.fill(" ".join(paragraph.split()), 110), " " * 6))
+            for key, option in entry.options.items():
+                choices = f"  ({', '.join(map(str, option.choices))})" if option.choices else ""
+                print(f"        {entry.subtree}.{key}: {option.default}{choices}")
+            print()

@@ -1,0 +1,36 @@
+"""Train every run of a sweep file that is not finished, then print one table of means and standard deviations.
+
+example:
+  sgg sweep configs/sweeps/ablation_estimate.yaml DATASETS.ROOT ~/datasets
+"""
+
+import argparse
+
+from maskrcnn_benchmark.cli.arguments import positive_integer
+from maskrcnn_benchmark.structures.errors import InputError, first_few
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a sweep file, or a shipped one")
+    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for every run; OUTPUT_DIR is the sweep's")
+    parser.add_argument("--nproc", type=positive_integer, default=1, metavar="N", help="processes for each run (1)")
+    parser.add_argument("--dry-run", action="store_true", help="check and list the runs, and start none")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.config.sweep import read_sweep
+    from maskrcnn_benchmark.engine.run_sweep import run_sweep
+    from maskrcnn_benchmark.report import formats
+    from maskrcnn_benchmark.report.comparison import summary_tables
+    from maskrcnn_benchmark.report.saving import save_tables, save_trade_offs
+
+    sweep = read_sweep(arguments.file, arguments.overrides)
+    results, failures = run_sweep(sweep, arguments.nproc, arguments.dry_run)
+    if results:
+        tables = list(summary_tables(results, sweep.metrics))
+        print(f"\n{formats.terminal(tables)}")
+        if not arguments.dry_run:
+            saved = [*save_tables(tables, sweep.output), *save_trade_offs(results, sweep.output)]
+            print(f"Saved in {sweep.output}: {', '.join(path.name for path in saved)}")
+    if failures:
+        raise InputError(f"{len(failures)} of {len(sweep.runs)} runs failed. {first_few(failures, 10, '; ')}")

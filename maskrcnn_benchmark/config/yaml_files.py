@@ -1,0 +1,65 @@
+"""Users' YAML files. Values stay text, for `coerce`, and no Python object that a tag asks for is built."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from maskrcnn_benchmark.config.schema import Flat
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.files import open_text
+
+
+def read_mapping(path: Path) -> yaml.MappingNode:
+    with open_text(path) as file:
+        try:
+            root = yaml.compose(file, yaml.BaseLoader)
+        except yaml.YAMLError as error:
+            raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError("must hold KEY: value lines")
+        return root
+
+
+def sections(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    """One level, by name."""
+    found: dict[str, yaml.Node] = {}
+    for name, value in _items(node):
+        if found.setdefault(str(name.value), value) is not value:
+            raise InputError(f"line {name.start_mark.line + 1}: {name.value} is given twice")
+    return found
+
+
+def flat_values(node: yaml.Node | None) -> Flat:
+    """All levels, by dotted key."""
+    values: Flat = {}
+    for key, value, line in _entries(node, ""):
+        if key in values:
+            raise InputError(f"line {line}: {key} is given twice")
+        values[key] = value
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _items(node: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:
+    if node is None or node.value == "":
+        return []
+    if not isinstance(node, yaml.MappingNode):
+        raise InputError(f"line {node.start_mark.line + 1}: expected KEY: value lines")
+    return node.value
+
+
+def _entries(node: yaml.Node | None, prefix: str) -> Iterator[tuple[str, object, int]]:
+    """Dotted key, value and line. A section is listed too, with the value None, so that a second one is noticed."""
+    for name, value in _items(node):
+        key, line = f"{prefix}{name.value}", name.start_mark.line + 1
+        if key.count(".") > 8:
+            raise InputError(f"line {line}: nested too deeply")
+        if isinstance(value, yaml.MappingNode):
+            yield key, None, line
+            yield from _entries(value, f"{key}.")
+        elif isinstance(value, yaml.ScalarNode):
+            yield key, value.value, line
+        elif all(isinstance(item, yaml.ScalarNode) for item in value.value):
+            yield key, [item.value for item in value.value], line
+        else:
+            raise InputError(f"line {line}: {key} must be a list of plain values")

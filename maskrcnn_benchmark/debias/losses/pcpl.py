@@ -1,0 +1,51 @@
+"""PCPL (Yan et al., Predicate-Correlation Perception Learning for Unbiased Scene Graph Generation, ACM MM 2020).
+
+It is the loss as the DLFE authors rebuilt it, without the paper's graph encoder and its dropping of noisy labels.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss, class_sums, weighted_mean
+from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput, to_device
+from maskrcnn_benchmark.structures.registry import Share
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+_FLOOR = 0.09
+
+
+def independence_weights(centres: Tensor) -> Tensor:
+    """[R] from [R, D]: the farther a centre is from the others, the more its predicate weighs."""
+    distance = torch.cdist(centres, centres, compute_mode="donot_use_mm_for_euclid_dist").mean(1)
+    spread = distance.max() - distance.min()
+    return torch.where(spread > 0, (distance - distance.min() + _FLOOR) / spread, 1.0)
+
+
+@LOSSES.register("pcpl", title="PCPL")
+class PCPL(RelationLoss):
+    """Each predicate keeps a centre of its pair features, which moves by `centre_rate` at each step."""
+
+    centres: Tensor  # [R, D]; D is 0 until the first features show it
+
+    def __init__(self, stats: DatasetStats, *, centre_rate: Share = 0.5):
+        super().__init__()
+        self.centre_rate = centre_rate
+        self.register_buffer("centres", torch.zeros(stats.vocabulary.num_predicates, 0))
+        self.register_load_state_dict_pre_hook(PCPL._make_room)
+
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        features, labels = output.pair_features.detach().float(), targets.predicates
+        if not self.centres.shape[1]:
+            shape = len(self.centres), features.shape[1]
+            self.centres = to_device(np.random.default_rng(0).standard_normal(shape, np.float32), features.device)
+        weights = independence_weights(self.centres)
+        sums, counts = class_sums(features, labels, len(self.centres))
+        self.centres -= self.centre_rate * (counts * self.centres - sums) / (counts + 1)
+        return weighted_mean(F.cross_entropy(output.predicate_logits, labels, reduction="none"), weights[labels])
+
+    def _make_room(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        self.centres = self.centres.new_empty(state[f"{prefix}centres"].shape)

@@ -1,0 +1,33 @@
+"""Approximate PPDL (Li et al., Predicate Probability Distribution Based Loss, CVPR 2022).
+
+Only the abstract could be read, so the formula and its constants are a guess at the paper's.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.debias.loss import LOSSES, Beta, ClassWeighted, class_balanced_weights, class_sums
+from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
+from maskrcnn_benchmark.structures.registry import NonNegative, Share
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+@LOSSES.register("ppdl", title="PPDL (approximate)", keys={"lam": "LAMBDA"})
+class PPDL(ClassWeighted):
+    """Class-balanced loss, plus `lam` x cross-entropy weighed by 1 - cos(p, the usual p of the pair's predicate)."""
+
+    usual: Tensor  # [R, R] the running mean prediction for each true predicate
+
+    def __init__(self, stats: DatasetStats, *, lam: NonNegative = 1.0, momentum: Share = 0.9, beta: Beta = 0.999):
+        super().__init__(class_balanced_weights(stats, beta))
+        self.lam, self.momentum = lam, momentum
+        self.register_buffer("usual", torch.eye(stats.vocabulary.num_predicates))
+
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        labels, probabilities = targets.predicates, output.predicate_logits.detach().softmax(1)
+        unusual = 1 - F.cosine_similarity(probabilities, self.usual[labels])
+        sums, counts = class_sums(probabilities, labels, len(self.usual))
+        self.usual.lerp_(sums / counts.clamp(min=1), (1 - self.momentum) * (counts > 0))
+        errors = F.cross_entropy(output.predicate_logits, labels, reduction="none")
+        return super().forward(output, targets) + self.lam * (unusual * errors).mean()

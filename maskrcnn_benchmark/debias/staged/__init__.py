@@ -1,0 +1,1 @@
+"""One method with stages per file."""

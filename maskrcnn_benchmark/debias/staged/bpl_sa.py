@@ -1,0 +1,47 @@
+"""BPL-SA (Guo et al., From General to Specific: Informative Scene Graph Generation via Balance Adjustment, ICCV 2021).
+
+The first model's last layers are fine-tuned on a set with few common relations (BPL), through a fixed map of the logits
+that passes on to each predicate the evidence for those it is mistaken for (SA).
+"""
+
+from typing import Annotated
+
+import numpy as np
+import torch
+
+from maskrcnn_benchmark.debias.stages import (
+    STAGED_METHODS,
+    FinalStage,
+    StagedMethod,
+    Workshop,
+    confusion_of,
+    most_frequent,
+)
+from maskrcnn_benchmark.structures.registry import Between, Count
+
+
+def transition_matrix(confusion: np.ndarray) -> np.ndarray:
+    """[R, R] float32. The background maps to itself, and so does a predicate that never occurs."""
+    counts = np.pad(confusion[1:, 1:], (1, 0))
+    mixed = counts / counts.sum(1, keepdims=True).clip(min=1) + np.eye(len(counts))
+    return (mixed / mixed.sum(1, keepdims=True)).astype(np.float32)
+
+
+@STAGED_METHODS.register("bpl_sa", title="BPL-SA")
+class BalanceAdjustment(StagedMethod):
+    """The `common_predicates` most frequent keep `kept_relations` each, drawn at random; the rest become background."""
+
+    trains = "output_layers"
+    maps_logits = True
+
+    def __init__(self, *, common_predicates: Annotated[int, Between(0)] = 15, kept_relations: Count = 2000):
+        self.common_predicates, self.kept_relations = common_predicates, kept_relations
+
+    def prepare(self, workshop: Workshop) -> FinalStage:
+        transition = transition_matrix(confusion_of(workshop.first_model(), workshop.split))
+        relations = workshop.split.relations
+        kept = np.ones(len(relations.rows), dtype=bool)
+        for predicate in most_frequent(workshop.stats, self.common_predicates):
+            rows = workshop.rng.permutation(np.flatnonzero(relations.rows[:, 2] == predicate))
+            kept[rows[self.kept_relations :]] = False
+        return FinalStage(relations.where(kept), {"transition": torch.from_numpy(transition)})

@@ -1,0 +1,8 @@
+"""One stage, on the annotations as they are."""
+
+from maskrcnn_benchmark.debias.stages import STAGED_METHODS, StagedMethod
+
+
+@STAGED_METHODS.register("single")
+class Single(StagedMethod):
+    needs_first_model = False

@@ -1,0 +1,106 @@
+"""GPS-Net (Lin et al., Graph Property Sensing Network for Scene Graph Generation, CVPR 2020).
+
+By default it is PySGG's version, which has the direction-aware message passing alone.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.modeling.layers.focal import focused
+from maskrcnn_benchmark.modeling.layers.grouped import group_log_softmax, group_sum
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
+from maskrcnn_benchmark.modeling.relation.graph_inputs import GraphHead
+from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.distributed import global_mean
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.graph import HeadOutput, Objects, Pairs
+from maskrcnn_benchmark.structures.registry import Count, NonNegative, Setup
+
+
+def directed_messages(scores: Tensor, values: Tensor, pairs: Pairs) -> Tensor:
+    """[N, 2 D] the neighbours' [N, D] values, weighed by attention going out, and then by attention coming in."""
+    count = len(values)
+    attention = group_log_softmax(scores, pairs.subjects, count).exp()[:, None]
+    outgoing = group_sum(attention * pairs.of_object(values), pairs.subjects, count)
+    incoming = group_sum(attention * pairs.of_subject(values), pairs.objects, count)
+    return torch.cat([outgoing, incoming], 1)
+
+
+def node_priority_losses(logits: Tensor, objects: Objects, related: Tensor, mu: float) -> Tensor:
+    """[N] focal losses that come closer to cross-entropy the more of its image's relations an object is in."""
+    assert objects.targets is not None
+    ones, images = logits.new_ones(len(related)), objects.segments.image
+    touching = group_sum(ones.repeat_interleave(2), related.flatten(), len(objects))
+    in_image = group_sum(ones, images[related[:, 0]], len(objects.segments.counts))[images]
+    share = (touching / in_image.clamp(min=1)).clamp(1e-6, 1)
+    gamma = (-((1 - share) ** mu) * share.log()).clamp(max=2)
+    return focused(F.cross_entropy(logits.float(), objects.targets, reduction="none"), gamma)
+
+
+@HEADS.register("GPSNetPredictor", title="GPS-Net", subtree="GPSNET_MODULE")
+class GPSNet(GraphHead):
+    """`node_priority` is the mu of the paper's object loss (4 there, 5 in its code); 0 keeps cross-entropy.
+
+    `softened_prior` adds the log-softmax of FREQ's probabilities, gated by the pair, in place of FREQ.
+    """
+
+    output_layers = ("joint.", "classifier.")
+
+    def __init__(
+        self,
+        spec: HeadSpec,
+        *,
+        graph_hidden_dim: Count = 512,
+        graph_iteration_num: Count = 2,
+        classify_objects: bool = False,
+        node_priority: NonNegative = 0.0,
+        softened_prior: bool = False,
+    ):
+        width, hidden = spec.pooling_dim, graph_hidden_dim
+        super().__init__(spec, classify_objects, width)
+        self.node_priority = node_priority if self.refines_labels else 0
+        self.refines_labels &= not self.node_priority  # the object loss is then this head's own
+        self.as_subject, self.as_object, self.as_edge = (nn.Linear(width, hidden) for _ in range(3))
+        self.score = nn.Linear(hidden, 32)
+        half, quarter = max(1, width // 2), max(2, width // 4)
+        self.value = nn.Linear(width, half)
+        self.transform = nn.Sequential(
+            nn.Linear(2 * half, quarter), nn.LayerNorm(quarter), nn.ReLU(), nn.Linear(quarter, hidden), nn.ReLU()
+        )
+        self.own = nn.ModuleList(nn.Linear(width, hidden) for _ in range(graph_iteration_num))
+        self.update = nn.Linear(hidden, width)
+        self.roles, self.joint = nn.Linear(width, 2 * hidden), PairLinear(hidden, width)
+        self.classifier = xavier_linear(width, spec.num_predicates)
+        self.prior_gate = xavier_linear(width, spec.num_predicates) if softened_prior else None
+
+    @classmethod
+    def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
+        if options["node_priority"] and not options["classify_objects"]:
+            raise InputError("GPSNET_MODULE.NODE_PRIORITY needs GPSNET_MODULE.CLASSIFY_OBJECTS True")
+        if options["softened_prior"] and not (setup.has_frequency and setup.fusion == "sum"):
+            raise InputError("GPSNET_MODULE.SOFTENED_PRIOR needs PREDICT_USE_BIAS True and PRIOR_FUSION sum")
+
+    def forward(self, scene: Scene) -> HeadOutput:
+        pairs = scene.pairs
+        labels, nodes, edges = self.inputs(scene)
+        of_edge = self.as_edge(edges).relu()
+        is_subject = group_sum(torch.ones_like(edges[:, :1]), pairs.subjects, len(nodes)) > 0
+        for own in self.own:
+            ends = pairs.of_subject(self.as_subject(nodes).relu()) * pairs.of_object(self.as_object(nodes).relu())
+            scores = self.score(ends * of_edge).relu().mean(1)
+            message = self.transform(directed_messages(scores, self.value(nodes), pairs)) * is_subject
+            nodes = self.update(message + own(nodes).relu()).relu()
+
+        features = edges + self.joint.of_roles(self.roles(nodes).relu(), pairs).relu()
+        logits, object_logits, losses = self.classifier(features), self.object_logits(nodes, scene), {}
+        if self.prior_gate is not None:
+            logits = logits + self.prior_gate(edges).sigmoid() * scene.priors(labels, None).total.exp().log_softmax(1)
+        if self.node_priority and pairs.related is not None:
+            own_losses = node_priority_losses(object_logits, scene.objects, pairs.related, self.node_priority)
+            losses["objects"] = global_mean(own_losses)
+        return HeadOutput(logits, features, object_logits, labels, None, losses, self.prior_gate is not None)
