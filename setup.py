@@ -7,6 +7,6 @@ SHIPPED = "maskrcnn_benchmark.configs"
 setup(
     packages=[*find_packages(include=["maskrcnn_benchmark*"]), SHIPPED],
     package_dir={SHIPPED: "configs"},
-    package_data={"": ["*.yaml", "py.typed"], SHIPPED: ["**/*.yaml"]},
+    package_data={"": ["*.yaml", "*.html", "py.typed"], SHIPPED: ["**/*.yaml"]},
     include_package_data=False,
 )

@@ -1,18 +1,28 @@
 """Scene graph generation with Skew Class-Balanced Re-Weighting."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.debias.losses.scr import scr_loss, scr_weights
+    from maskrcnn_benchmark.engine.predictor import Predictor
+    from maskrcnn_benchmark.structures.errors import InputError
+    from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
-__version__ = "0.1.0"
-__all__ = ["scr_loss", "scr_weights"]
+__version__ = "0.2.0"
+__all__ = ["InputError", "NamedGraph", "Predictor", "scr_loss", "scr_weights"]
+
+_MODULES = {
+    "InputError": "structures.errors",
+    "NamedGraph": "structures.named_graph",
+    "Predictor": "engine.predictor",
+    "scr_loss": "debias.losses.scr",
+    "scr_weights": "debias.losses.scr",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `sgg --help` and `sgg score` do not wait for torch.
-    if name in __all__:
-        from maskrcnn_benchmark.debias.losses import scr
-
-        return getattr(scr, name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -182,7 +182,7 @@ def test_predicting_needs_only_the_checkpoint(shapes, trained, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     shutil.copy(trained / "model_final.pth", "alone.pth")
     test = shapes / "shapes/test.json"
-    sgg("predict", "--weights", "alone.pth", "--input", test, "--output", "out", "--top-k", 20)
+    sgg("predict", "--no-pictures", "--weights", "alone.pth", "--input", test, "--output", "out", "--top-k", 20)
     graphs = read("out/predictions.json")
     assert {len(graph["rel_pairs"]) for graph in graphs.values()} == {20}
     assert graphs["test_0000"]["bbox"] == read(test)["images"][0]["boxes"]
@@ -196,8 +196,12 @@ def test_predicting_needs_only_the_checkpoint(shapes, trained, tmp_path, monkeyp
 
     bare = {"id": 1, "file": str(shapes / "shapes/images/test_0000.png"), "width": 128, "height": 128}
     write(tmp_path / "bare.json", {"object_classes": ["thing"], "predicate_classes": ["near"], "images": [bare]})
-    assert "has no boxes" in refusal("predict", "--weights", "alone.pth", "--input", "bare.json", "--output", "out")
-    sgg("predict", "--weights", "alone.pth", "--input", "bare.json", "--output", "out", *TASKS["sgdet"])
+    assert "so it needs boxes" in refusal(
+        "predict", "--weights", "alone.pth", "--input", "bare.json", "--output", "out"
+    )
+    sgg(
+        "predict", "--no-pictures", "--weights", "alone.pth", "--input", "bare.json", "--output", "out", *TASKS["sgdet"]
+    )
     assert len(read("out/predictions.json")["1"]["bbox"]) == 8
     assert read("out/classes.json")["object_classes"] == read(test)["object_classes"]
 

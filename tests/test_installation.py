@@ -42,8 +42,9 @@ def test_the_demo_shows_the_papers_claim(installed, tmp_path):
     ).stdout
     plain, balanced = (metrics(tmp_path / "my demo" / loss) for loss in ("cross_entropy", "scr"))
     assert balanced["mR@100"] - plain["mR@100"] > max(0.2, plain["R@100"] - balanced["R@100"])
-    rows = printed.splitlines()[-2:]
+    rows = printed.splitlines()[-4:-2]
     assert f"{100 * plain['mR@100']:.2f}" in rows[0] and f"{100 * balanced['mR@100']:.2f}" in rows[1]
+    assert "MOTIFS + SCR" in (tmp_path / "my demo/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -79,7 +79,14 @@ def test_case(case, device, checkpoint_of, tmp_path):
     dataset = {**VG150.as_json(), "images": records}
     with recording() as calls:
         sgg(
-            *("predict", "--weights", checkpoint_of(case), "--input", write(tmp_path / "images.json", dataset)),
+            *(
+                "predict",
+                "--no-pictures",
+                "--weights",
+                checkpoint_of(case),
+                "--input",
+                write(tmp_path / "images.json", dataset),
+            ),
             *("--output", tmp_path, "--top-k", 10_000),
             *("--config-file", MODELS / "configs" / case["config"].replace(".yaml", ".json"), *case["overrides"]),
             *("TEST.IMS_PER_BATCH", 1, "DATALOADER.NUM_WORKERS", 0, "MODEL.DEVICE", device),

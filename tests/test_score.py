@@ -205,7 +205,7 @@ def test_other_faults_of_a_data_set(case, tmp_path):
     assert "ground_truth.json: no such file" in refusal(*arguments(tmp_path, "predcls"))
     [image] = case["ground_truth"]["images"]
     case["ground_truth"]["images"] = [image, image | {"id": 1}]
-    assert "id 1 is given 2 times" in refusal(*arguments(laid_out(case, tmp_path), "predcls"))
+    assert "image 1: the id is given twice" in refusal(*arguments(laid_out(case, tmp_path), "predcls"))
     image["relationships"] = image.pop("relations")
     assert "Did you mean relations?" in refusal(*arguments(laid_out(case, tmp_path), "predcls"))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import DETECTIONS, NO_PIXELS, TASKS, metrics, read, refusal, sgg, tiny, torchrun, weights
+from systems import built
 
 from maskrcnn_benchmark.debias.staged import acbs, bpl_sa, ietrans, nice
 from maskrcnn_benchmark.debias.stages import STAGED_METHODS, Workshop
@@ -54,6 +55,13 @@ def test_ietrans_gives_a_contested_relation_to_the_more_attractive_triplet():
 def test_ietrans_proposes_only_predicates_seen_with_the_classes():
     best, background = ietrans.external_candidates(np.log([[1.0, 9, 1, 2]]), np.array([[False, False, True, True]]))
     assert (best[0], background[0]) == (3, pytest.approx(0.25))
+
+
+def test_ietrans_adds_freq_at_test_time_alone(shapes):
+    system, batch, _ = built(shapes, *NO_PIXELS, "RH.STAGES.NAME", "ietrans")
+    training, testing = (system.train(mode).network(batch).relations for mode in (True, False))
+    assert training.predicate_logits.equal(training.visual) and not system.network.fusion.frequency_bias.requires_grad
+    assert testing.predicate_logits.equal(testing.visual + testing.frequency)
 
 
 @pytest.mark.parametrize(("distances", "winner"), [([1, 4, 4, 900], 2), ([1, 200, 200, 900], 1), ([1, 4, 4], 1)])

@@ -311,7 +311,7 @@ def test_classes_in_another_order_are_matched_by_name(shapes, tmp_path):
     run = tmp_path / "run"
     sgg("train", *tiny(shapes, run, *NO_PIXELS, "DATASETS.TEST", f"(shapes/test.json, {path})"))
     assert metrics(run, "reversed") == metrics(run)
-    sgg("predict", "--weights", run, "--input", path, "--output", tmp_path)
+    sgg("predict", "--no-pictures", "--weights", run, "--input", path, "--output", tmp_path)
     for predictions in (tmp_path / "predictions.json", run / "inference/test/predictions.h5"):
         sgg(
             "score",

@@ -76,7 +76,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _migrate_from_1(content: dict[str, Any]) -> None:
-    """Format 1 has no counts of classes that occur together, no scorer's state and no stages."""
+    """Format 1 has no counts of classes that occur together, no stages, and no state of a scorer or of SCR."""
     content["statistics"] |= dict.fromkeys(("together_codes", "together_counts"), torch.zeros(0, dtype=torch.int64))
     content["config"] |= {f"MODEL.ROI_RELATION_HEAD.STAGES.{key}": value for key, value in _ONE_STAGE.items()}
+    if content["config"]["MODEL.RELATION_ON"] and content["config"]["MODEL.ROI_RELATION_HEAD.LOSS.NAME"] == "scr":
+        content["training"]["loss"]["recent"] = torch.zeros(len(content["statistics"]["predicate_counts"]), 3)
     content["training"] |= {"scorers": {}, "relations": None}

@@ -1,4 +1,4 @@
-"""Draw a small data set, train MOTIFS on it with cross-entropy and with SCR, and compare the two.
+"""Draw a small data set, train MOTIFS on it with cross-entropy and with SCR, and compare the two in a report.
 
 example:
   sgg demo --output checkpoints/demo
@@ -17,7 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.config.loading import SHIPPED, load_config
     from maskrcnn_benchmark.data.shapes import draw_shapes
+    from maskrcnn_benchmark.engine.read_runs import find_runs
     from maskrcnn_benchmark.engine.run_training import run_training
+    from maskrcnn_benchmark.report.comparison import paper_tables
+    from maskrcnn_benchmark.report.saving import save_report
     from maskrcnn_benchmark.report.tables import format_comparison
 
     output = arguments.output
@@ -32,3 +35,5 @@ def run(arguments: argparse.Namespace) -> None:
         metrics[name] = result["metrics"]
     print("\nPredCls on the drawn test images. Mean recall (mR) counts every predicate alike, however rare.\n")
     print(format_comparison(metrics, ["R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "F@100"]))
+    runs = find_runs([output / loss / "inference/test" for loss in _LOSSES.values()])
+    print(f"\nOpen {save_report(runs, list(paper_tables(runs)), output)} for plots and pictures.")

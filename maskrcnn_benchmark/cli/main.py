@@ -16,7 +16,10 @@ COMMANDS = {
     "train": "train a model, or resume its training, then test it",
     "test": "test a checkpoint",
     "score": "compute the metrics of a predictions file from any model",
-    "predict": "write a checkpoint's scene graphs for a data set",
+    "predict": "write and draw the scene graphs of photographs or of a data set",
+    "convert": "convert VRD, Open Images or COCO annotations to our JSON",
+    "check-data": "list the problems and the counts of data sets",
+    "report": "compare runs, as tables and as one HTML page",
     "sweep": "train a grid of settings and seeds, and tabulate the results",
     "curve": "trace recall against mean recall, and choose a scorer's value on validation",
     "list": "print every head, loss, sampler, scorer and staged method",
@@ -38,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
     name = parser.parse_args(argv[:1] or ["--help"]).command
 
-    command = importlib.import_module(f"maskrcnn_benchmark.cli.{name}")
+    command = importlib.import_module(f"maskrcnn_benchmark.cli.{name.replace('-', '_')}")
     parser = argparse.ArgumentParser(
         f"sgg {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,7 +1,9 @@
-"""Write DIR/predictions.json for the images of a data set JSON. It needs no training data and no GloVe.
+"""Write the scene graphs of an image, a folder or a data set JSON: as JSON, as a table of triplets, and as pictures.
+
+It needs the checkpoint and nothing else.
 
 example:
-  sgg predict --weights checkpoints/scr/model_final.pth --input datasets/mine/test.json --output graphs
+  sgg predict --weights checkpoints/motifs_sgdet --input photos --output graphs
 """
 
 import argparse
@@ -12,20 +14,20 @@ from maskrcnn_benchmark.cli.arguments import add_config_arguments, positive_inte
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", required=True, metavar="FILE", help="a checkpoint, or its folder")
-    parser.add_argument("--input", required=True, type=Path, metavar="FILE", help="a data set JSON")
+    parser.add_argument("--input", required=True, type=Path, metavar="PATH", help="an image, a folder or a JSON file")
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--top-k", type=positive_integer, default=100, metavar="N", help="pairs per image (100)")
+    parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="relations per picture (20)")
+    parser.add_argument("--no-pictures", action="store_true", help="each takes about half a second")
+    parser.add_argument("--features", action="store_true", help="also save object and pair features")
     add_config_arguments(parser, required=False)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.engine.prediction_model import checkpoint_and_config
     from maskrcnn_benchmark.engine.run_prediction import run_prediction
+    from maskrcnn_benchmark.report.prediction_files import Extras
 
-    run_prediction(
-        arguments.weights,
-        arguments.input,
-        arguments.output,
-        arguments.top_k,
-        arguments.config_file,
-        arguments.overrides,
-    )
+    checkpoint, cfg = checkpoint_and_config(arguments.weights, arguments.config_file, arguments.overrides)
+    extras = Extras(0 if arguments.no_pictures else arguments.draw, arguments.features)
+    run_prediction(checkpoint, cfg, arguments.input, arguments.output, arguments.top_k, extras)

@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.config.loading import load_config
+    from maskrcnn_benchmark.engine.run_prediction import run_custom_prediction
     from maskrcnn_benchmark.engine.run_testing import run_testing
 
     cfg = load_config(arguments.config_file, arguments.overrides)
-    run_testing(cfg, names_weights(arguments))
+    (run_custom_prediction if cfg.TEST.CUSTUM_EVAL else run_testing)(cfg, names_weights(arguments))

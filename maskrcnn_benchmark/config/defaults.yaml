@@ -3,6 +3,7 @@
 SEED: 0
 DTYPE: float32                        # float32, bfloat16 or float16
 OUTPUT_DIR: checkpoints/run
+DETECTED_SGG_DIR: .                   # where TEST.CUSTUM_EVAL writes
 GLOVE_DIR: ""                         # holds glove.6B.200d.txt; empty starts label embeddings at random
 PLUGINS: []                           # Python files to run, which register more heads, losses and other parts
 
@@ -153,6 +154,8 @@ SOLVER:
 TEST:
   IMS_PER_BATCH: 8                    # of all processes together; results do not depend on it
   ZERO_SHOT_TRIPLETS: ""              # a fixed list; empty takes the triplets absent from training
+  CUSTUM_EVAL: false                  # Scene-Graph-Benchmark's way to predict, as it spells it; see `sgg predict`
+  CUSTUM_PATH: .                      # a folder of images, or a JSON list of their paths
   RELATION:
     LATER_NMS_PREDICTION_THRES: 0.3
     REQUIRE_OVERLAP: true             # SGDet: test only pairs whose boxes overlap

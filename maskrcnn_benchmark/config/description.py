@@ -11,7 +11,8 @@ from maskrcnn_benchmark.structures.files import open_text
 
 # Where files are and how often they are written changes no result.
 _INCIDENTAL = (
-    *schema.OF_THE_MACHINE, "OUTPUT_DIR", "PLUGINS", "DATASETS.ROOT", "TEST.IMS_PER_BATCH", "SOLVER.PRE_VAL",
+    *schema.OF_THE_MACHINE, "OUTPUT_DIR", "PLUGINS", "DETECTED_SGG_DIR", "TEST.CUSTUM_", "DATASETS.ROOT",
+    "TEST.IMS_PER_BATCH", "SOLVER.PRE_VAL",
     "SOLVER.CHECKPOINT_PERIOD", "SOLVER.KEEP_CHECKPOINTS", "SOLVER.LOG_PERIOD", f"{RELATION}.STAGES.FIRST_MODEL",
 )  # fmt: skip
 

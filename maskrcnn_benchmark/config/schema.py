@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +68,13 @@ def part_options() -> Iterator[tuple[str, Option]]:
             yield from seam.options(seam.registry[name]).items()
 
 
+@cache
+def _general_defaults() -> Flat:
+    return flatten(yaml.safe_load(Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8")))
+
+
 def defaults() -> Flat:
-    general = yaml.safe_load(Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8"))
-    return flatten(general) | {key: option.default for key, option in part_options()}
+    return _general_defaults() | {key: option.default for key, option in part_options()}
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:

@@ -1,5 +1,7 @@
 """From a name in DATASETS.TRAIN, .VAL or .TEST to annotations."""
 
+import hashlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -89,10 +91,13 @@ def short_name(name: str) -> str:
 
 
 def shared_images(train: Split, held_out: Split, role: str = "training") -> str:
-    """A sentence that names the images in both splits, or nothing.
+    """A sentence that names the images in both splits, or nothing."""
+    both = shared_ids(train, held_out)
+    return f"{held_out.name}: image {first_few(both)} is also in the {role} set {train.name}" if both else ""
 
-    Splits made apart may both number their images from 1, so an id alone does not make two images the same.
-    """
+
+def shared_ids(train: Split, held_out: Split) -> list[str]:
+    """Splits made apart may both number their images from 1, so an id alone does not make two images the same."""
     known = {mark for record in train for mark in _marks(record)}
     by_id = {record.id: record for record in train}
 
@@ -101,10 +106,18 @@ def shared_images(train: Split, held_out: Split, role: str = "training") -> str:
         same_id_and_size = twin is not None and twin.size == record.size and not (twin.file and record.file)
         return same_id_and_size or not known.isdisjoint(_marks(record))
 
-    both = [record.id for record in held_out if is_shared(record)]
-    return f"{held_out.name}: image {first_few(both)} is also in the {role} set {train.name}" if both else ""
+    return [record.id for record in held_out if is_shared(record)]
+
+
+def divided(split: Split, proportions: Sequence[int]) -> list[list[ImageRecord]]:
+    """The images in parts, none empty. The draw follows from the ids alone, so it is the same in any order."""
+    records = sorted(split, key=lambda record: hashlib.sha256(record.id.encode()).digest())
+    ends = [round(len(records) * share / sum(proportions)) for share in itertools.accumulate(proportions, initial=0)]
+    if len(set(ends)) < len(ends):
+        raise InputError(f"{split.name}: {len(records)} images are too few to divide as {proportions}")
+    return [records[start:end] for start, end in itertools.pairwise(ends)]
 
 
 def _marks(record: ImageRecord) -> list[object]:
-    by_file = [os.path.normpath(record.file)] if record.file else []
+    by_file = [os.path.realpath(record.file)] if record.file else []
     return [*by_file, (record.id, record.size, record.boxes.tobytes())]

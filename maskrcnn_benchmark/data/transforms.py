@@ -55,16 +55,24 @@ class Resize:
     min_sizes: tuple[int, ...]  # training draws one for each image
     max_size: int
     reads_pixels: bool
+    of_photographs: bool = False  # the files are read as a viewer shows them, not as stored
 
-    def __call__(self, record: ImageRecord, detections: Detections | None, min_size: int) -> Sample:
-        size = resized_size(record.size, min_size, self.max_size)
+    def size_of(self, record: ImageRecord, min_size: int) -> tuple[int, int]:
+        return resized_size(record.size, min_size, self.max_size)
+
+    def __call__(
+        self, record: ImageRecord, detections: Detections | None, min_size: int, image: Image.Image | None = None
+    ) -> Sample:
+        """`image` stands in for the record's file."""
+        size = self.size_of(record, min_size)
 
         def moved(boxes: np.ndarray) -> np.ndarray:
             return box_ops.rescale(box_ops.clip(boxes, *record.size), record.size, size)
 
         pixels = None
         if self.reads_pixels:
-            pixels = torch.from_numpy(np.array(read_image(record).resize(size, Image.Resampling.BILINEAR)))
+            image = image or read_image(record, self.of_photographs)
+            pixels = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR)))
         if detections is not None:
             detections = replace(detections, boxes=moved(detections.boxes))
         return Sample(record.id, size, pixels, moved(record.boxes), record.labels, record.relations, detections)

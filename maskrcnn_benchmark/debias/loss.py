@@ -39,6 +39,10 @@ class RelationLoss(nn.Module, Configurable):
     def take_confusion(self, confusion: np.ndarray) -> None:
         """[R, R] counts of each true predicate against the first model's best. Keep what follows from it in buffers."""
 
+    def by_predicate(self) -> dict[str, Tensor]:
+        """[R] figures by name, for the report to plot; NaN for a predicate that has none."""
+        return {}
+
     def of_objects(self, logits: Tensor, labels: Tensor, num_images: int) -> Tensor:
         """The loss on the head's [N, C] object logits, as a mean over this process's objects."""
         return F.cross_entropy(logits, labels)

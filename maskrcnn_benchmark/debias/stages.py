@@ -79,6 +79,8 @@ class StagedMethod(Configurable):
 
     # What the final stage trains: a new model, or the first model's `output_layers`, or nothing more of it.
     trains: ClassVar[Literal["new_model", "output_layers", "nothing"]] = "new_model"
+    # FREQ is counted on the annotations or on the new relations; `at_test` is the former, left out of training.
+    frequency: ClassVar[Literal["annotated", "rewritten", "at_test"]] = "annotated"
     maps_logits: ClassVar[bool] = False  # the final model has a `transition` matrix
     needs_first_model: ClassVar[bool] = True
 

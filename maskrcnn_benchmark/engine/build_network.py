@@ -49,10 +49,12 @@ def build_network(cfg: CfgNode, stats: DatasetStats, detector: Detector | None, 
         imagenet=is_new and schema.wants_imagenet(cfg),
     )
     head: RelationHead = schema.HEAD.build(cfg, spec)
+    method = schema.STAGES.entry(cfg).part
+    in_training = method.frequency != "at_test"
     own_embedding = None if head.embeds_labels else spec.label_embedding()
-    fusion = PriorFusion(stats, smoothed, schema.has_frequency(cfg), spec.embed_dim, own_embedding)
+    fusion = PriorFusion(stats, smoothed, schema.has_frequency(cfg), spec.embed_dim, own_embedding, in_training)
     if fusion.frequency_bias is not None:
-        fusion.frequency_bias.requires_grad_(head.trains_frequency and relation.TRAIN_FREQUENCY_BIAS)
+        fusion.frequency_bias.requires_grad_(in_training and head.trains_frequency and relation.TRAIN_FREQUENCY_BIAS)
     training_pairs = TrainingPairs(
         budget=relation.BATCH_SIZE_PER_IMAGE,
         positive_share=relation.POSITIVE_FRACTION,
@@ -73,7 +75,7 @@ def build_network(cfg: CfgNode, stats: DatasetStats, detector: Detector | None, 
             cfg.TEST.RELATION.REQUIRE_OVERLAP, relation.MAX_PROPOSAL_PAIR, cfg.TEST.RELATION.PAIR_SHORTLIST
         ),
         propose_truth=relation.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
-        maps_logits=schema.STAGES.entry(cfg).part.maps_logits,
+        maps_logits=method.maps_logits,
     )
 
 

@@ -14,6 +14,7 @@ from maskrcnn_benchmark.data.loader import InferenceBatches, Source
 from maskrcnn_benchmark.engine.build_data import HeldOut
 from maskrcnn_benchmark.engine.runtime import Runtime, from_first_process, gather
 from maskrcnn_benchmark.engine.systems import System
+from maskrcnn_benchmark.evaluation.details import Details
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
 from maskrcnn_benchmark.evaluation.stored_predictions import prediction_writer
@@ -22,6 +23,7 @@ from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.distributed import rank
 from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.files import write_json
 from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 
@@ -66,19 +68,24 @@ def predict_split(
 
 
 def evaluate(cfg: CfgNode, system: System, held_out: HeldOut, runtime: Runtime, keep_in: Path | None = None) -> Result:
-    """The first process scores, and keeps the predictions if asked; all get the result."""
+    """The first process scores, and keeps predictions and details in a folder if asked; all get the result."""
     split = held_out.source.split
     graphs = predict_split(cfg, system, held_out.source, runtime, LIST_LENGTH, system.task.boxes_given)
     evaluator = held_out.evaluator() if rank() == 0 else None
+    write = details = None
     with closing(graphs), ExitStack() as stack:
-        write = None
         if keep_in is not None and rank() == 0:
-            write = stack.enter_context(prediction_writer(keep_in, split.vocabulary, system.task))
+            write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, system.task))
+            details = None if system.task is Task.DETECTION else Details(split)
         for image, graph in graphs:
             if evaluator is not None:
                 evaluator.add(image, graph)
             if write is not None:
                 write(str(split.ids[image]), graph.top(LIST_LENGTH))
+            if details is not None:
+                details.add(image, graph)
+    if keep_in is not None and details is not None:
+        write_json(keep_in / "details.json", details.result(), indent=None)
     return from_first_process(evaluator.result() if evaluator else {})
 
 

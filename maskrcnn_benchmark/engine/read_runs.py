@@ -45,7 +45,7 @@ def with_published(runs: Sequence[Run]) -> list[Run]:
     for table in map(PublishedTable.read, (1, 2, 3)) if wanted else ():
         for row, figures in table.rows.items():
             for run, setting, method in wanted:
-                if setting in figures and _paper_method(row, setting) == method:
+                if setting in figures and _paper_method(row, next(iter(figures))) == method:
                     key = row, run.benchmark, setting
                     known = quoted[key].result["metrics"] if key in quoted else {}
                     quoted[key] = run.quoting(known | table.fractions(row, setting))

@@ -1,79 +1,137 @@
-"""Predicting with a checkpoint alone."""
+"""`sgg predict`, and Scene-Graph-Benchmark's TEST.CUSTUM_EVAL."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import closing
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, read_checkpoint
-from maskrcnn_benchmark.checkpoint.folder import checkpoint_at
+from maskrcnn_benchmark.checkpoint.files import Checkpoint
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.loading import load_config
-from maskrcnn_benchmark.data.json_format import read_json_split
+from maskrcnn_benchmark.data.images import image_files, photograph_records, read_image
+from maskrcnn_benchmark.data.json_format import read_json_split, split_of
+from maskrcnn_benchmark.data.loader import Source
+from maskrcnn_benchmark.engine import prediction_model
 from maskrcnn_benchmark.engine.build_data import build_source
-from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary
-from maskrcnn_benchmark.engine.inference import predict_split
-from maskrcnn_benchmark.engine.run_testing import as_trained
-from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.engine.build_system import model_vocabulary
+from maskrcnn_benchmark.engine.inference import map_images
+from maskrcnn_benchmark.engine.run_testing import checkpoint_to_test
+from maskrcnn_benchmark.engine.runtime import Runtime, start_runtime
+from maskrcnn_benchmark.engine.systems import RelationSystem
 from maskrcnn_benchmark.evaluation.json_predictions import write_json_predictions
-from maskrcnn_benchmark.structures.annotations import Ragged, Split, Task
+from maskrcnn_benchmark.report.prediction_files import Extras, write_predictions
+from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split, Task
 from maskrcnn_benchmark.structures.distributed import rank
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import write_json
-from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.errors import InputError, blame, first_few
+from maskrcnn_benchmark.structures.files import read_json, write_json
+from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_UPSTREAM_RELATIONS = "configs/e2e_relation_X_101_32_8_FPN_1x.yaml"
-_UPSTREAM_DETECTOR = "configs/e2e_relation_detector_X_101_32_8_FPN_1x.yaml"
 
-
-def run_prediction(
-    weights: str, images: Path, output: Path, top_k: int, config_file: str | None, overrides: Sequence[str]
-) -> None:
-    checkpoint = read_checkpoint(checkpoint_at(weights))
-    cfg, split = _config(checkpoint, config_file, overrides), read_json_split(images)
-    task = schema.task_of(cfg)
-    if task.boxes_given and not len(split.boxes.rows):
-        raise InputError(
-            f"{images}: has no boxes, which {task} needs. "
-            f"For SGDet, set {schema.RELATION}.USE_GT_BOX and USE_GT_OBJECT_LABEL to False"
-        )
+def run_prediction(checkpoint: Checkpoint, cfg: CfgNode, given: Path, output: Path, top_k: int, extras: Extras) -> None:
+    written = (output / name for name in ("predictions.json", "classes.json", "pictures"))
+    if {given.resolve(), given.resolve().parent} & {path.resolve() for path in written}:
+        raise InputError(f"{given}: would be overwritten; give another --output")
+    are_photographs = given.is_dir() or given.suffix.lower() != ".json"
+    failures: list[str] = []
+    if are_photographs:
+        files = image_files(given) if given.is_dir() else [given]
+        split, failures = _photographs(checkpoint, cfg, given, files, [file.name for file in files])
+    else:
+        split = read_json_split(given)
     vocabulary = model_vocabulary(checkpoint, split.vocabulary, cfg.MODEL.RELATION_ON)
-    if task is not Task.PREDCLS and not cfg.DATASETS.DETECTIONS and not split.vocabulary.has_names_of(vocabulary):
-        logger.warning(f"{images} has other classes than the model, so the labels are those of classes.json")
+    reads_labels = (schema.task_of(cfg) is Task.PREDCLS and len(split.labels.rows)) or cfg.DATASETS.DETECTIONS
+    if not reads_labels and not split.vocabulary.has_names_of(vocabulary):
+        logger.warning(f"{given} has other classes than the model, so the labels are those of classes.json")
         split = _unlabelled(split, vocabulary)
-    if shortlist := cfg.TEST.RELATION.PAIR_SHORTLIST:
-        logger.warning(f"Approximate: only a shortlist of {shortlist:,} pairs per image is scored")
-    known = checkpoint.run is not None and checkpoint.run.stats.vocabulary == vocabulary
-    stats = checkpoint.run.stats if checkpoint.run and known else DatasetStats.unknown(vocabulary)
 
     with start_runtime(cfg) as runtime:
-        source = build_source(cfg, split, vocabulary, training=False)
-        system = load_system(cfg, stats, checkpoint, runtime.device)
-        with closing(predict_split(cfg, system, source, runtime, top_k)) as graphs:
-            named = ((str(split.ids[image]), graph.translated(vocabulary, split.vocabulary)) for image, graph in graphs)
+        source = _source(checkpoint, cfg, split, vocabulary, are_photographs)
+        with _predicted(checkpoint, cfg, source, runtime, top_k, extras.features) as graphs:
+            translated = ((record, graph.translated(vocabulary, split.vocabulary)) for record, graph in graphs)
             if rank() == 0:
-                write_json_predictions(output / "predictions.json", named)
-                write_json(output / "classes.json", split.vocabulary.as_json())
-            for _ in graphs:  # the other processes only take part
-                pass
-    logger.info(f"{task} predictions for {len(split):,} images are in {output / 'predictions.json'}")
+                write_predictions(output, split, translated, extras, lambda record: read_image(record, are_photographs))
+    logger.info(f"Predictions for {len(split):,} images are in {output}")
+    _report(failures)
 
 
-def _config(checkpoint: Checkpoint, config_file: str | None, overrides: Sequence[str]) -> CfgNode:
-    if checkpoint.run is not None:
-        own = {key: value for key, value in checkpoint.run.config.items() if not key.startswith(schema.OF_THE_MACHINE)}
-        return as_trained(load_config(config_file, overrides, own), checkpoint)
-    beside = checkpoint.path.with_name("config.yml")
-    usual = _UPSTREAM_RELATIONS if checkpoint.has_relation_model else _UPSTREAM_DETECTOR
-    config_file = config_file or (str(beside) if beside.is_file() else usual)
-    logger.info(f"{checkpoint.path} holds no config; using {config_file}")
-    return load_config(config_file, overrides)
+def run_custom_prediction(cfg: CfgNode, weight_is_explicit: bool) -> None:
+    """The two files that Scene-Graph-Benchmark's notebook reads, with their conventions."""
+    checkpoint, cfg = checkpoint_to_test(cfg, weight_is_explicit)
+    given, output = Path(cfg.TEST.CUSTUM_PATH).expanduser(), Path(cfg.DETECTED_SGG_DIR).expanduser()
+    listed = image_files(given) if given.is_dir() else read_json(given)
+    if not isinstance(listed, list) or not all(isinstance(file, str | Path) for file in listed):
+        raise InputError(f"{given}: TEST.CUSTUM_PATH must be a folder, or a JSON list of image paths")
+    files = [Path(file).absolute() for file in listed]
+    split, failures = _photographs(checkpoint, cfg, given, files, [str(number) for number in range(len(files))], False)
+    with start_runtime(cfg) as runtime:
+        source = _source(checkpoint, cfg, split, split.vocabulary, are_photographs=False)
+
+        def as_theirs(record: ImageRecord, graph: SceneGraph) -> SceneGraph:
+            resized = source.resize.size_of(record, cfg.INPUT.MIN_SIZE_TEST)
+            graph = replace(graph, boxes=box_ops.rescale(graph.boxes, record.size, resized)).by_confidence()
+            return graph.with_pairs((-graph.predicate_scores[:, 1:].max(1)).argsort(kind="stable"))
+
+        with _predicted(checkpoint, cfg, source, runtime, sys.maxsize, False) as graphs:
+            if rank() == 0:
+                keyed = ((str(number), as_theirs(*predicted)) for number, predicted in enumerate(graphs))
+                write_json_predictions(output / "custom_prediction.json", keyed)
+                names = {"ind_to_classes": split.vocabulary.objects, "ind_to_predicates": split.vocabulary.predicates}
+                info = {key: ["__background__", *own] for key, own in names.items()}
+                write_json(output / "custom_data_info.json", {"idx_to_files": [own.file for own in split], **info})
+    logger.info(f"Wrote custom_prediction.json and custom_data_info.json in {output}")
+    _report(failures)
+
+
+def _photographs(
+    checkpoint: Checkpoint, cfg: CfgNode, given: Path, files: Sequence[Path], ids: Sequence[str], as_shown: bool = True
+) -> tuple[Split, list[str]]:
+    if not (files and given.exists()):
+        raise InputError(f"{given}: {'holds no image' if given.exists() else 'no such file or folder'}")
+    records, failures = photograph_records(files, ids, as_shown)
+    if not records:
+        _report(failures)
+    for failure in failures:
+        logger.warning(f"Skipped {failure}")
+    with blame(given):
+        return split_of(str(given), prediction_model.own_vocabulary(checkpoint, cfg), records), failures
+
+
+def _report(failures: list[str]) -> None:
+    if failures:
+        raise InputError(f"{len(failures):,} of the files could not be read. {first_few(failures, 2, '; ')}")
+
+
+def _source(
+    checkpoint: Checkpoint, cfg: CfgNode, split: Split, vocabulary: Vocabulary, are_photographs: bool
+) -> Source:
+    if not (len(split.boxes.rows) and schema.task_of(cfg).boxes_given) and not cfg.DATASETS.DETECTIONS:
+        prediction_model.check_finds_boxes(cfg, checkpoint, "give a data set JSON that has them")
+    source = build_source(cfg, split, vocabulary, training=False)
+    return replace(source, resize=replace(source.resize, of_photographs=are_photographs))
+
+
+@contextmanager
+def _predicted(
+    checkpoint: Checkpoint, cfg: CfgNode, source: Source, runtime: Runtime, top_k: int, with_features: bool
+) -> Iterator[Iterator[tuple[ImageRecord, SceneGraph]]]:
+    system = prediction_model.load_for_prediction(cfg, checkpoint, source.split.vocabulary, runtime)
+    if isinstance(system, RelationSystem) and system.task.boxes_given and not len(source.split.boxes.rows):
+        logger.warning(f"The model was trained for {system.task}; its detector supplies the boxes and their labels")
+        system.take_objects_as(Task.SGDET)
+    graphs = map_images(
+        cfg, system, source, runtime, lambda *own: prediction_model.predict_batch(system, *own, top_k, with_features)
+    )
+    with closing(graphs):
+        yield ((source.split[image], graph) for image, graph in graphs)
+        for _ in graphs:  # the other processes only take part
+            pass
 
 
 def _unlabelled(split: Split, vocabulary: Vocabulary) -> Split:

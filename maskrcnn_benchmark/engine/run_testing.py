@@ -75,7 +75,7 @@ def test_and_save(
     step: int | None,
 ) -> Result:
     system.check_ready()
-    result = evaluate(cfg, system, held_out, runtime, keep_in=output / "predictions.h5")
+    result = evaluate(cfg, system, held_out, runtime, keep_in=output)
     result |= {"weights": str(weights), "step": step, "seed": cfg.SEED}
     if cfg.MODEL.RELATION_ON:
         relation = cfg.MODEL.ROI_RELATION_HEAD
@@ -83,8 +83,10 @@ def test_and_save(
         result |= {"sampler": relation.SAMPLER.NAME, "stages": relation.STAGES.NAME}
         result["scorer_options"] = schema.SCORER.arguments(cfg)
         result["pair_shortlist"] = cfg.TEST.RELATION.PAIR_SHORTLIST or None
+        result["training_counts"] = system.stats.predicate_counts[1:].tolist() if system.stats.is_known else None
         logger.debug("Recall by predicate\n" + format_per_predicate(result))
     if rank() == 0:
+        (output / "metrics.json").unlink(missing_ok=True)  # old figures must never stand beside the new config
         write_text(output / "config.yml", dump_config(cfg))
         write_json(output / "metrics.json", result)
     logger.info(f"{format_result(result)}\nSaved in {output / 'metrics.json'}")

@@ -1,6 +1,7 @@
 """A training run, from the config to the test of its final model."""
 
 import logging
+import math
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,7 @@ from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.distributed import rank, world_size
 from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
-from maskrcnn_benchmark.structures.files import write_text
+from maskrcnn_benchmark.structures.files import write_json, write_text
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 logger = logging.getLogger(__name__)
@@ -82,6 +83,8 @@ def _run(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
         else:
             _announce(cfg, state, len(batches.epoch), runtime)
             train(cfg, state, batches, validation, runtime)
+        if rank() == 0 and isinstance(state.system, RelationSystem):
+            _save_loss_by_predicate(state.system, output)
         weights = output / folder.FINAL
         return [
             test_and_save(cfg, state.system, split, runtime, own, weights, state.step)
@@ -153,12 +156,12 @@ def _final_stage(
     runtime: Runtime,
 ) -> tuple[TrainingState, TrainingBatches]:
     annotations, trained_on = source.split.digest(), stats
-    trains = schema.STAGES.entry(cfg).part.trains
+    method = schema.STAGES.entry(cfg).part
     if derived.relations is not None:
         source = replace(source, split=replace(source.split, relations=derived.relations))
         trained_on = count_statistics(source.split)
         # Zero-shot triplets, predicate groups and scorers keep to the annotations, so metrics keep their meaning.
-        if trains == "new_model":
+        if method.frequency == "rewritten":
             stats = replace(
                 stats, frequency_codes=trained_on.frequency_codes, frequency_counts=trained_on.frequency_counts
             )
@@ -172,12 +175,22 @@ def _final_stage(
             system.loss = schema.LOSS.build(cfg, trained_on).to(runtime.device)
         if derived.confusion is not None:
             system.loss.take_confusion(derived.confusion)
-        if trains != "new_model":
+        if method.trains != "new_model":
             last_layers = ("fusion.", *(f"head.{prefix}" for prefix in system.network.head.output_layers))
-            system.train_only(last_layers if trains == "output_layers" else ())
+            system.train_only(last_layers if method.trains == "output_layers" else ())
     optimiser = Optimiser(cfg.SOLVER, system, runtime)
     state = TrainingState(system, optimiser, Schedule(cfg.SOLVER), annotations, derived.relations)
     return state, build_data.build_training_batches(cfg, source, trained_on)
+
+
+def _save_loss_by_predicate(system: RelationSystem, output: Path) -> None:
+    names = system.stats.vocabulary.predicates
+    content = {
+        quantity: {name: own for name, own in zip(names, values[1:].tolist(), strict=True) if math.isfinite(own)}
+        for quantity, values in system.loss.by_predicate().items()
+    }
+    if any(content.values()):
+        write_json(output / "loss_by_predicate.json", content)
 
 
 def _announce(cfg: CfgNode, state: TrainingState, epoch_length: int, runtime: Runtime) -> None:

@@ -29,6 +29,14 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
 
+    @classmethod
+    def of(cls, cfg: CfgNode, distributed: bool = False) -> "Runtime":
+        device, dtype = _device(cfg.MODEL.DEVICE, distributed), getattr(torch, cfg.DTYPE)
+        if device.type == "cpu" and dtype == torch.float16:
+            logger.info("DTYPE float16 is for GPUs; this CPU run uses float32")
+            dtype = torch.float32
+        return cls(device, dtype)
+
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
@@ -43,21 +51,19 @@ class Runtime:
 def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
     """Under torchrun, this joins the other processes: through NCCL on GPUs, through gloo on CPUs."""
     distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
-    device, dtype = _device(cfg.MODEL.DEVICE, distributed), getattr(torch, cfg.DTYPE)
+    runtime = Runtime.of(cfg, distributed)
+    device = runtime.device
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.allow_tf32 = dtype != torch.float32  # float32 means float32
+        torch.backends.cudnn.allow_tf32 = runtime.dtype != torch.float32  # float32 means float32
     else:
         # Otherwise the gradient of indexing is summed in whatever order the threads arrive.
         torch.use_deterministic_algorithms(True, warn_only=True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        if dtype == torch.float16:
-            logger.info("DTYPE float16 is for GPUs; this CPU run uses float32")
-            dtype = torch.float32
     if distributed:
         # The others wait while the first process scores a split or writes a checkpoint.
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
-    yield Runtime(device, dtype)
+    yield runtime
     if distributed:
         dist.barrier()
         dist.destroy_process_group()

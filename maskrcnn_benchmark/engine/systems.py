@@ -102,13 +102,25 @@ class RelationSystem(System):
             losses["predicates"] = losses["predicates"] + idle(self)
         return losses | dict(output.head.losses)
 
-    def predict(self, batch: Batch) -> list[SceneGraph]:
-        return next(self.decode(self.network(batch), [self.scorer]))
+    def take_objects_as(self, task: Task) -> None:
+        """Get boxes and labels as another task does. The head stays what it was built as."""
+        self.task = self.network.task = task
 
-    def decode(self, output: NetworkOutput, scorers: Iterable[Scorer]) -> Iterator[list[SceneGraph]]:
+    def predict(self, batch: Batch, with_features: bool = False) -> list[SceneGraph]:
+        output, features = self.network(batch), None
+        if with_features:
+            own = output.head.object_features
+            if self.network.object_features is not None and own is None:
+                own = output.scene.object_features
+            features = output.objects.boxes[:, :0] if own is None else own, output.relations.pair_features
+        return next(self.decode(output, [self.scorer], features))
+
+    def decode(
+        self, output: NetworkOutput, scorers: Iterable[Scorer], features: tuple[Tensor, Tensor] | None = None
+    ) -> Iterator[list[SceneGraph]]:
         logits = output.head.object_logits if self.refine_labels else output.objects.logits
         scorings = (scorer(output.relations) for scorer in scorers)
-        return decode(output.objects, output.pairs, logits, scorings, self.nms_threshold)
+        return decode(output.objects, output.pairs, logits, scorings, self.nms_threshold, features)
 
     def lr_factor(self, parameter_name: str) -> float:
         is_feature = parameter_name.startswith(("network.object_features.", "network.union_features."))

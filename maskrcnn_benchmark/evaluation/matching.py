@@ -57,8 +57,11 @@ class Matcher:
         found = self.same_label & (self.overlap >= MATCH_IOU)
         self._subjects, self._objects = found[self.relations[:, 0]], found[self.relations[:, 1]]
 
+    def on_pair(self, triplets: Triplets) -> np.ndarray:
+        """[M, T] whether each triplet has the two objects of each true relation."""
+        return self._subjects[:, triplets.pairs[:, 0]] & self._objects[:, triplets.pairs[:, 1]]
+
     def ranks(self, triplets: Triplets) -> np.ndarray:
         """[M] where in the list each true relation is first recalled; LIST_LENGTH if nowhere."""
-        hits = self._subjects[:, triplets.pairs[:, 0]] & self._objects[:, triplets.pairs[:, 1]]
-        hits &= self.relations[:, 2:] == triplets.predicates
+        hits = self.on_pair(triplets) & (self.relations[:, 2:] == triplets.predicates)
         return np.where(hits, np.arange(hits.shape[1]), LIST_LENGTH).min(1, initial=LIST_LENGTH)

@@ -36,7 +36,8 @@ class Benchmark:
         return cls(result["protocol"], result["images"], relations, path.name, "/".join(path.parts[-2:]))
 
     def __str__(self) -> str:
-        return f"{self.path} ({self.images:,} images, {self.protocol} protocol)"
+        relations = f", {sum(count for _, count in self.relations):,} relations" if self.relations else ""
+        return f"{self.path} ({self.images:,} images{relations}, {self.protocol} protocol)"
 
 
 @dataclass(frozen=True)

@@ -45,22 +45,23 @@ def new_figure(width: float, height: float, layout: Any = "constrained") -> Figu
 @plain_style()
 def encoded(figure: Figure, kind: str = "png") -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format=kind, pil_kwargs={"quality": 88})
+    options: dict[str, Any] = {"pil_kwargs": {"quality": 88}} if kind in ("jpg", "jpeg") else {}
+    figure.savefig(stream, format=kind, **options)
     return stream.getvalue()
 
 
 def save_figure(figure: Figure, path: Path) -> None:
     with atomic_path(path, durable=False) as partial:
-        partial.write_bytes(encoded(figure, path.suffix[1:]))
+        partial.write_bytes(encoded(figure, path.suffix[1:].lower()))
 
 
 def shortened(name: str, limit: int = 70) -> str:
     return name if len(name) <= limit else f"{name[: limit // 2]}…{name[-limit // 2 + 1 :]}"
 
 
-def add_legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+def add_legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str], **style: Any) -> None:
     # The space keeps matplotlib from dropping a name that starts with an underscore.
-    axes.legend(handles, [f" {shortened(name)}" for name in names], fontsize=8)
+    owner.legend(handles, [f" {shortened(name)}" for name in names], fontsize=8, **style)
 
 
 @plain_style()

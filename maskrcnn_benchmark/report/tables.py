@@ -1,10 +1,14 @@
 """Metrics as text tables, in percent."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
+from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.errors import first_few
 from maskrcnn_benchmark.structures.scene_graph import RANKS
 
@@ -61,3 +65,26 @@ def format_comparison(runs: Mapping[str, Mapping[str, float | None]], names: Seq
     return text_table(
         ["", *names], [[run, *(percent(metrics[name]) for name in names)] for run, metrics in runs.items()]
     )
+
+
+def format_counts(splits: Sequence[Split]) -> str:
+    def counts(split: Split) -> tuple[int, ...]:
+        used = (len(np.unique(labels)) for labels in (split.labels.rows, split.relations.rows[:, 2]))
+        return len(split), len(split.boxes.rows), len(split.relations.rows), *used
+
+    headers = ["", "images", "boxes", "relations", "classes used", "predicates used"]
+    return text_table(headers, [[split.name, *(f"{count:,}" for count in counts(split))] for split in splits])
+
+
+def format_distribution(splits: Sequence[Split]) -> str:
+    """The relations of each predicate, most frequent first."""
+    counts = [
+        Counter(split.vocabulary.predicates[own - 1] for own in split.relations.rows[:, 2].tolist()) for split in splits
+    ]
+    total = sum(counts, Counter[str]())
+    names = dict.fromkeys(name for split in splits for name in split.vocabulary.predicates)
+    rows = [
+        [name, *(f"{own[name]:,}" for own in counts), percent(total[name] / max(1, total.total()))]
+        for name in sorted(names, key=lambda name: -total[name])
+    ]
+    return text_table(["predicate", *(PurePath(split.name).name for split in splits), "% of all"], rows)

@@ -1,6 +1,7 @@
 """Ground truth: one image's, and a whole split's."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -110,7 +111,7 @@ class Split:
             name=name,
             vocabulary=vocabulary,
             ids=np.array([record.id for record in records]),
-            files=Ragged.of([np.frombuffer(record.file.encode(), np.uint8) for record in records]),
+            files=Ragged.of([np.frombuffer(os.fsencode(record.file), np.uint8) for record in records]),
             sizes=np.array([record.size for record in records]),
             boxes=Ragged.of([record.boxes for record in records]),
             labels=Ragged.of([record.labels for record in records]),
@@ -129,7 +130,7 @@ class Split:
             boxes=self.boxes[image],
             labels=self.labels[image],
             relations=self.relations[image],
-            file=self.files[image].tobytes().decode(),
+            file=os.fsdecode(self.files[image].tobytes()),
         )
 
     def __iter__(self) -> Iterator[ImageRecord]:

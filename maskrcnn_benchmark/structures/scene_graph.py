@@ -25,6 +25,8 @@ class SceneGraph:
     predicate_scores: np.ndarray  # [M, R], background first
     is_cut: bool = False  # pairs were dropped from the end of the list
     has_annotated_pairs: bool = False  # although cut, it kept every annotated pair
+    object_features: np.ndarray | None = None  # [N, F] on request
+    pair_features: np.ndarray | None = None  # [M, D]
 
     def pair_scores(self) -> np.ndarray:
         """[M] subject confidence x object confidence, in double precision."""
@@ -36,7 +38,16 @@ class SceneGraph:
         return self.pair_scores() * self.predicate_scores[:, 1:].max(1)
 
     def with_pairs(self, rows: np.ndarray) -> "SceneGraph":
-        return replace(self, pairs=self.pairs[rows], predicate_scores=self.predicate_scores[rows])
+        features = None if self.pair_features is None else self.pair_features[rows]
+        return replace(
+            self, pairs=self.pairs[rows], predicate_scores=self.predicate_scores[rows], pair_features=features
+        )
+
+    def by_confidence(self) -> "SceneGraph":
+        """The same graph with its most confident object first."""
+        order = np.argsort(-self.scores, kind="stable")
+        objects = self.boxes[order], self.labels[order], self.scores[order]
+        return SceneGraph(*objects, order.argsort()[self.pairs], self.predicate_scores)
 
     def ranked(self) -> "SceneGraph":
         return self.with_pairs(np.argsort(-self.best_triplet_scores(), kind="stable"))

@@ -36,11 +36,11 @@ class Vocabulary:
     def has_names_of(self, other: "Vocabulary") -> bool:
         return set(self.objects) == set(other.objects) and set(self.predicates) == set(other.predicates)
 
-    def translation(self, target: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
+    def translation(self, target: "Vocabulary", whose: str = "the model's") -> tuple[np.ndarray, np.ndarray]:
         """[C] and [R]: the label in `target` of each object class and each predicate, matched by name."""
         return (
-            label_translation(self.objects, target.objects, "object classes"),
-            label_translation(self.predicates, target.predicates, "predicates"),
+            label_translation(self.objects, target.objects, "object classes", whose),
+            label_translation(self.predicates, target.predicates, "predicates", whose),
         )
 
     def triplet_codes(self, subjects: np.ndarray, objects: np.ndarray, predicates: np.ndarray) -> np.ndarray:
@@ -48,12 +48,12 @@ class Vocabulary:
         return (subjects.astype(np.int64) * self.num_objects + objects) * self.num_predicates + predicates
 
 
-def label_translation(names: tuple[str, ...], target: tuple[str, ...], kind: str) -> np.ndarray:
+def label_translation(names: tuple[str, ...], target: tuple[str, ...], kind: str, whose: str) -> np.ndarray:
     label_of = {name: label for label, name in enumerate(target, 1)}
     if extra := [repr(name) for name in names if name not in label_of]:
-        raise InputError(f"its {kind} differ from the model's, which has no {first_few(extra)}")
+        raise InputError(f"its {kind} differ from {whose}, which has no {first_few(extra)}")
     if lacking := [repr(name) for name in sorted(set(target) - set(names))]:
-        raise InputError(f"its {kind} differ from the model's, which also has {first_few(lacking)}")
+        raise InputError(f"its {kind} differ from {whose}, which also has {first_few(lacking)}")
     return np.array([0, *(label_of[name] for name in names)])
 
 

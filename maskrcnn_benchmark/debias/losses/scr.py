@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss, weighted_mean
+from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss, class_sums, weighted_mean
 from maskrcnn_benchmark.structures.distributed import global_sum
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
@@ -17,6 +17,7 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 # As a class's size goes to 0 its weight grows without bound, and all others would round to 0.
 _MIN_SAMPLE_SIZE = 1e-4
+_MEMORY = 0.998  # what a step keeps of the sums for the report
 
 
 def scr_weights(prior_logits: Tensor, labels: Tensor, lam: float = 0.06, delta: float = 0.7) -> Tensor:
@@ -32,7 +33,7 @@ def scr_weights(prior_logits: Tensor, labels: Tensor, lam: float = 0.06, delta: 
         )
     if not 0 <= lam <= 1:
         raise ValueError(f"lam must be between 0 and 1, not {lam}")
-    return _weights(prior_logits, labels, lam, delta, size_scale=1.0, total=lambda values: values)
+    return _weights(prior_logits, labels, lam, delta, size_scale=1.0, total=lambda values: values)[0]
 
 
 def scr_loss(logits: Tensor, prior_logits: Tensor, labels: Tensor, lam: float = 0.06, delta: float = 0.7) -> Tensor:
@@ -44,7 +45,8 @@ def scr_loss(logits: Tensor, prior_logits: Tensor, labels: Tensor, lam: float = 
 @torch.no_grad()
 def _weights(
     prior_logits: Tensor, labels: Tensor, lam: float, delta: float, size_scale: float, total: Callable[[Tensor], Tensor]
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
+    """[P] weights and [P] skews."""
     num_classes = prior_logits.shape[1]
     estimate = prior_logits.float().sigmoid()  # Eq. 5
     shares = estimate.softmax(1)
@@ -59,7 +61,7 @@ def _weights(
     beta_gap = torch.where(is_skewed, lam * entropy, 1.0).clamp(1e-12, 1)  # 1 - beta, Eq. 8
     # Eq. 7. Its numerator, 1 - beta, is the same along a row and cancels when the row is scaled to sum to C.
     weights = -1 / torch.expm1(sizes * torch.log1p(-beta_gap)[:, None])
-    return weights.gather(1, labels[:, None])[:, 0] * num_classes / weights.sum(1)
+    return weights.gather(1, labels[:, None])[:, 0] * num_classes / weights.sum(1), skew
 
 
 @LOSSES.register("scr", title="SCR", keys={"lam": "LAMBDA"})
@@ -71,6 +73,7 @@ class SkewClassBalanced(RelationLoss):
     """
 
     default_fusion = "smoothed"
+    recent: Tensor  # [R, 3] for each predicate, decaying sums of the weight, the skew and 1
 
     def __init__(
         self,
@@ -85,6 +88,7 @@ class SkewClassBalanced(RelationLoss):
         super().__init__()
         self.lam, self.delta, self.estimate = lam, delta, estimate
         self.reference_images, self.reweight_objects = reference_images, reweight_objects
+        self.register_buffer("recent", torch.zeros(stats.vocabulary.num_predicates, 3))
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
@@ -98,13 +102,22 @@ class SkewClassBalanced(RelationLoss):
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         terms = {"freq": output.frequency, "emb": output.embedding}
         prior = torch.stack([term for name in self.estimate.split("+") if (term := terms[name]) is not None]).sum(0)
-        return self._weighted(output.predicate_logits, prior, targets.predicates, self.lam, targets.num_images)
+        labels = targets.predicates
+        weights, skew = self._weights(prior, labels, self.lam, targets.num_images)
+        self.recent.mul_(_MEMORY).add_(
+            torch.cat(class_sums(torch.stack([weights, skew], 1), labels, len(self.recent)), 1)
+        )
+        return weighted_mean(F.cross_entropy(output.predicate_logits, labels, reduction="none"), weights)
+
+    def by_predicate(self) -> dict[str, Tensor]:
+        weight, skew = (self.recent[:, :2] / self.recent[:, 2:]).T
+        return {"weight": weight, "skew": skew}
 
     def of_objects(self, logits: Tensor, labels: Tensor, num_images: int) -> Tensor:
         if not self.reweight_objects:
             return super().of_objects(logits, labels, num_images)
-        return self._weighted(logits, logits, labels, 1.0, num_images)
-
-    def _weighted(self, logits: Tensor, prior: Tensor, labels: Tensor, lam: float, num_images: int) -> Tensor:
-        weights = _weights(prior, labels, lam, self.delta, self.reference_images / num_images, global_sum)
+        weights, _ = self._weights(logits, labels, 1.0, num_images)
         return weighted_mean(F.cross_entropy(logits, labels, reduction="none"), weights)
+
+    def _weights(self, prior: Tensor, labels: Tensor, lam: float, num_images: int) -> tuple[Tensor, Tensor]:
+        return _weights(prior, labels, lam, self.delta, self.reference_images / num_images, global_sum)

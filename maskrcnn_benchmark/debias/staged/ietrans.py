@@ -51,7 +51,13 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
 
 @STAGED_METHODS.register("ietrans", title="IETrans")
 class IETrans(StagedMethod):
-    """The shares are the paper's k_I and k_E. No pair leaves the background for the `common_predicates`."""
+    """The shares are the paper's k_I and k_E. No pair leaves the background for the `common_predicates`.
+
+    As in the authors' code, the final model trains without FREQ, and tests with that of the original annotations.
+    That gives back to the general predicates much of the recall that the transfer takes.
+    """
+
+    frequency = "at_test"
 
     def __init__(
         self,

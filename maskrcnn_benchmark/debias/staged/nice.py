@@ -56,6 +56,8 @@ class NICE(StagedMethod):
     so 1 adds none. The paper lists 0.95, 0.9 and 0.6; the default is its code's.
     """
 
+    frequency = "rewritten"
+
     def __init__(
         self,
         *,

@@ -28,9 +28,11 @@ class PriorFusion(nn.Module):
         use_frequency: bool,
         embed_dim: int,
         label_embedding: nn.Embedding | None,
+        frequency_in_training: bool,
     ):
         """`label_embedding` is for a head that has none of its own."""
         super().__init__()
+        self.frequency_in_training = frequency_in_training
         self.num_classes, self.num_predicates = stats.vocabulary.num_objects, stats.vocabulary.num_predicates
         # [C * C, R]. As a bias, it has no weight decay.
         self.frequency_bias = nn.Parameter(stats.frequency_logits().flatten(0, 1)) if use_frequency else None
@@ -43,7 +45,8 @@ class PriorFusion(nn.Module):
         total = objects.boxes.new_zeros(len(pairs), self.num_predicates)
         if self.frequency_bias is not None:
             frequency = self._look_up(self.frequency_bias, objects, pairs, labels)
-            total = frequency if self.embedding_map is None else frequency.sigmoid()
+            if self.frequency_in_training or not self.training:
+                total = frequency if self.embedding_map is None else frequency.sigmoid()
         if self.embedding_map is not None:
             if self.label_embedding is not None:
                 embeddings = self.label_embedding(labels)

@@ -26,6 +26,7 @@ class NetworkOutput:
     head: HeadOutput
     relations: RelationOutput
     classifier_logits: Tensor | None  # [N, C] with gradient, if the network has its own box classifier
+    scene: Scene
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class RelationNetwork(nn.Module):
         objects = unlabelled = self._objects(batch, pyramid, on_annotations)
         object_features = cache(lambda: _part(self.object_features, "reads_objects")(unlabelled, pyramid()))
         classifier_logits = None
-        if self.classifier is not None:
+        if self.classifier is not None and self.task is Task.SGCLS:
             classifier_logits = self.classifier(object_features()).float()
             objects = build.with_logits(objects, classifier_logits.detach())
 
@@ -99,7 +100,7 @@ class RelationNetwork(nn.Module):
             with torch.autocast(logits.device.type, enabled=False):
                 logits = logits @ self.transition.T
         relations = RelationOutput(logits, head.pair_features, visual, priors.frequency, priors.embedding)
-        return NetworkOutput(objects, pairs, head, relations, classifier_logits)
+        return NetworkOutput(objects, pairs, head, relations, classifier_logits, scene)
 
     def _objects(self, batch: Batch, pyramid: Callable[[], Pyramid | None], on_annotations: bool) -> Objects:
         device, classes, match_iou = self.anchor.device, self.fusion.num_classes, self.training_pairs.match_iou

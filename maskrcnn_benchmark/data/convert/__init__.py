@@ -1,0 +1,1 @@
+"""Other annotation formats, read into ours. One format per file."""

@@ -1,0 +1,59 @@
+"""CSV files, also as a spreadsheet saves them again."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.files import open_text
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
+
+
+def csv_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and cells. Empty lines are passed over."""
+    with open_text(path) as file:
+        first = next((line for line in file if line.strip()), "")
+        file.seek(0)
+        reader = csv.reader(file, delimiter=max(",;\t", key=first.count), skipinitialspace=True, strict=True)
+        try:
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise InputError(f"line {reader.line_num}: {error}") from None
+
+
+def named_columns(path: Path, wanted: Sequence[Sequence[str]]) -> Iterator[tuple[int, list[str]]]:
+    """The cells of the `wanted` columns, each of which may go by any of several names."""
+    rows = csv_rows(path)
+    line, header = next(rows, (1, []))
+    folded, columns = [name.casefold() for name in header], []
+    for names in wanted:
+        found = next((name.casefold() for name in names if name.casefold() in folded), None)
+        if found is None or folded.count(found) > 1:
+            raise InputError(f"{path}: line {line} must be the header, with one column {' or '.join(names)}")
+        columns.append(folded.index(found))
+    for line, cells in rows:
+        if len(cells) <= max(columns) or any(cells[len(header) :]):
+            raise InputError(f"{path}: line {line} has {len(cells)} cells, and the header has {len(header)}")
+        if cells != header:
+            yield line, [cells[column] for column in columns]
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise InputError(f"{text!r} is not a number")
+    return value
+
+
+def intact_id(text: str) -> str:
+    if not text or _ROUNDED.fullmatch(text):
+        raise InputError(f"{text!r} is no image id; a spreadsheet rounds long ids unless it reads the column as text")
+    return text

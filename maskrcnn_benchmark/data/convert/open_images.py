@@ -1,0 +1,69 @@
+"""Open Images' relation CSVs. Coordinates are fractions of the image, and `is` rows are attributes."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from maskrcnn_benchmark.data.convert.csv_tables import csv_rows, intact_id, named_columns, number
+from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+_ENDS = [[f"{column}{end}"] for end in "12" for column in ("LabelName", "XMin", "YMin", "XMax", "YMax")]
+_COLUMNS = [["ImageID"], ["RelationshipLabel", "RelationLabel"], *_ENDS]
+_ATTRIBUTE = "is"
+
+
+def read_open_images(path: Path, classes: Path | None, predicates: Path | None) -> Drafts:
+    """The two description files give every split the same classes. Unless given, they are sought beside the CSV."""
+    class_names = _descriptions(classes or _beside(path, "*class*.csv", "--classes"))
+    predicate_file = predicates or _beside(path, "*relationships-description.csv", "--predicates")
+    repeats = Counter(class_names.values())
+    objects = [name if repeats[name] == 1 else f"{name} ({code})" for code, name in class_names.items()]
+    vocabulary = Vocabulary.from_lists(objects, [name for name in _descriptions(predicate_file) if name != _ATTRIBUTE])
+    label_of, predicate_of = ({key: n for n, key in enumerate(own, 1)} for own in (class_names, vocabulary.predicates))
+
+    drafts: dict[str, Draft] = {}
+    attributes = 0
+    for line, (image_id, predicate, *ends) in named_columns(path, _COLUMNS):
+        if predicate == _ATTRIBUTE:
+            attributes += 1
+            continue
+        with blame(path), blame(f"line {line}"):
+            if predicate not in predicate_of:
+                raise InputError(f"the relationship {predicate!r} is not in {predicate_file}")
+            draft = drafts.setdefault(intact_id(image_id), Draft(image_id, image_id))
+            subject, object_ = (_row(draft, cells, label_of) for cells in (ends[:5], ends[5:]))
+            draft.relations.append((subject, object_, predicate_of[predicate]))
+    if any(re.fullmatch(r"[0-9a-f]{16}", own) for own in drafts) and (
+        cut := next((own for own in drafts if own.isdecimal() and len(own) < 16), None)
+    ):
+        raise InputError(f"{path}: the image id {cut} has lost its leading zeros, as happens in a spreadsheet")
+    remark = f"Set aside {attributes:,} `is` rows, which are attributes."
+    return Drafts(vocabulary, list(drafts.values()), in_fractions=True, remark=remark)
+
+
+def _row(draft: Draft, cells: list[str], label_of: dict[str, int]) -> int:
+    code, box = cells[0], tuple(round(number(text), 6) for text in cells[1:])
+    if code not in label_of:
+        raise InputError(f"the class {code!r} is not in the file of --classes")
+    if min(box) < 0 or max(box) > 1:
+        raise InputError(f"coordinates are fractions between 0 and 1, not {', '.join(cells[1:])}")
+    return draft.row_of((code, box), box, label_of[code])
+
+
+def _beside(path: Path, pattern: str, option: str) -> Path:
+    found = sorted(path.parent.glob(pattern))
+    if len(found) != 1:
+        raise InputError(f"{path}: has {len(found)} files like {pattern} beside it; name the one with {option}")
+    return found[0]
+
+
+def _descriptions(path: Path) -> dict[str, str]:
+    described: dict[str, str] = {}
+    for line, cells in csv_rows(path):
+        if len(cells) < 2 or not (cells[0] and cells[1]) or any(cells[2:]):
+            raise InputError(f"{path}: line {line} must be a label and its name")
+        if cells[0] != "LabelName" and described.setdefault(cells[0], cells[1]) != cells[1]:
+            raise InputError(f"{path}: line {line} gives {cells[0]} a second name")
+    return described

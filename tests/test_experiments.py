@@ -1,0 +1,108 @@
+"""Sweeps and trade-off curves."""
+
+import csv
+import statistics
+
+import pytest
+from helpers import NO_PIXELS, TINY, metrics, read, refusal, sgg, tiny
+
+from maskrcnn_benchmark.cli.main import main
+from maskrcnn_benchmark.engine import run_sweep
+from maskrcnn_benchmark.report.curves import Goal
+
+SWEEP = f"""
+CONFIG: {TINY}
+SET: {{MODEL.BACKBONE.CONV_BODY: none}}
+ROWS:
+  plain: {{SEEDS: [0, 1]}}
+  no data: {{DATASETS.TRAIN: [missing.json]}}
+  after no data: {{FROM: no data, TEST.RELATION.SCORER.NAME: mixture}}
+  misspelt: {{SOLVER.BASE_LRR: 1}}
+  not only tested: {{FROM: plain, MODEL.ROI_RELATION_HEAD.LOSS.NAME: scr}}
+  =mixture: {{FROM: plain, TEST.RELATION.SCORER.NAME: mixture, CURVES: [mixture]}}
+  tree: {{FROM: plain, MODEL.ROI_RELATION_HEAD.LOSS.NAME: cogtree}}
+"""
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The commands that a sweep starts. They run in this process, which is quicker."""
+    commands = []
+    monkeypatch.setattr(run_sweep, "_launch", lambda arguments, _: commands.append(arguments[0]) or not main(arguments))
+    return commands
+
+
+def test_a_sweep_survives_failures_skips_finished_runs_and_averages_seeds(shapes, tmp_path, launched):
+    (tmp_path / "sweep.yaml").write_text(SWEEP)
+    output = tmp_path / "out"
+    command = ["sweep", tmp_path / "sweep.yaml", "DATASETS.ROOT", shapes, "OUTPUT_DIR", output]
+    assert main([str(word) for word in command]) == 1
+    assert launched == ["train", "train", "train", "test", "curve", "train"]
+    assert not (output / "tree/seed_0/stages").exists() and (output / "trade_off.png").is_file()
+    with (output / "tables.csv").open() as file:
+        rows = {row["model"]: row for row in csv.DictReader(file) if row["metric"] == "R@20"}
+    seeds = [100 * metrics(output / f"plain/seed_{seed}")["R@20"] for seed in (0, 1)]
+    assert list(rows) == ["plain", "'=mixture", "tree"] and seeds[0] != seeds[1]
+    figures = [float(rows["plain"][name]) for name in ("mean", "standard_deviation")]
+    assert figures == pytest.approx([statistics.mean(seeds), statistics.stdev(seeds)], abs=1e-4)
+
+    launched.clear()
+    assert main([str(word) for word in command]) == 1
+    assert launched == ["train"]  # the one without data
+    launched.clear()
+    assert main([str(word) for word in [*command, "SOLVER.BASE_LR", 0.1]]) == 1  # other settings are not finished
+    assert launched.count("train") == 4
+
+
+def test_a_grid_in_processes_of_its_own(shapes, tmp_path):
+    grid = "GRID:\n  DATASETS.TRAIN: [missing.json, shapes/train.json]\n  SOLVER: {MAX_ITER: [1]}"
+    (tmp_path / "grid.yaml").write_text(f"CONFIG: {TINY}\nOUTPUT_DIR: {tmp_path}\n{grid}")
+    message = refusal("sweep", tmp_path / "grid.yaml", "DATASETS.ROOT", shapes, *NO_PIXELS)
+    assert "1 of 2 runs failed. TRAIN missing.json, MAX_ITER 1, seed 0" in message
+    assert "TRAIN shapes/train.json, MAX\\_ITER 1" in (tmp_path / "tables.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("SEED: [1, 2]", "Did you mean SEEDS?"),
+        ("SEEDS: [1, 1]", "would share"),
+        ("ROWS: {a: {}, a: {}}", "a is given twice"),
+        ("ROWS: {a b: {}, A/b: {}}", "would share"),
+        ("ROWS: {a: {FROM: b}}", "names no row above"),
+        ("ROWS: {a: {}, b: {FROM: a, SEEDS: [3]}}", "has no seed 3"),
+        ("GRID: {SOLVER.BASE_LRR: [1, 2]}", "Did you mean SOLVER.BASE_LR?"),
+        ("GRID: {SOLVER.BASE_LR: []}", "has no values"),
+        ("GRID: {SOLVER.BASE_LR: [1, 2]}\nSET: {SEED: 1}", "comes from SEEDS"),
+    ],
+)
+def test_a_bad_sweep_file(tmp_path, text, cause):
+    (tmp_path / "sweep.yaml").write_text(f"CONFIG: {TINY}\n{text}\n")
+    assert cause in refusal("sweep", tmp_path / "sweep.yaml", "OUTPUT_DIR", tmp_path)
+
+
+@pytest.mark.parametrize(("goal", "chosen"), [(Goal("F@100"), 2), (Goal("mR@100"), 3), (Goal("mR@100", 60), 1)])
+def test_a_goal_by_hand(goal, chosen):
+    points = [(0.66, 0.2), (0.6, 0.3), (0.5, 0.4), (0.2, 0.45)]
+    assert goal.choose([{"R@100": r, "mR@100": m, "F@100": 2 * r * m / (r + m)} for r, m in points]) == chosen
+
+
+def test_a_curve_has_the_figures_of_separate_tests_and_chooses_on_validation(shapes, tmp_path):
+    run = tiny(shapes, tmp_path, *NO_PIXELS)
+    sgg("train", "--skip-test", *run)
+    sgg("curve", "--points", 3, "--best", "mR@100", *run)
+    curve = read(tmp_path / "curves/mixture.json")
+    for trace, split in zip(curve["traces"], ("val", "test"), strict=True):
+        for value, point in zip((0, 0.5, 1), trace["points"], strict=True):
+            mixture = ["TEST.RELATION.SCORER.NAME", "mixture", "TEST.RELATION.SCORER.MIXTURE.A", value]
+            sgg("test", *run, *mixture, "DATASETS.TO_TEST", split)
+            assert point.items() <= metrics(tmp_path, split).items()
+    on_validation = curve["traces"][0]["points"]
+    assert on_validation[curve["chosen"]]["mR@100"] == max(point["mR@100"] for point in on_validation)
+
+    least = 100 * on_validation[0]["R@100"] - 1e-6
+    assert "MIXTURE.A 0\n" in sgg("curve", "--points", 3, "--best", "mR@100", "--min-recall", least, *run)
+    assert "no value reaches R@100 99" in refusal("curve", "--min-recall", 99, *run)
+    assert "chosen on test images" in refusal("curve", *run, "DATASETS.VAL", "shapes/test.json")
+    assert "no number to vary" in refusal("curve", "--scorer", "dlfe", *run)
+    assert "must be between 0 and 1" in refusal("curve", "--range", 0, 2, *run)

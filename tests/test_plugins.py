@@ -1,0 +1,71 @@
+"""The examples of docs/extending.md. They run in other processes, to keep this one's registries clean."""
+
+import re
+import shutil
+
+import pytest
+import torch
+from helpers import REPOSITORY, launch, metrics, read, refusal, sgg
+
+SGG = ["-m", "maskrcnn_benchmark"]
+pytestmark = pytest.mark.xdist_group("plugins")
+
+
+@pytest.fixture(scope="module")
+def trained(shapes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my method")
+    for text, name in re.findall(r"```\w+\n(# (my_\S+)\n.*?)```", (REPOSITORY / "docs/extending.md").read_text(), re.S):
+        (folder / name).write_text(text)
+    data = [word for part in ("train", "val", "test") for word in (f"DATASETS.{part.upper()}", f"shapes/{part}.json")]
+    settings = [*data, "DATASETS.ROOT", shapes, "SOLVER.MAX_ITER", 30, "OUTPUT_DIR", folder / "run"]
+    launch(*SGG, "train", "--config-file", folder / "my_method.yaml", *settings)
+    return folder
+
+
+def test_the_examples_train_with_their_own_keys(trained):
+    saved = torch.load(trained / "run/model_final.pth", weights_only=True)
+    counts = saved["statistics"]["predicate_counts"].clamp(min=1)
+    assert saved["model"]["head.hidden.weight"].shape == (128, 3 * 256)
+    torch.testing.assert_close(saved["training"]["loss"]["shift"], (counts / counts.sum()).log() / 2)
+    assert metrics(trained / "run")["R@100"] > 0.3
+    assert "PairMLP + prior_shifted" in sgg("report", trained / "run", "--output", trained / "report")
+
+
+def test_they_are_listed(trained):
+    listing = launch(*SGG, "list", "--plugins", "my_head.py", "my_loss.py", cwd=trained).stdout
+    assert all(text in listing for text in ("PAIRMLP.WIDTH: 256", "PRIOR_SHIFTED.TAU: 1.0", "Menon et al., 2021"))
+
+
+def test_a_checkpoint_does_not_run_its_plugins_and_predicts_without_its_loss(trained, shapes, tmp_path):
+    command = ["predict", "--weights", trained / "run", "--input", shapes / "shapes/val.json", "--output", tmp_path]
+    assert "unknown head 'PairMLP'. If a file of yours registers it, name that in PLUGINS" in refusal(*command)
+    launch(*SGG, *command, "--no-pictures", "PLUGINS", shutil.copy(trained / "my_head.py", tmp_path))
+    assert len(read(tmp_path / "predictions.json")) == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "mine.py: no such file"),
+        ('@LOSSES.register("scr")\nclass Mine(RelationLoss): ...', "registered twice"),
+        ('@LOSSES.register("a")\nclass Mine(RelationLoss):\n def __init__(self, stats, *, x): ...', "needs a default"),
+    ],
+)
+def test_a_bad_plugin_is_named(tmp_path, text, cause):
+    if text:
+        (tmp_path / "mine.py").write_text(f"from maskrcnn_benchmark.extend import LOSSES, RelationLoss\n{text}\n")
+    message = refusal("train", "--config-file", "configs/boxes_only.yaml", "PLUGINS", tmp_path / "mine.py")
+    assert cause in message and "mine.py" in message
+
+
+def test_the_list_has_every_part_with_its_paper_and_options():
+    listing = " ".join(sgg("list").split())
+    for text in (
+        "KERNPredictor KERN (Chen et al.",
+        "SCR.LAMBDA: 0.06",
+        "ppdl Approximate PPDL",
+        "BILEVEL.",
+        "MIXTURE.A",
+    ):
+        assert text in listing
+    assert "KERN" not in sgg("list", "losses")
