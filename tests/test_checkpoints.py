@@ -158,6 +158,9 @@ class RunsCode:
         (lambda content, _: content["model"].update({"head.extra": torch.zeros(3)}), "no place for its head.extra"),
         (lambda content, _: content["model"]["head.roles.bias"].fill_(torch.nan), "NaN"),
         (lambda content, _: content.update(format_version=99), "has format 99"),
+        (lambda content, _: content.update(statistics=[1]), "not those of format"),
+        (lambda content, _: content["model"].update({"head.roles.bias": "text"}), "not those of format"),
+        (lambda content, folder: content["config"].update(SEED=folder), "could run code"),
         (lambda content, _: content.clear(), "is not a checkpoint"),
         (lambda content, folder: content.update(extra=RunsCode(folder / "ran")), "could run code"),
     ],
@@ -175,6 +178,29 @@ def test_a_file_that_is_cut_short(shapes, trained, length, tmp_path):
     (tmp_path / "cut.pth").write_bytes((trained / "model_final.pth").read_bytes()[:length])
     assert "cut.pth: cannot be read; it is cut short" in refusal(
         "test", *tiny(shapes, tmp_path, "MODEL.WEIGHT", tmp_path / "cut.pth")
+    )
+
+
+def test_one_wrong_bit_in_the_weights(shapes, trained, tmp_path):
+    content = bytearray((trained / "model_final.pth").read_bytes())
+    content[content.index(weights(trained)["head.classifier.weight"].numpy().tobytes())] ^= 1
+    (tmp_path / "copy.pth").write_bytes(content)
+    assert "damaged" in refusal("test", *tiny(shapes, tmp_path, *SGCLS, "MODEL.WEIGHT", tmp_path / "copy.pth"))
+
+
+def test_nothing_that_comes_with_a_checkpoint_names_code_to_run(shapes, trained, tmp_path):
+    (tmp_path / "plugin.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    content = torch.load(trained / "model_final.pth", weights_only=True)
+    content["config"]["PLUGINS"] = (str(tmp_path / "plugin.py"),)
+    torch.save(content, tmp_path / "ours.pth")
+    torch.save(in_upstream_names(content["model"]), tmp_path / "theirs.pth")
+    (tmp_path / "config.yml").write_text(f"_BASE_: {trained / 'config.yml'}\nPLUGINS: [plugin.py]\n")
+    for name in ("ours.pth", "theirs.pth"):
+        given = ["--input", shapes / "shapes/val.json", "--output", tmp_path / "out", "--no-pictures"]
+        sgg("predict", "--weights", tmp_path / name, *given)
+    sgg("test", *tiny(shapes, tmp_path / "out", *SGCLS, "MODEL.WEIGHT", tmp_path / "ours.pth"))
+    assert (
+        not (tmp_path / "ran").exists() and "plugin.py" not in (tmp_path / "out/inference/test/config.yml").read_text()
     )
 
 

@@ -139,6 +139,13 @@ def test_refused_overrides(overrides, cause, tmp_path):
         ("SEED: !!python/object/apply:os.getpid []\n", "single value"),
         ("_BASE_: missing.yaml\n", "missing.yaml: no such config file"),
         ("", "KEY: value"),
+        pytest.param("SEED: " + "[" * 5000, "not valid YAML", id="deep"),
+        pytest.param(
+            "a0: &a0 1\n"
+            + "".join(f"a{n + 1}: &a{n + 1} {{{', '.join(f'k{k}: *a{n}' for k in range(20))}}}\n" for n in range(8)),
+            "more than 10,000 keys",
+            id="aliases",
+        ),
     ],
 )
 def test_refused_files(text, cause, tmp_path):

@@ -1,6 +1,7 @@
 """Sweeps and trade-off curves."""
 
 import csv
+import os
 import statistics
 
 import pytest
@@ -49,6 +50,10 @@ def test_a_sweep_survives_failures_skips_finished_runs_and_averages_seeds(shapes
     launched.clear()
     assert main([str(word) for word in command]) == 1
     assert launched == ["train"]  # the one without data
+    launched.clear()
+    os.utime(output / "tree/seed_0/inference/test/metrics.json", (0, 0))  # as if the data had been edited since
+    assert main([str(word) for word in command]) == 1
+    assert launched == ["train", "train"]
     launched.clear()
     assert main([str(word) for word in [*command, "SOLVER.BASE_LR", 0.1]]) == 1  # other settings are not finished
     assert launched.count("train") == 4

@@ -40,6 +40,23 @@ def random_boxes(count):
     return torch.cat([corners, corners + torch.rand(count, 2) ** 2 * 60], 1)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_boxes_as_sets_of_pixels(seed):
+    def pixels(box):
+        return {(x, y) for x in range(int(box[0]), int(box[2]) + 1) for y in range(int(box[1]), int(box[3]) + 1)}
+
+    rng = np.random.default_rng(seed)
+    for a, b in np.sort(rng.integers(-3, 14, (10, 2, 2, 2)), axis=2).reshape(10, 2, 4).astype(np.float32):
+        for first, second in ((a, b), (torch.from_numpy(a), torch.from_numpy(b))):
+            both, either = pixels(a) & pixels(b), pixels(a) | pixels(b)
+            assert (box_ops.area(first), box_ops.intersection(first, second)) == (len(pixels(a)), len(both))
+            assert float(box_ops.iou(first, second)) == pytest.approx(len(both) / len(either))
+            assert box_ops.enclosing(first, second).tolist() == [*np.min([*either], 0), *np.max([*either], 0)]
+            assert pixels(box_ops.mirror(first, 10)) == {(9 - x, y) for x, y in pixels(a)}
+            inside = pixels(a) & pixels([0, 0, 9, 7])
+            assert not inside or pixels(box_ops.clip(first, 10, 8)) == inside
+
+
 def test_box_arithmetic():
     a, b, exclusive = random_boxes(50), random_boxes(50), torch.tensor([0, 0, 1, 1])
     torch.testing.assert_close(box_ops.iou(a[:, None], b[None]), box_iou(a + exclusive, b + exclusive))

@@ -10,9 +10,15 @@ from hypothesis import strategies as st
 from maskrcnn_benchmark import scr_loss, scr_weights
 from maskrcnn_benchmark.debias.losses.scr import SkewClassBalanced
 from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 CASES = read(REFERENCE / "scr/cases.json")
 ARRAYS = np.load(REFERENCE / "scr/cases.npz")
+
+
+def stats_of(output):
+    return DatasetStats.unknown(Vocabulary(("thing",), tuple(map(str, range(1, output.visual.shape[1])))))
 
 
 def tensors(name):
@@ -35,14 +41,30 @@ def test_the_authors_weights_and_loss(case, estimate):
         scr_weights(prior, labels, **options), ARRAYS[f"{case['name']}/weights/{estimate}"], rtol=1e-4
     )
     assert scr_loss(output.predicate_logits, prior, labels, **options).item() == expected
-    assert SkewClassBalanced(None, estimate=estimate, **options)(output, PairTargets(labels, 6)).item() == expected
+    assert (
+        SkewClassBalanced(stats_of(output), estimate=estimate, **options)(output, PairTargets(labels, 6)).item()
+        == expected
+    )
 
 
 def test_twice_the_images_give_the_same_loss():
     output, labels = tensors("vg_default")
     twice = torch.arange(len(labels)).repeat(2)
-    loss = SkewClassBalanced(None)(output.rows(twice), PairTargets(labels[twice], 12))
+    loss = SkewClassBalanced(stats_of(output))(output.rows(twice), PairTargets(labels[twice], 12))
     assert loss.item() == pytest.approx(CASES[0]["loss"]["freq+emb"], rel=1e-4)
+
+
+def test_the_weight_and_skew_of_each_predicate_for_the_report():
+    """The two pairs of the next test, and a predicate without any."""
+    prior = torch.tensor([[math.log(3), -math.log(3)]] * 2)
+    output = RelationOutput(prior, prior, prior, prior, None)
+    loss = SkewClassBalanced(stats_of(output))
+    loss(output.rows([0]), PairTargets(torch.tensor([0]), 6))
+    assert loss.by_predicate()["weight"][1].isnan()
+    loss = SkewClassBalanced(stats_of(output))
+    loss(output, PairTargets(torch.tensor([0, 1]), 6))
+    assert loss.by_predicate()["skew"].tolist() == pytest.approx([-(2**0.5), 2**0.5])
+    assert loss.by_predicate()["weight"].equal(scr_weights(prior, torch.tensor([0, 1])))
 
 
 def test_two_pairs_by_hand():

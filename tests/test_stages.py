@@ -151,6 +151,9 @@ def test_all_but_the_last_layers_stay_bit_identical(shapes, tmp_path, method, he
     sgg("train", *tiny(shapes, tmp_path, *METHODS[method], *TASKS["sgcls"], "RH.PREDICTOR", head))
     first, final = weights(tmp_path / "stages/cross_entropy"), weights(tmp_path)
     assert {name.rpartition(".")[0] for name in first if not first[name].equal(final[name])} == changed
+    if method == "acbs":  # its solver is the first stage's, which is over
+        run = ["train", *tiny(shapes, tmp_path, *METHODS[method], *TASKS["sgcls"], "RH.PREDICTOR", head)]
+        assert all("new OUTPUT_DIR" in refusal(*run, f"SOLVER.{key}", 9) for key in ("MAX_ITER", "BASE_LR"))
     if method == "bpl_sa":
         assert stored(tmp_path)["training"]["relations"]["rows"][:, 2].bincount().max() == 10
 

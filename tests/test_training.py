@@ -1,19 +1,13 @@
 """Runs from start to finish: resuming, schedules, several processes, and runs that must stop."""
 
-import os
+import itertools
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
 import pytest
 import torch
-from filelock import FileLock
 from helpers import (
     DETECTIONS,
     NO_PIXELS,
-    REPOSITORY,
     TASKS,
     TINY,
     edited,
@@ -32,8 +26,10 @@ from systems import built
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.debias.loss import LOSSES
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
 from maskrcnn_benchmark.engine.runtime import Runtime
+from maskrcnn_benchmark.modeling.relation.head import HEADS
 
 TRAIN, TEST = "tools/relation_train_net.py", "tools/relation_test_net.py"
 SCR = ["RH.LOSS.NAME", "scr"]
@@ -194,6 +190,27 @@ def test_the_same_updates_on_one_process_and_on_two(shapes, settings, tmp_path):
     assert metrics(tmp_path / "two").keys() == metrics(tmp_path / "one").keys()
 
 
+def test_every_other_head_and_loss_updates_alike_on_two_processes(shapes, tmp_path):
+    """Each head gets one of the losses in turn. One launch runs them all, since starting is what takes time."""
+    train = edited(shapes / "shapes/train.json", tmp_path / "train.json", with_degenerate_images)
+    shared = [*NO_PIXELS, *TASKS["sgcls"], "DATASETS.TRAIN", train, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.MAX_ITER", 5]
+    shared += ["SOLVER.OPTIMIZER", "SGD", "RH.REL_OBJ_MULTI_TASK_LOSS", True, "RH.CONTEXT_DROPOUT_RATE", 0]
+    shared += [word for head in ("TRANSFORMER", "SG_TRANSFORMER", "PENET") for word in (f"RH.{head}.DROPOUT_RATE", 0)]
+    heads = [head for head in HEADS if head not in ("DT2Predictor", "FrequencyPredictor")]  # fixed dropout; no steps
+    runs = {
+        head: [*shared, "RH.PREDICTOR", head, "RH.LOSS.NAME", loss]
+        for head, loss in zip(heads, itertools.cycle(LOSSES))
+    }
+    assert len(runs) >= len(list(LOSSES))
+    for head, settings in runs.items():
+        sgg("train", "--skip-test", *tiny(shapes, tmp_path / "one" / head, *settings))
+    listed = [words(*tiny(shapes, tmp_path / "two" / head, *settings)[1:]) for head, settings in runs.items()]
+    torchrun(2, "tests/train_several.py", write(tmp_path / "runs.json", listed))
+    for head in runs:
+        one, two = (weights(tmp_path / name / head) for name in ("one", "two"))
+        torch.testing.assert_close(two, one, atol=2e-5, rtol=1e-4, msg=lambda text, head=head: f"{head}: {text}")
+
+
 def test_resuming_on_two_processes(shapes, tmp_path):
     settings = [*SCR, *PLATEAU, "SOLVER.MAX_ITER", 6, "SOLVER.CHECKPOINT_PERIOD", 3]
     torchrun(2, TRAIN, *tiny(shapes, tmp_path / "whole", *settings))
@@ -220,26 +237,6 @@ def test_metrics_depend_on_neither_the_batch_nor_the_processes(shapes, tmp_path)
     assert metrics(tmp_path / "run") == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_ends_where_an_unbroken_one_does(shapes, number, tmp_path):
-    settings = [*NO_PIXELS, *SCR, "SOLVER.CHECKPOINT_PERIOD", 1, "DATALOADER.NUM_WORKERS", 1]
-    run = tiny(shapes, tmp_path / "stopped", *settings)
-    command = [sys.executable, *words(TRAIN, *run, "SOLVER.MAX_ITER", 10_000)]
-    same_threads = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    with subprocess.Popen(
-        command, env=same_threads, cwd=REPOSITORY, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
-        while not (tmp_path / "stopped/last_checkpoint").exists() and process.poll() is None:
-            time.sleep(0.05)
-        os.killpg(process.pid, number)  # the loader's worker too
-        errors = process.communicate(timeout=60)[1]
-    assert number == signal.SIGKILL or ("the same command resumes" in errors and "Traceback" not in errors)
-    end = ["SOLVER.MAX_ITER", 3 + max(int(path.stem[6:]) for path in (tmp_path / "stopped").glob("model_0*.pth"))]
-    sgg("train", *run, *end)
-    sgg("train", *tiny(shapes, tmp_path / "whole", *settings, *end))
-    identical(tmp_path / "stopped", tmp_path / "whole")
-
-
 def test_a_loss_that_is_not_finite_stops_the_run(shapes, tmp_path):
     settings = ["SOLVER.BASE_LR", 1e30, "SOLVER.MAX_ITER", 20, "SOLVER.CHECKPOINT_PERIOD", 1]
     message = refusal("train", *tiny(shapes, tmp_path, *NO_PIXELS, *settings))
@@ -260,11 +257,6 @@ def test_sgd_is_unharmed_by_a_float16_overflow_on_its_first_step(shapes):
         optimiser.backward(scale * bias.sum())
         optimiser.step(1)
     assert bias.tolist() == pytest.approx([-0.01 * 0.008] * len(bias))
-
-
-def test_a_second_run_in_the_same_folder_is_refused(shapes, tmp_path):
-    with FileLock(tmp_path / ".lock"):
-        assert "another run is training" in refusal("train", *tiny(shapes, tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
             if version == 1:
                 _migrate_from_1(content)
             stats = DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"])
-            run = RunRecord(content["config"], stats, content["iteration"], content["training"])
+            run = RunRecord(dict(content["config"]), stats, int(content["iteration"]), dict(content["training"]))
+            if not all(isinstance(tensor, Tensor) for tensor in content["model"].values()):
+                raise TypeError
             return Checkpoint(path, content["model"], run)
         except KeyError as error:
             raise InputError(f"has no {error} entry") from None
+        except (TypeError, AttributeError, ValueError):
+            raise InputError(f"its entries are not those of format {version}") from None
 
 
 def _migrate_from_1(content: dict[str, Any]) -> None:
@@ -81,4 +85,4 @@ def _migrate_from_1(content: dict[str, Any]) -> None:
     content["config"] |= {f"MODEL.ROI_RELATION_HEAD.STAGES.{key}": value for key, value in _ONE_STAGE.items()}
     if content["config"]["MODEL.RELATION_ON"] and content["config"]["MODEL.ROI_RELATION_HEAD.LOSS.NAME"] == "scr":
         content["training"]["loss"]["recent"] = torch.zeros(len(content["statistics"]["predicate_counts"]), 3)
-    content["training"] |= {"scorers": {}, "relations": None}
+    content["training"] |= {"scorers": {}, "relations": None, "owes_validation": False}

@@ -49,5 +49,5 @@ def mark_last(path: Path, keep: int) -> None:
 
 def remove_partial_files(folder: Path) -> None:
     """What a killed run left behind. Call it only while holding the folder's lock."""
-    for path in folder.glob(".model_*.partial"):
+    for path in folder.glob(".*.partial"):
         path.unlink()

@@ -9,12 +9,14 @@ from maskrcnn_benchmark.config.schema import Flat
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.files import open_text
 
+_MOST_KEYS = 10_000
+
 
 def read_mapping(path: Path) -> yaml.MappingNode:
     with open_text(path) as file:
         try:
             root = yaml.compose(file, yaml.BaseLoader)
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(root, yaml.MappingNode):
             raise InputError("must hold KEY: value lines")
@@ -36,6 +38,8 @@ def flat_values(node: yaml.Node | None) -> Flat:
     for key, value, line in _entries(node, ""):
         if key in values:
             raise InputError(f"line {line}: {key} is given twice")
+        if len(values) > _MOST_KEYS:  # aliases can multiply a few lines into billions
+            raise InputError(f"has more than {_MOST_KEYS:,} keys")
         values[key] = value
     return {key: value for key, value in values.items() if value is not None}
 

@@ -66,12 +66,16 @@ class Catalog:
 
     def has(self, name: str) -> bool:
         """Whether the annotations are on this machine."""
+        return self.file_of(name).exists()
+
+    def file_of(self, name: str) -> Path:
+        """Where the annotations are, or would be."""
         family, _, part = name.rpartition("_")
         if name not in NAMES:
-            return Path(name).expanduser().exists() or (self.root / name).exists()
+            return path if (path := Path(name).expanduser()).exists() else self.root / name
         if family in _OPEN_IMAGES:
-            return annotation_file(self.root / "openimages" / _OPEN_IMAGES[family], part).exists()
-        return (self.root / "vg" / _VISUAL_GENOME[family][0]).exists()
+            return annotation_file(self.root / "openimages" / _OPEN_IMAGES[family], part)
+        return self.root / "vg" / _VISUAL_GENOME[family][0]
 
     def locate(self, name: str) -> Path:
         """A relative path may start at the working directory or at the root."""

@@ -1,6 +1,6 @@
 """Running a system over a split."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -22,12 +22,13 @@ from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.distributed import rank
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.errors import InputError, Interrupted
 from maskrcnn_benchmark.structures.files import write_json
 from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 
 _BATCHES_PER_EXCHANGE = 8  # processes wait for each other only this often
+_IMAGES_PER_STOP_CHECK = 16
 
 T = TypeVar("T")
 
@@ -67,8 +68,18 @@ def predict_split(
     return map_images(cfg, system, source, runtime, compute)
 
 
-def evaluate(cfg: CfgNode, system: System, held_out: HeldOut, runtime: Runtime, keep_in: Path | None = None) -> Result:
-    """The first process scores, and keeps predictions and details in a folder if asked; all get the result."""
+def evaluate(
+    cfg: CfgNode,
+    system: System,
+    held_out: HeldOut,
+    runtime: Runtime,
+    keep_in: Path | None = None,
+    stop: Sequence[int] = (),
+) -> Result:
+    """The first process scores, and keeps predictions and details in a folder if asked; all get the result.
+
+    It raises Interrupted soon after `stop` gains an entry on any process.
+    """
     split = held_out.source.split
     graphs = predict_split(cfg, system, held_out.source, runtime, LIST_LENGTH, system.task.boxes_given)
     evaluator = held_out.evaluator() if rank() == 0 else None
@@ -78,6 +89,8 @@ def evaluate(cfg: CfgNode, system: System, held_out: HeldOut, runtime: Runtime, 
             write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, system.task))
             details = None if system.task is Task.DETECTION else Details(split)
         for image, graph in graphs:
+            if image % _IMAGES_PER_STOP_CHECK == 0 and any(gather(bool(stop))):
+                raise Interrupted
             if evaluator is not None:
                 evaluator.add(image, graph)
             if write is not None:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from yacs.config import CfgNode
@@ -126,7 +127,11 @@ def _predicted(
         logger.warning(f"The model was trained for {system.task}; its detector supplies the boxes and their labels")
         system.take_objects_as(Task.SGDET)
     graphs = map_images(
-        cfg, system, source, runtime, lambda *own: prediction_model.predict_batch(system, *own, top_k, with_features)
+        cfg,
+        system,
+        source,
+        runtime,
+        partial(prediction_model.predict_batch, system, top_k=top_k, with_features=with_features),
     )
     with closing(graphs):
         yield ((source.split[image], graph) for image, graph in graphs)

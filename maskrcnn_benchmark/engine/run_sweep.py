@@ -14,7 +14,7 @@ from maskrcnn_benchmark.config.compatibility import check_resumable
 from maskrcnn_benchmark.config.description import read_settings, settings_of
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
-from maskrcnn_benchmark.engine.build_data import dataset_names, result_folders
+from maskrcnn_benchmark.engine.build_data import build_catalog, dataset_names, result_folders
 from maskrcnn_benchmark.engine.read_runs import read_run
 from maskrcnn_benchmark.engine.run_curve import curve_file
 from maskrcnn_benchmark.engine.signals import stop_requests
@@ -45,12 +45,13 @@ def run_sweep(sweep: Sweep, processes: int, dry_run: bool) -> tuple[list[Run], l
         commands = [] if is_finished else [command]
         missing = (scorer for scorer in run.curves if not (is_finished and curve_file(cfg, scorer).is_file()))
         commands += [["curve", "--scorer", scorer, *command[1:]] for scorer in missing]
+        failed_before = len(failures)
         if not dry_run:
             if commands and run.parent and not (run.parent.folder / FINAL).is_file():
                 failures.append(f"{_name(run)}: needs the model of {_name(run.parent)}")
             elif not all(_launch(each, processes) for each in commands):
                 failures.append(f"{_name(run)}: its error is printed above")
-        if _is_finished(cfg):
+        if is_finished or (not dry_run and len(failures) == failed_before):
             results += [read_run(own / "metrics.json", run.row) for own in result_folders(cfg, cfg.DATASETS.TEST)]
     return results, failures
 
@@ -75,10 +76,14 @@ def _plan(run: SweepRun) -> tuple[list[str], CfgNode]:
 
 
 def _is_finished(cfg: CfgNode) -> bool:
-    """Whether the final model has been tested under this very config."""
-    wanted = settings_of(schema.flatten(cfg))
+    """Whether the final model has been tested under this very config, and since its data last changed."""
+    wanted, data = settings_of(schema.flatten(cfg)), cfg.DATASETS
+    names = filter(None, (*data.TRAIN, *data.TEST, data.DETECTIONS, cfg.TEST.ZERO_SHOT_TRIPLETS))
+    inputs = map(build_catalog(cfg).file_of, names)
+    changed = max((file.stat().st_mtime for file in inputs if file.exists()), default=0)
     for own in result_folders(cfg, cfg.DATASETS.TEST):
-        if not (own / "metrics.json").is_file() or not read_json(own / "metrics.json")["weights"].endswith(FINAL):
+        file = own / "metrics.json"
+        if not file.is_file() or file.stat().st_mtime < changed or not read_json(file)["weights"].endswith(FINAL):
             return False
         found = read_settings(own / "config.yml")
         if found["MODEL.WEIGHT"].endswith(FINAL):

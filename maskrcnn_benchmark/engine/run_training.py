@@ -36,10 +36,10 @@ logger = logging.getLogger(__name__)
 
 def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
     with start_runtime(cfg) as runtime:
-        return _run(cfg, runtime, test)
+        return train_and_test(cfg, runtime, test)
 
 
-def _run(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
+def train_and_test(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
     output = Path(cfg.OUTPUT_DIR).expanduser()
     with logging_to(output), exclusive_use(output):
         resumed = _checkpoint_to_resume(cfg, output)
@@ -66,7 +66,9 @@ def _run(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
                 raise InputError(f"{resumed.path}: the training annotations have changed since; give a new OUTPUT_DIR")
             derived = Derived.of_run(resumed.run)
         else:
-            derived = run_earlier_stages(cfg, source.split, stats, runtime, lambda own: _run(own, runtime, test=False))
+            derived = run_earlier_stages(
+                cfg, source.split, stats, runtime, lambda own: train_and_test(own, runtime, test=False)
+            )
         if derived.start:
             start, detector_only = derived.start, False
         state, batches = _final_stage(cfg, source, stats, derived, start, detector_only, runtime)
@@ -76,7 +78,8 @@ def _run(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
         del start, resumed, derived  # let go of the files, which pruning may delete
 
         if rank() == 0:
-            folder.remove_partial_files(output)
+            for own in (output, *folders):
+                folder.remove_partial_files(own)
             write_text(output / "config.yml", dump_config(cfg))
         if is_finished and (output / folder.FINAL) == folder.last_checkpoint(output):
             logger.info(f"Training in {output} finished at step {state.step}")
@@ -110,7 +113,10 @@ def _checkpoint_to_resume(cfg: CfgNode, output: Path) -> Checkpoint | None:
             )
         schedule = Schedule(cfg.SOLVER)
         schedule.plateau = Plateau(**run.training["plateau"])
-        for change in check_resumable(cfg, run.config, has_steps_left=not schedule.is_over(run.step)):
+        all_in_first_stage = schema.has_first_stage(cfg) and not run.training["optimiser"]["moments"]
+        if all_in_first_stage and (steps := run.config["SOLVER.MAX_ITER"]) != cfg.SOLVER.MAX_ITER:
+            raise InputError(f"comes from a first stage with SOLVER.MAX_ITER {steps}; give a new OUTPUT_DIR")
+        for change in check_resumable(cfg, run.config, not (all_in_first_stage or schedule.is_over(run.step))):
             logger.warning(f"From step {run.step} on, {change}")
     logger.info(f"Resuming from {path}, at step {run.step}")
     return checkpoint

@@ -3,6 +3,8 @@
 import logging
 import os
 import sys
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -22,6 +24,8 @@ from maskrcnn_benchmark.structures.errors import InputError
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_PATIENCE = timedelta(hours=1)  # the others wait while the first process scores a split or writes a checkpoint
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,31 @@ def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
         torch.use_deterministic_algorithms(True, warn_only=True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if distributed:
-        # The others wait while the first process scores a split or writes a checkpoint.
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
+        _join_processes("nccl" if device.type == "cuda" else "gloo")
     yield runtime
     if distributed:
         dist.barrier()
         dist.destroy_process_group()
+
+
+def _join_processes(backend: str) -> None:
+    """After a restart, torchrun's store still holds the dead processes' addresses, so each start takes a new prefix.
+
+    The first process hands it out. The count of restarts would not do, since it differs between nodes.
+    """
+    store, own_rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
+    prefix = greeting = uuid.uuid4().hex
+    if own_rank > 0:
+        store.set(f"greeting/{own_rank}", greeting)
+        prefix = store.get(f"answer/{greeting}").decode()
+        store.set(f"{prefix}/joined/{own_rank}", "yes")
+    for other in range(1, size) if own_rank == 0 else ():
+        while not store.check([f"{prefix}/joined/{other}"]):  # its first greeting may be a dead process's
+            store.set(f"answer/{store.get(f'greeting/{other}').decode()}", prefix)
+            time.sleep(0.02)
+    dist.init_process_group(
+        backend, timeout=_PATIENCE, world_size=size, rank=own_rank, store=dist.PrefixStore(prefix, store)
+    )
 
 
 def _device(name: str, distributed: bool) -> torch.device:

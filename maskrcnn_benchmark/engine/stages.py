@@ -23,6 +23,7 @@ from maskrcnn_benchmark.debias.stages import ImageOutputs, Workshop, confusion_o
 from maskrcnn_benchmark.engine.build_data import build_resize
 from maskrcnn_benchmark.engine.build_system import load_system
 from maskrcnn_benchmark.engine.inference import map_images
+from maskrcnn_benchmark.engine.prediction_model import without_its_loss
 from maskrcnn_benchmark.engine.runtime import Runtime, from_first_process
 from maskrcnn_benchmark.engine.systems import RelationSystem
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
@@ -141,6 +142,7 @@ def _given_model(cfg: CfgNode, continues: bool, stats: DatasetStats, runtime: Ru
     """One that only gives its outputs may have any head; one that is trained on must be this run's model."""
     with blame(f"{RELATION}.STAGES.FIRST_MODEL"):
         checkpoint = read_checkpoint(folder.checkpoint_at(cfg.MODEL.ROI_RELATION_HEAD.STAGES.FIRST_MODEL))
+    checkpoint = without_its_loss(checkpoint)
     with blame(checkpoint.path):
         if checkpoint.run is None or not checkpoint.has_relation_model:
             raise InputError("a first model must be a relation model that was trained with this framework")

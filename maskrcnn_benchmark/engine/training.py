@@ -39,6 +39,7 @@ class TrainingState:
     relations: Ragged | None = None  # those trained on, if an earlier stage rewrote them
     step: int = 0
     best_score: float = -math.inf
+    owes_validation: bool = False  # a job has seconds to stop, so it saves first and validates when it resumes
 
     def record(self, cfg: CfgNode) -> RunRecord:
         training = {
@@ -46,6 +47,7 @@ class TrainingState:
             "plateau": asdict(self.schedule.plateau),
             "loss": dict(self.system.loss.state_dict()),
             "best_score": self.best_score,
+            "owes_validation": self.owes_validation,
             "annotations": self.annotations,
             "scorers": {name: dict(scorer.state_dict()) for name, scorer in self.system.observers.items()},
             "relations": self.relations and {key: torch.from_numpy(own) for key, own in vars(self.relations).items()},
@@ -57,6 +59,7 @@ class TrainingState:
         self.schedule.plateau = Plateau(**run.training["plateau"])
         self.system.loss.load_state_dict(run.training["loss"])
         self.step, self.best_score = run.step, run.training["best_score"]
+        self.owes_validation = run.training["owes_validation"]
 
 
 @dataclass(frozen=True)
@@ -82,22 +85,24 @@ def train(
 
     def validate(validation: Validation) -> float:
         _share_buffers(system)
-        metrics = evaluate(cfg, system, validation.held_out, runtime)["metrics"]
+        metrics = evaluate(cfg, system, validation.held_out, runtime, stop=stop)["metrics"]
         journal.validation(state.step, metrics, validation.metric)
         return metrics[validation.metric] or 0.0
 
-    has_work = state.optimiser.parameters and not state.schedule.is_over(state.step)
-    steps = range(state.step, solver.MAX_ITER if has_work else state.step)
-    loaded = batches.load(steps, cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
-    bar = progress(loaded, "Training", steps.stop, "step", done=state.step, shown=rank() == 0)
-    with (
-        Journal(output, state.step, steps.stop, solver.LOG_PERIOD, bar) as journal,
-        stop_requests() as stop,
-        closing(loaded),
-    ):
+    def validate_if_due() -> None:
+        if validation and state.owes_validation:
+            score, state.owes_validation = validate(validation), False
+            if state.step % solver.VAL_PERIOD == 0:
+                state.schedule.observe(score)
+            if score > state.best_score:
+                state.best_score = score
+                save(folder.BEST)
+
+    def take_steps() -> None:
         if validation and solver.PRE_VAL and state.step == 0:
             validate(validation)
-        for batch in bar:
+        validate_if_due()
+        for batch in () if state.schedule.is_over(state.step) else bar:
             runtime.seed(cfg.SEED, state.step, rank())  # for dropout
             factor = state.schedule.factor(state.step)
             figures = take_step(model.train(), state, batch, factor, batches.batch_size, runtime, bool(stop))
@@ -105,20 +110,30 @@ def train(
             state.step += 1
             journal.step(state.step, figures, state.optimiser.base_rate * factor)
 
-            periodic = state.step % solver.VAL_PERIOD == 0
-            if validation and (periodic or state.step == solver.MAX_ITER):
-                score = validate(validation)
-                if periodic:
-                    state.schedule.observe(score)
-                if score > state.best_score:
-                    state.best_score = score
-                    save(folder.BEST)
+            is_due = state.step % solver.VAL_PERIOD == 0 or state.step == solver.MAX_ITER
+            state.owes_validation = is_due and validation is not None
+            if must_stop:
+                raise Interrupted
+            validate_if_due()
             if state.schedule.is_over(state.step):
                 break
-            if must_stop or state.step % solver.CHECKPOINT_PERIOD == 0:
+            if state.step % solver.CHECKPOINT_PERIOD == 0:
                 save(folder.numbered_name(state.step))
-            if must_stop:
-                raise Interrupted(f"stopped after step {state.step}, which is saved; the same command resumes")
+
+    steps = range(state.step, solver.MAX_ITER if state.optimiser.parameters else state.step)
+    loaded = batches.load(steps, cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
+    bar = progress(loaded, "Training", steps.stop, "step", done=state.step, shown=rank() == 0)
+    with (
+        Journal(output, state.step, steps.stop, solver.LOG_PERIOD, bar) as journal,
+        stop_requests() as stop,
+        closing(loaded),
+    ):
+        try:
+            take_steps()
+        except Interrupted:
+            save(folder.numbered_name(state.step))
+            gather(None)  # torchrun kills the others as soon as one has left
+            raise Interrupted(f"stopped after step {state.step}, which is saved; the same command resumes") from None
         _share_buffers(system)
         save(folder.FINAL)
         if any(gather(bool(stop))):

@@ -32,6 +32,11 @@ class Sample:
 class Batch:
     samples: tuple[Sample, ...]
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """[B, 2] float32 width and height."""
+        return np.array([sample.size for sample in self.samples], dtype=np.float32)
+
     def pin_memory(self) -> "Batch":
         """Called by the DataLoader."""
         pinned = (s if s.pixels is None else replace(s, pixels=s.pixels.pin_memory()) for s in self.samples)

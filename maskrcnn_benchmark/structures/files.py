@@ -36,7 +36,9 @@ def read_json(path: Path) -> Any:
     with open_text(path) as file:
         try:
             return json.load(file, object_pairs_hook=without_repeated_keys)
-        except json.JSONDecodeError as error:
+        except UnicodeDecodeError:
+            raise
+        except (ValueError, RecursionError) as error:
             raise InputError(f"not valid JSON: {error}") from None
 
 

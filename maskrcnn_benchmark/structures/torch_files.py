@@ -16,14 +16,26 @@ def _no_logger(*_: object) -> None:
     """Stands in for the logger that Scene-Graph-Benchmark saves along with its plateau schedule."""
 
 
+def _verify_checksums(path: Path) -> None:
+    """torch does not, so a damaged copy would load as other weights. It writes 0 when told to compute none."""
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            if entry.CRC:
+                with archive.open(entry) as stream:
+                    while stream.read(1 << 22):
+                        pass
+
+
 def read_torch_file(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     try:
+        is_zip = zipfile.is_zipfile(path)  # the container used before torch 1.6 is not, and has no checksums
+        if is_zip:
+            _verify_checksums(path)
         with torch.serialization.safe_globals([(_no_logger, "logging.getLogger")]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
-            # The container used before torch 1.6 cannot be memory-mapped.
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
     except Exception as error:  # damaged bytes surface as almost any exception
         if isinstance(error, pickle.UnpicklingError) and (code := re.search(r"GLOBAL (\S+)", str(error))):
             raise InputError(

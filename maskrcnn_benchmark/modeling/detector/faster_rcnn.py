@@ -1,6 +1,5 @@
 """Faster R-CNN (Ren et al., 2015) on a feature pyramid (Lin et al., 2017)."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,10 +13,6 @@ from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.distributed import global_mean, global_ratio
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import Segments, to_device
-
-
-def _image_sizes(batch: Batch, device: torch.device) -> Tensor:
-    return to_device(np.array([sample.size for sample in batch.samples], dtype=np.float32), device)
 
 
 class Detector(nn.Module):
@@ -49,13 +44,13 @@ class Detector(nn.Module):
         if not logits.isfinite().all():  # a NaN passes no threshold, so it would read as "nothing detected"
             sample = batch.samples[int(segments.image[~logits.isfinite().all(1)][0])]
             raise InputError(f"image {sample.image_id}: the detector's output is NaN; check its weights and DTYPE")
-        return self.box_head.select(proposals, segments, logits, deltas, _image_sizes(batch, proposals.device))
+        return self.box_head.select(proposals, segments, logits, deltas, to_device(batch.sizes, proposals.device))
 
     def _propose(self, batch: Batch, pyramid: Pyramid, with_truth: bool) -> tuple[list[AnchorOutput], list[Tensor]]:
         assert self.rpn is not None
         device = pyramid.cells.device
         outputs = [self.rpn(pyramid.maps(image)) for image in range(len(batch.samples))]
-        proposals = self.rpn.propose(outputs, _image_sizes(batch, device))
+        proposals = self.rpn.propose(outputs, to_device(batch.sizes, device))
         per_image = zip(proposals.boxes.split(proposals.segments.counts), batch.samples, strict=True)
         return outputs, [
             torch.cat([own, to_device(sample.boxes, device)]) if with_truth else own for own, sample in per_image

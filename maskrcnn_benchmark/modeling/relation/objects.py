@@ -64,7 +64,7 @@ def _verdict(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 def _assemble(batch: Batch, counts: list[int], boxes: Tensor, logits: Tensor, targets: Tensor | None) -> Objects:
     device = boxes.device
-    sizes = np.repeat(np.array([sample.size for sample in batch.samples], dtype=np.float32), counts, axis=0)
+    sizes = np.repeat(batch.sizes, counts, axis=0)
     draws = None
     if targets is not None:
         own = [

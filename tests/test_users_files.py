@@ -1,0 +1,95 @@
+"""Files as people save them, and data that changes, through whole runs."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import DETECTIONS, NO_PIXELS, TASKS, TINY, edited, metrics, read, refusal, sgg, tiny, weights, write
+
+NAMES = {"object_classes": ["Café table", "naïve", "猫", "a,b", " spaced "]}
+
+
+def test_a_run_on_files_from_windows_equals_one_on_clean_files(shapes, tmp_path):
+    folder = shutil.copytree(shapes / "shapes", tmp_path / "Mes données (2)")
+
+    def save(path, text):
+        path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+    numbers = {}
+    for part in ("train", "test"):
+        content = read(folder / f"{part}.json") | NAMES
+        for image in content["images"]:
+            image["id"] = numbers.setdefault(image["id"], len(numbers))
+            image["file"] = image["file"].replace("/", "\\")
+            for key in ("labels", "relations", "width"):
+                image[key] = np.array(image[key], float).tolist()
+        save(folder / f"{part}.json", json.dumps(content, indent=1, ensure_ascii=False))
+    found = [own | {"image_id": float(numbers.get(own["image_id"], -1))} for own in read(folder / "detections.json")]
+    save(folder / "detections.json", json.dumps([own | {"category_id": float(own["category_id"])} for own in found]))
+    lines = [f"_BASE_: {TINY}", f"OUTPUT_DIR: {folder}/résultats  # é", "DATASETS:", f"  ROOT: {folder}"]
+    save(
+        folder / "ma config.yaml",
+        "\n".join([*lines, "  TRAIN: train.json", "  TEST: [test.json]", "  DETECTIONS: detections.json"]),
+    )
+
+    sgg("train", "--config-file", folder / "ma config.yaml", *TASKS["sgdet"])
+    sgg("train", *tiny(shapes, tmp_path / "clean", *TASKS["sgdet"], *DETECTIONS))
+    torch.testing.assert_close(weights(folder / "résultats"), weights(tmp_path / "clean"), rtol=0, atol=0)
+    assert metrics(folder / "résultats") == metrics(tmp_path / "clean")
+    sgg(
+        "predict",
+        "--weights",
+        folder / "résultats",
+        "--input",
+        folder / "test.json",
+        "--output",
+        folder,
+        "--no-pictures",
+    )
+    assert read(folder / "classes.json")["object_classes"] == NAMES["object_classes"]
+
+
+def test_an_id_given_twice_is_refused_however_it_is_written(shapes, tmp_path):
+    def repeat(content):
+        content["images"][0]["id"], content["images"][3]["id"] = "17", 17.0
+
+    path = edited(shapes / "shapes/train.json", tmp_path / "train.json", repeat)
+    assert "image 17: the id is given twice" in refusal(
+        "train", *tiny(shapes, tmp_path / "run", "DATASETS.TRAIN", path)
+    )
+
+
+def test_editing_one_relation_changes_the_statistics(shapes, tmp_path):
+    def relabel(content):
+        content["images"][0]["relations"][0][2] = 8
+
+    counts = []
+    for number, edit in enumerate((lambda _: None, relabel)):
+        path = edited(shapes / "shapes/train.json", tmp_path / "train.json", edit)
+        sgg("train", *tiny(shapes, tmp_path / str(number), *NO_PIXELS, "DATASETS.TRAIN", path))
+        counts.append(read(tmp_path / f"{number}/inference/test/metrics.json")["training_counts"])
+    assert counts[1][7] == counts[0][7] + 1 and sum(counts[1]) == sum(counts[0])
+
+
+@pytest.mark.parametrize("sides", [["on the left of", "on the right of"], ["left_of", "other"]])
+def test_mirroring_every_image_teaches_the_true_sides(sides, tmp_path):
+    rng = np.random.default_rng(0)
+    for part, count in (("train", 40), ("test", 10)):
+        images = [
+            {"id": f"{part}{n}", "width": 99, "height": 99, "labels": [1, 1], "relations": [[0, 1, 1], [1, 0, 2]]}
+            | {
+                "boxes": [
+                    [x, y, x + 9, y + 9]
+                    for x, y in (rng.integers(30, size=(2, 2)) + np.diag([0, 50])[:, ::-1]).tolist()
+                ]
+            }
+            for n in range(count)
+        ]
+        write(
+            tmp_path / f"shapes/{part}.json", {"object_classes": ["box"], "predicate_classes": sides, "images": images}
+        )
+    settings = [*NO_PIXELS, "INPUT.HORIZONTAL_FLIP_PROB_TRAIN", 1, "SOLVER.MAX_ITER", 30]
+    sgg("train", *tiny(tmp_path, tmp_path / "run", *settings))
+    assert metrics(tmp_path / "run")["R@20"] == 1
