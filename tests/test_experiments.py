@@ -22,6 +22,7 @@ ROWS:
   not only tested: {{FROM: plain, MODEL.ROI_RELATION_HEAD.LOSS.NAME: scr}}
   =mixture: {{FROM: plain, TEST.RELATION.SCORER.NAME: mixture, CURVES: [mixture]}}
   tree: {{FROM: plain, MODEL.ROI_RELATION_HEAD.LOSS.NAME: cogtree}}
+  tree again: {{FROM: tree, TEST.RELATION.SCORER.NAME: dlfe}}
 """
 
 
@@ -38,12 +39,12 @@ def test_a_sweep_survives_failures_skips_finished_runs_and_averages_seeds(shapes
     output = tmp_path / "out"
     command = ["sweep", tmp_path / "sweep.yaml", "DATASETS.ROOT", shapes, "OUTPUT_DIR", output]
     assert main([str(word) for word in command]) == 1
-    assert launched == ["train", "train", "train", "test", "curve", "train"]
+    assert launched == ["train", "train", "train", "test", "curve", "train", "test"]
     assert not (output / "tree/seed_0/stages").exists() and (output / "trade_off.png").is_file()
     with (output / "tables.csv").open() as file:
         rows = {row["model"]: row for row in csv.DictReader(file) if row["metric"] == "R@20"}
     seeds = [100 * metrics(output / f"plain/seed_{seed}")["R@20"] for seed in (0, 1)]
-    assert list(rows) == ["plain", "'=mixture", "tree"] and seeds[0] != seeds[1]
+    assert list(rows) == ["plain", "'=mixture", "tree", "tree again"] and seeds[0] != seeds[1]
     figures = [float(rows["plain"][name]) for name in ("mean", "standard_deviation")]
     assert figures == pytest.approx([statistics.mean(seeds), statistics.stdev(seeds)], abs=1e-4)
 

@@ -20,8 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.engine.read_runs import find_runs, with_published
-    from maskrcnn_benchmark.report.comparison import paper_tables, told_apart
+    from maskrcnn_benchmark.report.comparison import paper_tables
     from maskrcnn_benchmark.report.formats import FORMATS
+    from maskrcnn_benchmark.report.runs import told_apart
     from maskrcnn_benchmark.report.saving import save_report
 
     runs = with_published(told_apart(find_runs(arguments.runs)))

@@ -31,6 +31,13 @@ _FREE_ON_RESUME = (
     f"{RELATION}.OBJECT_CLASSIFICATION_REFINE",
 )  # fmt: skip
 _READ_AT_STEP_0 = ("GLOVE_DIR", "MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT", f"{RELATION}.STAGES.FIRST_MODEL")
+_OF_TRAINING = (
+    "SEED", "SOLVER.", "GLOVE_DIR", "DATASETS.TRAIN",
+    *(f"{RELATION}.{name}" for name in ("LOSS.", "SAMPLER.", "STAGES.", "PRIOR_FUSION", "TRAIN_FREQUENCY_BIAS")),
+    *(f"{RELATION}.{name}" for name in ("BATCH_SIZE_PER_IMAGE", "POSITIVE_FRACTION", "NUM_SAMPLE_PER_GT_REL")),
+    *(f"{RELATION}.{name}" for name in ("CONTEXT_DROPOUT_RATE", "FEATURE_DROPOUT_RATE", "REQUIRE_BOX_OVERLAP")),
+    f"{RELATION}.CONFIDENT_BACKGROUND",
+)  # fmt: skip
 _FIXED_SOLVER = ("SOLVER.OPTIMIZER", "SOLVER.IMS_PER_BATCH", "SOLVER.VAL_METRIC")
 
 
@@ -49,12 +56,10 @@ def check_same_model(cfg: CfgNode, stored: Flat) -> None:
 
 def check_resumable(cfg: CfgNode, stored: Flat, has_steps_left: bool) -> list[str]:
     """Return the solver settings that change from this step on; refuse any change that cannot be applied."""
-    free = _head_keys(cfg, inference=True)
     found = {
         key: change
         for key, change in _changes(cfg, stored).items()
-        if not (key.startswith(_FREE_ON_RESUME) or key.endswith("_TEST") or key in free)
-        and not (key in _READ_AT_STEP_0 and _is_same_start(*map(str, change)))
+        if not _is_free(key, cfg) and not (key in _READ_AT_STEP_0 and _is_same_start(*map(str, change)))
     }
     _refuse(
         found,
@@ -62,6 +67,16 @@ def check_resumable(cfg: CfgNode, stored: Flat, has_steps_left: bool) -> list[st
         "; that cannot change in this run, so give a new OUTPUT_DIR",
     )
     return [f"{key} changes from {old} to {new}" for key, (old, new) in found.items()]
+
+
+def training_differences(cfg: CfgNode, other: Flat) -> list[str]:
+    """The keys by which the two would train different models."""
+    also = ("SOLVER.", "DATASETS.TRAIN")
+    return [key for key in _changes(cfg, other) if key.startswith(also) or not _is_free(key, cfg)]
+
+
+def _is_free(key: str, cfg: CfgNode) -> bool:
+    return key.startswith(_FREE_ON_RESUME) or key.endswith("_TEST") or key in _head_keys(cfg, inference=True)
 
 
 def _is_same_start(old: str, new: str) -> bool:
@@ -75,9 +90,8 @@ def _is_same_start(old: str, new: str) -> bool:
 
 
 def training_method(stored: Flat) -> Flat:
-    """How a checkpoint was trained. A test need not repeat it, although the loss decides the fusion."""
-    prefixes = ("SEED", "SOLVER.", *(f"{RELATION}.{name}" for name in ("LOSS.", "SAMPLER.", "STAGES.", "PRIOR_FUSION")))
-    return {key: value for key, value in stored.items() if key.startswith(prefixes)}
+    """How a model was trained. A test need not repeat it, yet its result records it and the loss decides the fusion."""
+    return {key: value for key, value in stored.items() if key.startswith(_OF_TRAINING) or key.endswith("_TRAIN")}
 
 
 def _head_keys(cfg: CfgNode, inference: bool) -> set[str]:

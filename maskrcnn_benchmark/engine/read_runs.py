@@ -8,9 +8,9 @@ from pathlib import Path
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.description import head_choices, method_name, read_settings, settings_of
 from maskrcnn_benchmark.config.loading import SHIPPED, load_config
-from maskrcnn_benchmark.report.comparison import Benchmark, Run
 from maskrcnn_benchmark.report.curves import Curve
 from maskrcnn_benchmark.report.paper import PublishedTable, paper_setting
+from maskrcnn_benchmark.report.runs import Benchmark, Run
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.files import read_json
 

@@ -10,7 +10,7 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.compatibility import check_resumable
+from maskrcnn_benchmark.config.compatibility import training_differences
 from maskrcnn_benchmark.config.description import read_settings, settings_of
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
@@ -18,7 +18,7 @@ from maskrcnn_benchmark.engine.build_data import build_catalog, dataset_names, r
 from maskrcnn_benchmark.engine.read_runs import read_run
 from maskrcnn_benchmark.engine.run_curve import curve_file
 from maskrcnn_benchmark.engine.signals import stop_requests
-from maskrcnn_benchmark.report.comparison import Run
+from maskrcnn_benchmark.report.runs import Run
 from maskrcnn_benchmark.structures.errors import InputError, Interrupted, blame
 from maskrcnn_benchmark.structures.files import read_json
 
@@ -65,13 +65,14 @@ def _plan(run: SweepRun) -> tuple[list[str], CfgNode]:
     command, overrides = "train", run.overrides
     cfg = load_config(run.config, overrides)
     dataset_names(cfg, "TEST")
-    if run.parent and schema.has_first_stage(cfg):
-        overrides += [f"{schema.RELATION}.STAGES.FIRST_MODEL", str(run.parent.folder / FINAL)]
-    elif run.parent:
-        trained = schema.flatten(load_config(run.parent.config, run.parent.overrides))
-        with blame(f"it only tests the model of {run.parent.row}, which"):
-            check_resumable(cfg, trained, has_steps_left=False)
-        command, overrides = "test", [*overrides, "MODEL.WEIGHT", str(run.parent.folder / FINAL)]
+    if run.parent:
+        parent, model = load_config(run.parent.config, run.parent.overrides), str(run.parent.folder / FINAL)
+        if not (changed := training_differences(cfg, schema.flatten(parent))):
+            command, overrides = "test", [*overrides, "MODEL.WEIGHT", model]
+        elif schema.has_first_stage(cfg):
+            overrides += [f"{schema.RELATION}.STAGES.FIRST_MODEL", model]
+        else:
+            raise InputError(f"it can only test the model of {run.parent.row}, yet it changes {changed[0]}")
     return [command, "--config-file", str(run.config), *overrides], cfg
 
 

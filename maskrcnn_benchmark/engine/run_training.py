@@ -9,19 +9,19 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, read_checkpoint
+from maskrcnn_benchmark.checkpoint.files import Checkpoint
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.compatibility import check_resumable
 from maskrcnn_benchmark.config.loading import dump_config
 from maskrcnn_benchmark.data.catalog import shared_images
 from maskrcnn_benchmark.data.loader import Source, TrainingBatches
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine import build_data
 from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary, new_system
-from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
+from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
 from maskrcnn_benchmark.engine.run_testing import test_and_save
-from maskrcnn_benchmark.engine.runtime import Runtime, exclusive_use, gather, logging_to, start_runtime
+from maskrcnn_benchmark.engine.runtime import Runtime, exclusive_use, logging_to, start_runtime
 from maskrcnn_benchmark.engine.stages import Derived, run_earlier_stages
+from maskrcnn_benchmark.engine.starting_point import checkpoint_to_resume, initial_checkpoint
 from maskrcnn_benchmark.engine.systems import RelationSystem
 from maskrcnn_benchmark.engine.training import TrainingState, Validation, train
 from maskrcnn_benchmark.evaluation.evaluator import Result
@@ -42,8 +42,8 @@ def run_training(cfg: CfgNode, test: bool = True) -> list[Result]:
 def train_and_test(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
     output = Path(cfg.OUTPUT_DIR).expanduser()
     with logging_to(output), exclusive_use(output):
-        resumed = _checkpoint_to_resume(cfg, output)
-        start, detector_only = (resumed, False) if resumed else _initial_checkpoint(cfg)
+        resumed = checkpoint_to_resume(cfg, output)
+        start, detector_only = (resumed, False) if resumed else initial_checkpoint(cfg)
 
         # Everything is read and checked before the first step, the test sets too.
         catalog, train_names = build_data.build_catalog(cfg), build_data.dataset_names(cfg, "TRAIN")
@@ -93,44 +93,6 @@ def train_and_test(cfg: CfgNode, runtime: Runtime, test: bool) -> list[Result]:
             test_and_save(cfg, state.system, split, runtime, own, weights, state.step)
             for split, own in zip(held_out, folders, strict=True)
         ]
-
-
-def _checkpoint_to_resume(cfg: CfgNode, output: Path) -> Checkpoint | None:
-    path = folder.last_checkpoint(output)
-    if len(set(gather(path and path.name))) > 1:
-        raise InputError(f"{output}: the processes see different checkpoints; OUTPUT_DIR must be on a shared disk")
-    if path is None:
-        return None
-    checkpoint = read_checkpoint(path)
-    with blame(path):
-        if (run := checkpoint.run) is None:
-            raise InputError(
-                "another framework's run cannot be resumed; name it in MODEL.WEIGHT, with a new OUTPUT_DIR"
-            )
-        if run.step > cfg.SOLVER.MAX_ITER:
-            raise InputError(
-                f"is at step {run.step}, past SOLVER.MAX_ITER {cfg.SOLVER.MAX_ITER}; give a new OUTPUT_DIR"
-            )
-        schedule = Schedule(cfg.SOLVER)
-        schedule.plateau = Plateau(**run.training["plateau"])
-        all_in_first_stage = schema.has_first_stage(cfg) and not run.training["optimiser"]["moments"]
-        if all_in_first_stage and (steps := run.config["SOLVER.MAX_ITER"]) != cfg.SOLVER.MAX_ITER:
-            raise InputError(f"comes from a first stage with SOLVER.MAX_ITER {steps}; give a new OUTPUT_DIR")
-        for change in check_resumable(cfg, run.config, not (all_in_first_stage or schedule.is_over(run.step))):
-            logger.warning(f"From step {run.step} on, {change}")
-    logger.info(f"Resuming from {path}, at step {run.step}")
-    return checkpoint
-
-
-def _initial_checkpoint(cfg: CfgNode) -> tuple[Checkpoint | None, bool]:
-    """The weights for step 0, and whether only their detector is taken."""
-    weight = "" if schema.wants_imagenet(cfg) else cfg.MODEL.WEIGHT
-    if not (location := weight or cfg.MODEL.PRETRAINED_DETECTOR_CKPT):
-        return None, True
-    checkpoint = read_checkpoint(folder.checkpoint_at(location))
-    detector_only = not (weight and checkpoint.has_relation_model)
-    logger.info(f"Starting from {'the detector of ' if detector_only else ''}{checkpoint.path}")
-    return checkpoint, detector_only
 
 
 def _validation(cfg: CfgNode, train_split: Split, stats: DatasetStats) -> Validation | None:

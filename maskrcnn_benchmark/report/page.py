@@ -1,6 +1,7 @@
 """The report as one HTML page, with its pictures inside it and no script."""
 
 import base64
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from maskrcnn_benchmark.data.images import read_image
-from maskrcnn_benchmark.report import comparison, formats, run_plots
-from maskrcnn_benchmark.report.comparison import Run, Table
+from maskrcnn_benchmark.report import formats, run_plots
+from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.drawing import draw_graph
 from maskrcnn_benchmark.report.plots import encoded, trade_off_of
+from maskrcnn_benchmark.report.runs import TASK_TITLES, Run, by_column, differing_keys, shown
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.files import read_json
@@ -38,8 +40,8 @@ class Picture:
 
 def render_page(runs: Sequence[Run], tables: Sequence[Table]) -> str:
     ours = [run for run in runs if not run.is_quoted]
-    columns = comparison.by_column(ours)
-    pictures = [picture for column in columns for picture in _pictures(column, named=len(columns) > 1)]
+    columns = by_column(ours)
+    pictures = [picture for column in columns for picture in _Column(column, len(columns) > 1).pictures()]
     for picture in progress(pictures, "Drawing", len(pictures), "picture"):
         if (figure := picture.draw()) is not None:
             media = "jpeg" if picture.kind == "jpg" else picture.kind
@@ -51,111 +53,94 @@ def render_page(runs: Sequence[Run], tables: Sequence[Table]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     return environment.from_string(template).render(
         tables=tables,
-        differences=_differences(ours),
+        differences=list(_differences(ours)),
         sections=sections,
         figure=formats.figure,
         spans=formats.task_spans,
     )
 
 
-def _differences(runs: Sequence[Run]) -> list[tuple[str, str, list[tuple[str, str]]]]:
+def _differences(runs: Sequence[Run]) -> Iterator[tuple[str, Path, dict[str, str]]]:
     """For each run: its name, its folder, and its values of the keys on which the runs disagree."""
-    settings = [run.settings for run in runs if run.settings]
-    keys = {key for own in settings for key in own}
-    values = {key: [own[key] for own in settings if key in own] for key in sorted(keys)}
-    differing = [key for key, own in values.items() if len(set(map(repr, own))) > 1]
-    return [
-        (
-            run.name,
-            str(run.file.parent),
-            [(key, comparison.shown(run.settings[key])) for key in differing if key in run.settings],
+    keys = differing_keys(run.settings for run in runs)
+    for run in runs:
+        yield run.name, run.file.parent, {key: shown(run.settings[key]) for key in keys if key in run.settings}
+
+
+class _Column:
+    """The runs of one task on one benchmark. A method's first seed stands for it where seeds cannot be averaged."""
+
+    def __init__(self, runs: Sequence[Run], is_one_of_several: bool):
+        self.runs, self.benchmark = runs, runs[0].benchmark
+        self.where = f"{TASK_TITLES[runs[0].task]} on {self.benchmark}. " if is_one_of_several else ""
+        self.seeds = {run.name: [own for own in runs if own.name == run.name] for run in runs}
+        self.trained = {name: own[0] for name, own in self.seeds.items() if own[0].settings}
+        counted = next((run.result for run in runs if run.result.get("training_counts")), None)
+        self.counted_on, key = (
+            ("the training set", "training_counts") if counted else ("this split", "predicate_counts")
         )
-        for run in runs
-    ]
+        counted = counted or runs[0].result
+        self.counts = Counter(dict(zip(counted.get("predicates", ()), counted.get(key, ()), strict=True)))
+        self.names = [name for name, _ in self.counts.most_common()]
 
+    def pictures(self) -> Iterator[Picture]:
+        details = self._read({name: run.file.with_name("details.json") for name, run in self.trained.items()})
+        if self.names:
+            yield self._picture("Mean recall against recall", "Up and to the right is better.", trade_off_of, self.runs)
+            yield from self._by_predicate()
+            yield from self._confusions(details)
+        folders = {name: run.folder for name, run in self.trained.items()}
+        caption = "Losses of different kinds are not on one scale."
+        yield self._picture("Training", caption, run_plots.training_figure, folders)
+        yield from self._losses(self._read({name: own / "loss_by_predicate.json" for name, own in folders.items()}))
+        yield from self._gallery(dict(list(details.items())[:_GALLERY_RUNS]))
 
-def _pictures(runs: Sequence[Run], named: bool) -> Iterator[Picture]:
-    """For runs of one task on one benchmark. A method's first seed stands for it where seeds cannot be averaged."""
-    where = f"{comparison.TASK_TITLES[runs[0].task]} on {runs[0].benchmark}. " if named else ""
-    firsts = {run.name: run for run in reversed(runs)}
-    firsts = {name: firsts[name] for name in dict.fromkeys(run.name for run in runs)}
-    folders = {name: run.folder for name, run in firsts.items() if run.settings}
-    training = Picture(
-        "Training",
-        f"{where}Losses of different kinds are not on one scale.",
-        partial(run_plots.training_figure, folders),
-    )
-    if not runs[0].benchmark.relations:
-        yield training
-        return
-    yield Picture("Mean recall against recall", f"{where}Up and to the right is better.", partial(trade_off_of, runs))
+    def _picture(
+        self, section: str, caption: str, draw: Callable[..., Figure | None], *data: Any, **look: Any
+    ) -> Picture:
+        return Picture(section, self.where + caption, partial(draw, *data), **look)
 
-    of_training = next((run.result for run in runs if run.result.get("training_counts")), None)
-    counted = of_training or runs[0].result
-    counts = dict(
-        zip(counted["predicates"], counted["training_counts" if of_training else "predicate_counts"], strict=True)
-    )
-    names = sorted(counts, key=lambda name: -counts[name])
-    source = "the training set" if of_training else "this split"
-    metric = "R@50" if runs[0].benchmark.protocol == "open_images" else "R@100"
-    recalls = {
-        name: np.mean(own, 0)
-        for name in firsts
-        if (
-            own := [
-                _recalls(run, metric, names)
-                for run in runs
-                if run.name == name and metric in run.result["per_predicate"]
-            ]
-        )
-    }
-    if recalls:
-        caption = f"{where}Most frequent in {source} first, as in the paper's Figure 4."
-        yield Picture("Recall by predicate", caption, partial(run_plots.recall_figure, names, recalls, metric))
-    draw = partial(run_plots.distribution_figure, names, [counts[name] for name in names], source)
-    yield Picture("Predicate distribution", f"{where}As in the paper's Figure 1, on a logarithmic scale.", draw)
+    @staticmethod
+    def _read(files: dict[str, Path]) -> dict[str, Any]:
+        return {name: read_json(file) for name, file in files.items() if file.is_file()}
 
-    details = {
-        name: read_json(file)
-        for name, run in firsts.items()
-        if (file := run.file.with_name("details.json")).is_file() and run.settings
-    }
-    for name, own in details.items():
-        order = [firsts[name].result["predicates"].index(predicate) for predicate in names]
-        draw = partial(run_plots.confusion_figure, names, np.array(own["confusion"])[np.ix_(order, order)])
-        caption = f"{where}{name}: the best predicate of each true relation whose two objects were found."
-        yield Picture("Confusions", caption, draw, folded=len(details) > 2)
-    yield training
-    for name, folder in folders.items():
-        if (file := folder / "loss_by_predicate.json").is_file():
-            content = read_json(file)
-            quantities = {key: [own.get(predicate) for predicate in names] for key, own in content.items()}
-            caption = f"{where}{name}: means over the last steps of training, as in the paper's Figures 3 and 5."
-            yield Picture(
-                "The loss by predicate",
-                caption,
-                partial(run_plots.loss_figure, names, quantities),
-                folded=len(folders) > 3,
-            )
-    yield from _gallery(dict(list(details.items())[:_GALLERY_RUNS]), where)
+    def _order(self, run: Run) -> list[int]:
+        return [run.result["predicates"].index(name) for name in self.names]
 
+    def _by_predicate(self) -> Iterator[Picture]:
+        metric = "R@50" if self.benchmark.protocol == "open_images" else "R@100"
 
-def _recalls(run: Run, metric: str, names: Sequence[str]) -> list[float]:
-    rows = zip(
-        run.result["predicates"], run.result["per_predicate"][metric], run.result["predicate_counts"], strict=True
-    )
-    by_name = {name: recall if count else np.nan for name, recall, count in rows}
-    return [by_name[name] for name in names]
+        def recalls(run: Run) -> np.ndarray:
+            own = run.result["per_predicate"].get(metric, np.nan)
+            return np.where(run.result["predicate_counts"], own, np.nan)[self._order(run)]
 
+        means = {name: np.mean([recalls(run) for run in own], 0) for name, own in self.seeds.items()}
+        caption = f"Most frequent in {self.counted_on} first, as in the paper's Figure 4."
+        yield self._picture("Recall by predicate", caption, run_plots.recall_figure, self.names, means, metric)
+        caption, data = "As in the paper's Figure 1.", (self.names, [self.counts[name] for name in self.names])
+        yield self._picture("Predicate distribution", caption, run_plots.distribution_figure, *data, self.counted_on)
 
-def _gallery(details: dict[str, Any], where: str) -> Iterator[Picture]:
-    section = "Predicted against true graphs"
-    for first in next(iter(details.values()))["examples"] if details else ():
-        yield Picture(section, f"{where}Image {first['id']}: as annotated.", partial(_example, first, "true"), "jpg")
+    def _confusions(self, details: dict[str, Any]) -> Iterator[Picture]:
         for name, own in details.items():
-            for example in (each for each in own["examples"] if each["id"] == first["id"]):
-                caption = f"Image {first['id']}: the best relations of {name}. Those in green are annotated."
-                yield Picture(section, caption, partial(_example, example, "predicted"), "jpg")
+            order = self._order(self.trained[name])
+            caption = f"{name}: the best predicate of each true relation whose two objects were found."
+            data = self.names, np.array(own["confusion"])[np.ix_(order, order)]
+            yield self._picture("Confusions", caption, run_plots.confusion_figure, *data, folded=len(details) > 2)
+
+    def _losses(self, losses: dict[str, Any]) -> Iterator[Picture]:
+        for name, content in losses.items():
+            data = self.names, {key: [own.get(predicate) for predicate in self.names] for key, own in content.items()}
+            caption = f"{name}: means over the last steps of training, as in the paper's Figures 3 and 5."
+            yield self._picture("The loss by predicate", caption, run_plots.loss_figure, *data, folded=len(losses) > 2)
+
+    def _gallery(self, details: dict[str, Any]) -> Iterator[Picture]:
+        drawn = partial(self._picture, "Predicted against true graphs", kind="jpg")
+        for first in next(iter(details.values()))["examples"] if details else ():
+            yield drawn(f"Image {first['id']}: as annotated.", _example, first, "true")
+            for name, own in details.items():
+                for example in (each for each in own["examples"] if each["id"] == first["id"]):
+                    caption = f"Image {first['id']}: the best relations of {name}. Those in green are annotated."
+                    yield drawn(caption, _example, example, "predicted")
 
 
 def _example(example: dict[str, Any], which: str) -> Figure:

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from maskrcnn_benchmark.report.comparison import Run
 from maskrcnn_benchmark.report.curves import Metrics
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
+from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
 from maskrcnn_benchmark.structures.files import atomic_path
 
 _STYLE = {
@@ -113,4 +113,4 @@ def trade_off_of(runs: Sequence[Run]) -> Figure | None:
                 if benchmark == benchmark.of(trace):
                     option = f"{curve.key.rpartition('.')[2]} {curve.values[0]:g} to {curve.values[-1]:g}"
                     lines[f"{run.name}, {curve.scorer} scorer, {option}"] = trace["points"]
-    return trade_off_figure(points, lines, rank, f"{runs[0].task} on {benchmark}") if points else None
+    return trade_off_figure(points, lines, rank, f"{TASK_TITLES[runs[0].task]} on {benchmark}") if points else None

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from maskrcnn_benchmark.report.comparison import Run, Table, by_column
+from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.formats import FORMATS, SUFFIXES
 from maskrcnn_benchmark.report.page import render_page
 from maskrcnn_benchmark.report.plots import save_figure, trade_off_of
+from maskrcnn_benchmark.report.runs import Run, by_column
 from maskrcnn_benchmark.structures.files import write_text
 
 
