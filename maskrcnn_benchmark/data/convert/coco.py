@@ -57,7 +57,9 @@ def _by_id(content: Any, key: str) -> dict[str, Any]:
 
 
 def _names(content: Any, key: str) -> dict[str, str]:
-    names = {own: parsing.required(entry, "name") for own, entry in _by_id(content, key).items()}
+    entries = _by_id(content, key)
+    with blame(f"an entry of {key!r}"):
+        names = {own: parsing.required(entry, "name") for own, entry in entries.items()}
     return {own: name for own, name in names.items() if str(name).casefold() != "__background__"}
 
 

@@ -24,9 +24,9 @@ def read_sizes(path: Path) -> dict[str, Size]:
 
 
 def size_in(entry: Any) -> Size:
-    width, height = parsing.whole_numbers(
-        [parsing.required(entry, key) for key in ("width", "height")], "size"
-    ).tolist()
+    sides = [parsing.required(entry, key) for key in ("width", "height")]
+    with blame(f"width {sides[0]!r}, height {sides[1]!r}"):
+        width, height = parsing.whole_numbers(sides, "size").tolist()
     return width, height
 
 

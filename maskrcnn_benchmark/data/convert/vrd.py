@@ -20,7 +20,7 @@ def read_vrd(path: Path, classes: Path | None, predicates: Path | None) -> Draft
     if not isinstance(content, dict) or not all(isinstance(own, list) for own in content.values()):
         raise InputError(f"{path}: must map each file name to a list of relations")
     drafts = []
-    for name, relations in content.items():
+    for name, relations in sorted(content.items()):
         draft = Draft(without_extension(name), name)
         with blame(path), blame(f"image {name}"):
             for relation in relations:
