@@ -103,7 +103,7 @@ class CogTree(ClassWeighted):
         names = stats.vocabulary.predicates
         concepts = list(range(len(names)))
         if tree == "vg150":
-            if set(names) != set(VG150.predicates):
+            if not {"on", *_VG150_FAMILIES} <= set(names) <= set(VG150.predicates):
                 raise InputError("COGTREE.TREE vg150 is for VG150's predicates; use induced for any others")
             family = {name: concept for concept, others in _VG150_FAMILIES.items() for name in (concept, *others)}
             concepts = [names.index(family.get(name, "on")) for name in names]
