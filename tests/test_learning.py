@@ -59,6 +59,11 @@ def test_scr_on_visual_genomes_boxes(real_data, head, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_best_config(real_data, tmp_path):
+    assert trained("boxes_only_best", real_data, tmp_path)["F@100"] >= 0.44
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "metric", "least"), [([], "R@20", 0.45), (SCR, "mR@100", 0.12), (TASKS["sgcls"], "R@100", 0.14)]
 )

@@ -46,8 +46,8 @@ class LabelPlacer:
         nearest = wanted[0].clip(boxes[best, :2], boxes[best, 2:])
         if leader and best >= len(wanted) and np.hypot(*(nearest - wanted[0])) > _LEADER_FROM:
             xs, ys = to_data.transform([wanted[0], nearest]).T
-            colour = frame["edgecolor"] if isinstance(frame, Mapping) else "0.6"
-            axes.add_artist(Line2D(xs, ys, color=colour, linewidth=0.6, zorder=4))
+            colour = frame["edgecolor"] if isinstance(frame, Mapping) else style.get("color", "0.6")
+            axes.add_artist(Line2D(xs, ys, color=colour, linewidth=0.5, zorder=4))
 
     def _covered(self, boxes: np.ndarray) -> np.ndarray:
         shared = np.minimum(boxes[:, None, 2:], self.taken[:, 2:]) - np.maximum(boxes[:, None, :2], self.taken[:, :2])

@@ -1,6 +1,7 @@
 """Plots. They use no pyplot, so they need no display and leave a notebook's state alone."""
 
 import io
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ _STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+_INKS = ("#1c1e21", "#1f5fa8", "#b3261e", "#1b7837", "#7b3294", "#a6611a", "#01787a")
 
 
 @contextmanager
@@ -73,17 +75,22 @@ def trade_off_figure(
     def coordinates(own: Sequence[Metrics]) -> np.ndarray:
         return 100 * np.array([(metrics[f"R@{rank}"], metrics[f"mR@{rank}"]) for metrics in own])
 
-    figure = new_figure(*((10, 7.5) if len(points) > 12 else (7.5, 4.8)))
+    is_crowded = len(points) > 12
+    figure = new_figure(*((11, 8) if is_crowded else (7.5, 4.8)))
     axes = figure.subplots()
     axes.set(xlabel=f"R@{rank}", ylabel=f"mR@{rank}", title=title)
     axes.grid(color="0.92")
     traces = [coordinates(own) for own in lines.values()]
     handles = [axes.plot(*trace.T, ".-", linewidth=1.2, markersize=3)[0] for trace in traces]
     means = {name: coordinates(own).mean(0) for name, own in points.items()}
+    colours = dict(zip(points, itertools.cycle(_INKS), strict=False))  # they tie a label to its point in a crowd
     for name, own in points.items():
         (x, y), (dx, dy) = means[name], coordinates(own).std(0, ddof=len(own) > 1)
-        axes.errorbar(x, y, dy, dx, "o", color="0.15", markersize=3.5, linewidth=0.8, zorder=3)
+        axes.errorbar(x, y, dy, dx, "o", color=colours[name], markersize=3.5, linewidth=0.8, zorder=3)
     axes.margins(0.2 if points else 0.05, 0.1)
+    if is_crowded:  # the points get the room, and the curves run off the edge
+        low, high = (end(recall for recall, _ in means.values()) for end in (min, max))
+        axes.set_xlim(low - 0.05 * (high - low) - 0.1, high + 0.2 * (high - low) + 0.1)
     if handles:
         add_legend(axes, handles, list(lines))
 
@@ -95,7 +102,7 @@ def trade_off_figure(
     if legend := axes.get_legend():
         placer.taken = np.vstack([placer.taken, legend.get_window_extent().extents])
     for name, mean in means.items():
-        placer.place(shortened(name, 50), [mean], fontsize=7)
+        placer.place(shortened(name, 50), [mean], fontsize=7, color=colours[name])
     return figure
 
 
