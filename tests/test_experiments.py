@@ -57,7 +57,10 @@ def test_a_sweep_survives_failures_skips_finished_runs_and_averages_seeds(shapes
     assert launched == ["train", "train"]
     launched.clear()
     assert main([str(word) for word in [*command, "SOLVER.BASE_LR", 0.1]]) == 1  # other settings are not finished
-    assert launched.count("train") == 4
+    assert launched == ["train"] * 3  # and no row goes on with the old model of one that failed
+    (tmp_path / "sweep.yaml").write_text(f"{SWEEP}METRICS: [mr@100]")
+    assert "the command line sets DATASETS.TRAIN" in refusal(*command, "DATASETS.TRAIN", "other.json")
+    assert "no run has mr@100. Did you mean mR@100?" in refusal(*command, "--dry-run")
 
 
 def test_a_grid_in_processes_of_its_own(shapes, tmp_path):

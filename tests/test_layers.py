@@ -195,7 +195,7 @@ def test_bgnns_confidence_loss_by_hand():
 
 TRUE_BOXES = np.float32([[0, 0, 19, 19], [40, 0, 59, 19], [45, 5, 70, 30]])
 SAMPLE = Sample("1", (100, 100), None, TRUE_BOXES, np.array([1, 2, 1]), np.array([[0, 1, 3]]), seed=(0,))
-RULE = TrainingPairs(100, 0.25, 4, 0.5, require_overlap=False, prefer_confident=False)
+RULE = TrainingPairs(100, 0.25, True, 4, 0.5, require_overlap=False, prefer_confident=False)
 
 
 def rows_of(pairs):

@@ -7,7 +7,7 @@ example:
 import argparse
 
 from maskrcnn_benchmark.cli.arguments import positive_integer
-from maskrcnn_benchmark.structures.errors import InputError, first_few
+from maskrcnn_benchmark.structures.errors import InputError, first_few, suggestion
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     results, failures = run_sweep(sweep, arguments.nproc, arguments.dry_run)
+    known = {name for own in results for name in own.result["metrics"]}
+    if results and (unknown := [name for name in sweep.metrics if name not in known]):
+        raise InputError(f"METRICS: no run has {unknown[0]}.{suggestion(unknown[0], known)} The runs are kept")
     if results:
         tables = list(summary_tables(results, sweep.metrics))
         print(f"\n{formats.terminal(tables)}")

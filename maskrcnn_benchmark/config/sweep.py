@@ -83,6 +83,8 @@ def _add_row(sweep: Sweep, path: Path, row: str, point: str, shared: Flat, own: 
     parents = {run.seed: run for run in sweep.runs if source and run.row in (named(source), source)}
     if source and not parents:
         raise InputError(f"FROM {source} names no row above it")
+    if overruled := sorted(own.keys() & for_all.keys()):
+        raise InputError(f"the command line sets {overruled[0]}, which is what tells this row from the others")
     values = shared | own
     with blame("SEEDS"):
         seeds = coerce(values.pop("SEEDS", "0"), (0,))
@@ -91,19 +93,19 @@ def _add_row(sweep: Sweep, path: Path, row: str, point: str, shared: Flat, own: 
         raise InputError("has no CONFIG")
     if not seeds or {"SEED", "OUTPUT_DIR"} & (values | for_all).keys():
         raise InputError("each run's SEED comes from SEEDS, and its folder from the sweep's OUTPUT_DIR")
+    slug = re.sub(r"[^\w.+-]+", "_", named(row).replace(" + ", "+")).strip("._") or "run"
+    stated = {key: value for key, value in values.items() if key in own}
     for seed in seeds:
         if parents and seed not in parents:
             raise InputError(f"FROM {source}, which has no seed {seed}")
         parent = parents.get(seed)
-        slug = re.sub(r"[^\w.+-]+", "_", named(row).replace(" + ", "+")).strip("._") or "run"
         sweep.runs.append(
             SweepRun(
                 row=named(row),
                 seed=seed,
                 folder=sweep.output / slug / f"seed_{seed}",
                 config=parent.config if parent and "CONFIG" not in own else find_config(coerce(config, ""), path),
-                values=(parent.values | {key: values[key] for key in own if key in values} if parent else values)
-                | for_all,
+                values=(parent.values | stated if parent else values) | for_all,
                 parent=parent,
                 curves=curves if seed == seeds[0] else (),
             )

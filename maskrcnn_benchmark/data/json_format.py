@@ -93,13 +93,13 @@ def record_problems(record: ImageRecord, vocabulary: Vocabulary, geometry: bool 
         lambda: parsing.check_labels(record.relations[:, 2], len(vocabulary.predicates), "predicate"),
         *[lambda: parsing.check_boxes(record.boxes, *record.size)] * (geometry and not problems),
     ]
-    if len(record.labels) != len(record.boxes):
-        problems.append(f"has {len(record.boxes)} boxes but {len(record.labels)} labels")
     for check in checks:
         try:
             check()
         except InputError as error:
             problems.append(str(error))
+    if len(record.labels) != len(record.boxes):
+        problems.append(f"has {len(record.boxes)} boxes but {len(record.labels)} labels")
     return list(dict.fromkeys(problems))
 
 

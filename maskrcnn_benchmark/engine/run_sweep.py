@@ -39,19 +39,21 @@ def run_sweep(sweep: Sweep, processes: int, dry_run: bool) -> tuple[list[Run], l
     for failure in failures:
         logger.warning(f"Will not run {failure}")
 
+    finished = set()
     for number, (run, command, cfg) in enumerate(planned, 1):
         is_finished = _is_finished(cfg)
         logger.info(f"[{number}/{len(planned)}] {_name(run)}: {'finished' if is_finished else run.folder}")
         commands = [] if is_finished else [command]
         missing = (scorer for scorer in run.curves if not (is_finished and curve_file(cfg, scorer).is_file()))
         commands += [["curve", "--scorer", scorer, *command[1:]] for scorer in missing]
-        failed_before = len(failures)
-        if not dry_run:
-            if commands and run.parent and not (run.parent.folder / FINAL).is_file():
-                failures.append(f"{_name(run)}: needs the model of {_name(run.parent)}")
-            elif not all(_launch(each, processes) for each in commands):
-                failures.append(f"{_name(run)}: its error is printed above")
-        if is_finished or (not dry_run and len(failures) == failed_before):
+        if commands and dry_run:
+            continue
+        if commands and run.parent and run.parent.folder not in finished:
+            failures.append(f"{_name(run)}: needs the model of {_name(run.parent)}")
+        elif not all(_launch(each, processes) for each in commands):
+            failures.append(f"{_name(run)}: its error is printed above")
+        else:
+            finished.add(run.folder)
             results += [read_run(own / "metrics.json", run.row) for own in result_folders(cfg, cfg.DATASETS.TEST)]
     return results, failures
 
