@@ -66,6 +66,17 @@ def test_a_downloaded_folder(shapes, trained, container, tmp_path):
     assert "cannot be resumed" in refusal("train", *tiny(shapes, tmp_path, *SGCLS))
 
 
+def test_a_downloaded_folder_predicts_on_photographs_once_it_has_names(shapes, trained, tmp_path):
+    torch.save({"model": in_upstream_names(weights(trained))}, tmp_path / "model_final.pth")
+    shutil.copy(trained / "config.yml", tmp_path)
+    photo = shapes / "shapes/images/test_0000.png"
+    command = ["predict", "--input", photo, "--no-pictures", *TASKS["sgdet"], "--weights"]
+    for name, folder in (("theirs", tmp_path), ("ours", trained)):
+        sgg(*command, folder, "--output", tmp_path / name)
+    assert (tmp_path / "theirs/triplets.csv").read_text() == (tmp_path / "ours/triplets.csv").read_text()
+    assert "holds no class names" in refusal(*command, tmp_path, "--output", tmp_path, "DATASETS.ROOT", "absent")
+
+
 def test_relation_training_copies_the_detectors_mlp(shapes, trained, tmp_path):
     detector = {name: tensor for name, tensor in weights(trained).items() if name.startswith("detector.")}
     torch.save({"model": in_upstream_names(detector)}, tmp_path / "detector.pth")

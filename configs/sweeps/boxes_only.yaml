@@ -44,5 +44,5 @@ ROWS:
   RelDN + SCR: {MODEL.ROI_RELATION_HEAD: {PREDICTOR: RelDNPredictor, LOSS.NAME: scr}}
   PE-Net: {MODEL.ROI_RELATION_HEAD.PREDICTOR: PrototypeEmbeddingNetwork}
   PE-Net + SCR: {MODEL.ROI_RELATION_HEAD: {PREDICTOR: PrototypeEmbeddingNetwork, LOSS.NAME: scr}}
-  "Best, a = 0.7": {CONFIG: configs/boxes_only_best.yaml, CURVES: [mixture]}
-  "Best, a = 0.6": {FROM: "Best, a = 0.7", TEST.RELATION.SCORER.MIXTURE.A: 0.6}
+  "Best, a = 0.7": {CONFIG: configs/boxes_only_best.yaml, SEEDS: [0, 1, 2], CURVES: [mixture]}
+  "Best, a = 0.6": {FROM: "Best, a = 0.7", SEEDS: [0, 1, 2], TEST.RELATION.SCORER.MIXTURE.A: 0.6}

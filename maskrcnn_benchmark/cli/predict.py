@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--top-k", type=positive_integer, default=100, metavar="N", help="pairs per image (100)")
     parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="relations per picture (20)")
-    parser.add_argument("--no-pictures", action="store_true", help="each takes about half a second")
+    parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.3 s")
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     add_config_arguments(parser, required=False)
 
