@@ -55,19 +55,6 @@ def map_images(
                 pending = []
 
 
-def predict_split(
-    cfg: CfgNode, system: System, source: Source, runtime: Runtime, top_k: int, keep_annotated: bool = False
-) -> Generator[tuple[int, SceneGraph], None, None]:
-    """The best `top_k` pairs. `keep_annotated` adds the annotated ones that rank lower, which is all that A@K needs."""
-
-    def compute(batch: Batch, records: list[ImageRecord]) -> Iterable[SceneGraph]:
-        for record, sample, graph in zip(records, batch.samples, system.predict(batch), strict=True):
-            graph = in_original_pixels(graph, record, sample, system.task)
-            yield graph.top(top_k, record.relations if keep_annotated else None)
-
-    return map_images(cfg, system, source, runtime, compute)
-
-
 def evaluate(
     cfg: CfgNode,
     system: System,
@@ -80,8 +67,15 @@ def evaluate(
 
     It raises Interrupted soon after `stop` gains an entry on any process.
     """
+
+    def best_pairs(batch: Batch, records: list[ImageRecord]) -> Iterable[SceneGraph]:
+        """With given boxes, also the annotated pairs that rank lower, which is all that A@K needs."""
+        for record, sample, graph in zip(records, batch.samples, system.predict(batch), strict=True):
+            graph = in_original_pixels(graph, record, sample, system.task)
+            yield graph.top(LIST_LENGTH, record.relations if system.task.boxes_given else None)
+
     split = held_out.source.split
-    graphs = predict_split(cfg, system, held_out.source, runtime, LIST_LENGTH, system.task.boxes_given)
+    graphs = map_images(cfg, system, held_out.source, runtime, best_pairs)
     evaluator = held_out.evaluator() if rank() == 0 else None
     write = details = None
     with closing(graphs), ExitStack() as stack:

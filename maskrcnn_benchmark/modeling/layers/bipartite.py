@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from maskrcnn_benchmark.modeling.layers.grouped import group_sum
 from maskrcnn_benchmark.structures.graph import Pairs
 
 
@@ -52,5 +53,4 @@ class BipartiteStep(nn.Module):
 
 
 def _mean_incoming(messages: Tensor, sent: Tensor, receivers: Tensor, num_nodes: int) -> Tensor:
-    total = sent.new_zeros(num_nodes, messages.shape[1]).index_add(0, receivers, messages * sent)
-    return total / sent.new_zeros(num_nodes, 1).index_add(0, receivers, (sent > 0).to(sent.dtype)).clamp(min=1)
+    return group_sum(messages * sent, receivers, num_nodes) / group_sum(sent > 0, receivers, num_nodes).clamp(min=1)
