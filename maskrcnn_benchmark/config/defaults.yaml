@@ -111,6 +111,7 @@ MODEL:
     CONFIDENT_BACKGROUND: false       # SGDet: draw n background pairs from the 2n most confident, as PySGG does
     MAX_PROPOSAL_PAIR: 0              # test only the pairs of the most confident objects; 0 tests all
     LONGTAIL_PART_DICT: []            # h, b or t for each predicate; empty goes by the vocabulary or by frequency
+    LABEL_SMOOTHING_LOSS: false
     LOSS:
       NAME: cross_entropy
     SAMPLER:
@@ -160,5 +161,6 @@ TEST:
     LATER_NMS_PREDICTION_THRES: 0.3
     REQUIRE_OVERLAP: true             # SGDet: test only pairs whose boxes overlap
     PAIR_SHORTLIST: 0                 # test only this many promising pairs: faster, approximate; 0 tests all
+    RELATION_NMS: false
     SCORER:
       NAME: softmax

@@ -62,6 +62,7 @@ def margin_losses(features: Tensor, prototypes: Tensor, predicates: Tensor) -> T
 @HEADS.register("PrototypeEmbeddingNetwork", title="PE-Net", subtree="PENET")
 class PrototypeEmbedding(RelationHead):
     uses_frequency = False
+    default_embed_dim = 300
     output_layers = ("project.", "prototype.")
 
     def __init__(self, spec: HeadSpec, *, hidden_dim: Count = 2048, dropout_rate: Share = 0.2):

@@ -84,6 +84,7 @@ class RelationHead(nn.Module, Configurable):
     embeds_labels: ClassVar[bool] = True  # otherwise fusion keeps a table of its own
     inference_options: ClassVar[tuple[str, ...]] = ()  # arguments that training does not read
     has_background: ClassVar[bool] = True  # otherwise it trains on related pairs alone
+    default_embed_dim: ClassVar[int] = 200  # what EMBED_DIM auto stands for
     # For the methods that retrain the last layers only.
     output_layers: ClassVar[tuple[str, ...]] = ("classifier.",)  # the pair projection and the predicate classifier
     classifier_is_linear: ClassVar[bool] = False  # its logits are `classifier`, an nn.Linear, of its pair features
