@@ -38,6 +38,10 @@ def output_of(*probabilities):
         ("reweight", (99, 1, 3), {}, [1, 2], 0.8664),
         ("reweight", (99, 1, 3), {}, [1, 0], (LN2 + LN4 / 2) / 1.5),
         ("reweight", (16, 1, 3), {"background_share": 0, "kappa": 0.5}, [1, 0], (LN2 + LN4 / 4) / 1.25),
+        # The median of 1 and 3 is 2, and a predicate that never occurs has no part in it.
+        ("median_reweight", (99, 1, 3), {}, [1, 2], (2 * LN2 + 2 / 3 * LN4) / 2),
+        ("median_reweight", (99, 1, 3), {}, [1, 0], (2 * LN2 + LN4) / 2),
+        ("median_reweight", (99, 4, 0), {}, [1, 1], LN2),
         ("class_balanced", (99, 1, 2), {"beta": 0.5}, [1, 2], (1.2 * LN2 + 0.8 * LN4) / 2),
         ("class_balanced", (99, 1, 2), {"beta": 0}, [1, 2], (LN2 + LN4) / 2),
         ("focal", (1, 1, 1), {}, [1, 1], 0.0433),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import NO_PIXELS, refusal, tiny
+from helpers import NO_PIXELS, TASKS, read, refusal, sgg, tiny
 from systems import built
 from test_heads import check_step
 
@@ -87,16 +87,56 @@ def test_msdn_is_bgnn_with_tied_steps_and_full_confidence(shapes):
     torch.testing.assert_close(*(system.eval().network(batch).relations.visual for system in (msdn, bgnn)))
 
 
-def test_graph_rcnns_step():
+@pytest.mark.parametrize(
+    ("as_pysgg", "kept", "expected"),
+    [
+        # Object 0 is the object of the third pair alone, which also repeats its link to object 1.
+        (True, [1, 1, 1], [1 + (3 + 15 + 30) / 3, 2 + (1 + 30 + 10) / 3, 4 + (1 + 20) / 3]),
+        (False, [1, 1, 1], [1 + (8 / 3 + 15 + 30) / 3, 2 + (1 + 30 + 10) / 3, 4 + (1 + 20) / 3]),
+        (True, [1, 1, 0], [1, 2 + (1 + 10) / 3, 4 + (1 + 20) / 3]),
+        (False, [1, 1, 0], [1 + (3 + 15) / 3, 2 + (1 + 10) / 3, 4 + (1 + 20) / 3]),
+        (True, [0, 0, 1], [1 + (2 + 30) / 3, 2, 4]),
+    ],
+)
+def test_graph_rcnns_step(as_pysgg, kept, expected):
     """With no query, attention is a plain mean. Each map passes its input on."""
-    layer = filled(graph_rcnn.GraphConvolution(1, 1, 1, 1), 1)
+    layer = filled(graph_rcnn.GraphConvolution(1, 1, 1, 1, as_pysgg), 1)
     for collect in (layer.from_nodes, layer.to_subject, layer.to_object):
         filled(collect.query, 0)
-    start = torch.tensor([[1.0], [2], [4]]), torch.tensor([[10.0], [20]]), pairs_of((0, 1), (0, 2))
-    nodes, edges = layer(*start, torch.tensor([[True], [True]]), True)
-    assert nodes.flatten().tolist() == pytest.approx([1 + (3 + 15) / 3, 2 + (1 + 10) / 3, 4 + (1 + 20) / 3])
-    assert edges.flatten().tolist() == [11.5, 22.5]
-    assert layer(*start, torch.tensor([[True], [False]]), True)[0].flatten().tolist() == pytest.approx([5, 17 / 3, 4])
+    start = torch.tensor([[1.0], [2], [4]]), torch.tensor([[10.0], [20], [30]]), pairs_of((0, 1), (0, 2), (1, 0))
+    nodes, edges = layer(*start, torch.tensor(kept).bool()[:, None], True)
+    assert nodes.flatten().tolist() == pytest.approx(expected)
+    assert edges.flatten().tolist() == [11.5, 22.5, 31.5]
+
+
+@pytest.mark.parametrize(("head", "subtree"), [("MSDN", "MSDN"), ("AGRCNN", "GRCNN"), ("GPSNet", "GPSNET")])
+@pytest.mark.parametrize("refined", [True, False])
+def test_the_labels_by_which_a_graph_head_looks_freq_up(shapes, head, subtree, refined):
+    options = ["RH.PREDICTOR", f"{head}Predictor", f"RH.{subtree}_MODULE.CLASSIFY_OBJECTS", True]
+    if not refined:
+        options += [f"RH.{subtree}_MODULE.FREQUENCY_LABELS", "detector"]
+    system, _, batch = built(shapes, *NO_PIXELS, *TASKS["sgcls"], *options)
+    with torch.no_grad():
+        system.network.classifier.bias[1] = 20  # the detector says class 1, and the head class 2
+        system.network.head.object_classifier.bias[2] = 20
+        frequency = system.eval().network(batch).relations.frequency
+    table = system.stats.frequency_logits()
+    assert not table[1, 1].equal(table[2, 2])
+    assert frequency.mode(0).values.equal(table[2, 2] if refined else table[1, 1])
+
+
+@pytest.mark.parametrize(
+    ("head", "key"),
+    [
+        (["VCTreePredictor"], "RH.VCTREE.CLASS_PRIOR"),
+        (["CausalAnalysisPredictor", "RH.CAUSAL.CONTEXT_LAYER", "vctree"], "RH.CAUSAL.CLASS_PRIOR"),
+    ],
+)
+def test_a_trees_class_prior_starts_as_the_mean_unless_the_sum_is_asked_for(shapes, head, key):
+    for options, reduce in (([], torch.mean), ([key, "sum"], torch.sum)):
+        system, _, _ = built(shapes, *NO_PIXELS, "RH.PREDICTOR", *head, *options)
+        one_way = reduce(system.stats.frequency_logits(), 2)
+        torch.testing.assert_close(system.network.head.context.scorer.class_prior, (one_way + one_way.T).view(1, -1))
 
 
 def test_pairs_that_graph_rcnn_does_not_propose_score_nothing(shapes):
@@ -148,6 +188,16 @@ def test_pe_nets_losses():
     assert [loss.item() for loss in losses.values()] == pytest.approx([1 / 51, 7 - 2])
     prototypes = torch.tensor([[0.0], [1], [3]])
     assert pe_net.margin_losses(torch.full((2, 1), 2.0), prototypes, torch.tensor([0, 1])).tolist() == [4, 0]
+
+
+@pytest.mark.parametrize("width", [200, 300])
+def test_pe_net_warns_of_glove_at_another_width(shapes, tmp_path, width):
+    classes = read(shapes / "shapes/train.json")
+    names = classes["object_classes"] + classes["predicate_classes"]
+    (tmp_path / f"glove.6B.{width}d.txt").write_text("".join(f"{name}{' 0.5' * width}\n" for name in names))
+    settings = ["RH.PREDICTOR", "PrototypeEmbeddingNetwork", "GLOVE_DIR", tmp_path, "RH.EMBED_DIM", width]
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path / "run", *NO_PIXELS, *settings))
+    assert ("reads GloVe at width 300" in (tmp_path / "run/log.txt").read_text()) == (width == 200)
 
 
 def test_a_predicates_vector_is_the_mean_of_its_words(tmp_path):

@@ -51,7 +51,8 @@ MODELS = {name: ["RH.PREDICTOR", name] for name in HEADS} | {
         *("RH.PREDICTOR", "AGRCNNPredictor", *OBJECTS),
         *("RH.GRCNN_MODULE.PROPOSED_PAIRS", 4, "RH.GRCNN_MODULE.SCORES_UPDATE_STEP", 1),
     ],
-    "deep_motifs": ["RH.CONTEXT_OBJ_LAYER", 2, "RH.PREDICT_USE_VISION", 0, "RH.LOSS.SCR.REWEIGHT_OBJECTS", 1],
+    "grcnn_unrectified": ["RH.PREDICTOR", "AGRCNNPredictor", "RH.GRCNN_MODULE.FORM", "unrectified"],
+    "deep_motifs": ["RH.CONTEXT_OBJ_LAYER", 2, "RH.PREDICT_USE_VISION", 0],
 }
 every_model = pytest.mark.parametrize("model", MODELS)
 every_task = pytest.mark.parametrize("task", TASKS)
@@ -94,6 +95,15 @@ def test_gradients_and_degenerate_images(shapes, model, task, loss):
             graphs = predicted(system, Batch(tuple(with_boxes(testing.samples[0], count) for count in counts)))
             assert [len(graph.pairs) for graph in graphs] == [count * (count - 1) for count in counts]
             assert all(np.isfinite(graph.predicate_scores).all() for graph in graphs)
+
+
+@every_task
+def test_scr_on_objects_too(shapes, task):
+    system, training, _ = built(shapes, *TASKS[task], "RH.LOSS.NAME", "scr", "RH.LOSS.SCR.REWEIGHT_OBJECTS", True)
+    for batch in (training, Batch((with_boxes(training.samples[0], 0), with_boxes(training.samples[1], 1)))):
+        check_step(system, batch)
+        with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
+            check_step(system, batch)
 
 
 @every_model

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,18 +10,24 @@ import torch
 from helpers import DETECTIONS, NO_PIXELS, TASKS, metrics, read, refusal, sgg, tiny, torchrun, weights
 from systems import built
 
+from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.debias.staged import acbs, bpl_sa, ietrans, nice
-from maskrcnn_benchmark.debias.stages import STAGED_METHODS, Workshop
-from maskrcnn_benchmark.structures.annotations import Ragged
+from maskrcnn_benchmark.debias.stages import STAGED_METHODS, ImageOutputs, Workshop
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 # Set so that each of them changes something in so small a data set.
 METHODS = {
     "cogtree": ["RH.LOSS.NAME", "cogtree"],
     "bpl_sa": ["RH.STAGES.NAME", "bpl_sa", "RH.STAGES.BPL_SA.KEPT_RELATIONS", 10],
-    "nice": ["RH.STAGES.NAME", "nice", "RH.STAGES.NICE.THRESHOLDS", "(0.5, 0.5, 0.5)"],
+    "nice": ["RH.STAGES.NAME", "nice", "RH.STAGES.NICE.THRESHOLDS", "(0.1, 0.1, 0.1)"],
     "ietrans": ["RH.STAGES.NAME", "ietrans", "RH.STAGES.IETRANS.COMMON_PREDICATES", 1, "RH.LOSS.NAME", "reweight"],
     "acbs": ["RH.STAGES.NAME", "acbs", "RH.STAGES.ACBS.EPOCHS", 1],
 }
+
+
+def first_stage(method):
+    return "stages/cross_entropy_no_freq" if method == "ietrans" else "stages/cross_entropy"
 
 
 def stored(output):
@@ -55,6 +62,65 @@ def test_ietrans_gives_a_contested_relation_to_the_more_attractive_triplet():
 def test_ietrans_proposes_only_predicates_seen_with_the_classes():
     best, background = ietrans.external_candidates(np.log([[1.0, 9, 1, 2]]), np.array([[False, False, True, True]]))
     assert (best[0], background[0]) == (3, pytest.approx(0.25))
+
+
+@pytest.mark.parametrize(
+    ("first_has_freq", "run_has_freq", "internal"),
+    [(False, True, [2, 1, 2]), (True, True, [1, 1, 2]), (False, False, [1, 1, 2])],
+)
+def test_ietrans_adds_freq_for_the_internal_transfer_alone(first_has_freq, run_has_freq, internal):
+    """The model says "on" : "riding" as 2 : 3 of every pair, and FREQ as 2 : 1 of (man, horse).
+
+    Only their product, 4 : 3, mistakes "riding" for "on" and so moves a label. It would also label the fourth
+    (man, horse) pair "on", where the model alone says "riding".
+    """
+
+    def image(number, labels, relations):
+        boxes = np.tile(np.float32([0, 0, 9, 9]), (len(labels), 1))
+        return ImageRecord(str(number), 10, 10, boxes, np.array(labels), np.array(relations))
+
+    def collect(split, keep):
+        pairs = [np.argwhere(~np.eye(len(record.boxes), dtype=bool)) for record in records]
+        logits = [np.tile(np.log(np.float32([1, 2, 3])), (len(rows), 1)) for rows in pairs]
+        return [keep(ImageOutputs(*fields, None, None, None)) for fields in zip(records, pairs, logits, strict=True)]
+
+    records = [image(0, [1, 2, 2, 2, 2], [[0, 1, 1], [0, 2, 1], [0, 3, 2]]), image(1, [3, 3], [[0, 1, 1], [1, 0, 1]])]
+    split = Split.of("train", Vocabulary(("man", "horse", "cup"), ("on", "riding")), records)
+    first = SimpleNamespace(has_frequency=first_has_freq, collect=collect)
+    workshop = Workshop(split, count_statistics(split), None, None, lambda: first, None, run_has_freq)
+    relations = ietrans.IETrans(common_predicates=0).prepare(workshop).relations[0]
+    assert relations[:3, 2].tolist() == internal and relations[3:].tolist() == [[0, 4, 2]]
+
+
+def test_ietrans_trains_its_first_model_without_freq_and_warns_of_one_with(shapes, tmp_path):
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path / "own", *NO_PIXELS, *METHODS["ietrans"]))
+    assert "fusion.frequency_bias" not in weights(tmp_path / "own" / first_stage("ietrans"))
+    assert "The first model has FREQ" not in (tmp_path / "own/log.txt").read_text()
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path / "plain", *NO_PIXELS))
+    given = ["RH.STAGES.FIRST_MODEL", tmp_path / "plain"]
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path / "given", *NO_PIXELS, *METHODS["ietrans"], *given))
+    assert "The first model has FREQ" in (tmp_path / "given/log.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    "head",
+    [["FrequencyPredictor"], ["GPSNetPredictor", "RH.GPSNET_MODULE.SOFTENED_PRIOR", True], ["IMPPredictor"]],
+    ids=["only_freq", "gated_freq", "never_freq"],
+)
+def test_a_head_whose_freq_cannot_be_left_out_keeps_the_plain_first_stage(shapes, tmp_path, head):
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path, *NO_PIXELS, *METHODS["ietrans"], "RH.PREDICTOR", *head))
+    assert [path.name for path in (tmp_path / "stages").iterdir()] == ["cross_entropy"]
+
+
+def test_nices_confidence_model_and_final_freq(shapes, tmp_path):
+    settings = [*NO_PIXELS, *METHODS["nice"], "RH.TRAIN_FREQUENCY_BIAS", False, "SOLVER.BASE_LR", 0.002]
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path, *settings))
+    final, first = stored(tmp_path), stored(tmp_path / "stages/cross_entropy")
+    confidence = stored(tmp_path / "stages/learned_confidence_no_freq_lr_x0.1")
+    assert "fusion.frequency_bias" not in confidence["model"]
+    assert confidence["config"]["SOLVER.BASE_LR"] == pytest.approx(0.0002)
+    assert len(final["training"]["relations"]["rows"]) > first["statistics"]["predicate_counts"][1:].sum()
+    assert final["model"]["fusion.frequency_bias"].equal(first["model"]["fusion.frequency_bias"])
 
 
 def test_ietrans_adds_freq_at_test_time_alone(shapes):
@@ -115,10 +181,10 @@ def test_a_run_resumes_in_any_stage_and_keeps_the_metrics_meaning(shapes, tmp_pa
         (folder / "last_checkpoint").write_text("model_0000002.pth")
 
     sgg("train", *run("whole", *METHODS[method]))
-    whole, first = stored(tmp_path / "whole"), tmp_path / "whole/stages/cross_entropy"
+    whole, first = stored(tmp_path / "whole"), tmp_path / "whole" / first_stage(method)
 
     shutil.copytree(tmp_path / "whole/stages", tmp_path / "early/stages")
-    rewind(tmp_path / "early/stages/cross_entropy")
+    rewind(tmp_path / "early" / first_stage(method))
     assert "at step 2" in sgg("train", *run("early", *METHODS[method]))
     again = ["early", "given"]
     assert "Earlier stage: cross" not in sgg("train", *run("given", *METHODS[method], "RH.STAGES.FIRST_MODEL", first))
@@ -173,7 +239,7 @@ def test_sgdet_on_listed_detections(shapes, tmp_path, method):
             0,
         ),
     )
-    first = stored(tmp_path / "stages/cross_entropy")["config"]
+    first = stored(tmp_path / first_stage(method))["config"]
     assert first["MODEL.ROI_RELATION_HEAD.USE_GT_BOX"] == (method == "ietrans")
     assert metrics(tmp_path)["R@100"] > 0
 

@@ -14,7 +14,9 @@ ROWS:
   MOTIFS + CogTree: {FROM: MOTIFS, MODEL.ROI_RELATION_HEAD.LOSS.NAME: cogtree}
   MOTIFS + BPL-SA: {FROM: MOTIFS, MODEL.ROI_RELATION_HEAD.STAGES.NAME: bpl_sa}
   MOTIFS + NICE: {FROM: MOTIFS, MODEL.ROI_RELATION_HEAD.STAGES.NAME: nice}
-  MOTIFS + IETrans: {FROM: MOTIFS, MODEL.ROI_RELATION_HEAD.STAGES.NAME: ietrans}
+  # These two train their own first model, since theirs has no FREQ.
+  MOTIFS + IETrans: {MODEL.ROI_RELATION_HEAD.STAGES.NAME: ietrans}
+  MOTIFS + IETrans + Rwt: {MODEL.ROI_RELATION_HEAD: {STAGES.NAME: ietrans, LOSS.NAME: median_reweight}}
   MOTIFS + ACBS: {FROM: MOTIFS, MODEL.ROI_RELATION_HEAD.STAGES.NAME: acbs}
   MOTIFS + DLFE: {FROM: MOTIFS, TEST.RELATION.SCORER.NAME: dlfe}
   MOTIFS + logit adjustment: {FROM: MOTIFS, TEST.RELATION.SCORER.NAME: logit_adjustment}
@@ -43,6 +45,7 @@ ROWS:
   RelDN: {MODEL.ROI_RELATION_HEAD.PREDICTOR: RelDNPredictor}
   RelDN + SCR: {MODEL.ROI_RELATION_HEAD: {PREDICTOR: RelDNPredictor, LOSS.NAME: scr}}
   PE-Net: {MODEL.ROI_RELATION_HEAD.PREDICTOR: PrototypeEmbeddingNetwork}
+  PE-Net + relation NMS: {FROM: PE-Net, TEST.RELATION.RELATION_NMS: true}
   PE-Net + SCR: {MODEL.ROI_RELATION_HEAD: {PREDICTOR: PrototypeEmbeddingNetwork, LOSS.NAME: scr}}
   "Best, a = 0.7": {CONFIG: configs/boxes_only_best.yaml, SEEDS: [0, 1, 2], CURVES: [mixture]}
   "Best, a = 0.6": {FROM: "Best, a = 0.7", SEEDS: [0, 1, 2], TEST.RELATION.SCORER.MIXTURE.A: 0.6}

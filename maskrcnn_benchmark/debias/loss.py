@@ -24,6 +24,7 @@ class RelationLoss(nn.Module, Configurable):
     """
 
     default_fusion: ClassVar[str] = "sum"
+    allows_label_smoothing: ClassVar[bool] = False  # true of a plain mean of cross-entropies
 
     def __init__(self, stats: DatasetStats | None = None):
         super().__init__()

@@ -52,8 +52,20 @@ class EarlierModel(Protocol):
     @property
     def has_background(self) -> bool: ...
 
+    @property
+    def has_frequency(self) -> bool:
+        """Whether its logits include FREQ."""
+
     def collect(self, split: Split, keep: Callable[[ImageOutputs], T]) -> list[T]:
         """`keep` of each image, in order. It should return little, since every process gets all of it."""
+
+
+class Trainer(Protocol):
+    def __call__(self, loss: str, *, with_frequency: bool = True, rate_factor: float = 1.0) -> EarlierModel:
+        """Train the run's head in PredCls with the loss of this name, at `rate_factor` times the run's learning rate.
+
+        A head that cannot do without FREQ keeps it, whatever `with_frequency` says.
+        """
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,8 @@ class Workshop:
     device: torch.device
     rng: np.random.Generator
     first_model: Callable[[], EarlierModel]  # the same head with cross-entropy
-    train: Callable[[str], EarlierModel]  # the same head in PredCls, with the loss of this name
+    train: Trainer
+    has_frequency: bool = True  # the final model has FREQ
 
 
 @dataclass(frozen=True)
@@ -83,6 +96,8 @@ class StagedMethod(Configurable):
     frequency: ClassVar[Literal["annotated", "rewritten", "at_test"]] = "annotated"
     maps_logits: ClassVar[bool] = False  # the final model has a `transition` matrix
     needs_first_model: ClassVar[bool] = True
+    # False trains the first model without FREQ. It applies where the final stage trains a new model.
+    first_model_has_frequency: ClassVar[bool] = True
 
     def prepare(self, workshop: Workshop) -> FinalStage:
         return FinalStage()

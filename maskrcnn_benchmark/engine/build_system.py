@@ -18,6 +18,7 @@ from maskrcnn_benchmark.engine.build_network import build_network
 from maskrcnn_benchmark.engine.systems import DetectorSystem, RelationSystem, System
 from maskrcnn_benchmark.modeling.detector.faster_rcnn import Detector
 from maskrcnn_benchmark.modeling.relation.network import RelationNetwork
+from maskrcnn_benchmark.modeling.unsaved_tensors import unsaved_tensors
 from maskrcnn_benchmark.structures.errors import InputError, blame
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vg150 import VG150
@@ -47,8 +48,20 @@ def model_vocabulary(checkpoint: Checkpoint | None, of_data: Vocabulary, with_he
     return theirs if with_head and checkpoint.has_relation_model else Vocabulary(theirs.objects, of_data.predicates)
 
 
+def check_label_smoothing(cfg: CfgNode) -> None:
+    """Refuse to train with label smoothing and a loss for which it is not defined."""
+    relation = cfg.MODEL.ROI_RELATION_HEAD
+    if not (cfg.MODEL.RELATION_ON and relation.LABEL_SMOOTHING_LOSS):
+        return
+    if not schema.LOSS.entry(cfg).part.allows_label_smoothing:
+        raise InputError(
+            f"{schema.RELATION}.LABEL_SMOOTHING_LOSS is for cross_entropy, and LOSS.NAME is {relation.LOSS.NAME}; "
+            "set it to False"
+        )
+
+
 def new_system(cfg: CfgNode, stats: DatasetStats, detector_from: Checkpoint | None, device: torch.device) -> System:
-    """For step 0. The caller seeds the initial weights."""
+    """A system for step 0. The caller seeds the initial weights."""
     detector = None
     if detector_from is not None:
         detector = _load_detector(cfg, stats, detector_from)
@@ -76,17 +89,51 @@ def load_system(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint, devic
         with blame(checkpoint.path):
             check_same_model(cfg, checkpoint.run.config)
 
-    def build() -> RelationNetwork:
-        detector = build_detector(cfg, stats.vocabulary.num_objects, False) if schema.reads_pixels(cfg) else None
-        return build_network(cfg, stats, detector, is_new=False)
-
-    network = _uninitialised(build, device)
-    load_weights(network, checkpoint, network.head.upstream_names, network.unused_weights)
-    system = _relation_system(cfg, network, stats).to(device)
+    system = _relation_system(cfg, _load_network(cfg, stats, checkpoint, device), stats).to(device)
     for name, state in checkpoint.run.training["scorers"].items() if checkpoint.run else ():
         if name in system.observers:
             system.observers[name].load_state_dict(state)
     return system
+
+
+def recount_statistics(system: System, cfg: CfgNode, stats: DatasetStats) -> None:
+    """Replace what a loaded system counted on its checkpoint's training set by the counts of `stats`.
+
+    That is the FREQ table, a head's own priors, and what the scorers observed. Learned weights stay.
+    """
+    if not isinstance(system, RelationSystem):
+        return
+    system.network.fusion.recount(stats)
+    system.network.head.recount(stats)
+    for name, observer in system.observers.items():
+        observer.load_state_dict(schema.SCORER.build_named(name, cfg, stats).state_dict())
+
+
+def _load_network(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint, device: torch.device) -> RelationNetwork:
+    def build() -> RelationNetwork:
+        detector = build_detector(cfg, stats.vocabulary.num_objects, False) if schema.reads_pixels(cfg) else None
+        return build_network(cfg, stats, detector, is_new=False)
+
+    # A plug-in's constructor may read its tensors' values or keep them anywhere, so it runs as it did in training.
+    is_built_in = schema.HEAD.entry(cfg).part.__module__.startswith("maskrcnn_benchmark.")
+    network = _uninitialised(build, device) if is_built_in else build().to(device)
+    load_weights(network, checkpoint, network.head.upstream_names, network.unused_weights)
+    if unsaved_tensors(network.head):
+        with blame(checkpoint.path):
+            _check_rebuilt_alike(network.head, build().head)
+    return network
+
+
+def _check_rebuilt_alike(head: nn.Module, rebuilt: nn.Module) -> None:
+    """A tensor that is neither saved nor the same at every build would silently differ from the one in training."""
+    rebuilt.load_state_dict(head.state_dict())
+    second_build = unsaved_tensors(rebuilt)
+    for name, tensor in unsaved_tensors(head).items():
+        if tensor.grad_fn is None and not torch.equal(tensor.cpu().nan_to_num(), second_build[name].nan_to_num()):
+            raise InputError(
+                f"does not hold the head's tensor `{name}`, which differs each time the head is built; "
+                "save it with register_buffer, and train again"
+            )
 
 
 def _load_detector(cfg: CfgNode, stats: DatasetStats, checkpoint: Checkpoint) -> Detector:
@@ -104,9 +151,8 @@ def _uninitialised(build: Callable[[], Module], device: torch.device) -> Module:
     """Build without spending time on weights that are about to be replaced."""
     with torch.device("meta"):
         module = build()
-    saved = module.state_dict().keys()
-    if any(buffer.numel() and name not in saved for name, buffer in module.named_buffers()):
-        return build().to(device)  # it computes buffers that no checkpoint will fill
+    if unsaved_tensors(module):
+        return build().to(device)  # it computes tensors that no checkpoint will fill
     return module.to_empty(device=device)
 
 
@@ -121,4 +167,6 @@ def _relation_system(cfg: CfgNode, network: RelationNetwork, stats: DatasetStats
         stats,
         refine_labels=cfg.MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE,
         nms_threshold=cfg.TEST.RELATION.LATER_NMS_PREDICTION_THRES,
+        relation_nms=cfg.TEST.RELATION.RELATION_NMS,
+        smooths_labels=cfg.MODEL.ROI_RELATION_HEAD.LABEL_SMOOTHING_LOSS,
     )

@@ -22,6 +22,8 @@ from maskrcnn_benchmark.structures.graph import PairTargets, by_image
 from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
+_LABEL_SMOOTHING = 0.01  # Scene-Graph-Benchmark's constant
+
 
 class System(nn.Module):
     network: nn.Module  # its state is a checkpoint's weights
@@ -58,10 +60,13 @@ class RelationSystem(System):
         stats: DatasetStats,
         refine_labels: bool,
         nms_threshold: float,
+        relation_nms: bool,
+        smooths_labels: bool,
     ):
         super().__init__()
         self.network, self.loss, self.scorer, self.stats, self.task = network, loss, scorer, stats, network.task
         self.refine_labels, self.nms_threshold = refine_labels, nms_threshold
+        self.relation_nms, self.smooths_labels = relation_nms, smooths_labels
         self.observers = nn.ModuleDict(observers)
         self._fixed_norms: list[nn.Module] = []
 
@@ -92,10 +97,17 @@ class RelationSystem(System):
             for scorer in self.observers.values():
                 assert isinstance(scorer, Scorer)
                 scorer.observe(relations, targets)
-        losses = {"predicates": _over_processes(self.loss(relations, targets), len(pairs.supervised))}
+        predicate_loss = self.loss(relations, targets)
+        if self.smooths_labels:
+            logits = relations.predicate_logits
+            predicate_loss = _smoothed(predicate_loss, logits if self.network.head.has_background else logits[:, 1:])
+        losses = {"predicates": _over_processes(predicate_loss, len(pairs.supervised))}
         if self.task is not Task.PREDCLS and self.network.head.refines_labels:
-            own = self.loss.of_objects(output.head.object_logits.float(), labels, num_images)
-            losses["objects"] = _over_processes(own, len(labels))
+            object_logits = output.head.object_logits.float()
+            object_loss = self.loss.of_objects(object_logits, labels, num_images)
+            if self.smooths_labels:
+                object_loss = _smoothed(object_loss, object_logits)
+            losses["objects"] = _over_processes(object_loss, len(labels))
         if output.classifier_logits is not None:
             losses["box_classifier"] = global_mean(F.cross_entropy(output.classifier_logits, labels, reduction="none"))
         if not len(pairs.supervised):
@@ -120,11 +132,17 @@ class RelationSystem(System):
     ) -> Iterator[list[SceneGraph]]:
         logits = output.head.object_logits if self.refine_labels else output.objects.logits
         scorings = (scorer(output.relations) for scorer in scorers)
-        return decode(output.objects, output.pairs, logits, scorings, self.nms_threshold, features)
+        return decode(output.objects, output.pairs, logits, scorings, self.nms_threshold, self.relation_nms, features)
 
     def lr_factor(self, parameter_name: str) -> float:
         is_feature = parameter_name.startswith(("network.object_features.", "network.union_features."))
         return self.network.head.feature_lr_factor if is_feature else 1.0
+
+
+def _smoothed(cross_entropy: Tensor, logits: Tensor) -> Tensor:
+    """The mean cross-entropy of [rows, classes] logits, had a share of each label been spread over all classes."""
+    against_uniform = -logits.log_softmax(1).mean()
+    return (1 - _LABEL_SMOOTHING) * cross_entropy + _LABEL_SMOOTHING * against_uniform
 
 
 def _over_processes(mean: Tensor, count: int) -> Tensor:

@@ -11,3 +11,5 @@ MODEL:
     SAMPLER:
       BILEVEL:
         INSTANCE_DROP_RATE: 0.85
+SOLVER:
+  VAL_METRIC: score_wtd

@@ -9,3 +9,5 @@ MODEL:
   PRETRAINED_DETECTOR_CKPT: checkpoints/pretrained_faster_rcnn/oiv6_det.pth
   ROI_RELATION_HEAD:
     PREDICTOR: GPSNetPredictor
+SOLVER:
+  VAL_METRIC: score_wtd

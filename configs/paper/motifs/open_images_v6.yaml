@@ -7,3 +7,5 @@ DATASETS:
   TEST: [openimage_v6_test]
 MODEL:
   PRETRAINED_DETECTOR_CKPT: checkpoints/pretrained_faster_rcnn/oiv6_det.pth
+SOLVER:
+  VAL_METRIC: score_wtd

@@ -1,6 +1,7 @@
 # PE-Net, which is in none of the tables
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/pe_net/predcls
+DTYPE: float32
 MODEL:
   ROI_RELATION_HEAD:
     PREDICTOR: PrototypeEmbeddingNetwork
@@ -13,3 +14,6 @@ SOLVER:
   STEPS: [28000, 48000]
   SCHEDULE:
     TYPE: WarmupMultiStepLR
+TEST:
+  RELATION:
+    RELATION_NMS: true

@@ -5,3 +5,6 @@ MODEL:
   ROI_RELATION_HEAD:
     USE_GT_BOX: false
     USE_GT_OBJECT_LABEL: false
+TEST:
+  RELATION:
+    RELATION_NMS: false

@@ -7,3 +7,5 @@ DATASETS:
   TEST: [openimage_v4_val]
 MODEL:
   PRETRAINED_DETECTOR_CKPT: checkpoints/pretrained_faster_rcnn/oiv4_det.pth
+SOLVER:
+  VAL_METRIC: score_wtd

@@ -4,3 +4,5 @@ OUTPUT_DIR: checkpoints/paper/vctree/predcls
 MODEL:
   ROI_RELATION_HEAD:
     PREDICTOR: VCTreePredictor
+    VCTREE:
+      CLASS_PRIOR: sum

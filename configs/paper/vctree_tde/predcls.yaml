@@ -5,3 +5,4 @@ MODEL:
   ROI_RELATION_HEAD:
     CAUSAL:
       CONTEXT_LAYER: vctree
+      CLASS_PRIOR: sum

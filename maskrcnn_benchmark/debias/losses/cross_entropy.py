@@ -9,5 +9,7 @@ from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
 
 @LOSSES.register("cross_entropy")
 class CrossEntropy(RelationLoss):
+    allows_label_smoothing = True
+
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         return F.cross_entropy(output.predicate_logits, targets.predicates)

@@ -4,6 +4,7 @@ A first model moves training labels from general predicates to specific ones (in
 background to rare ones (external transfer). The final model trains from scratch on the result.
 """
 
+import logging
 from typing import Annotated
 
 import numpy as np
@@ -19,6 +20,8 @@ from maskrcnn_benchmark.debias.stages import (
 )
 from maskrcnn_benchmark.structures.annotations import Ragged, rows_by_key
 from maskrcnn_benchmark.structures.registry import Between, Share
+
+logger = logging.getLogger(__name__)
 
 
 def internal_transfer(class_pairs: np.ndarray, labels: np.ndarray, scores: np.ndarray, share: float) -> np.ndarray:
@@ -53,11 +56,13 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
 class IETrans(StagedMethod):
     """The shares are the paper's k_I and k_E. No pair leaves the background for the `common_predicates`.
 
-    As in the authors' code, the final model trains without FREQ, and tests with that of the original annotations.
-    That gives back to the general predicates much of the recall that the transfer takes.
+    As in the authors' code, both models train without FREQ. That of the original annotations is added to the first
+    for the internal transfer, and to the final one at test time, where it gives back to the general predicates much
+    of the recall that the transfer takes.
     """
 
     frequency = "at_test"
+    first_model_has_frequency = False
 
     def __init__(
         self,
@@ -71,11 +76,22 @@ class IETrans(StagedMethod):
 
     def prepare(self, workshop: Workshop) -> FinalStage:
         split, vocabulary, seen = workshop.split, workshop.stats.vocabulary, workshop.stats.seen_triplets.numpy()
+        first = workshop.first_model()
+        frequency = None  # [C, C, R]
+        if first.has_frequency:
+            logger.warning("The first model has FREQ, so both transfers use it; published IETrans trains it without")
+        elif workshop.has_frequency:
+            frequency = workshop.stats.frequency_logits().numpy()
 
         def keep(outputs: ImageOutputs) -> tuple[np.ndarray, ...]:
             record, (relations, rows) = outputs.record, outputs.annotated
+            logits = outputs.logits[rows]
+            if frequency is not None:
+                subjects, objects = record.labels[outputs.pairs[rows].T]
+                logits = logits + frequency[subjects, objects]
             scores = np.zeros((len(record.relations), vocabulary.num_predicates), np.float32)
-            scores[relations, 1:] = _softmax(outputs.logits[rows, 1:])
+            scores[relations, 1:] = _softmax(logits[:, 1:])
+
             rows = outputs.unannotated(overlapping=True)
             subjects, objects = record.labels[outputs.pairs[rows].T][..., None]
             codes = vocabulary.triplet_codes(subjects, objects, np.arange(vocabulary.num_predicates))
@@ -84,7 +100,7 @@ class IETrans(StagedMethod):
             predicates, background = external_candidates(outputs.logits[rows], allowed)
             return scores, np.column_stack([outputs.pairs[rows], predicates]), background
 
-        scores, proposed, background = zip(*workshop.first_model().collect(split, keep), strict=True)
+        scores, proposed, background = zip(*first.collect(split, keep), strict=True)
         moved = internal_transfer(
             split.class_pairs(), split.relations.rows[:, 2], np.concatenate(scores), self.internal_share
         )

@@ -21,6 +21,7 @@ from maskrcnn_benchmark.structures.registry import Between, Count, Setup
 
 _BLOCK_VALUES = 1 << 24  # distances at a time
 _QUANTILE_SAMPLE = 2000
+_CONFIDENCE_RATE_FACTOR = 0.1
 Shares = Annotated[tuple[float, ...], Between(0, 1)]
 
 
@@ -54,9 +55,10 @@ def vote(distances: Tensor, labels: Tensor, neighbours: int, bandwidth: float) -
 class NICE(StagedMethod):
     """Both lists are for head, body and tail predicates. A pair gets a label if its confidence is above `thresholds`,
     so 1 adds none. The paper lists 0.95, 0.9 and 0.6; the default is its code's.
-    """
 
-    frequency = "rewritten"
+    As in that code, the confidence model has no FREQ and a tenth of the learning rate, and the final model's FREQ is
+    counted on the original annotations.
+    """
 
     def __init__(
         self,
@@ -90,7 +92,8 @@ class NICE(StagedMethod):
 
         first = workshop.first_model()
         if self.thresholds.min() < 1:
-            added = Ragged.of(workshop.train("learned_confidence").collect(split, missing))
+            judge = workshop.train("learned_confidence", with_frequency=False, rate_factor=_CONFIDENCE_RATE_FACTOR)
+            added = Ragged.of(judge.collect(split, missing))
             split = replace(split, relations=split.relations.extended(added))
         features = np.concatenate(first.collect(split, lambda outputs: outputs.features[outputs.annotated[1]]))
         subjects, objects, predicates = split.relations.rows.T

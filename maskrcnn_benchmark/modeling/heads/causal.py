@@ -17,7 +17,7 @@ from maskrcnn_benchmark.modeling.relation.context import Context
 from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.motifs_context import MotifsContext
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.modeling.relation.tree_context import TreeContext
+from maskrcnn_benchmark.modeling.relation.tree_context import ClassPrior, TreeContext
 from maskrcnn_benchmark.structures.distributed import global_mean
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.graph import HeadOutput
@@ -28,6 +28,8 @@ _MOMENTUM = 0.0005
 
 @HEADS.register("CausalAnalysisPredictor", title="Causal", subtree="CAUSAL")
 class Causal(RelationHead):
+    """`class_prior` is VCTree's option of that name, for the `vctree` context."""
+
     inference_options = ("effect_type",)
     output_layers = ("joint.", "context_classifier.", "visual_classifier.", "gate.")
 
@@ -40,10 +42,11 @@ class Causal(RelationHead):
         effect_type: Literal["none", "TDE", "NIE", "TE"] = "none",
         effect_analysis: bool = False,
         spatial_for_vision: bool = False,
+        class_prior: ClassPrior = "mean",
     ):
         super().__init__()
         self.effect = effect_type
-        self.context = MotifsContext(spec) if context_layer == "motifs" else TreeContext(spec)
+        self.context = MotifsContext(spec) if context_layer == "motifs" else TreeContext(spec, class_prior)
         self.roles = role_projection(spec.hidden_dim)
         self.joint = PairLinear(spec.hidden_dim, spec.pooling_dim)
         self.spatial = None

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.modeling.layers.focal import focused
 from maskrcnn_benchmark.modeling.layers.grouped import group_log_softmax, group_sum
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
-from maskrcnn_benchmark.modeling.relation.graph_inputs import GraphHead
+from maskrcnn_benchmark.modeling.relation.graph_inputs import FrequencyLabels, GraphHead
 from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.distributed import global_mean
@@ -58,11 +58,12 @@ class GPSNet(GraphHead):
         graph_hidden_dim: Count = 512,
         graph_iteration_num: Count = 2,
         classify_objects: bool = False,
+        frequency_labels: FrequencyLabels = "refined",
         node_priority: NonNegative = 0.0,
         softened_prior: bool = False,
     ):
         width, hidden = spec.pooling_dim, graph_hidden_dim
-        super().__init__(spec, classify_objects, width)
+        super().__init__(spec, classify_objects, width, frequency_labels)
         self.node_priority = node_priority if self.refines_labels else 0
         self.refines_labels &= not self.node_priority  # the object loss is then this head's own
         self.as_subject, self.as_object, self.as_edge = (nn.Linear(width, hidden) for _ in range(3))
@@ -97,10 +98,12 @@ class GPSNet(GraphHead):
             nodes = self.update(message + own(nodes).relu()).relu()
 
         features = edges + self.joint.of_roles(self.roles(nodes).relu(), pairs).relu()
-        logits, object_logits, losses = self.classifier(features), self.object_logits(nodes, scene), {}
+        logits = self.classifier(features)
+        object_logits, labels = self.name_objects(nodes, labels, scene)
         if self.prior_gate is not None:
             logits = logits + self.prior_gate(edges).sigmoid() * scene.priors(labels, None).total.exp().log_softmax(1)
+        losses = {}
         if self.node_priority and pairs.related is not None:
-            own_losses = node_priority_losses(object_logits, scene.objects, pairs.related, self.node_priority)
-            losses["objects"] = global_mean(own_losses)
+            object_losses = node_priority_losses(object_logits, scene.objects, pairs.related, self.node_priority)
+            losses["objects"] = global_mean(object_losses)
         return HeadOutput(logits, features, object_logits, labels, None, losses, self.prior_gate is not None)

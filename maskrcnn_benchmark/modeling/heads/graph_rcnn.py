@@ -4,7 +4,8 @@ An attentional graph convolution runs on features, and another on the logits. Th
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.layers.grouped import group_log_softmax, group_sum
 from maskrcnn_benchmark.modeling.layers.linear import idle, xavier_linear
-from maskrcnn_benchmark.modeling.relation.graph_inputs import GraphHead
+from maskrcnn_benchmark.modeling.relation.graph_inputs import FrequencyLabels, GraphHead
 from maskrcnn_benchmark.modeling.relation.head import HEADS, IMPOSSIBLE, HeadSpec
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.distributed import global_mean
@@ -28,49 +29,91 @@ def _two_layers(width_in: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(width_in, width), nn.ReLU(), nn.Linear(width, width))
 
 
+@dataclass(frozen=True)
+class Links:
+    """The K links of one kind along which nodes receive messages."""
+
+    senders: Tensor | None  # [K] rows of the sources; None if link k comes from row k
+    receivers: Tensor  # [K] rows of the nodes
+    is_open: Tensor  # [K, 1] whether the link carries its message
+
+    def reach(self, num_nodes: int) -> Tensor:
+        """[N, 1] whether any message arrives at each node."""
+        return group_sum(self.is_open, self.receivers, num_nodes) > 0
+
+
+def links_between_nodes(pairs: Pairs, kept: Tensor) -> Links:
+    """Each of the [P, 1] `kept` pairs links its two objects, both ways."""
+    senders, receivers = torch.cat([pairs.subjects, pairs.objects]), torch.cat([pairs.objects, pairs.subjects])
+    return Links(senders, receivers, kept.repeat(2, 1))
+
+
+def without_repeats(links: Links, num_nodes: int) -> Links:
+    """Of the open links from one node to another, only the first stays open."""
+    assert links.senders is not None
+    codes = (links.senders * num_nodes + links.receivers).masked_fill(~links.is_open[:, 0], -1)
+    ordered, order = codes.sort(stable=True)
+    first_with_code = order[torch.searchsorted(ordered, codes)]
+    is_first = first_with_code == torch.arange(len(codes), device=codes.device)
+    return replace(links, is_open=links.is_open & is_first[:, None])
+
+
 class Collect(nn.Module):
-    """Each target attends to the sources that are linked to it."""
+    """Each node attends to the sources that are linked to it."""
 
-    def __init__(self, source_width: int, width: int, heads: int):
+    def __init__(self, source_width: int, width: int, heads: int, as_pysgg: bool):
         super().__init__()
-        self.heads = heads
+        self.heads, self.as_pysgg = heads, as_pysgg
         self.source, self.output = nn.Linear(source_width, width), nn.Linear(width, width)
-        self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.query = nn.Linear(width, width, bias=as_pysgg)
+        # A key's bias would cancel in the softmax, and a value's is part of the output's.
+        self.key, self.value = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
 
-    def forward(self, targets: Tensor, sources: Tensor, senders: Tensor | None, to: Tensor, sends: Tensor) -> Tensor:
-        """Link k runs from row `senders[k]`, or row k, to target `to[k]`, and counts where `sends` [K, 1] is true."""
+    def forward(self, nodes: Tensor, sources: Tensor, links: Links) -> Tensor:
+        """[N, width] messages."""
         sources = self.source(sources).relu()
-        queries, keys, values = self.query(targets).index_select(0, to), self.key(sources), self.value(sources)
-        if senders is not None:
-            keys, values = keys.index_select(0, senders), values.index_select(0, senders)
-        products, values = (rows.unflatten(1, (self.heads, -1)) for rows in (queries * keys, values))
+        queries = self.query(nodes).index_select(0, links.receivers)
+        keys, values = self.key(sources), self.value(sources)
+        if links.senders is not None:
+            keys, values = keys.index_select(0, links.senders), values.index_select(0, links.senders)
+        products = (queries * keys).unflatten(1, (self.heads, -1))  # [K, heads, width / heads]
+        values = values.unflatten(1, (self.heads, -1))
         scores = products.float().sum(2) * products.shape[2] ** -0.5
-        attention = group_log_softmax(scores.masked_fill(~sends, IMPOSSIBLE), to, len(targets)).exp() * sends
-        return self.output(group_sum(attention[..., None] * values, to, len(targets)).flatten(1))
+        scores = scores.masked_fill(~links.is_open, IMPOSSIBLE)
+        attention = group_log_softmax(scores, links.receivers, len(nodes)).exp() * links.is_open
+        messages = self.output(group_sum(attention[..., None] * values, links.receivers, len(nodes)).flatten(1))
+        if self.as_pysgg:
+            messages = messages * links.reach(len(nodes))
+        return messages
 
 
 class GraphConvolution(nn.Module):
-    def __init__(self, node_width: int, edge_width: int, heads: int, steps: int):
+    def __init__(self, node_width: int, edge_width: int, heads: int, steps: int, as_pysgg: bool):
         super().__init__()
-        self.steps = steps
-        self.from_nodes = Collect(node_width, node_width, heads)
-        self.to_subject, self.to_object = (Collect(edge_width, node_width, heads) for _ in range(2))
+        self.steps, self.as_pysgg = steps, as_pysgg
+        self.from_nodes = Collect(node_width, node_width, heads, as_pysgg)
+        self.to_subject = Collect(edge_width, node_width, heads, as_pysgg)
+        self.to_object = Collect(edge_width, node_width, heads, as_pysgg)
         # A pair has one subject and one object, so its attention has nothing to choose.
-        self.from_subject, self.from_object = (
-            nn.Sequential(nn.Linear(node_width, edge_width), nn.ReLU(), nn.Linear(edge_width, edge_width))
-            for _ in range(2)
-        )
+        self.from_subject, self.from_object = _two_layers(node_width, edge_width), _two_layers(node_width, edge_width)
 
     def forward(
-        self, nodes: Tensor, edges: Tensor, pairs: Pairs, sends: Tensor, nodes_are_read: bool
+        self, nodes: Tensor, edges: Tensor, pairs: Pairs, kept: Tensor, nodes_are_read: bool
     ) -> tuple[Tensor, Tensor]:
-        one_end, other_end = torch.cat([pairs.subjects, pairs.objects]), torch.cat([pairs.objects, pairs.subjects])
+        """Only the [P, 1] `kept` pairs carry messages to nodes."""
+        to_subjects, to_objects = Links(None, pairs.subjects, kept), Links(None, pairs.objects, kept)
+        between_nodes = links_between_nodes(pairs, kept)
+        if self.as_pysgg:
+            between_nodes = without_repeats(between_nodes, len(nodes))
         for steps_left in reversed(range(self.steps)):
             to_edges = pairs.of_subject(self.from_subject(nodes)) + pairs.of_object(self.from_object(nodes))
             if steps_left or nodes_are_read:
-                to_nodes = self.from_nodes(nodes, nodes, one_end, other_end, sends.repeat(2, 1))
-                to_nodes = to_nodes + self.to_subject(nodes, edges, None, pairs.subjects, sends)
-                nodes = nodes + (to_nodes + self.to_object(nodes, edges, None, pairs.objects, sends)) / 3
+                to_nodes = self.from_nodes(nodes, nodes, between_nodes)
+                to_nodes = to_nodes + self.to_subject(nodes, edges, to_subjects)
+                to_nodes = to_nodes + self.to_object(nodes, edges, to_objects)
+                if self.as_pysgg:  # it updates only the nodes that are the object of a pair
+                    to_nodes = to_nodes * to_objects.reach(len(nodes))
+                nodes = nodes + to_nodes / 3
             edges = edges + to_edges / 2
         return nodes, edges
 
@@ -79,6 +122,9 @@ class GraphConvolution(nn.Module):
 class GraphRCNN(GraphHead):
     """`proposed_pairs` turns on the relation proposal network: only that many pairs of an image pass messages, and
     at test time the others rank last. 0 keeps all, as PySGG does.
+
+    The `unrectified` form has no ReLU before the score maps and no bias on the queries. It also updates every node,
+    and links two objects once for each of their pairs.
     """
 
     def __init__(
@@ -90,16 +136,21 @@ class GraphRCNN(GraphHead):
         scores_update_step: Count = 2,
         proposed_pairs: Annotated[int, Between(0)] = 0,
         classify_objects: bool = False,
+        frequency_labels: FrequencyLabels = "refined",
+        form: Literal["pysgg", "unrectified"] = "pysgg",
     ):
         width, classes, predicates = graph_hidden_dim, spec.num_classes, spec.num_predicates
-        super().__init__(spec, classify_objects, classes)
+        super().__init__(spec, classify_objects, classes, frequency_labels)
+        self.as_pysgg = form == "pysgg"
         self.node_input, self.edge_input = _two_layers(spec.pooling_dim, width), _two_layers(spec.pooling_dim, width)
-        self.on_features = GraphConvolution(width, width, _HEADS, feature_update_step)
+        self.on_features = GraphConvolution(width, width, _HEADS, feature_update_step, self.as_pysgg)
         self.node_scores, self.edge_scores = xavier_linear(width, classes), xavier_linear(width, predicates)
-        self.on_scores = GraphConvolution(classes, predicates, 1, scores_update_step)
+        self.on_scores = GraphConvolution(classes, predicates, 1, scores_update_step, self.as_pysgg)
         self.classifier = xavier_linear(predicates, predicates)
         self.proposed_pairs = proposed_pairs
-        self.proposal = nn.ModuleList(_two_layers(classes, _PROPOSAL_DIM) for _ in range(2 * bool(proposed_pairs)))
+        self.proposal = nn.ModuleList()
+        if proposed_pairs:
+            self.proposal.extend([_two_layers(classes, _PROPOSAL_DIM), _two_layers(classes, _PROPOSAL_DIM)])
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
@@ -111,6 +162,8 @@ class GraphRCNN(GraphHead):
         labels, nodes, edges = self.inputs(scene)
         kept, losses = self._propose(scene)
         nodes, features = self.on_features(self.node_input(nodes), self.edge_input(edges), pairs, kept, True)
+        if self.as_pysgg:
+            nodes, features = nodes.relu(), features.relu()
         nodes, edges = self.on_scores(
             self.node_scores(nodes), self.edge_scores(features), pairs, kept, self.refines_labels
         )
@@ -119,7 +172,8 @@ class GraphRCNN(GraphHead):
             logits = logits + idle(self.on_scores)
         if self.proposed_pairs and not self.training:
             logits = logits + F.pad(IMPOSSIBLE * ~kept.expand_as(logits[:, 1:]), (1, 0))
-        return HeadOutput(logits, features, self.object_logits(nodes, scene), labels, None, losses)
+        object_logits, labels = self.name_objects(nodes, labels, scene)
+        return HeadOutput(logits, features, object_logits, labels, None, losses)
 
     def _propose(self, scene: Scene) -> tuple[Tensor, dict[str, Tensor]]:
         """[P, 1] whether each pair is kept."""

@@ -15,8 +15,15 @@ from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationH
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.graph import HeadOutput, Segments
 from maskrcnn_benchmark.structures.registry import Count
+from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 _CHUNK_VALUES = 1 << 25  # of node states at a time. It bounds memory, in training too
+
+
+def predicate_shares(stats: DatasetStats) -> Tensor:
+    """[C * C, R] FREQ's probabilities, by subject and object class."""
+    counts = stats.frequency_matrix().flatten(0, 1)
+    return counts.div_(counts.sum(1, keepdim=True))
 
 
 class GatedGraph(nn.Module):
@@ -101,9 +108,15 @@ class KERN(RelationHead):
         self.end_input, self.union_input = nn.Linear(spec.feature_dim, width), nn.Linear(spec.feature_dim, width)
         self.relations = RelationGraph(width, message_passing_step)
         self.classifier = xavier_linear((2 + spec.num_predicates) * width, spec.num_predicates)
-        counts = spec.stats.frequency_matrix().flatten(0, 1) if statistics_prior_knowledge else None
-        self.register_buffer("prior", None if counts is None else counts.div_(counts.sum(1, keepdim=True)))
+        self.register_buffer("prior", predicate_shares(spec.stats) if statistics_prior_knowledge else None)
         self.unused_weights = ("objects.",) if spec.labels_given else ()
+
+    def recount(self, stats: DatasetStats) -> None:
+        if self.prior is None:
+            return
+        self.prior.copy_(predicate_shares(stats))
+        if self.objects is not None:
+            self.objects.prior.copy_(stats.co_occurrence())
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs

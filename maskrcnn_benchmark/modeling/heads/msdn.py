@@ -8,7 +8,7 @@ from torch import nn
 
 from maskrcnn_benchmark.modeling.layers.bipartite import BipartiteStep
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
-from maskrcnn_benchmark.modeling.relation.graph_inputs import GraphHead
+from maskrcnn_benchmark.modeling.relation.graph_inputs import FrequencyLabels, GraphHead
 from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.graph import HeadOutput
@@ -27,8 +27,9 @@ class MSDN(GraphHead):
         graph_iteration_num: Count = 3,
         share_parameters_each_iter: bool = True,
         classify_objects: bool = False,
+        frequency_labels: FrequencyLabels = "refined",
     ):
-        super().__init__(spec, classify_objects, graph_hidden_dim)
+        super().__init__(spec, classify_objects, graph_hidden_dim, frequency_labels)
         width, last = graph_hidden_dim, graph_iteration_num - 1
         self.num_steps = graph_iteration_num
         self.node_input, self.edge_input = nn.Linear(spec.pooling_dim, width), nn.Linear(spec.pooling_dim, width)
@@ -43,4 +44,6 @@ class MSDN(GraphHead):
         everyone = torch.ones_like(edges[:, :1])
         for step in range(self.num_steps):
             nodes, edges = self.steps[step % len(self.steps)](nodes, edges, scene.pairs, everyone, everyone)
-        return HeadOutput(self.classifier(edges), edges, self.object_logits(nodes, scene), labels)
+        logits = self.classifier(edges)
+        object_logits, labels = self.name_objects(nodes, labels, scene)
+        return HeadOutput(logits, edges, object_logits, labels)

@@ -3,6 +3,7 @@
 A pair is classified by its cosine to one prototype per predicate, and the prototypes start from word vectors.
 """
 
+import logging
 import math
 
 import torch
@@ -15,6 +16,8 @@ from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.distributed import global_mean
 from maskrcnn_benchmark.structures.graph import HeadOutput
 from maskrcnn_benchmark.structures.registry import Count, Share
+
+logger = logging.getLogger(__name__)
 
 _PROTOTYPE_MARGIN, _PAIR_MARGIN, _RIVALS = 7.0, 1.0, 10
 
@@ -68,6 +71,10 @@ class PrototypeEmbedding(RelationHead):
     def __init__(self, spec: HeadSpec, *, hidden_dim: Count = 2048, dropout_rate: Share = 0.2):
         super().__init__()
         self.spec, width = spec, hidden_dim
+        if spec.word_vectors is not None and spec.embed_dim != self.default_embed_dim:
+            logger.warning(
+                f"EMBED_DIM is {spec.embed_dim}, but the published PE-Net reads GloVe at width {self.default_embed_dim}"
+            )
         self.object_classifier = None
         if not spec.labels_given:
             inputs = ObjectInput(spec)

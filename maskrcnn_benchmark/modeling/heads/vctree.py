@@ -25,7 +25,7 @@ class VCTree(RelationHead):
         "ctx_compress.": "classifier.",
     }
 
-    def __init__(self, spec: HeadSpec, *, class_prior: ClassPrior = "sum"):
+    def __init__(self, spec: HeadSpec, *, class_prior: ClassPrior = "mean"):
         super().__init__()
         self.context = TreeContext(spec, class_prior)
         self.roles = role_projection(spec.hidden_dim)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from maskrcnn_benchmark.modeling.relation.labels import final_labels
+from maskrcnn_benchmark.modeling.relation.relation_nms import relation_nms
 from maskrcnn_benchmark.structures.graph import Objects, Pairs, by_image
 from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 
@@ -17,6 +18,7 @@ def decode(
     object_logits: Tensor,
     scorings: Iterable[Tensor],
     nms_threshold: float,
+    with_relation_nms: bool,
     features: tuple[Tensor, Tensor] | None = None,
 ) -> Iterator[list[SceneGraph]]:
     """For each [P, R] table of predicate scores, one graph per image, with boxes in the resized image.
@@ -37,5 +39,8 @@ def decode(
         )
         extras = [{"object_features": first, "pair_features": second} for first, second in zip(*per_image, strict=True)]
     for predicate_scores in scorings:
-        own = by_image(predicate_scores.float(), pairs.segments.counts)
-        yield [SceneGraph(*fields, **extra).ranked() for *fields, extra in zip(*columns, own, extras, strict=True)]
+        tables = by_image(predicate_scores.float(), pairs.segments.counts)
+        graphs = [SceneGraph(*fields, **extra) for *fields, extra in zip(*columns, tables, extras, strict=True)]
+        if with_relation_nms:
+            graphs = [relation_nms(graph) for graph in graphs]
+        yield [graph.ranked() for graph in graphs]

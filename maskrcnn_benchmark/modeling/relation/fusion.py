@@ -55,6 +55,12 @@ class PriorFusion(nn.Module):
             total = total + embedding
         return Priors(frequency, embedding, total)
 
+    @torch.no_grad()
+    def recount(self, stats: DatasetStats) -> None:
+        """Start the FREQ table again, from the counts of another training set."""
+        if self.frequency_bias is not None:
+            self.frequency_bias.copy_(stats.frequency_logits().flatten(0, 1))
+
     def related_share(self, objects: Objects) -> Tensor:
         """[N, L] FREQ's foreground probability for each object as subject, with each of its image as object."""
         assert self.frequency_bias is not None

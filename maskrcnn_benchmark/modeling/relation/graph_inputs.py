@@ -1,6 +1,6 @@
 """What the message-passing heads that come from PySGG start from."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.graph import Objects
 
+FrequencyLabels = Literal["refined", "detector"]
 _LABEL_NMS = 0.5
 
 
@@ -67,22 +68,32 @@ class GraphInputs(nn.Module):
 
 
 class GraphHead(RelationHead):
-    """It reports the detector's labels, unless `classify_objects` adds a classifier of its last nodes and a loss."""
+    """It reports the detector's labels, unless `classify_objects` adds a classifier of its last nodes and a loss.
+
+    FREQ is then looked up by that classifier's labels or by the detector's, as `frequency_labels` says.
+    """
 
     embeds_labels = False
 
-    def __init__(self, spec: HeadSpec, classify_objects: bool, node_width: int):
+    def __init__(self, spec: HeadSpec, classify_objects: bool, node_width: int, frequency_labels: FrequencyLabels):
         super().__init__()
-        self.task, self.graph_inputs = spec.task, GraphInputs(spec)
+        self.spec, self.frequency_labels = spec, frequency_labels
+        self.graph_inputs = GraphInputs(spec)
         self.refines_labels = classify_objects and not spec.labels_given
         self.object_classifier = xavier_linear(node_width, spec.num_classes) if self.refines_labels else None
         self.unused_weights = ("object_classifier.",)
 
     def inputs(self, scene: Scene) -> tuple[Tensor, Tensor, Tensor]:
         """[N] labels, [N, pooling_dim] nodes and [P, pooling_dim] edges."""
-        labels, _ = detector_verdict(scene.objects, self.task)
+        labels, _ = detector_verdict(scene.objects, self.spec.task)
         nodes, edges = self.graph_inputs(scene, labels)
         return labels, nodes, edges
 
-    def object_logits(self, nodes: Tensor, scene: Scene) -> Tensor:
-        return scene.objects.logits if self.object_classifier is None else self.object_classifier(nodes)
+    def name_objects(self, nodes: Tensor, detector_labels: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
+        """[N, C] object logits, and the [N] labels by which FREQ is looked up."""
+        if self.object_classifier is None:
+            return scene.objects.logits, detector_labels
+        logits = self.object_classifier(nodes)
+        if self.frequency_labels == "detector":
+            return logits, detector_labels
+        return logits, self.spec.commit_labels(logits, scene.objects)

@@ -100,5 +100,8 @@ class RelationHead(nn.Module, Configurable):
     def forward(self, scene: Scene) -> HeadOutput:
         raise NotImplementedError
 
+    def recount(self, stats: DatasetStats) -> None:
+        """A head with buffers that are counted on the training set fills them from `stats`, those of another set."""
+
 
 HEADS: Registry[RelationHead] = Registry("head", "maskrcnn_benchmark.modeling.heads")

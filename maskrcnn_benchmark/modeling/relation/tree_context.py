@@ -96,7 +96,7 @@ class TreeContext(TwoStageContext):
         "iofuh.": "from_parent.",
     }
 
-    def __init__(self, spec: HeadSpec, class_prior: ClassPrior = "sum"):
+    def __init__(self, spec: HeadSpec, class_prior: ClassPrior):
         super().__init__(spec)
         self.scorer = EdgeScorer(spec, class_prior)
         self.encoder = TreeEncoder(self.inputs.width, spec.hidden_dim, spec.object_layers)

@@ -1,0 +1,28 @@
+"""Finding the tensors of a module that a checkpoint does not hold."""
+
+from collections.abc import Iterator, Mapping
+
+from torch import Tensor, nn
+
+
+def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """By name: buffers that are not persistent, and plain attributes, also those inside lists and dictionaries."""
+    saved = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
+    found = {}
+    for prefix, submodule in module.named_modules():
+        attributes = vars(submodule) | dict(submodule.named_buffers(recurse=False))
+        del attributes["_buffers"]
+        for name, tensor in _tensors_in(attributes, prefix):
+            if id(tensor) not in saved and tensor.numel():
+                found[name.lstrip(".")] = tensor
+    return found
+
+
+def _tensors_in(value: object, name: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _tensors_in(item, f"{name}.{key}")
+    elif isinstance(value, list | tuple):
+        yield from _tensors_in(dict(enumerate(value)), name)
