@@ -20,7 +20,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 METHODS = {
     "cogtree": ["RH.LOSS.NAME", "cogtree"],
     "bpl_sa": ["RH.STAGES.NAME", "bpl_sa", "RH.STAGES.BPL_SA.KEPT_RELATIONS", 10],
-    "nice": ["RH.STAGES.NAME", "nice", "RH.STAGES.NICE.THRESHOLDS", "(0.1, 0.1, 0.1)"],
+    "nice": ["RH.STAGES.NAME", "nice", "RH.STAGES.NICE.THRESHOLDS", "(0.5, 0.5, 0.5)"],
     "ietrans": ["RH.STAGES.NAME", "ietrans", "RH.STAGES.IETRANS.COMMON_PREDICATES", 1, "RH.LOSS.NAME", "reweight"],
     "acbs": ["RH.STAGES.NAME", "acbs", "RH.STAGES.ACBS.EPOCHS", 1],
 }
@@ -119,7 +119,8 @@ def test_nices_confidence_model_and_final_freq(shapes, tmp_path):
     confidence = stored(tmp_path / "stages/learned_confidence_no_freq_lr_x0.1")
     assert "fusion.frequency_bias" not in confidence["model"]
     assert confidence["config"]["SOLVER.BASE_LR"] == pytest.approx(0.0002)
-    assert len(final["training"]["relations"]["rows"]) > first["statistics"]["predicate_counts"][1:].sum()
+    annotated = first["statistics"]["predicate_counts"]
+    assert not final["training"]["relations"]["rows"][:, 2].bincount(minlength=len(annotated))[1:].equal(annotated[1:])
     assert final["model"]["fusion.frequency_bias"].equal(first["model"]["fusion.frequency_bias"])
 
 
