@@ -9,7 +9,7 @@ import torch
 from yacs.config import CfgNode
 
 from benchmarks import inputs
-from maskrcnn_benchmark.checkpoint.files import read_checkpoint
+from maskrcnn_benchmark.checkpoint.files import Origin, read_checkpoint
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.data.json_format import read_json_split
 from maskrcnn_benchmark.data.loader import InferenceBatches
@@ -51,7 +51,13 @@ class Workload:
         source = build_data.build_training_source(self.cfg, self.split, self.split.vocabulary)
         batch, solver = build_data.build_training_batches(self.cfg, source, self.system.stats)[0], self.cfg.SOLVER
         batch = batch.pin_memory() if self.runtime.device.type == "cuda" else batch
-        state = TrainingState(self.system, Optimiser(solver, self.system, self.runtime), Schedule(solver), "")
+        state = TrainingState(
+            self.system,
+            Optimiser(solver, self.system, self.runtime),
+            Schedule(solver),
+            Origin(None, {}, True, None),
+            None,
+        )
         return lambda: take_step(self.system.train(), state, batch, 1e-3, len(self.split), self.runtime, stop=False)
 
 

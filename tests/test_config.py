@@ -1,5 +1,5 @@
 import pytest
-from helpers import REFERENCE, REPOSITORY, refusal, words
+from helpers import NO_PIXELS, REFERENCE, REPOSITORY, TINY, refusal, sgg, words
 
 from maskrcnn_benchmark.config.loading import dump_config, load_config
 from maskrcnn_benchmark.config.schema import flatten, fusion_of
@@ -105,6 +105,17 @@ def test_a_saved_config_loads_back_and_still_lets_the_loss_choose_the_fusion(tmp
         ("SOLVER.BASE_LR -1", "at least 0"),
         ("SOLVER.IMS_PER_BATCH 0", "at least 1"),
         ("SOLVER.PRE_VAL maybe", "True or False"),
+        ("SOLVER.STEPS (30,000,45,000)", "a comma ends a number"),
+        ("SOLVER.STEPS (30,500,45,500)", "must rise"),
+        ("SOLVER.MAX_ITER 50.000", "would read as 50"),
+        ("RH.LOSS.SCR.LAMBDA 0.03", "LAMBDA has no effect without MODEL.ROI_RELATION_HEAD.LOSS.NAME scr"),
+        ("TEST.RELATION.SCORER.MIXTURE.A 0.5", "has no effect without TEST.RELATION.SCORER.NAME mixture"),
+        (
+            "RH.CAUSAL.EFFECT_TYPE TDE",
+            "has no effect without MODEL.ROI_RELATION_HEAD.PREDICTOR CausalAnalysisPredictor",
+        ),
+        ("RH.DATA_RESAMPLING_PARAM.REPEAT_FACTOR 0.1", "has no effect without"),
+        ("EXPERIMENT_NAME ../other", "must be a plain name"),
         ("DTYPE fp16", "float16"),
         ("RH.LOSS scr", "Did you mean MODEL.ROI_RELATION_HEAD.LOSS.NAME?"),
         ("RH.LOSS.NAME SCR", "Did you mean scr?"),
@@ -152,3 +163,21 @@ def test_refused_files(text, cause, tmp_path):
     (tmp_path / "mine.yaml").write_text(text)
     message = refusal("train", "--config-file", tmp_path / "mine.yaml")
     assert "mine.yaml" in message and cause in message
+
+
+def test_unknown_keys_come_together_and_without_unrelated_suggestions(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        f"_BASE_: {BOXES}\nSOLVR: {{MAX_ITER: 1}}\nMODEL: {{ROI_RELATION_HEAD: {{MY_SWITCH: 1}}}}"
+    )
+    of_scr = ["RH.RECT_BOX_EMB", True, "RH.LOSS.USE_NBDT_LOSS", False, "RH.LOSS.USE_CLASS_BALANCED_LOSS", False]
+    message = refusal("train", "--config-file", tmp_path / "mine.yaml", *of_scr)
+    assert all(text in message for text in (*words(*of_scr[::2]), "MY_SWITCH", "LOSS.NAME scr", "configs/paper"))
+    assert "SOLVR.MAX_ITER (did you mean SOLVER.MAX_ITER?)" in message and message.lower().count("did you mean") == 1
+
+
+def test_a_files_options_for_unused_methods_are_named_at_the_start(shapes, tmp_path):
+    lines = ["TEST.RELATION.SCORER.MIXTURE.A: 0.9", "MODEL.ROI_RELATION_HEAD.CAUSAL.EFFECT_TYPE: TDE"]
+    (tmp_path / "mine.yaml").write_text("\n".join([f"_BASE_: {TINY}", *lines]))
+    settings = ["DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path / "run", *NO_PIXELS]
+    first_line = sgg("train", "--skip-test", "--config-file", tmp_path / "mine.yaml", *settings).splitlines()[0]
+    assert "MIXTURE.A" in first_line and "EFFECT_TYPE" in first_line and "BGNN" not in first_line

@@ -5,10 +5,10 @@ import io
 import re
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
-import yaml
-from helpers import NO_PIXELS, TASKS, edited, read, refusal, sgg, tiny, write
+from helpers import NO_PIXELS, TASKS, edited, read, refusal, sgg, tiny, words, write
 from test_predict import ODD_NAMES
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -36,15 +36,12 @@ def variant(runs, target, result=None, figures=None, config=None):
     [source] = runs.glob("plain/inference/*")
     folder = shutil.copytree(source, target / "inference/test")
     content = read(folder / "metrics.json") | (result or {})
-    write(folder / "metrics.json", content | {"metrics": content["metrics"] | (figures or {})})
-    settings = yaml.safe_load((folder / "config.yml").read_text())
     for key, value in (config or {}).items():
-        *path, name = key.replace("RH.", "MODEL.ROI_RELATION_HEAD.").split(".")
-        node = settings
-        for step in path:
-            node = node[step]
-        node[name] = value
-    (folder / "config.yml").write_text(yaml.safe_dump(settings))
+        for record in content["record"].values():
+            if words(key)[0] in record["settings"]:
+                record["settings"][words(key)[0]] = value
+    content["record"]["test"]["inputs"]["weights"]["name"] = Path(content["weights"]).name
+    write(folder / "metrics.json", content | {"metrics": content["metrics"] | (figures or {})})
 
 
 def cells(*paths, metric="R@100"):
@@ -54,9 +51,7 @@ def cells(*paths, metric="R@100"):
 
 def test_seeds_are_averaged_and_nothing_else_is(runs, tmp_path):
     for seed, recall in enumerate([0.5, 0.6, 0.7]):
-        variant(
-            runs, tmp_path / f"seed{seed}", figures={"R@100": recall}, config={"SEED": seed, "RH.IMP.STEPS": seed + 1}
-        )
+        variant(runs, tmp_path / f"seed{seed}", figures={"R@100": recall}, config={"SEED": seed})
     variant(runs, tmp_path / "slower", figures={"R@100": 0.1}, config={"SEED": 5, "SOLVER.BASE_LR": 0.5})
     variant(runs, tmp_path / "best", {"weights": "model_best.pth"}, {"R@100": 0.2}, {"SEED": 6})
     found = {row["model"]: (row["mean"], row["standard_deviation"], row["seeds"]) for row in cells(tmp_path)}
@@ -73,7 +68,7 @@ def test_seeds_are_averaged_and_nothing_else_is(runs, tmp_path):
     ("change", "metric"),
     [
         ({"task": "sgcls"}, "R@50"),
-        ({"split": "val.json"}, "R@50"),
+        ({"split_digest": "of other boxes"}, "R@50"),
         ({"predicate_counts": [1] * 8}, "R@50"),
         ({"protocol": "open_images"}, "R@50"),
         ({"zero_shot_source": "the list in other.json"}, "zR@50"),
@@ -138,7 +133,7 @@ def test_the_page(runs, tmp_path):
         *("Confusions", "Training", "The loss by predicate", "Predicted against true graphs"),
     ]
     assert "MODEL.ROI_RELATION_HEAD.LOSS.NAME <b>scr</b>" in page and "SOLVER.BASE_LR" not in page
-    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "tables.md", "tables.tex", "tables.csv"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"report.html", "tables.md", "tables.tex", "tables.csv"}
 
 
 def test_the_confusions_add_up_to_the_accuracy(runs):

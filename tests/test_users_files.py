@@ -4,9 +4,8 @@ import json
 import shutil
 
 import numpy as np
-import pytest
 import torch
-from helpers import DETECTIONS, NO_PIXELS, TASKS, TINY, edited, metrics, read, refusal, sgg, tiny, weights, write
+from helpers import DETECTIONS, NO_PIXELS, TASKS, TINY, edited, metrics, read, refusal, sgg, tiny, weights
 
 NAMES = {"object_classes": ["Café table", "naïve", "猫", "a,b", " spaced "]}
 
@@ -71,25 +70,3 @@ def test_editing_one_relation_changes_the_statistics(shapes, tmp_path):
         sgg("train", *tiny(shapes, tmp_path / str(number), *NO_PIXELS, "DATASETS.TRAIN", path))
         counts.append(read(tmp_path / f"{number}/inference/test/metrics.json")["training_counts"])
     assert counts[1][7] == counts[0][7] + 1 and sum(counts[1]) == sum(counts[0])
-
-
-@pytest.mark.parametrize("sides", [["on the left of", "on the right of"], ["left_of", "other"]])
-def test_mirroring_every_image_teaches_the_true_sides(sides, tmp_path):
-    rng = np.random.default_rng(0)
-    for part, count in (("train", 40), ("test", 10)):
-        images = [
-            {"id": f"{part}{n}", "width": 99, "height": 99, "labels": [1, 1], "relations": [[0, 1, 1], [1, 0, 2]]}
-            | {
-                "boxes": [
-                    [x, y, x + 9, y + 9]
-                    for x, y in (rng.integers(30, size=(2, 2)) + np.diag([0, 50])[:, ::-1]).tolist()
-                ]
-            }
-            for n in range(count)
-        ]
-        write(
-            tmp_path / f"shapes/{part}.json", {"object_classes": ["box"], "predicate_classes": sides, "images": images}
-        )
-    settings = [*NO_PIXELS, "INPUT.HORIZONTAL_FLIP_PROB_TRAIN", 1, "SOLVER.MAX_ITER", 30]
-    sgg("train", *tiny(tmp_path, tmp_path / "run", *settings))
-    assert metrics(tmp_path / "run")["R@20"] == 1

@@ -8,15 +8,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from maskrcnn_benchmark.checkpoint.migration import migrate_from_2
 from maskrcnn_benchmark.checkpoint.upstream import upstream_weights
 from maskrcnn_benchmark.structures.errors import InputError, blame
 from maskrcnn_benchmark.structures.files import atomic_path
+from maskrcnn_benchmark.structures.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.torch_files import read_torch_file
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
-FORMAT_VERSION = 2
-_ONE_STAGE = {"NAME": "single", "FIRST_MODEL": ""}
+FORMAT_VERSION = 3
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run's weights come from. It is settled at the start, and is the same in all of its checkpoints."""
+
+    record: Record | None  # None in format 2
+    kept_defaults: dict[str, Any]  # the defaults of an earlier release, under which the run began
+    detector_is_trained: bool
+    training_images: Tensor | None  # [K] the marks of the images that the weights have seen; None in format 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,8 @@ class RunRecord:
     stats: DatasetStats
     step: int
     training: dict[str, Any]  # the state of the optimiser, the schedule, the loss and the scorers; rewritten relations
+    origin: Origin
+    saved_as: str  # such as model_best.pth, whatever the file is called now
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,10 @@ class Checkpoint:
     def has_relation_model(self) -> bool:
         return any(not name.startswith("detector.") for name in self.weights)
 
+    @property
+    def detector_is_trained(self) -> bool:
+        return self.run is None or self.run.origin.detector_is_trained
+
 
 def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: RunRecord) -> None:
     content = {
@@ -49,6 +66,8 @@ def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: RunRecord) 
         "vocabulary": asdict(run.stats.vocabulary),
         "statistics": run.stats.tensors(),
         "training": run.training,
+        "origin": asdict(run.origin),
+        "saved_as": run.saved_as,
     }
     try:
         with atomic_path(path) as partial, partial.open("wb") as file:
@@ -58,31 +77,34 @@ def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: RunRecord) 
         raise InputError(f"{path}: cannot be written: {cause}. Earlier checkpoints are intact") from None
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    content = read_torch_file(path)
+def read_checkpoint(path: Path, verify: bool = True) -> Checkpoint:
+    """Without `verify`, the file's checksums are skipped, and only the tensors that get used are read from the disk."""
+    content = read_torch_file(path, verify)
     with blame(path):
         if not isinstance(content, dict) or "format_version" not in content:
             return Checkpoint(path, upstream_weights(content), None)
-        if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
-            raise InputError(f"has format {version}; this release reads up to {FORMAT_VERSION}, so upgrade")
+        version = content["format_version"]
+        if version not in range(2, FORMAT_VERSION + 1):
+            raise InputError(f"has format {version}, and this release reads formats 2 to {FORMAT_VERSION}")
         try:
-            if version == 1:
-                _migrate_from_1(content)
-            stats = DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"])
-            run = RunRecord(dict(content["config"]), stats, int(content["iteration"]), dict(content["training"]))
+            if version == 2:
+                migrate_from_2(content, path.name)
             if not all(isinstance(tensor, Tensor) for tensor in content["model"].values()):
                 raise TypeError
-            return Checkpoint(path, content["model"], run)
+            return Checkpoint(path, content["model"], _run_of(content))
         except KeyError as error:
             raise InputError(f"has no {error} entry") from None
         except (TypeError, AttributeError, ValueError):
             raise InputError(f"its entries are not those of format {version}") from None
 
 
-def _migrate_from_1(content: dict[str, Any]) -> None:
-    """Format 1 has no counts of classes that occur together, no stages, and no state of a scorer or of SCR."""
-    content["statistics"] |= dict.fromkeys(("together_codes", "together_counts"), torch.zeros(0, dtype=torch.int64))
-    content["config"] |= {f"MODEL.ROI_RELATION_HEAD.STAGES.{key}": value for key, value in _ONE_STAGE.items()}
-    if content["config"]["MODEL.RELATION_ON"] and content["config"]["MODEL.ROI_RELATION_HEAD.LOSS.NAME"] == "scr":
-        content["training"]["loss"]["recent"] = torch.zeros(len(content["statistics"]["predicate_counts"]), 3)
-    content["training"] |= {"scorers": {}, "relations": None, "owes_validation": False}
+def _run_of(content: dict[str, Any]) -> RunRecord:
+    record = content["origin"]["record"]
+    return RunRecord(
+        config=dict(content["config"]),
+        stats=DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"]),
+        step=int(content["iteration"]),
+        training=dict(content["training"]),
+        origin=Origin(**content["origin"] | {"record": record and Record.from_dict(record)}),
+        saved_as=content["saved_as"],
+    )

@@ -49,5 +49,6 @@ def mark_last(path: Path, keep: int) -> None:
 
 def remove_partial_files(folder: Path) -> None:
     """What a killed run left behind. Call it only while holding the folder's lock."""
-    for path in folder.glob(".*.partial"):
-        path.unlink()
+    for path in folder.glob(".*.[0-9]*.partial"):
+        if path.is_file():
+            path.unlink()

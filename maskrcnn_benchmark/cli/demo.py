@@ -22,14 +22,17 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.comparison import paper_tables
     from maskrcnn_benchmark.report.saving import save_report
     from maskrcnn_benchmark.report.tables import format_comparison
+    from maskrcnn_benchmark.structures.outputs import OutputFolder
 
     output = arguments.output
     print(f"Drawing shapes in {output / 'shapes'}. The backbone stays random: that is enough to tell colours apart.")
-    draw_shapes(output / "shapes")
+    with OutputFolder(output / "shapes", "shapes").replacing() as staging:
+        draw_shapes(staging)
     metrics = {}
     for name, loss in _LOSSES.items():
         print(f"\n== MOTIFS with {name} ==")
         overrides = ["DATASETS.ROOT", str(output), "OUTPUT_DIR", str(output / loss)]
+        overrides += ["INPUT.HORIZONTAL_FLIP_PROB_TRAIN", "0.5"]  # none of the drawings' predicates has a side
         cfg = load_config(SHIPPED / "demo/relations.yaml", [*overrides, "MODEL.ROI_RELATION_HEAD.LOSS.NAME", loss])
         [result] = run_training(cfg)
         metrics[name] = result["metrics"]

@@ -22,8 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.engine.read_runs import find_runs, with_published
     from maskrcnn_benchmark.report.comparison import paper_tables
     from maskrcnn_benchmark.report.formats import FORMATS
-    from maskrcnn_benchmark.report.runs import told_apart
     from maskrcnn_benchmark.report.saving import save_report
+    from maskrcnn_benchmark.report.seeds import told_apart
 
     runs = with_published(told_apart(find_runs(arguments.runs)))
     tables = list(paper_tables(runs))

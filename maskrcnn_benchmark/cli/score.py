@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.files import read_json, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +30,12 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
     from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
     from maskrcnn_benchmark.structures.annotations import Protocol, Task
-    from maskrcnn_benchmark.structures.files import write_json
+    from maskrcnn_benchmark.structures.outputs import OutputFolder
 
     task, output = Task(arguments.task), arguments.output
-    inputs = (Path(arguments.ground_truth), arguments.predictions, arguments.zero_shot)
-    if output and any(path and path.resolve() == output.resolve() for path in inputs):
-        raise InputError(f"{output}: is one of the inputs, and --output would overwrite it")
+    if output:
+        earlier_output = [output.name] if _holds_scores(output) else []
+        OutputFolder(output.parent, "scores", adopted=earlier_output).check_free([output.name])
     split = Catalog(arguments.root, keep_empty=task is Task.DETECTION).read(arguments.ground_truth)
     split = replace(split, protocol=Protocol(arguments.protocol or split.protocol))
     zero_shot = arguments.zero_shot and read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary)
@@ -44,3 +45,12 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"\n{format_per_predicate(result)}")
     if output:
         write_json(output, result)
+
+
+def _holds_scores(path: Path) -> bool:
+    """Whether it is an earlier output of this command. A run's metrics.json is not: it also names its weights."""
+    try:
+        content = read_json(path)
+    except InputError:
+        return False
+    return isinstance(content, dict) and content.keys() >= {"metrics", "task", "protocol"} and "weights" not in content

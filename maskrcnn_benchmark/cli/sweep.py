@@ -22,18 +22,19 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.engine.run_sweep import run_sweep
     from maskrcnn_benchmark.report import formats
     from maskrcnn_benchmark.report.comparison import summary_tables
-    from maskrcnn_benchmark.report.saving import save_tables, save_trade_offs
+    from maskrcnn_benchmark.report.saving import save_summary
+    from maskrcnn_benchmark.report.seeds import told_apart
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     results, failures = run_sweep(sweep, arguments.nproc, arguments.dry_run)
-    known = {name for own in results for name in own.result["metrics"]}
+    known = {name for run in results for name in run.result["metrics"]}
     if results and (unknown := [name for name in sweep.metrics if name not in known]):
         raise InputError(f"METRICS: no run has {unknown[0]}.{suggestion(unknown[0], known)} The runs are kept")
+    results = told_apart(results)
+    tables = list(summary_tables(results, sweep.metrics))
     if results:
-        tables = list(summary_tables(results, sweep.metrics))
         print(f"\n{formats.terminal(tables)}")
-        if not arguments.dry_run:
-            saved = [*save_tables(tables, sweep.output), *save_trade_offs(results, sweep.output)]
-            print(f"Saved in {sweep.output}: {', '.join(path.name for path in saved)}")
+    if not arguments.dry_run and (saved := save_summary(results, tables, sweep.output)):
+        print(f"Saved in {sweep.output}: {', '.join(saved)}")
     if failures:
         raise InputError(f"{len(failures)} of {len(sweep.runs)} runs failed. {first_few(failures, 10, '; ')}")

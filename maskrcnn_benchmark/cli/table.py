@@ -18,4 +18,9 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.paper import PublishedTable, format_beside_paper
 
     table = PublishedTable.read(arguments.number)
-    print("\n".join(table.runs()) if arguments.list else format_beside_paper(table, arguments.runs))
+    if arguments.list:
+        print("\n".join(table.runs()))
+        return
+    from maskrcnn_benchmark.engine.paper_runs import our_rows
+
+    print(format_beside_paper(table, our_rows(table, arguments.runs)))

@@ -12,10 +12,14 @@ from maskrcnn_benchmark.cli.arguments import add_config_arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--skip-test", action="store_true", help="do not test the final model")
+    parser.add_argument(
+        "--resume-anyway", action="store_true", help="resume although a plug-in or a file has changed, and record that"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.config.loading import load_config
     from maskrcnn_benchmark.engine.run_training import run_training
 
-    run_training(load_config(arguments.config_file, arguments.overrides), test=not arguments.skip_test)
+    cfg = load_config(arguments.config_file, arguments.overrides)
+    run_training(cfg, test=not arguments.skip_test, resume_anyway=arguments.resume_anyway)

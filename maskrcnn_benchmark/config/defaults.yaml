@@ -1,166 +1,173 @@
 # Every key, except the options of heads, losses, samplers, scorers and staged methods, which `sgg list` prints.
 # A key that Scene-Graph-Benchmark has keeps its default, unless that selects a model without an FPN.
-SEED: 0
-DTYPE: float32                        # float32, bfloat16 or float16
-OUTPUT_DIR: checkpoints/run
-DETECTED_SGG_DIR: .                   # where TEST.CUSTUM_EVAL writes
-GLOVE_DIR: ""                         # holds glove.6B.200d.txt; empty starts label embeddings at random
-PLUGINS: []                           # Python files to run, which register more heads, losses and other parts
+#
+# role      what the key changes; `Role` in keys.py explains each
+# range     [least] or [least, most]; any other number must not be negative
+# when      the key has an effect only under this condition; `CONDITIONS` in settings.py lists them
+# file      it names files, which are compared by their content
+# auto      besides "auto", it takes a value like this one
+SEED: {default: 0, role: training, help: "Decides the initial weights, the order of the images and every random draw"}
+DTYPE: {default: float32, choices: [float32, bfloat16, float16], role: [solver, test], help: "The last two turn on mixed precision"}
+OUTPUT_DIR: {default: checkpoints/run, required: true, role: none, help: "The run's folder"}
+DETECTED_SGG_DIR: {default: ., role: none, help: "Where TEST.CUSTUM_EVAL writes"}
+GLOVE_DIR: {default: "", file: true, role: start, when: relations, help: "Holds glove.6B.200d.txt. Empty starts label embeddings at random"}
+PLUGINS: {default: [], file: true, role: [training, test], help: "Python files to run, which register more heads, losses and other parts"}
 
 DATASETS:
-  ROOT: datasets
-  TRAIN: []                           # catalogue names, or paths of JSON files
-  VAL: []
-  TEST: []
-  TO_TEST: ""                         # train or val: `sgg test` reads those instead of TEST
-  DETECTIONS: ""                      # a COCO results file: SGDet on another detector's boxes
-  PROTOCOL: ""                        # vg or open_images; empty goes by the data set
-  VG_VAL_IMAGES: 5000                 # how many of Visual Genome's training images validate
+  ROOT: {default: datasets, role: none, help: "Where catalogue data sets and relative paths are looked for"}
+  TRAIN: {default: [], file: true, role: training, help: "Catalogue names, or paths of JSON files"}
+  VAL: {default: [], file: true, role: [validation, test], help: "The validation sets, scored as one"}
+  TEST: {default: [], file: true, role: test, help: "The test sets, each scored alone"}
+  TO_TEST: {default: "", choices: ["", train, val, test], file: true, role: test, help: "`sgg test` reads that split instead of TEST"}
+  DETECTIONS: {default: "", file: true, role: [training, test], when: relations, help: "A COCO results file: SGDet on another detector's boxes"}
+  PROTOCOL: {default: "", choices: ["", vg, open_images], role: test, help: "The metrics. Empty goes by the data set"}
+  VG_VAL_IMAGES: {default: 5000, range: [1], file: true, role: [training, test], help: "How many of Visual Genome's training images validate"}
 
 DATALOADER:
-  NUM_WORKERS: 4                      # per process
-  SIZE_DIVISIBILITY: 32
+  NUM_WORKERS: {default: 4, role: machine, help: "Loader processes for each training process"}
+  SIZE_DIVISIBILITY: {default: 32, role: [training, test], when: pixels, help: "Images are padded to a multiple of this"}
 
 INPUT:
-  MIN_SIZE_TRAIN: [800]               # one is drawn for each image
-  MAX_SIZE_TRAIN: 1333
-  MIN_SIZE_TEST: 800
-  MAX_SIZE_TEST: 1333
-  HORIZONTAL_FLIP_PROB_TRAIN: 0.5
-  PIXEL_MEAN: [102.9801, 115.9465, 122.7717]  # these three do not apply to timm bodies, which bring their own
-  PIXEL_STD: [1.0, 1.0, 1.0]
-  TO_BGR255: true                     # false: RGB in 0..1
+  MIN_SIZE_TRAIN: {default: [800], range: [1, 10000], required: true, role: training, help: "The short side in training. One is drawn for each image"}
+  MAX_SIZE_TRAIN: {default: 1333, range: [1, 10000], role: training, help: "The limit of the long side in training"}
+  MIN_SIZE_TEST: {default: 800, range: [1, 10000], role: test, help: "The short side at test time"}
+  MAX_SIZE_TEST: {default: 1333, range: [1, 10000], role: test, help: "The limit of the long side at test time"}
+  HORIZONTAL_FLIP_PROB_TRAIN: {default: auto, auto: 0.5, range: [0, 1], role: training, help: "The share of training images that are mirrored. auto is 0.5 on the published benchmarks, and 0 on other data"}
+  MIRRORED_NAMES: {default: [], role: training, help: "Classes or predicates that swap in a mirror, such as [west of = east of]"}
+  PIXEL_MEAN: {default: [102.9801, 115.9465, 122.7717], length: 3, role: detector, when: pixels, help: "Subtracted from the pixels. timm backbones bring their own"}
+  PIXEL_STD: {default: [1.0, 1.0, 1.0], length: 3, range: [1.0e-6], role: detector, when: pixels, help: "Divides the pixels. timm backbones bring their own"}
+  TO_BGR255: {default: true, role: detector, when: pixels, help: "False gives RGB in 0..1. timm backbones bring their own"}
 
 MODEL:
-  DEVICE: auto                        # auto, cpu or cuda
-  RELATION_ON: false                  # false: the detector alone
-  WEIGHT: ""                          # a checkpoint or its folder; catalog://... means ImageNet weights from timm
-  PRETRAINED_DETECTOR_CKPT: ""        # where relation training takes its detector from
-  FEATURE_CACHE:                      # the frozen backbone's output, on disk
-    DIR: ~/.cache/sgg/features
-    LIMIT_GB: 0.0                     # 0 turns it off
+  DEVICE: {default: auto, role: machine, help: "auto, cpu, cuda or cuda:N"}
+  RELATION_ON: {default: false, role: [training, test], help: "False trains or tests the detector alone"}
+  WEIGHT: {default: "", file: true, role: [start, test], help: "A checkpoint or its folder. catalog://... means ImageNet weights from timm"}
+  PRETRAINED_DETECTOR_CKPT: {default: "", file: true, role: [start, test], help: "Where relation training takes its detector from"}
+  FEATURE_CACHE:
+    DIR: {default: ~/.cache/sgg/features, role: machine, help: "Where the frozen backbone's output is kept"}
+    LIMIT_GB: {default: 0.0, role: machine, help: "The cache's size. 0 turns it off"}
   BACKBONE:
-    CONV_BODY: R-50-FPN               # R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME (no detector), none
-    FREEZE_CONV_BODY_AT: 2            # detector training: frozen stages, the stem being the first
-    FREEZE_BATCH_NORM: true           # detector training; false for a body that starts at random
-    COMPILE: false                    # relation models: run the frozen body through torch.compile
+    CONV_BODY: {default: R-50-FPN, role: detector, help: "R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME (no detector) or none"}
+    FREEZE_CONV_BODY_AT: {default: 2, role: training, when: detector_training, help: "How many stages are frozen, the stem being the first"}
+    FREEZE_BATCH_NORM: {default: true, role: training, when: detector_training, help: "False suits a backbone that starts at random"}
+    COMPILE: {default: false, role: machine, help: "Relation models run the frozen backbone through torch.compile"}
   RESNETS:
-    NUM_GROUPS: 1
-    WIDTH_PER_GROUP: 64
-    STRIDE_IN_1X1: true
-    STEM_OUT_CHANNELS: 64
-    RES2_OUT_CHANNELS: 256
-    BACKBONE_OUT_CHANNELS: 256        # of the FPN, and of pooled union features
+    NUM_GROUPS: {default: 1, range: [1], role: detector, when: pixels, help: "Above 1 makes a ResNeXt"}
+    WIDTH_PER_GROUP: {default: 64, range: [1], role: detector, when: pixels, help: "Channels of a group in the first stage"}
+    STRIDE_IN_1X1: {default: true, role: detector, when: pixels, help: "A block strides in its first convolution, not in the 3x3 one"}
+    STEM_OUT_CHANNELS: {default: 64, range: [1], role: detector, when: pixels, help: "Channels after the stem"}
+    RES2_OUT_CHANNELS: {default: 256, range: [1], role: detector, when: pixels, help: "Channels after the first stage"}
+    BACKBONE_OUT_CHANNELS: {default: 256, range: [1], role: detector, when: pixels, help: "Channels of the FPN, and of pooled union features"}
   RPN:
-    ANCHOR_SIZES: [32, 64, 128, 256, 512]
-    ANCHOR_STRIDE: [4, 8, 16, 32, 64]
-    ASPECT_RATIOS: [0.5, 1.0, 2.0]
-    RPN_MID_CHANNEL: 512
-    STRADDLE_THRESH: 0
-    FG_IOU_THRESHOLD: 0.7
-    BG_IOU_THRESHOLD: 0.3
-    BATCH_SIZE_PER_IMAGE: 256
-    POSITIVE_FRACTION: 0.5
-    PRE_NMS_TOP_N_TRAIN: 12000
-    PRE_NMS_TOP_N_TEST: 6000
-    POST_NMS_TOP_N_TRAIN: 2000
-    POST_NMS_TOP_N_TEST: 1000
-    FPN_POST_NMS_TOP_N_TRAIN: 2000
-    FPN_POST_NMS_TOP_N_TEST: 2000
-    NMS_THRESH: 0.7
-    MIN_SIZE: 0
+    ANCHOR_SIZES: {default: [32, 64, 128, 256, 512], range: [1], role: [training, test], when: detector, help: "One for each level"}
+    ANCHOR_STRIDE: {default: [4, 8, 16, 32, 64], range: [1], role: [training, test], when: detector, help: "One for each level"}
+    ASPECT_RATIOS: {default: [0.5, 1.0, 2.0], range: [1.0e-6], required: true, role: [training, test], when: detector, help: "Of the anchors"}
+    RPN_MID_CHANNEL: {default: 512, range: [1], role: detector, when: detector, help: "The width of its hidden layer"}
+    STRADDLE_THRESH: {default: 0, range: [-1], role: training, when: detector_training, help: "Anchors that pass the edge by more pixels get no loss. -1 keeps all"}
+    FG_IOU_THRESHOLD: {default: 0.7, range: [0, 1], role: training, when: detector_training, help: "An anchor is an object from this overlap on"}
+    BG_IOU_THRESHOLD: {default: 0.3, range: [0, 1], role: training, when: detector_training, help: "An anchor is background below this overlap"}
+    BATCH_SIZE_PER_IMAGE: {default: 256, range: [1], role: training, when: detector_training, help: "Anchors that get a loss"}
+    POSITIVE_FRACTION: {default: 0.5, range: [0, 1], role: training, when: detector_training, help: "The largest share of objects among them"}
+    PRE_NMS_TOP_N_TRAIN: {default: 12000, range: [1], role: training, when: detector, help: "Proposals of a level before NMS"}
+    PRE_NMS_TOP_N_TEST: {default: 6000, range: [1], role: test, when: detector, help: "The same at test time"}
+    POST_NMS_TOP_N_TRAIN: {default: 2000, range: [1], role: training, when: detector, help: "Proposals of a level after NMS"}
+    POST_NMS_TOP_N_TEST: {default: 1000, range: [1], role: test, when: detector, help: "The same at test time"}
+    FPN_POST_NMS_TOP_N_TRAIN: {default: 2000, range: [1], role: training, when: detector, help: "Proposals of an image"}
+    FPN_POST_NMS_TOP_N_TEST: {default: 2000, range: [1], role: test, when: detector, help: "The same at test time"}
+    NMS_THRESH: {default: 0.7, range: [0, 1], role: [training, test], when: detector, help: "The IoU of the NMS among proposals"}
+    MIN_SIZE: {default: 0, role: [training, test], when: detector, help: "Smaller proposals are dropped"}
   ROI_HEADS:
-    FG_IOU_THRESHOLD: 0.5
-    BG_IOU_THRESHOLD: 0.3
-    BBOX_REG_WEIGHTS: [10.0, 10.0, 5.0, 5.0]
-    BATCH_SIZE_PER_IMAGE: 256
-    POSITIVE_FRACTION: 0.25
-    SCORE_THRESH: 0.01
-    NMS: 0.3
-    POST_NMS_PER_CLS_TOPN: 300
-    NMS_FILTER_DUPLICATES: false
-    DETECTIONS_PER_IMG: 256
+    FG_IOU_THRESHOLD: {default: 0.5, range: [0, 1], role: training, help: "A proposal or a detection matches a true box from this overlap on"}
+    BG_IOU_THRESHOLD: {default: 0.3, range: [0, 1], role: training, when: detector, help: "A proposal is background below this overlap"}
+    BBOX_REG_WEIGHTS: {default: [10.0, 10.0, 5.0, 5.0], length: 4, range: [1.0e-6], role: detector, when: detector, help: "The scales of the box regression"}
+    BATCH_SIZE_PER_IMAGE: {default: 256, range: [1], role: training, when: detector, help: "Proposals that get a loss"}
+    POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: detector, help: "The largest share of objects among them"}
+    SCORE_THRESH: {default: 0.01, range: [0, 1], role: [training, test], when: detector, help: "Less confident detections are dropped"}
+    NMS: {default: 0.3, range: [0, 1], role: [training, test], when: detector, help: "The IoU of the NMS within a class"}
+    POST_NMS_PER_CLS_TOPN: {default: 300, role: [training, test], when: detector, help: "Detections of a class after NMS"}
+    NMS_FILTER_DUPLICATES: {default: false, role: [training, test], when: detector, help: "A proposal keeps only its best class"}
+    DETECTIONS_PER_IMG: {default: 256, range: [1, 1000], role: [training, test], help: "The most confident detections that an image keeps"}
   ROI_BOX_HEAD:
-    POOLER_RESOLUTION: 7
-    POOLER_SAMPLING_RATIO: 2
-    POOLER_SCALES: [0.25, 0.125, 0.0625, 0.03125]
-    MLP_HEAD_DIM: 2048                # the width of object and union features
+    POOLER_RESOLUTION: {default: 7, range: [1], role: detector, when: pixels, help: "The side of RoIAlign's grid"}
+    POOLER_SAMPLING_RATIO: {default: 2, range: [1], role: detector, when: pixels, help: "Samples along a side of each cell"}
+    POOLER_SCALES: {default: [0.25, 0.125, 0.0625, 0.03125], range: [1.0e-6], required: true, role: detector, when: pixels, help: "The levels that are pooled"}
+    MLP_HEAD_DIM: {default: 2048, range: [1], role: detector, help: "The width of object and union features"}
   ROI_RELATION_HEAD:
-    PREDICTOR: MotifPredictor
-    USE_GT_BOX: true                  # with the next: PredCls; alone: SGCls; neither: SGDet
-    USE_GT_OBJECT_LABEL: false
-    PRIOR_FUSION: ""                  # sum (V + F) or smoothed (V + sigmoid(F) + M); empty lets the loss decide
-    PREDICT_USE_BIAS: true            # use FREQ
-    TRAIN_FREQUENCY_BIAS: true
-    PREDICT_USE_VISION: true          # MOTIFS and Transformer: use union features
-    OBJECT_CLASSIFICATION_REFINE: true  # report the head's object labels; false reports the detector's
-    EMBED_DIM: 200
-    CONTEXT_HIDDEN_DIM: 512
-    CONTEXT_POOLING_DIM: 4096
-    CONTEXT_DROPOUT_RATE: 0.2
-    CONTEXT_OBJ_LAYER: 1
-    CONTEXT_REL_LAYER: 1
-    POOLING_ALL_LEVELS: true
-    PAIR_GEOMETRY: masks              # masks, or layout: an MLP on labels and box coordinates, far cheaper
-    FEATURE_DROPOUT_RATE: 0.0         # on pooled features, for small data sets
-    BATCH_SIZE_PER_IMAGE: 64          # pairs
-    POSITIVE_FRACTION: 0.25
-    NUM_SAMPLE_PER_GT_REL: 4
-    REQUIRE_BOX_OVERLAP: true
-    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: false
-    CONFIDENT_BACKGROUND: false       # SGDet: draw n background pairs from the 2n most confident, as PySGG does
-    MAX_PROPOSAL_PAIR: 0              # test only the pairs of the most confident objects; 0 tests all
-    LONGTAIL_PART_DICT: []            # h, b or t for each predicate; empty goes by the vocabulary or by frequency
-    LABEL_SMOOTHING_LOSS: false
+    PREDICTOR: {default: MotifPredictor, role: model, when: relations, help: "The relation head"}
+    USE_GT_BOX: {default: true, role: [training, test], when: relations, help: "Boxes are given: PredCls or SGCls. False is SGDet"}
+    USE_GT_OBJECT_LABEL: {default: false, role: [training, test], when: relations, help: "Labels are given too: PredCls"}
+    PRIOR_FUSION: {default: "", choices: ["", sum, smoothed], role: model, when: relations, help: "sum is V + F, and smoothed is V + sigmoid(F) + M. Empty lets the loss decide"}
+    PREDICT_USE_BIAS: {default: true, role: model, when: relations, help: "Use FREQ"}
+    TRAIN_FREQUENCY_BIAS: {default: true, role: training, when: relations, help: "The FREQ table is trained"}
+    PREDICT_USE_VISION: {default: true, role: model, when: relations, help: "MOTIFS and Transformer use union features"}
+    OBJECT_CLASSIFICATION_REFINE: {default: true, role: test, when: relations, help: "Report the head's object labels. False reports the detector's"}
+    EMBED_DIM: {default: auto, auto: 200, range: [1], role: model, when: relations, help: "The width of label embeddings. auto is 200, or 300 for PE-Net"}
+    CONTEXT_HIDDEN_DIM: {default: 512, range: [1], role: model, when: relations, help: "The width of a head's context"}
+    CONTEXT_POOLING_DIM: {default: 4096, range: [1], role: model, when: relations, help: "The width of its pair features"}
+    CONTEXT_DROPOUT_RATE: {default: 0.2, range: [0, 1], role: training, when: relations, help: "Dropout in the context"}
+    CONTEXT_OBJ_LAYER: {default: 1, range: [1], role: model, when: relations, help: "Layers of the object context"}
+    CONTEXT_REL_LAYER: {default: 1, range: [1], role: model, when: relations, help: "Layers of the edge context"}
+    POOLING_ALL_LEVELS: {default: true, role: model, when: pooled_relations, help: "A union box is pooled from every level"}
+    PAIR_GEOMETRY: {default: masks, choices: [masks, layout], role: model, when: pooled_relations, help: "layout is an MLP on labels and box coordinates, and far cheaper"}
+    FEATURE_DROPOUT_RATE: {default: 0.0, range: [0, 1], role: training, when: relations, help: "Dropout on pooled features, for small data sets"}
+    BATCH_SIZE_PER_IMAGE: {default: 64, range: [1], role: training, when: relations, help: "Pairs of an image that are trained on"}
+    POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: relations, help: "The largest share of related pairs among them"}
+    NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: relations, help: "SGDet: pairs of detections for each true relation"}
+    REQUIRE_BOX_OVERLAP: {default: true, role: training, when: relations, help: "SGDet: train only on pairs whose boxes overlap"}
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: relations, help: "SGDet: the true boxes join the proposals"}
+    CONFIDENT_BACKGROUND: {default: false, role: training, when: relations, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
+    LABEL_SMOOTHING_LOSS: {default: false, role: training, when: relations, help: "Smooth the predicates' labels"}
+    MAX_PROPOSAL_PAIR: {default: 0, role: test, when: relations, help: "Test only this many pairs, of the most confident objects. 0 tests all"}
+    LONGTAIL_PART_DICT: {default: [], choices: ["", h, b, t], role: test, when: relations, help: "Head, body or tail for each predicate. Empty goes by the vocabulary or by frequency"}
     LOSS:
-      NAME: cross_entropy
+      NAME: {default: cross_entropy, role: training, when: relations, help: "The predicate loss"}
     SAMPLER:
-      NAME: uniform
+      NAME: {default: uniform, role: training, when: relations, help: "How images and relations are resampled"}
     STAGES:
-      NAME: single
-      FIRST_MODEL: ""                 # a trained model or its folder, to use in place of training the first stage
+      NAME: {default: single, role: training, when: relations, help: "A method that trains in several stages"}
+      FIRST_MODEL: {default: "", file: true, role: start, when: relations, help: "A trained model or its folder, to use in place of training the first stage"}
 
 SOLVER:
-  OPTIMIZER: SGD                      # SGD or AdamW
-  IMS_PER_BATCH: 16                   # of all processes together
-  MAX_ITER: 40000
-  BASE_LR: 0.002                      # in relation training, per image: it is multiplied by IMS_PER_BATCH
-  BIAS_LR_FACTOR: 2.0
-  MOMENTUM: 0.9
-  WEIGHT_DECAY: 0.0005
-  WEIGHT_DECAY_BIAS: 0.0
-  GRAD_NORM_CLIP: 5.0                 # relation training only; 0 turns it off
-  WARMUP_ITERS: 500
-  WARMUP_FACTOR: 0.3333333333333333
-  WARMUP_METHOD: linear               # linear or constant
-  STEPS: [30000]                      # WarmupMultiStepLR multiplies by GAMMA at each
-  GAMMA: 0.1
+  OPTIMIZER: {default: SGD, choices: [SGD, AdamW], role: training, help: "The optimiser"}
+  IMS_PER_BATCH: {default: 16, range: [1], role: training, help: "Images in a step, of all processes together"}
+  MAX_ITER: {default: 40000, role: solver, help: "The number of steps"}
+  BASE_LR: {default: 0.002, role: solver, help: "The learning rate. Relation training multiplies it by IMS_PER_BATCH"}
+  BIAS_LR_FACTOR: {default: 2.0, role: solver, help: "Multiplies the learning rate of biases and of FREQ"}
+  MOMENTUM: {default: 0.9, range: [0, 1], role: solver, help: "SGD's momentum, or AdamW's first beta"}
+  WEIGHT_DECAY: {default: 0.0005, role: solver, help: "Of all but the biases"}
+  WEIGHT_DECAY_BIAS: {default: 0.0, role: solver, help: "Of biases and of FREQ"}
+  GRAD_NORM_CLIP: {default: 5.0, role: solver, when: relations, help: "The largest norm of the gradient. 0 turns clipping off"}
+  WARMUP_ITERS: {default: 500, role: solver, help: "Steps of warm-up"}
+  WARMUP_FACTOR: {default: 0.3333333333333333, role: solver, help: "The share of the learning rate at which the warm-up starts"}
+  WARMUP_METHOD: {default: linear, choices: [linear, constant], role: solver, help: "The shape of the warm-up"}
+  STEPS: {default: [30000], role: solver, when: multi_step, help: "The steps at which the learning rate is multiplied by GAMMA"}
+  GAMMA: {default: 0.1, role: solver, when: multi_step, help: "See STEPS"}
   SCHEDULE:
-    TYPE: WarmupMultiStepLR           # or WarmupReduceLROnPlateau, WarmupCosineLR
-    PATIENCE: 2                       # plateau: validations in a row that do not beat the best by THRESHOLD
-    THRESHOLD: 0.0001
-    COOLDOWN: 1
-    FACTOR: 0.5
-    MAX_DECAY_STEP: 7                 # training ends at this drop
-    COSINE_START: 0                   # cosine: constant until here, or until the warm-up ends
-    COSINE_FINAL_FACTOR: 0.0
-  TO_VAL: true
-  PRE_VAL: true                       # also validate before the first step
-  VAL_PERIOD: 2500
-  VAL_METRIC: ""                      # drives the plateau and model_best.pth; empty: R@100, score_wtd or mAP@0.5
-  CHECKPOINT_PERIOD: 2500
-  KEEP_CHECKPOINTS: 3                 # numbered ones, besides the best and the final; 0 keeps all
-  LOG_PERIOD: 200
+    TYPE: {default: WarmupMultiStepLR, choices: [WarmupMultiStepLR, WarmupReduceLROnPlateau, WarmupCosineLR], role: solver, help: "The schedule of the learning rate"}
+    PATIENCE: {default: 2, range: [1], role: solver, when: plateau, help: "The rate drops after this many validations in a row that do not beat the best by THRESHOLD"}
+    THRESHOLD: {default: 0.0001, role: solver, when: plateau, help: "See PATIENCE"}
+    COOLDOWN: {default: 1, role: solver, when: plateau, help: "Validations after a drop that do not count"}
+    FACTOR: {default: 0.5, role: solver, when: plateau, help: "A drop multiplies the learning rate by this"}
+    MAX_DECAY_STEP: {default: 7, range: [1], role: solver, when: plateau, help: "Training ends at this drop"}
+    COSINE_START: {default: 0, role: solver, when: cosine, help: "The learning rate is constant until this step, or until the warm-up ends"}
+    COSINE_FINAL_FACTOR: {default: 0.0, role: solver, when: cosine, help: "The share of the learning rate that is left at the end"}
+  TO_VAL: {default: true, role: validation, help: "Validate during training"}
+  PRE_VAL: {default: true, role: none, help: "Also validate before the first step"}
+  VAL_PERIOD: {default: 2500, range: [1], role: validation, help: "Steps between validations"}
+  VAL_METRIC: {default: "", role: validation, help: "Picks model_best.pth and drives the plateau. Empty is R@100, or F@100 with a debiasing method; score_wtd on Open Images; mAP@0.5 for a detector"}
+  CHECKPOINT_PERIOD: {default: 2500, range: [1], role: none, help: "Steps between checkpoints"}
+  KEEP_CHECKPOINTS: {default: 3, role: none, help: "How many numbered checkpoints stay, besides the best and the final. 0 keeps all"}
+  LOG_PERIOD: {default: 200, range: [1], role: none, help: "Steps between lines of the log"}
 
 TEST:
-  IMS_PER_BATCH: 8                    # of all processes together; results do not depend on it
-  ZERO_SHOT_TRIPLETS: ""              # a fixed list; empty takes the triplets absent from training
-  CUSTUM_EVAL: false                  # Scene-Graph-Benchmark's way to predict, as it spells it; see `sgg predict`
-  CUSTUM_PATH: .                      # a folder of images, or a JSON list of their paths
+  IMS_PER_BATCH: {default: 8, range: [1], role: none, help: "Images at a time, of all processes together"}
+  ZERO_SHOT_TRIPLETS: {default: "", file: true, role: test, when: relations, help: "A fixed list. Empty takes the triplets that training lacks"}
+  CUSTUM_EVAL: {default: false, role: none, help: "Scene-Graph-Benchmark's way to predict, as it spells it; see `sgg predict`"}
+  CUSTUM_PATH: {default: ., role: none, help: "Its input: a folder of images, or a JSON list of their paths"}
   RELATION:
-    LATER_NMS_PREDICTION_THRES: 0.3
-    REQUIRE_OVERLAP: true             # SGDet: test only pairs whose boxes overlap
-    PAIR_SHORTLIST: 0                 # test only this many promising pairs: faster, approximate; 0 tests all
-    RELATION_NMS: false
+    LATER_NMS_PREDICTION_THRES: {default: 0.3, range: [0, 1], role: test, when: relations, help: "SGDet: two detections that overlap this much cannot get the same label"}
+    REQUIRE_OVERLAP: {default: true, role: test, when: relations, help: "SGDet: test only pairs whose boxes overlap"}
+    PAIR_SHORTLIST: {default: 0, role: test, when: relations, help: "Test only this many promising pairs, which is faster and approximate. 0 tests all"}
+    RELATION_NMS: {default: false, role: test, when: relations, help: "Pairs of nearly the same boxes cannot get the same predicate"}
     SCORER:
-      NAME: softmax
+      NAME: {default: softmax, role: test, when: relations, help: "Turns logits into ranking scores"}

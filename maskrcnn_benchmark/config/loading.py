@@ -6,31 +6,45 @@ from pathlib import Path
 import yaml
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.config import upstream
+from maskrcnn_benchmark.config import run_folder, schema, upstream
+from maskrcnn_benchmark.config.keys import AUTO
+from maskrcnn_benchmark.config.no_effect import idle_options, refuse_idle
 from maskrcnn_benchmark.config.plugins import import_plugin
 from maskrcnn_benchmark.config.schema import SEAMS, Flat, defaults, flatten, nest
+from maskrcnn_benchmark.config.unknown_keys import describe_unknown_keys
 from maskrcnn_benchmark.config.validation import validate
 from maskrcnn_benchmark.config.values import coerce
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
 from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
 
+_EXPERIMENT_NAME = "EXPERIMENT_NAME"  # PySGG's. It becomes part of OUTPUT_DIR
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package once installed, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
 def load_config(
-    file: str | Path | None, overrides: Sequence[str] = (), base: Flat | None = None, *, trusted: bool = True
+    file: str | Path | None,
+    overrides: Sequence[str] = (),
+    base: Flat | None = None,
+    *,
+    trusted: bool = True,
+    allow_idle: bool = False,
 ) -> CfgNode:
     """Defaults, then a checkpoint's config as `base`, then the file's parents and the file, then the command line.
 
     A checkpoint's PLUGINS are never run, nor those of a file that is not `trusted`, since the user did not name it.
+    An option of a part that is not in use is refused in `overrides`, unless `allow_idle`.
     """
     files = [] if file is None else _file_layers(find_config(str(file)), ())
     command_line = command_line_values(overrides)
     plugins = _import_plugins([*(files if trusted else []), (None, command_line)])
     layers = [("the checkpoint's config", _of_known_parts(base or {})), *files, ("the command line", command_line)]
-    return _resolve([*layers, ("PLUGINS", {"PLUGINS": plugins})])
+    cfg = _resolve([*layers, ("PLUGINS", {"PLUGINS": plugins})])
+    if not allow_idle:
+        with blame("the command line"):
+            refuse_idle(idle_options(cfg, command_line))
+    return cfg
 
 
 def with_values(cfg: CfgNode, values: Flat) -> CfgNode:
@@ -58,21 +72,46 @@ def _of_known_parts(stored: Flat) -> Flat:
 
 
 def _resolve(layers: Sequence[tuple[object, Flat]]) -> CfgNode:
-    known = defaults() | upstream.FIXED
-    values = dict(known)
+    values = _merged(layers)
+    upstream.refuse_unsupported(values)
+    experiment = values.pop(_EXPERIMENT_NAME)
+    ours = {key: value for key, value in values.items() if key not in upstream.FIXED}
+    cfg = CfgNode(nest(schema.with_automatic_values(ours)))
+    validate(cfg)
+    if experiment:
+        head = schema.lookup(cfg, schema.HEAD.key)
+        cfg.OUTPUT_DIR = run_folder.experiment_folder(cfg.OUTPUT_DIR, schema.task_of(cfg), head, experiment)
+    cfg.freeze()
+    return cfg
+
+
+def _merged(layers: Sequence[tuple[object, Flat]]) -> Flat:
+    """The defaults with each layer on top, and every value read as its key's type."""
+    declared = schema.declarations()
+    known = defaults() | upstream.FIXED | {_EXPERIMENT_NAME: ""}
+    values, source_of_unknown = dict(known), {}
     for source, layer in layers:
         with blame(source):
             for key, value in upstream.translate(layer).items():
-                if key not in known:
-                    _refuse_unknown(key, value, known)
-                    continue
-                with blame(key):
-                    values[key] = coerce(value, known[key])
-    upstream.refuse_unsupported(values)
-    cfg = CfgNode(nest({key: value for key, value in values.items() if key not in upstream.FIXED}))
-    validate(cfg)
-    cfg.freeze()
-    return cfg
+                if key in known:
+                    with blame(key):
+                        values[key] = _typed(value, known[key], declared[key].auto if key in declared else None)
+                elif not _is_empty_section(key, value, known):
+                    source_of_unknown[key] = source
+    if source_of_unknown:
+        raise InputError(describe_unknown_keys(source_of_unknown, declared))
+    return values
+
+
+def _typed(value: object, default: object, example_besides_auto: object) -> object:
+    if example_besides_auto is None:
+        return coerce(value, default)
+    return AUTO if str(value).strip().lower() == AUTO else coerce(value, example_besides_auto)
+
+
+def _is_empty_section(key: str, value: object, known: Flat) -> bool:
+    """A section whose lines are all commented out."""
+    return value == "" and any(other.startswith(f"{key}.") for other in known)
 
 
 def dump_config(cfg: CfgNode) -> str:
@@ -96,7 +135,7 @@ def _file_layers(path: Path, children: tuple[Path, ...]) -> list[tuple[Path, Fla
         raise InputError(f"{path}: is its own ancestor through _BASE_")
     root = read_mapping(path)
     with blame(path):
-        layer = flat_values(root)
+        layer = run_folder.as_found(path, flat_values(root))
         parent = layer.pop("_BASE_", None)
         parent_path = None if parent is None else find_config(coerce(parent, ""), path)
     parents = [] if parent_path is None else _file_layers(parent_path, (*children, path.resolve()))
@@ -110,13 +149,3 @@ def command_line_values(overrides: Sequence[str]) -> Flat:
             f"overrides come as KEY VALUE pairs, and one is left without its partner: {' '.join(overrides)}"
         )
     return dict(zip(overrides[::2], overrides[1::2], strict=True))
-
-
-def _refuse_unknown(key: str, value: object, known: Flat) -> None:
-    if any(other.startswith(f"{key}.") for other in known):
-        if value == "":  # a section whose lines are all commented out
-            return
-        raise InputError(f"{key} is a section, not a key.{suggestion(f'{key}.NAME', known)}")
-    same_ending = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
-    hint = f" Did you mean {same_ending[0]}?" if len(same_ending) == 1 else suggestion(key, known)
-    raise InputError(f"unknown key {key}.{hint}")

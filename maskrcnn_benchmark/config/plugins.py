@@ -1,32 +1,96 @@
 """Users' own Python files, which register more parts when they are imported."""
 
+import ast
 import hashlib
 import importlib.util
 import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.structures.errors import InputError, blame
+
+Sources = dict[str, bytes]  # by path, relative to the plug-in's folder
+
+_sources_of: dict[str, Sources] = {}  # by the plug-in's full path, as they were when it ran
 
 
 def import_plugin(name: str, beside: Path | None) -> str:
     """Run the file, once in a process, and return its full path. It is sought beside the config that names it first."""
     path = Path(name).expanduser()
-    found = next((each.resolve() for each in (beside.parent / path if beside else path, path) if each.is_file()), None)
+    candidates = [beside.parent / path, path] if beside else [path]
+    found = next((candidate.resolve() for candidate in candidates if candidate.is_file()), None)
     if found is None:
         raise InputError(f"{name}: no such file")
-    module_name = f"sgg_plugin_{hashlib.sha256(bytes(found)).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_file_location(module_name, found)
-    if found.suffix != ".py" or spec is None or spec.loader is None:
+    if found.suffix != ".py":
         raise InputError(f"{name}: must be a Python file")
-    if module_name not in sys.modules:
+    if str(found) not in _sources_of:
         schema.defaults()  # our own parts first, so that a clash of names is blamed on this file
-        sys.path.append(str(found.parent))  # for the modules beside it
-        sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
-        try:
-            with blame(found):
-                spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[module_name]
-            raise
+        with blame(found):
+            _sources_of[str(found)] = _run(found)
     return str(found)
+
+
+def sources_of(plugin: str) -> Sources:
+    """The source of an imported plug-in, and of the modules beside it that it imports."""
+    return _sources_of[plugin]
+
+
+class ImportedOnUnpickling:
+    """A loader worker that is spawned, not forked, must import the plug-ins before it can unpickle their objects."""
+
+    def __init__(self, plugins: Sequence[str]):
+        self.plugins = tuple(plugins)
+
+    def __getstate__(self) -> Mapping[str, Any]:
+        return {"plugins": self.plugins}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.plugins = tuple(import_plugin(plugin, None) for plugin in state["plugins"])
+
+
+def _run(file: Path) -> Sources:
+    source, folder = file.read_bytes(), file.parent
+    module_name = f"sgg_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    module = sys.modules[module_name] = ModuleType(module_name)
+    module.__file__ = str(file)
+    sys.path.append(str(folder))  # for the modules beside it
+    known_modules = set(sys.modules)
+    try:
+        exec(compile(source, file, "exec"), module.__dict__)  # these very bytes, and no cached copy of older ones
+    except BaseException:
+        del sys.modules[module_name]
+        raise
+
+    # Its text shows the imports that a function makes later, and sys.modules those that it made by name.
+    sources = {file.name: source}
+    pending = [*_imported_names(source, ""), *(sys.modules.keys() - known_modules)]
+    while pending:
+        for path in _files_of_module(pending.pop(), folder):
+            if path.as_posix() not in sources:
+                sources[path.as_posix()] = (folder / path).read_bytes()
+                pending += _imported_names(sources[path.as_posix()], ".".join(path.parts[:-1]))
+    return sources
+
+
+def _imported_names(source: bytes, package: str) -> Iterator[str]:
+    """Every dotted name in the import statements that could be a module."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
+            parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{parent}.{alias.name}" for alias in node.names)
+
+
+def _files_of_module(name: str, folder: Path) -> Iterator[Path]:
+    """Those of the module and of its packages that lie in `folder`, relative to it. Our own package is not followed."""
+    parts = name.split(".")
+    if parts[0] == "maskrcnn_benchmark":
+        return
+    for depth in range(1, len(parts) + 1):
+        for path in (Path(*parts[: depth - 1], f"{parts[depth - 1]}.py"), Path(*parts[:depth], "__init__.py")):
+            if (folder / path).is_file():
+                yield path

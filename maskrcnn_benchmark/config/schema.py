@@ -1,14 +1,13 @@
 """All keys and their defaults: those of defaults.yaml, and the options of every registered part."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, reduce
-from pathlib import Path
+from functools import reduce
 from typing import Any
 
-import yaml
 from yacs.config import CfgNode
 
+from maskrcnn_benchmark.config.keys import AUTO, Key, Role, general_keys
 from maskrcnn_benchmark.data.sampler import SAMPLERS
 from maskrcnn_benchmark.debias.loss import LOSSES
 from maskrcnn_benchmark.debias.scorer import SCORERS
@@ -19,16 +18,18 @@ from maskrcnn_benchmark.structures.errors import blame
 from maskrcnn_benchmark.structures.registry import Entry, Option, Registry
 
 RELATION = "MODEL.ROI_RELATION_HEAD"
-# How one machine was set up says nothing about another.
-OF_THE_MACHINE = ("MODEL.DEVICE", "MODEL.FEATURE_CACHE.", "MODEL.BACKBONE.COMPILE", "DATALOADER.NUM_WORKERS")
+FIRST_MODEL = f"{RELATION}.STAGES.FIRST_MODEL"
 
 Flat = dict[str, Any]  # by dotted key
 
 
 @dataclass(frozen=True)
 class Seam:
+    """A kind of part, and its place in the config."""
+
     registry: Registry[Any]
     node: str  # holds the key that names the part, and each part's subtree
+    role: Role  # of its parts' options
     selector: str = "NAME"
 
     @property
@@ -53,28 +54,49 @@ class Seam:
         """By dotted key."""
         return {f"{self.node}.{entry.subtree}.{key}": option for key, option in entry.options.items()}
 
+    def keys(self, entry: Entry[Any]) -> dict[str, Key]:
+        """The part's options, declared as the general keys are."""
+        read_at_test = getattr(entry.part, "inference_options", ())
+        keys = {}
+        for name, option in self.options(entry).items():
+            role = Role.TEST if option.argument in read_at_test else self.role
+            keys[name] = Key(option.default, role, choices=option.choices, bounds=option.bounds)
+        return keys
 
-HEAD = Seam(HEADS, RELATION, "PREDICTOR")
-LOSS = Seam(LOSSES, f"{RELATION}.LOSS")
-SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER")
-SCORER = Seam(SCORERS, "TEST.RELATION.SCORER")
-STAGES = Seam(STAGED_METHODS, f"{RELATION}.STAGES")
+
+HEAD = Seam(HEADS, RELATION, Role.MODEL, "PREDICTOR")
+LOSS = Seam(LOSSES, f"{RELATION}.LOSS", Role.TRAINING)
+SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER", Role.TRAINING)
+SCORER = Seam(SCORERS, "TEST.RELATION.SCORER", Role.TEST)
+STAGES = Seam(STAGED_METHODS, f"{RELATION}.STAGES", Role.TRAINING)
 SEAMS = (HEAD, LOSS, SAMPLER, SCORER, STAGES)
 
 
-def part_options() -> Iterator[tuple[str, Option]]:
+def declarations() -> dict[str, Key]:
+    """Every key's declaration, by dotted key."""
+    declared = dict(general_keys())
     for seam in SEAMS:
         for name in seam.registry:
-            yield from seam.options(seam.registry[name]).items()
-
-
-@cache
-def _general_defaults() -> Flat:
-    return flatten(yaml.safe_load(Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8")))
+            declared |= seam.keys(seam.registry[name])
+    return declared
 
 
 def defaults() -> Flat:
-    return _general_defaults() | {key: option.default for key, option in part_options()}
+    return {name: key.default for name, key in declarations().items()}
+
+
+def with_automatic_values(values: Flat) -> Flat:
+    """Fill in what follows from the config alone. Mirroring follows from the data, and stays automatic."""
+    width = f"{RELATION}.EMBED_DIM"
+    if values[width] != AUTO:
+        return values
+    with blame(HEAD.key):
+        return values | {width: HEADS[values[HEAD.key]].part.default_embed_dim}
+
+
+def machine_keys() -> set[str]:
+    """How one machine was set up says nothing about another."""
+    return {name for name, key in general_keys().items() if key.role is Role.MACHINE}
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:

@@ -12,7 +12,7 @@ import yaml
 
 from maskrcnn_benchmark.config.loading import command_line_values, find_config
 from maskrcnn_benchmark.config.schema import Flat
-from maskrcnn_benchmark.config.values import coerce
+from maskrcnn_benchmark.config.values import coerce, refuse_separators
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping, sections
 from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
 
@@ -26,6 +26,7 @@ class SweepRun:
     folder: Path
     config: Path
     values: Flat  # as typed
+    telling_keys: tuple[str, ...]  # those of its row and of the grid
     parent: "SweepRun | None" = None  # its trained model is this run's first stage, or else the model to test
     curves: tuple[str, ...] = ()  # scorers
 
@@ -68,6 +69,9 @@ def _grid(axes: Flat) -> Iterator[tuple[str, Flat]]:
     choices = {key: coerce(values, ()) for key, values in axes.items()}
     if empty := [key for key, values in choices.items() if not values]:
         raise InputError(f"GRID has no values for {empty[0]}")
+    for key, items in choices.items():
+        with blame(f"GRID {key}"):
+            refuse_separators(list(items))
     ends = Counter(key.rpartition(".")[2] for key in axes)
     short = {key: ".".join(key.split(".")[-1 if ends[key.rpartition(".")[2]] == 1 else -2 :]) for key in axes}
     for point in itertools.product(*choices.values()):
@@ -106,6 +110,7 @@ def _add_row(sweep: Sweep, path: Path, row: str, point: str, shared: Flat, own: 
                 folder=sweep.output / slug / f"seed_{seed}",
                 config=parent.config if parent and "CONFIG" not in own else find_config(coerce(config, ""), path),
                 values=(parent.values | stated if parent else values) | for_all,
+                telling_keys=tuple(stated),
                 parent=parent,
                 curves=curves if seed == seeds[0] else (),
             )

@@ -32,7 +32,7 @@ _IGNORED_SUBTREES = (
     f"{RELATION}.IMP_MODULE.",
 )
 _IGNORED = {
-    *"AMP_VERBOSE PATHS_CATALOG PATHS_DATA DEBUG EXPERIMENT_NAME GLOBAL_BUFFER_ON".split(),
+    *"AMP_VERBOSE PATHS_CATALOG PATHS_DATA DEBUG GLOBAL_BUFFER_ON".split(),
     "DATALOADER.ASPECT_RATIO_GROUPING",
     "MODEL.FLIP_AUG",
     "MODEL.RPN.FPN_POST_NMS_PER_BATCH",
@@ -113,6 +113,24 @@ _FIXED_FOR_CONFIDENCE: dict[str, Any] = {
 }
 FIXED = _FIXED | _FIXED_FOR_CONFIDENCE | {key: value for own in _FIXED_FOR_HEAD.values() for key, value in own.items()}
 _NOT_PASSED_ON = {*_RENAMED, _RESAMPLING, _OBJECT_LOSS, *_IGNORED}
+# The scripts of SCR's repository pass these. They cannot be translated, since its code turns SCR on without any key.
+_FORK_KEYS = tuple(_under(RELATION, "RECT_BOX_EMB LOSS.USE_NBDT_LOSS LOSS.USE_CLASS_BALANCED_LOSS LOSS.NBDT. LOSS.CB_"))
+FORK_ADVICE = (
+    f"Leave out the keys of SCR's and CogTree's repositories: here {RELATION}.LOSS.NAME scr (or cogtree, or "
+    "class_balanced) chooses the loss, and configs/paper has the published recipes."
+)
+
+
+def our_name(key: str) -> str:
+    return _RENAMED.get(key, key)
+
+
+def is_ignored(key: str) -> bool:
+    return key in _IGNORED or key.startswith(_IGNORED_SUBTREES)
+
+
+def is_fork_key(key: str) -> bool:
+    return key.startswith(_FORK_KEYS)
 
 
 def translate(layer: Flat) -> Flat:

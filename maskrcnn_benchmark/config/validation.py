@@ -1,73 +1,48 @@
 """Refusing values and combinations that cannot work, before anything is built."""
 
 import re
-from fnmatch import fnmatchcase
 from typing import Any
 
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.keys import Key
 from maskrcnn_benchmark.config.schema import RELATION
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.errors import InputError, suggestion
-from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
-from maskrcnn_benchmark.structures.registry import Between, Setup
-
-_CHOICES = {
-    "DTYPE": ("float32", "bfloat16", "float16"),
-    "DATASETS.TO_TEST": ("", "train", "val", "test"),
-    "DATASETS.PROTOCOL": ("", "vg", "open_images"),
-    "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
-    "SOLVER.WARMUP_METHOD": ("linear", "constant"),
-    "SOLVER.SCHEDULE.TYPE": ("WarmupMultiStepLR", "WarmupReduceLROnPlateau", "WarmupCosineLR"),
-    f"{RELATION}.PRIOR_FUSION": ("", "sum", "smoothed"),
-    f"{RELATION}.PAIR_GEOMETRY": ("masks", "layout"),
-    f"{RELATION}.LONGTAIL_PART_DICT": ("", "h", "b", "t"),
-}
-# The first pattern that fits a numeric key gives its range. Any other must not be negative.
-_RANGES = (
-    (Between(-1), "*.STRADDLE_THRESH"),
-    (Between(1, MAX_BOXES_PER_IMAGE), "*.DETECTIONS_PER_IMG"),
-    (Between(1, 10_000), "INPUT.M??_SIZE_*"),
-    (Between(0, 1), "*_FRACTION *_RATE *_PROB_TRAIN *_IOU_THRESHOLD *_THRESH *_THRES *.NMS *.MOMENTUM"),
-    (Between(1), "*_PERIOD *_PER_BATCH *_PER_IMAGE *_DIM *_LAYER *_CHANNEL* *_TOP_N_* *.POOLER_RESOLUTION"),
-    (Between(1), "*.POOLER_SAMPLING_RATIO *.NUM_GROUPS *.WIDTH_PER_GROUP *_PER_GT_REL *.PATIENCE *.MAX_DECAY_STEP"),
-    (Between(1), "*.ANCHOR_S* *.VG_VAL_IMAGES"),
-    (Between(1e-6), "*.POOLER_SCALES *.PIXEL_STD *.ASPECT_RATIOS *.BBOX_REG_WEIGHTS"),
-)
-_LENGTHS = {"INPUT.PIXEL_MEAN": 3, "INPUT.PIXEL_STD": 3, "MODEL.ROI_HEADS.BBOX_REG_WEIGHTS": 4}
+from maskrcnn_benchmark.structures.registry import Setup
 
 
 def validate(cfg: CfgNode) -> None:
-    values, options = schema.flatten(cfg), dict(schema.part_options())
-    for key, value in values.items():
-        choices, bounds = (options[key].choices, options[key].bounds) if key in options else _limits(key)
+    declared = schema.declarations()
+    for name, value in schema.flatten(cfg).items():
+        key = declared[name]
         for item in value if isinstance(value, tuple) else (value,):
-            _check_value(key, item, choices, bounds)
-        if key in _LENGTHS and len(value) != _LENGTHS[key]:
-            raise InputError(f"{key} needs {_LENGTHS[key]} values, not {len(value)}")
-    for key in ("OUTPUT_DIR", "INPUT.MIN_SIZE_TRAIN", "MODEL.ROI_BOX_HEAD.POOLER_SCALES", "MODEL.RPN.ASPECT_RATIOS"):
-        _require(bool(values[key]), f"{key} is empty")
+            _check_value(name, item, key)
+        if key.length and len(value) != key.length:
+            raise InputError(f"{name} needs {key.length} values, not {len(value)}")
+        if key.required and not value:
+            raise InputError(f"{name} is empty")
+    steps = cfg.SOLVER.STEPS
+    _require(
+        list(steps) == sorted(steps) and 0 not in steps, f"SOLVER.STEPS must rise from above 0, and {steps} does not"
+    )
     _require(bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", cfg.MODEL.DEVICE)), "MODEL.DEVICE must be auto, cpu or cuda")
     _check_detector(cfg)
     if cfg.MODEL.RELATION_ON:
         _check_relation(cfg)
 
 
-def _limits(key: str) -> tuple[tuple[Any, ...], Between]:
-    ranges = (bounds for bounds, patterns in _RANGES if any(fnmatchcase(key, each) for each in patterns.split()))
-    return _CHOICES.get(key, ()), next(ranges, Between(0))
-
-
-def _check_value(key: str, value: Any, choices: tuple[Any, ...], bounds: Between | None) -> None:
+def _check_value(name: str, value: Any, key: Key) -> None:
+    choices, bounds = key.choices, key.bounds
     if choices and value not in choices:
         listed = [str(choice) for choice in choices if choice != ""]
-        raise InputError(f"{key} must be one of {', '.join(listed)}, not {value!r}.{suggestion(str(value), listed)}")
+        raise InputError(f"{name} must be one of {', '.join(listed)}, not {value!r}.{suggestion(str(value), listed)}")
     if bounds and type(value) in (int, float) and not bounds.low <= value <= bounds.high:
         wanted = (
             f"at least {bounds.low:g}" if bounds.high == float("inf") else f"between {bounds.low:g} and {bounds.high:g}"
         )
-        raise InputError(f"{key} must be {wanted}, not {value}")
+        raise InputError(f"{name} must be {wanted}, not {value}")
 
 
 def _require(holds: bool, problem: str) -> None:

@@ -1,6 +1,7 @@
 """Reading a value as the type of its key's default, in the spellings that people use."""
 
 import math
+import re
 from typing import Any
 
 import yaml
@@ -9,12 +10,17 @@ from maskrcnn_benchmark.structures.errors import InputError
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _UNSET = ("None", "null", "~")
+_GROUP_OF_THOUSANDS = re.compile(r"0\d+(\.\d*)?")  # no number is written with a leading zero
+_THOUSANDS_WITH_A_POINT = re.compile(r"[1-9]\d{0,2}\.000")
 
 
 def coerce(value: Any, default: Any) -> Any:
     """`value` is text or a sequence of texts from YAML or the command line, or an already typed value."""
     if isinstance(default, tuple):
-        return tuple(coerce(item, default[0] if default else "") for item in _items(value))
+        items, example = _items(value), default[0] if default else ""
+        if not isinstance(example, str):
+            refuse_separators(items)
+        return tuple(coerce(item, example) for item in items)
     if isinstance(value, list | tuple | dict):
         raise InputError(f"takes a single value, not {value!r}")
     text = str(value).strip()
@@ -33,9 +39,17 @@ def coerce(value: Any, default: Any) -> Any:
         raise InputError(f"must be a number, not {text!r}")
     if isinstance(default, float):
         return number
+    if _THOUSANDS_WITH_A_POINT.fullmatch(text):
+        raise InputError(f"{text} would read as {number:g}; write a whole number as plain digits")
     if not number.is_integer():
         raise InputError(f"must be a whole number, not {text!r}")
     return int(text) if text.isdecimal() else int(number)
+
+
+def refuse_separators(items: list[Any]) -> None:
+    """(30,000, 45,000) would read as four numbers, and so would (0,03, 0,06)."""
+    if any(isinstance(item, str) and _GROUP_OF_THOUSANDS.fullmatch(item) for item in items[1:]):
+        raise InputError(f"a comma ends a number, so this reads as {', '.join(items)}; write numbers as 30000 and 0.03")
 
 
 def _items(value: Any) -> list[Any]:

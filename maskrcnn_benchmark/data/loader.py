@@ -10,8 +10,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from maskrcnn_benchmark.data.detections import SplitDetections
+from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.sampler import Sampler
-from maskrcnn_benchmark.data.transforms import Flip, Resize, training_view
+from maskrcnn_benchmark.data.transforms import Resize, training_view
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.distributed import rank, world_size
@@ -77,12 +78,16 @@ class TrainingBatches(_Batches):
         sampler: Sampler,
         batch_size: int,
         seed: int,
-        flip_probability: float,
+        flip: Flip,
+        plugins: object = None,
     ):
-        """`images` are the rows of the split to train on."""
+        """`images` are the rows of the split to train on.
+
+        A worker that is spawned unpickles `plugins` before the sampler, which may be a plug-in's.
+        """
+        self.plugins = plugins
         self.source, self.sampler = source, sampler
-        self.batch_size, self.seed, self.flip_probability = batch_size, seed, flip_probability
-        self.flip = Flip(source.split.vocabulary)
+        self.batch_size, self.seed, self.flip = batch_size, seed, flip
         self.epoch = np.repeat(images, [sampler.repeats(source.split[image]) for image in images])
         self.places = range(rank(), batch_size, world_size())
         self._shuffled: tuple[int, np.ndarray] = (-1, self.epoch)
@@ -104,7 +109,7 @@ class TrainingBatches(_Batches):
         record = training_view(self.sampler.thin(record, rng), rng)
         min_size = resize.min_sizes[rng.integers(len(resize.min_sizes))]
         sample = replace(resize(record, self.source.detections_of(image), min_size), seed=seed)
-        return self.flip(sample) if rng.random() < self.flip_probability else sample
+        return self.flip(sample) if rng.random() < self.flip.probability else sample
 
 
 class InferenceBatches(_Batches):

@@ -1,6 +1,5 @@
 """From an annotated image to a model's input."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,11 +11,6 @@ from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.batch import IGNORED, Sample
 from maskrcnn_benchmark.structures.scene_graph import Detections
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
-
-_NO_MIRROR_IMAGE = -1
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\S")
-_OTHER_SIDE = {"left": "right", "right": "left", "leftmost": "rightmost", "rightmost": "leftmost"}
 
 
 def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[int, int]:
@@ -25,17 +19,6 @@ def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[i
         min_size = max(1, round(max_size * short / long))
     new_long = int(min_size * long / short)
     return (min_size, new_long) if size[0] < size[1] else (new_long, min_size)
-
-
-def mirrored_labels(names: tuple[str, ...]) -> np.ndarray:
-    """[1 + len(names)] what each label becomes in a mirror: "on the left of" becomes "on the right of"."""
-    words = [tuple(word.lower() for word in _WORD.findall(name)) for name in names]
-    label_of = {spelling: label for label, spelling in enumerate(words, 1)}
-    mirrored = [0]
-    for label, spelling in enumerate(words, 1):
-        opposite = tuple(_OTHER_SIDE.get(word, word) for word in spelling)
-        mirrored.append(label if opposite == spelling else label_of.get(opposite, _NO_MIRROR_IMAGE))
-    return np.array(mirrored)
 
 
 def training_view(record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
@@ -76,33 +59,3 @@ class Resize:
         if detections is not None:
             detections = replace(detections, boxes=moved(detections.boxes))
         return Sample(record.id, size, pixels, moved(record.boxes), record.labels, record.relations, detections)
-
-
-class Flip:
-    """Mirror an image, its boxes, and the labels that speak of left and right."""
-
-    def __init__(self, vocabulary: Vocabulary):
-        self.objects = mirrored_labels(vocabulary.objects)
-        self.predicates = mirrored_labels(vocabulary.predicates)
-
-    def __call__(self, sample: Sample) -> Sample:
-        """An image stays as it is if one of its labels has no mirror image in the vocabulary."""
-        supervised = sample.relations[:, 2] != IGNORED
-        labels, predicates = self.objects[sample.labels], self.predicates[sample.relations[supervised, 2]]
-        detections = sample.detections
-        detected = labels[:0] if detections is None else self.objects[detections.labels]
-        if _NO_MIRROR_IMAGE in np.concatenate([labels, predicates, detected]):
-            return sample
-        relations = sample.relations.copy()
-        relations[supervised, 2] = predicates
-        width = sample.size[0]
-        if detections is not None:
-            detections = replace(detections, boxes=box_ops.mirror(detections.boxes, width), labels=detected)
-        return replace(
-            sample,
-            pixels=None if sample.pixels is None else sample.pixels.flip(1),
-            boxes=box_ops.mirror(sample.boxes, width),
-            labels=labels,
-            relations=relations,
-            detections=detections,
-        )

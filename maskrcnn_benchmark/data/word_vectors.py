@@ -23,13 +23,10 @@ def read_word_vectors(folder: Path, names: Sequence[str], width: int, phrases: b
     """
     spellings = [_words(name) if phrases else _spellings(name) for name in names]
     wanted = {word for words in spellings for word in words}
-    text, binary = (folder / f"glove.6B.{width}d.{suffix}" for suffix in ("txt", "pt"))
-    if text.is_file():
-        vectors = _read_text(text, wanted, width)
-    elif binary.is_file():
-        vectors = _read_binary(binary, wanted)
-    else:
-        raise InputError(f'{text}: no such file; put GloVe there, or set GLOVE_DIR "" for random embeddings')
+    file = word_vector_file(folder, width)
+    if not file.is_file():
+        raise InputError(f'{file}: no such file; put GloVe there, or set GLOVE_DIR "" for random embeddings')
+    vectors = _read_text(file, wanted, width) if file.suffix == ".txt" else _read_binary(file, wanted)
 
     table = torch.randn(len(names) + 1, width)
     missing = []
@@ -41,6 +38,12 @@ def read_word_vectors(folder: Path, names: Sequence[str], width: int, phrases: b
     if missing:
         logger.warning(f"GloVe has no vector for {first_few(missing, 8)}; these start at random")
     return table
+
+
+def word_vector_file(folder: Path, width: int) -> Path:
+    """The text file, unless only Scene-Graph-Benchmark's copy of it is there."""
+    text, binary = folder / f"glove.6B.{width}d.txt", folder / f"glove.6B.{width}d.pt"
+    return binary if binary.is_file() and not text.is_file() else text
 
 
 def _spellings(name: str) -> list[str]:

@@ -7,12 +7,14 @@ import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.plugins import ImportedOnUnpickling
 from maskrcnn_benchmark.data.catalog import Catalog, short_name
 from maskrcnn_benchmark.data.detections import read_detections
 from maskrcnn_benchmark.data.images import check_image_files
 from maskrcnn_benchmark.data.loader import Source, TrainingBatches
 from maskrcnn_benchmark.data.sampler import Sampler
 from maskrcnn_benchmark.data.transforms import Resize
+from maskrcnn_benchmark.engine.build_flip import build_flip
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_scorable
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups, predicate_groups
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot, read_zero_shot
@@ -118,5 +120,6 @@ def build_training_batches(cfg: CfgNode, source: Source, stats: DatasetStats) ->
         sampler=schema.SAMPLER.build(cfg, stats, rng) if cfg.MODEL.RELATION_ON else Sampler(stats, rng),
         batch_size=cfg.SOLVER.IMS_PER_BATCH,
         seed=cfg.SEED,
-        flip_probability=cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN,
+        flip=build_flip(cfg, source.split.vocabulary),
+        plugins=ImportedOnUnpickling(cfg.PLUGINS),
     )

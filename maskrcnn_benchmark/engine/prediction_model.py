@@ -14,7 +14,7 @@ from maskrcnn_benchmark.config.schema import RELATION
 from maskrcnn_benchmark.engine.build_data import build_catalog
 from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary
 from maskrcnn_benchmark.engine.inference import in_original_pixels
-from maskrcnn_benchmark.engine.run_testing import as_trained
+from maskrcnn_benchmark.engine.run_testing import as_trained, warn_of_edited_plugins
 from maskrcnn_benchmark.engine.runtime import Runtime
 from maskrcnn_benchmark.engine.systems import RelationSystem, System
 from maskrcnn_benchmark.structures.annotations import ImageRecord
@@ -36,8 +36,11 @@ def checkpoint_and_config(
 ) -> tuple[Checkpoint, CfgNode]:
     checkpoint = without_its_loss(read_checkpoint(checkpoint_at(weights)))
     if checkpoint.run is not None:
-        own = {key: value for key, value in checkpoint.run.config.items() if not key.startswith(schema.OF_THE_MACHINE)}
-        return checkpoint, as_trained(load_config(config_file, overrides, own), checkpoint)
+        of_machine = schema.machine_keys()
+        stored = {key: value for key, value in checkpoint.run.config.items() if key not in of_machine}
+        cfg = as_trained(load_config(config_file, overrides, stored), checkpoint)
+        warn_of_edited_plugins(cfg, checkpoint)
+        return checkpoint, cfg
     beside = checkpoint.path.with_name("config.yml")
     usual = _UPSTREAM_RELATIONS if checkpoint.has_relation_model else _UPSTREAM_DETECTOR
     file = config_file or (str(beside) if beside.is_file() else usual)
@@ -67,14 +70,12 @@ def load_for_prediction(cfg: CfgNode, checkpoint: Checkpoint, vocabulary: Vocabu
 
 def check_finds_boxes(cfg: CfgNode, checkpoint: Checkpoint, how_to_give_them: str) -> None:
     """Refuse a model that cannot predict on an image alone. One for PredCls or SGCls can, with a trained detector."""
-    task, cause = schema.task_of(cfg), "has no detector"
-    if schema.has_detector(cfg):
-        trained_with = checkpoint.run.config if checkpoint.run else None
-        sources = ("MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT")
-        if not task.boxes_given or trained_with is None or any(trained_with[key] for key in sources):
-            return
-        cause = "its detector was never trained"
-    raise InputError(f"{checkpoint.path}: is a {task} model and {cause}, so it needs boxes; {how_to_give_them}")
+    if schema.has_detector(cfg) and checkpoint.detector_is_trained:
+        return
+    cause = "its detector was never trained" if schema.has_detector(cfg) else "has no detector"
+    raise InputError(
+        f"{checkpoint.path}: is a {schema.task_of(cfg)} model and {cause}, so it needs boxes; {how_to_give_them}"
+    )
 
 
 def predict_batch(

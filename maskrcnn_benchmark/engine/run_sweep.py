@@ -6,94 +6,66 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from yacs.config import CfgNode
-
-from maskrcnn_benchmark.checkpoint.folder import FINAL
-from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.compatibility import training_differences
-from maskrcnn_benchmark.config.description import read_settings, settings_of
-from maskrcnn_benchmark.config.loading import load_config
-from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
-from maskrcnn_benchmark.engine.build_data import build_catalog, dataset_names, result_folders
-from maskrcnn_benchmark.engine.read_runs import read_run
-from maskrcnn_benchmark.engine.run_curve import curve_file
+from maskrcnn_benchmark.config.sweep import Sweep
 from maskrcnn_benchmark.engine.signals import stop_requests
+from maskrcnn_benchmark.engine.sweep_plan import PlannedRun, plan_sweep
+from maskrcnn_benchmark.engine.sweep_status import SweepStatus
 from maskrcnn_benchmark.report.runs import Run
-from maskrcnn_benchmark.structures.errors import InputError, Interrupted, blame
-from maskrcnn_benchmark.structures.files import read_json
+from maskrcnn_benchmark.structures.errors import InputError, Interrupted
 
 logger = logging.getLogger(__name__)
 
 
 def run_sweep(sweep: Sweep, processes: int, dry_run: bool) -> tuple[list[Run], list[str]]:
-    """The results that there are, and a line for each run that failed."""
-    planned, failures, results = [], [], []
-    for run in sweep.runs:
-        try:
-            with blame(_name(run)):
-                planned.append((run, *_plan(run)))
-        except InputError as error:
-            failures.append(str(error))
-    if not planned:
+    """The results that are up to date, and a line for each run that failed."""
+    plan, failures = plan_sweep(sweep)
+    if not plan:
         raise InputError(failures[0])
     for failure in failures:
         logger.warning(f"Will not run {failure}")
 
-    finished = set()
-    for number, (run, command, cfg) in enumerate(planned, 1):
-        is_finished = _is_finished(cfg)
-        logger.info(f"[{number}/{len(planned)}] {_name(run)}: {'finished' if is_finished else run.folder}")
-        commands = [] if is_finished else [command]
-        missing = (scorer for scorer in run.curves if not (is_finished and curve_file(cfg, scorer).is_file()))
-        commands += [["curve", "--scorer", scorer, *command[1:]] for scorer in missing]
-        if commands and dry_run:
+    status, finished, all_results = SweepStatus(), set(), []
+    for number, planned in enumerate(plan, 1):
+        results = status.results(planned)
+        change = status.out_of_date(planned, results) if results else ""
+        if planned.parent and planned.parent.name not in finished and results and not change:
+            change = f"it needs the model of {planned.parent.name}"
+        is_finished = bool(results) and not change
+        state = "finished" if is_finished else f"out of date, since {change}" if change else planned.cfg.OUTPUT_DIR
+        logger.info(f"[{number}/{len(plan)}] {planned.name}: {state}")
+        if dry_run and not is_finished:
             continue
-        if commands and run.parent and run.parent.folder not in finished:
-            failures.append(f"{_name(run)}: needs the model of {_name(run.parent)}")
-        elif not all(_launch(each, processes) for each in commands):
-            failures.append(f"{_name(run)}: its error is printed above")
+        try:
+            if planned.parent and planned.parent.name not in finished:
+                raise InputError(f"needs the model of {planned.parent.name}")
+            if not is_finished:
+                _run(planned, status, processes, change)
+            if not dry_run:
+                _trace_curves(planned, status, processes)
+        except InputError as error:
+            failures.append(f"{planned.name}: {error}")
         else:
-            finished.add(run.folder)
-            results += [read_run(own / "metrics.json", run.row) for own in result_folders(cfg, cfg.DATASETS.TEST)]
-    return results, failures
+            finished.add(planned.name)
+            all_results += status.results(planned)
+    return all_results, failures
 
 
-def _name(run: SweepRun) -> str:
-    return f"{run.row}, seed {run.seed}"
+def _run(planned: PlannedRun, status: SweepStatus, processes: int, change: str) -> None:
+    """A run that is out of date is tested again or resumed where that brings it up to date, and refused otherwise."""
+    succeeded = _launch([planned.command, *planned.arguments], processes)
+    if succeeded:
+        change = status.out_of_date(planned, status.results(planned))
+    if change:
+        raise InputError(f"is out of date, since {change}; move {planned.cfg.OUTPUT_DIR} away to run it afresh")
+    if not succeeded:
+        raise InputError("its error is printed above")
 
 
-def _plan(run: SweepRun) -> tuple[list[str], CfgNode]:
-    """The command, and the config that it will have."""
-    command, overrides = "train", run.overrides
-    cfg = load_config(run.config, overrides)
-    dataset_names(cfg, "TEST")
-    if run.parent:
-        parent, model = load_config(run.parent.config, run.parent.overrides), str(run.parent.folder / FINAL)
-        if not (changed := training_differences(cfg, schema.flatten(parent))):
-            command, overrides = "test", [*overrides, "MODEL.WEIGHT", model]
-        elif schema.has_first_stage(cfg):
-            overrides += [f"{schema.RELATION}.STAGES.FIRST_MODEL", model]
-        else:
-            raise InputError(f"it can only test the model of {run.parent.row}, yet it changes {changed[0]}")
-    return [command, "--config-file", str(run.config), *overrides], cfg
-
-
-def _is_finished(cfg: CfgNode) -> bool:
-    """Whether the final model has been tested under this very config, and since its data last changed."""
-    wanted, data = settings_of(schema.flatten(cfg)), cfg.DATASETS
-    names = filter(None, (*data.TRAIN, *data.TEST, data.DETECTIONS, cfg.TEST.ZERO_SHOT_TRIPLETS))
-    inputs = map(build_catalog(cfg).file_of, names)
-    changed = max((file.stat().st_mtime for file in inputs if file.exists()), default=0)
-    for own in result_folders(cfg, cfg.DATASETS.TEST):
-        file = own / "metrics.json"
-        if not file.is_file() or file.stat().st_mtime < changed or not read_json(file)["weights"].endswith(FINAL):
-            return False
-        found = read_settings(own / "config.yml")
-        if found["MODEL.WEIGHT"].endswith(FINAL):
-            found["MODEL.WEIGHT"] = wanted["MODEL.WEIGHT"]  # a row that only tests names its model there
-        if found != wanted:
-            return False
-    return True
+def _trace_curves(planned: PlannedRun, status: SweepStatus, processes: int) -> None:
+    for scorer in planned.run.curves:
+        has_curve = status.has_curve(planned, scorer, status.results(planned)[0])
+        if not has_curve and not _launch(["curve", "--scorer", scorer, *planned.arguments], processes):
+            raise InputError("its error is printed above")
 
 
 def _launch(arguments: list[str], processes: int) -> bool:

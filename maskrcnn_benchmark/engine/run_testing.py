@@ -1,45 +1,73 @@
 """Testing a checkpoint."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.files import Checkpoint, read_checkpoint
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.compatibility import training_method
-from maskrcnn_benchmark.config.loading import dump_config, with_values
+from maskrcnn_benchmark.config.compatibility import with_kept_defaults, with_training_of
+from maskrcnn_benchmark.config.keys import Role
+from maskrcnn_benchmark.config.loading import dump_config
+from maskrcnn_benchmark.config.no_effect import log_idle_options
+from maskrcnn_benchmark.data.seen_images import image_marks, seen_ids
 from maskrcnn_benchmark.data.statistics import count_statistics
-from maskrcnn_benchmark.engine import build_data
+from maskrcnn_benchmark.engine import build_data, records
 from maskrcnn_benchmark.engine.build_system import load_system, model_vocabulary
 from maskrcnn_benchmark.engine.inference import evaluate
+from maskrcnn_benchmark.engine.result_folders import METRICS, new_result
 from maskrcnn_benchmark.engine.runtime import Runtime, logging_to, start_runtime
 from maskrcnn_benchmark.engine.systems import System
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.distributed import rank
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.errors import InputError, first_few
 from maskrcnn_benchmark.structures.files import write_json, write_text
+from maskrcnn_benchmark.structures.record import Content, Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 
-def run_testing(cfg: CfgNode, weight_is_explicit: bool) -> list[Result]:
+@dataclass(frozen=True)
+class TestedModel:
+    """What a result says about its weights."""
+
+    path: Path
+    step: int | None
+    weights: Content
+    training: Record | None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "TestedModel":
+        path, run = checkpoint.path, checkpoint.run
+        if run is None:
+            return cls(path, None, records.weights_content(path, path.name), None)
+        return cls(path, run.step, records.weights_content(path, run.saved_as), records.record_of_run(run))
+
+
+def run_testing(cfg: CfgNode, weight_is_explicit: bool) -> None:
     """`weight_is_explicit`: MODEL.WEIGHT was given on the command line."""
     checkpoint, cfg = checkpoint_to_test(cfg, weight_is_explicit)
+    model = TestedModel.of(checkpoint)
     with start_runtime(cfg) as runtime, logging_to(Path(cfg.OUTPUT_DIR).expanduser()):
         names = build_data.dataset_names(cfg, cfg.DATASETS.TO_TEST.upper() or "TEST")
         splits = [build_data.build_catalog(cfg).read(name) for name in names]
+        marks = marks_of_training(cfg, checkpoint)
+        if cfg.DATASETS.TO_TEST not in ("train", "val"):
+            refuse_training_images(splits, marks, checkpoint.path)
         system, held_out = load_for_testing(cfg, checkpoint, splits, runtime)
-        step = checkpoint.run.step if checkpoint.run else None
-        return [
-            test_and_save(cfg, system, split, runtime, own, checkpoint.path, step)
-            for split, own in zip(held_out, build_data.result_folders(cfg, names), strict=True)
-        ]
+        for split, output in zip(held_out, build_data.result_folders(cfg, names), strict=True):
+            seen = seen_ids(split.source.split, marks)
+            test_and_save(cfg, system, split, runtime, output, model, training_images=len(seen))
 
 
 def checkpoint_to_test(cfg: CfgNode, weight_is_explicit: bool) -> tuple[Checkpoint, CfgNode]:
@@ -51,18 +79,45 @@ def load_for_testing(
     cfg: CfgNode, checkpoint: Checkpoint, splits: list[Split], runtime: Runtime
 ) -> tuple[System, list[build_data.HeldOut]]:
     logger.info(f"Testing {checkpoint.path}")
+    log_idle_options(cfg, Role.TEST)
+    warn_of_edited_plugins(cfg, checkpoint)
     stats = _statistics(cfg, checkpoint, model_vocabulary(checkpoint, splits[0].vocabulary, cfg.MODEL.RELATION_ON))
     held_out = [build_data.build_held_out(cfg, split, stats) for split in splits]
     return load_system(cfg, stats, checkpoint, runtime.device), held_out
 
 
 def as_trained(cfg: CfgNode, checkpoint: Checkpoint) -> CfgNode:
-    """The config with the checkpoint's own way of training. A fusion that it sets stays, and must fit."""
+    """The config with the checkpoint's own way of training."""
     if checkpoint.run is None:
         return cfg
-    fusion = cfg.MODEL.ROI_RELATION_HEAD.PRIOR_FUSION
-    chosen = {f"{schema.RELATION}.PRIOR_FUSION": fusion} if fusion else {}
-    return with_values(cfg, training_method(checkpoint.run.config) | chosen)
+    return with_training_of(with_kept_defaults(cfg, checkpoint.run.origin.kept_defaults), checkpoint.run.config)
+
+
+def warn_of_edited_plugins(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    record = checkpoint.run.origin.record if checkpoint.run else None
+    trained_with = {file.name: file for file in record.plugins} if record else {}
+    for file in records.plugin_contents(cfg):
+        if trained_with.get(file.name, file) != file:
+            logger.warning(f"The plug-in {file.name} has been edited since training; the run's plugins/ has a copy")
+
+
+def marks_of_training(cfg: CfgNode, checkpoint: Checkpoint) -> np.ndarray:
+    """Those that the checkpoint holds. For one without any, those of the training set, if that is at hand."""
+    if checkpoint.run is not None and checkpoint.run.origin.training_images is not None:
+        return checkpoint.run.origin.training_images.numpy()
+    if cfg.DATASETS.TRAIN:
+        with suppress(InputError):
+            return image_marks(build_data.build_catalog(cfg).read_together(cfg.DATASETS.TRAIN)).ravel()
+    return np.zeros(0, np.int64)
+
+
+def refuse_training_images(splits: Sequence[Split], marks: np.ndarray, weights: Path) -> None:
+    for split in splits:
+        if seen := seen_ids(split, marks):
+            raise InputError(
+                f"{split.name}: image {first_few(seen)} is also in the training set of {weights}. "
+                "`sgg test` with DATASETS.TO_TEST train scores the training set, and marks the result"
+            )
 
 
 def test_and_save(
@@ -71,26 +126,40 @@ def test_and_save(
     held_out: build_data.HeldOut,
     runtime: Runtime,
     output: Path,
-    weights: Path,
-    step: int | None,
+    model: TestedModel,
+    training_images: int = 0,
 ) -> Result:
+    """`training_images` is how many of the split's images the model was trained on."""
     system.check_ready()
-    result = evaluate(cfg, system, held_out, runtime, keep_in=output)
-    result |= {"weights": str(weights), "step": step, "seed": cfg.SEED}
-    if cfg.MODEL.RELATION_ON:
-        relation = cfg.MODEL.ROI_RELATION_HEAD
-        result |= {"head": relation.PREDICTOR, "loss": relation.LOSS.NAME, "scorer": cfg.TEST.RELATION.SCORER.NAME}
-        result |= {"sampler": relation.SAMPLER.NAME, "stages": relation.STAGES.NAME}
-        result["scorer_options"] = schema.SCORER.arguments(cfg)
-        result["pair_shortlist"] = cfg.TEST.RELATION.PAIR_SHORTLIST or None
-        result["training_counts"] = system.stats.predicate_counts[1:].tolist() if system.stats.is_known else None
-        logger.debug("Recall by predicate\n" + format_per_predicate(result))
-    if rank() == 0:
-        (output / "metrics.json").unlink(missing_ok=True)  # old figures must never stand beside the new config
-        write_text(output / "config.yml", dump_config(cfg))
-        write_json(output / "metrics.json", result)
-    logger.info(f"{format_result(result)}\nSaved in {output / 'metrics.json'}")
+    if rank() > 0:
+        return evaluate(cfg, system, held_out, runtime)
+    test = records.test_record(cfg, records.test_inputs(cfg, model.weights, held_out.source.split))
+    with new_result(output) as staging:
+        result = evaluate(cfg, system, held_out, runtime, keep_in=staging)
+        result |= {"weights": str(model.path), "step": model.step, "seed": cfg.SEED, "training_images": training_images}
+        if cfg.MODEL.RELATION_ON:
+            result |= _method_of(cfg, system.stats)
+            logger.debug("Recall by predicate\n" + format_per_predicate(result))
+        result["record"] = records.result_record(model.training, test).to_dict()
+        write_text(staging / "config.yml", dump_config(cfg))
+        write_json(staging / METRICS, result)
+    logger.info(f"{format_result(result)}\nSaved in {output / METRICS}")
     return result
+
+
+def _method_of(cfg: CfgNode, stats: DatasetStats) -> Result:
+    relation, test = cfg.MODEL.ROI_RELATION_HEAD, cfg.TEST.RELATION
+    return {
+        "head": relation.PREDICTOR,
+        "loss": relation.LOSS.NAME,
+        "sampler": relation.SAMPLER.NAME,
+        "stages": relation.STAGES.NAME,
+        "scorer": test.SCORER.NAME,
+        "scorer_options": schema.SCORER.arguments(cfg),
+        "pair_shortlist": test.PAIR_SHORTLIST or None,
+        "relation_nms": test.RELATION_NMS,
+        "training_counts": stats.predicate_counts[1:].tolist() if stats.is_known else None,
+    }
 
 
 def _weights_to_test(cfg: CfgNode, weight_is_explicit: bool) -> Path:

@@ -192,7 +192,7 @@ def _given_model(cfg: CfgNode, continues: bool, stats: DatasetStats, runtime: Ru
             raise InputError("has other classes than the training set, or has them in another order")
         if continues:
             check_same_model(cfg, checkpoint.run.config)
-    of_machine = {key: value for key, value in schema.flatten(cfg).items() if key.startswith(schema.OF_THE_MACHINE)}
+    of_machine = {key: schema.lookup(cfg, key) for key in schema.machine_keys()}
     logger.info(f"The first model is {checkpoint.path}")
     own = load_config(None, base=checkpoint.run.config | of_machine | {"TEST.RELATION.SCORER.NAME": "softmax"})
     return StoredModel(own, checkpoint, stats, runtime)

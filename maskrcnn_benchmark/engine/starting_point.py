@@ -1,54 +1,46 @@
-"""The checkpoint that a training run resumes from, or else starts from."""
+"""The weights from which a new run starts."""
 
-import logging
-from pathlib import Path
+from dataclasses import dataclass
 
+import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.files import Checkpoint, read_checkpoint
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.compatibility import check_resumable
-from maskrcnn_benchmark.engine.optimisation import Plateau, Schedule
-from maskrcnn_benchmark.engine.runtime import gather
-from maskrcnn_benchmark.structures.errors import InputError, blame
-
-logger = logging.getLogger(__name__)
+from maskrcnn_benchmark.config.keys import Role
+from maskrcnn_benchmark.config.schema import Flat
+from maskrcnn_benchmark.engine.build_system import model_vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
-def checkpoint_to_resume(cfg: CfgNode, output: Path) -> Checkpoint | None:
-    path = folder.last_checkpoint(output)
-    if len(set(gather(path and path.name))) > 1:
-        raise InputError(f"{output}: the processes see different checkpoints; OUTPUT_DIR must be on a shared disk")
-    if path is None:
-        return None
-    checkpoint = read_checkpoint(path)
-    with blame(path):
-        if (run := checkpoint.run) is None:
-            raise InputError(
-                "another framework's run cannot be resumed; name it in MODEL.WEIGHT, with a new OUTPUT_DIR"
-            )
-        if run.step > cfg.SOLVER.MAX_ITER:
-            raise InputError(
-                f"is at step {run.step}, past SOLVER.MAX_ITER {cfg.SOLVER.MAX_ITER}; give a new OUTPUT_DIR"
-            )
-        schedule = Schedule(cfg.SOLVER)
-        schedule.plateau = Plateau(**run.training["plateau"])
-        all_in_first_stage = schema.has_first_stage(cfg) and not run.training["optimiser"]["moments"]
-        if all_in_first_stage and (steps := run.config["SOLVER.MAX_ITER"]) != cfg.SOLVER.MAX_ITER:
-            raise InputError(f"comes from a first stage with SOLVER.MAX_ITER {steps}; give a new OUTPUT_DIR")
-        for change in check_resumable(cfg, run.config, not (all_in_first_stage or schedule.is_over(run.step))):
-            logger.warning(f"From step {run.step} on, {change}")
-    logger.info(f"Resuming from {path}, at step {run.step}")
-    return checkpoint
+@dataclass(frozen=True)
+class Start:
+    checkpoint: Checkpoint | None = None
+    detector_only: bool = True
+
+    def vocabulary(self, cfg: CfgNode, of_data: Vocabulary) -> Vocabulary:
+        return model_vocabulary(self.checkpoint, of_data, cfg.MODEL.RELATION_ON and not self.detector_only)
+
+    def training_images(self) -> np.ndarray:
+        """The marks of the images that these weights have seen, as far as the checkpoint says."""
+        run = self.checkpoint.run if self.checkpoint else None
+        if run is None or run.origin.training_images is None:
+            return np.zeros(0, np.int64)
+        return run.origin.training_images.numpy()
+
+    def kept_defaults(self) -> Flat:
+        """The defaults of an earlier release that these weights need."""
+        if self.checkpoint is None or self.checkpoint.run is None or self.detector_only:
+            return {}
+        kept, declared = self.checkpoint.run.origin.kept_defaults, schema.declarations()
+        return {key: value for key, value in kept.items() if declared[key].role & Role.OF_WEIGHTS}
 
 
-def initial_checkpoint(cfg: CfgNode) -> tuple[Checkpoint | None, bool]:
-    """The weights for step 0, and whether only their detector is taken."""
+def starting_point(cfg: CfgNode, verify: bool = True) -> Start:
     weight = "" if schema.wants_imagenet(cfg) else cfg.MODEL.WEIGHT
-    if not (location := weight or cfg.MODEL.PRETRAINED_DETECTOR_CKPT):
-        return None, True
-    checkpoint = read_checkpoint(folder.checkpoint_at(location))
-    detector_only = not (weight and checkpoint.has_relation_model)
-    logger.info(f"Starting from {'the detector of ' if detector_only else ''}{checkpoint.path}")
-    return checkpoint, detector_only
+    location = weight or cfg.MODEL.PRETRAINED_DETECTOR_CKPT
+    if not location:
+        return Start()
+    checkpoint = read_checkpoint(folder.checkpoint_at(location), verify)
+    return Start(checkpoint, detector_only=not (weight and checkpoint.has_relation_model))

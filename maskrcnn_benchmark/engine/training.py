@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import RunRecord, write_checkpoint
+from maskrcnn_benchmark.checkpoint.files import Origin, RunRecord, write_checkpoint
 from maskrcnn_benchmark.config.schema import flatten
 from maskrcnn_benchmark.data.loader import TrainingBatches
 from maskrcnn_benchmark.engine.build_data import HeldOut
@@ -21,11 +21,12 @@ from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
 from maskrcnn_benchmark.engine.runtime import Runtime, gather
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.engine.systems import System
-from maskrcnn_benchmark.structures.annotations import Ragged
+from maskrcnn_benchmark.structures.annotations import Ragged, Split
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.distributed import global_sum, rank, world_size
 from maskrcnn_benchmark.structures.errors import InputError, Interrupted, first_few
 from maskrcnn_benchmark.structures.progress import progress
+from maskrcnn_benchmark.structures.record import Record
 
 
 @dataclass
@@ -35,24 +36,25 @@ class TrainingState:
     system: System
     optimiser: Optimiser
     schedule: Schedule
-    annotations: str  # the digest of the training set as it was read
+    origin: Origin
+    validated_with: Record | None  # what the best score was measured on
     relations: Ragged | None = None  # those trained on, if an earlier stage rewrote them
     step: int = 0
     best_score: float = -math.inf
     owes_validation: bool = False  # a job has seconds to stop, so it saves first and validates when it resumes
 
-    def record(self, cfg: CfgNode) -> RunRecord:
+    def record(self, cfg: CfgNode, saved_as: str) -> RunRecord:
         training = {
             "optimiser": self.optimiser.state_dict(),
             "plateau": asdict(self.schedule.plateau),
             "loss": dict(self.system.loss.state_dict()),
             "best_score": self.best_score,
             "owes_validation": self.owes_validation,
-            "annotations": self.annotations,
+            "validation": self.validated_with and asdict(self.validated_with),
             "scorers": {name: dict(scorer.state_dict()) for name, scorer in self.system.observers.items()},
             "relations": self.relations and {key: torch.from_numpy(own) for key, own in vars(self.relations).items()},
         }
-        return RunRecord(flatten(cfg), self.system.stats, self.step, training)
+        return RunRecord(flatten(cfg), self.system.stats, self.step, training, self.origin, saved_as)
 
     def restore(self, run: RunRecord) -> None:
         self.optimiser.load_state_dict(run.training["optimiser"])
@@ -61,11 +63,20 @@ class TrainingState:
         self.step, self.best_score = run.step, run.training["best_score"]
         self.owes_validation = run.training["owes_validation"]
 
+    def forget_best_score(self) -> None:
+        self.best_score = -math.inf
+        self.schedule.plateau = Plateau(drops=self.schedule.plateau.drops)
+
 
 @dataclass(frozen=True)
 class Validation:
     held_out: HeldOut
     metric: str
+    record: Record
+
+    @property
+    def split(self) -> Split:
+        return self.held_out.source.split
 
 
 def train(
@@ -79,7 +90,7 @@ def train(
 
     def save(name: str) -> None:
         if rank() == 0:
-            write_checkpoint(output / name, system.network.state_dict(), state.record(cfg))
+            write_checkpoint(output / name, system.network.state_dict(), state.record(cfg, name))
             if name != folder.BEST:
                 folder.mark_last(output / name, solver.KEEP_CHECKPOINTS)
 

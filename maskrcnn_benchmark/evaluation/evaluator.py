@@ -12,6 +12,7 @@ from maskrcnn_benchmark.evaluation.open_images import OpenImagesEvaluator
 from maskrcnn_benchmark.evaluation.recall import Metrics, RecallEvaluator
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
+from maskrcnn_benchmark.structures.digests import annotations_digest
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.scene_graph import SceneGraph
 
@@ -60,12 +61,12 @@ class Evaluator:
     def result(self) -> Result:
         split = self.split
         result: Result = {"task": self.task.value, "protocol": split.protocol.value, "split": split.name}
-        result["images"] = len(split)
+        result |= {"split_digest": annotations_digest(split), "images": len(split)}
         metrics: Metrics = {}
         if self.task is not Task.DETECTION:
             metrics, per_predicate = self._recall.metrics(self.groups), self._recall.per_predicate()
             if self._open_images is not None:
-                metrics = {**self._open_images.metrics(), "mR@50": metrics["mR@50"]}
+                metrics = self._open_images.metrics() | {name: metrics[name] for name in ("mR@50", "present-mR@50")}
                 per_predicate = {**self._open_images.per_predicate(), "R@50": per_predicate["R@50"]}
             names = split.vocabulary.predicates
             result |= {

@@ -2,21 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
 from maskrcnn_benchmark.structures import parsing
+from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.errors import InputError, blame
-from maskrcnn_benchmark.structures.files import atomic_path, open_text, without_repeated_keys
+from maskrcnn_benchmark.structures.files import atomic_path, open_text, read_json, without_repeated_keys
 from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 _MEMBER = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _SEPARATOR = re.compile(r"\s*([,}])")
 _BLOCK = 1 << 22
 
 
-def write_json_predictions(path: Path, graphs: Iterable[tuple[str, SceneGraph]]) -> None:
+def write_json_predictions(
+    path: Path, graphs: Iterable[tuple[str, SceneGraph]], meaning: Mapping[str, Any] | None = None
+) -> None:
+    """`meaning` is the task and the class names. Every image carries it, so that any part of the file stands alone."""
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write("{")
         for number, (image_id, graph) in enumerate(graphs):
@@ -30,17 +35,40 @@ def write_json_predictions(path: Path, graphs: Iterable[tuple[str, SceneGraph]])
                 "rel_scores": foreground.max(1).tolist(),
                 "rel_all_scores": graph.predicate_scores.tolist(),
                 "rel_pairs_cut": graph.is_cut,
+                **(meaning or {}),
             }
             file.write(f"{',' if number else ''}\n{json.dumps(image_id)}: {json.dumps(fields, allow_nan=False)}")
         file.write("\n}\n")
 
 
-def read_json_predictions(path: Path, num_predicates: int) -> Iterator[tuple[str, SceneGraph]]:
+def read_json_predictions(path: Path, vocabulary: Vocabulary, task: Task) -> Iterator[tuple[str, SceneGraph]]:
+    """Numbered as `vocabulary` is. Where the file names its classes they are matched by name, and its task must fit."""
+    names_beside = _names_beside(path)
     with open_text(path) as file:
         for image_id, fields in _members(file):
             with blame(f"image {image_id}"):
-                graph = _graph(fields, num_predicates)
-            yield image_id, graph
+                theirs = _vocabulary_in(fields) or names_beside or vocabulary
+                graph = _graph(fields, theirs.num_predicates)
+                parsing.check_labels(graph.labels, len(theirs.objects), "label")
+            if fields.get("task", task) != task and task is not Task.DETECTION:
+                raise InputError(f"holds {fields['task']} predictions, not {task}")
+            yield image_id, graph.translated(theirs, vocabulary)
+
+
+def _vocabulary_in(content: Any) -> Vocabulary | None:
+    if not (isinstance(content, dict) and content.keys() >= {"object_classes", "predicate_classes"}):
+        return None
+    return Vocabulary.from_lists(content["object_classes"], content["predicate_classes"])
+
+
+def _names_beside(path: Path) -> Vocabulary | None:
+    """Release 0.2 of `sgg predict` wrote them to classes.json alone."""
+    classes = path.with_name("classes.json")
+    if path.name != "predictions.json" or not classes.is_file():
+        return None
+    content = read_json(classes)
+    with blame(classes):
+        return _vocabulary_in(content)
 
 
 def _graph(fields: Any, num_predicates: int) -> SceneGraph:

@@ -49,7 +49,7 @@ def score_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | None)
 
 def _read(path: Path, split: Split, task: Task) -> Iterable[tuple[str, SceneGraph]]:
     if not (path.is_file() and h5py.is_hdf5(path)):
-        return read_json_predictions(path, split.vocabulary.num_predicates)
+        return read_json_predictions(path, split.vocabulary, task)
     stored = StoredPredictions(path)
     if stored.task is not task:
         raise InputError(f"{path}: holds {stored.task} predictions, not {task}")

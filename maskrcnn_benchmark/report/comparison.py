@@ -64,6 +64,8 @@ def _by_zero_shot(runs: Sequence[Run]) -> dict[tuple[str, int], list[Run]]:
 
 
 def table_of(title: str, runs: Sequence[Run], metrics: Sequence[str]) -> Table:
+    if _absent_predicates(runs):
+        metrics = _with_mean_over_present(metrics)
     tasks = [task for task in TASK_TITLES if any(run.task == task for run in runs)]
     rows: dict[str, list[Cell | None]] = {}
     for name in _in_order(runs):
@@ -75,11 +77,50 @@ def table_of(title: str, runs: Sequence[Run], metrics: Sequence[str]) -> Table:
     for name, cells in rows.items():
         if (seeds := sorted({cell.seeds for cell in cells if cell})) != [1]:
             notes.append(f"{name}: mean and standard deviation over {' or '.join(map(str, seeds))} seeds.")
-    if approximate := dict.fromkeys(run.name for run in runs if run.result.get("pair_shortlist")):
-        notes.append(f"Approximate, from a shortlist of pairs: {'; '.join(approximate)}.")
+    measured = [run for run in runs if not run.is_quoted and run.name in rows]
+    notes += _cautions(measured)
+    if _absent_predicates(runs) and any("mR" in metric for metric in metrics):
+        notes.append(_absent_note(runs[0]))
     if any(run.is_quoted and run.name in rows for run in runs):
         notes.append("Rows marked (paper) are quoted from Kang and Yoo, 2023.")
     return Table(title, [(TASK_TITLES[task], metric) for task in tasks for metric in metrics], rows, notes)
+
+
+def _absent_predicates(runs: Sequence[Run]) -> list[str]:
+    """The runs share their split, and so these."""
+    return runs[0].result.get("absent_predicates", [])
+
+
+def _with_mean_over_present(metrics: Sequence[str]) -> list[str]:
+    """The mean over the predicates that the split has, after the last mR column and at its K."""
+    names, columns = list(metrics), [place for place, name in enumerate(metrics) if name.startswith("mR@")]
+    if columns and f"present-{names[columns[-1]]}" not in names:
+        names.insert(columns[-1] + 1, f"present-{names[columns[-1]]}")
+    return names
+
+
+def _absent_note(run: Run) -> str:
+    absent, total = len(run.result["absent_predicates"]), len(run.result["predicates"])
+    return (
+        f"The split lacks {absent} of {total} predicates, which count as 0 in mR. "
+        f"present-mR is the mean over the other {total - absent}."
+    )
+
+
+def _cautions(runs: Sequence[Run]) -> list[str]:
+    cautions = {
+        "pair_shortlist": "Approximate, from a shortlist of pairs",
+        "relation_nms": "With relation NMS, which raises the recall of any model",
+        "training_images": "Tested on images that the model was trained on",
+    }
+    notes = []
+    for field, caution in cautions.items():
+        if names := dict.fromkeys(run.name for run in runs if run.result.get(field)):
+            notes.append(f"{caution}: {'; '.join(names)}.")
+    for run in runs:
+        history = run.record.training.history if run.record and run.record.training else ()
+        notes += [f"{run.name}: {entry}." for entry in history if entry not in run.name]
+    return list(dict.fromkeys(notes))
 
 
 def _in_order(runs: Sequence[Run]) -> list[str]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from maskrcnn_benchmark.report.tables import percent, text_table
 from maskrcnn_benchmark.structures.errors import InputError, suggestion
-from maskrcnn_benchmark.structures.files import read_json
+from maskrcnn_benchmark.structures.record import TEST_SET, ResultRecord
 
 Metrics = Mapping[str, Any]
 _SCORER = "TEST.RELATION.SCORER."
@@ -24,8 +23,11 @@ class Goal:
         return self.metric.partition("@")[2] or "50"
 
     def check(self, names: Sequence[str]) -> None:
-        if self.metric not in names or f"R@{self.rank}" not in names:
-            known = [name for name in names if name != "mAP@0.5"]
+        # A@K reads every annotated pair, and a curve keeps only the best pairs of each image.
+        known = [name for name in names if name != "mAP@0.5" and not name.startswith("A@")]
+        if self.metric.startswith("A@"):
+            raise InputError(f"--best {self.metric}: a curve has no A@K; choose a recall, such as F@100 or mR@100")
+        if self.metric not in known or f"R@{self.rank}" not in names:
             raise InputError(f"--best {self.metric} is not a relation metric here.{suggestion(self.metric, known)}")
 
     def choose(self, points: Sequence[Metrics]) -> int:
@@ -47,39 +49,17 @@ class Curve:
     chosen: int  # of the values, on validation
     traces: list[dict[str, Any]]  # for the validation split and then each test split: its result, with `points`
     weights: str
-    settings: dict[str, Any]
+    record: ResultRecord
 
     @classmethod
-    def of(
-        cls,
-        scorer: str,
-        key: str,
-        values: list[float],
-        goal: Goal,
-        chosen: int,
-        results: Sequence[Sequence[Mapping[str, Any]]],
-        weights: str,
-        settings: dict[str, Any],
-    ) -> "Curve":
-        traces = [{**own[chosen], "points": [result["metrics"] for result in own]} for own in results]
-        return cls(scorer, key, values, goal, chosen, traces, weights, settings)
+    def from_dict(cls, content: Mapping[str, Any], record: ResultRecord) -> "Curve":
+        fields = {name: content[name] for name in ("scorer", "key", "values", "chosen", "traces", "weights")}
+        return cls(**fields, goal=Goal(**content["goal"]), record=record)
 
-    @classmethod
-    def read(cls, path: Path) -> "Curve":
-        content = read_json(path)
-        try:
-            return cls(**content | {"goal": Goal(**content["goal"])})
-        except (TypeError, KeyError):
-            raise InputError(f"{path}: is not a file of `sgg curve`") from None
-
-    def belongs_to(self, result: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
+    def belongs_to(self, result: ResultRecord) -> bool:
         """Whether that result is of the same weights and settings, the scorer aside."""
-        shared = (
-            key for key in settings.keys() & self.settings.keys() if not key.startswith((_SCORER, "MODEL.WEIGHT"))
-        )
-        return Path(self.weights).name == Path(result["weights"]).name and all(
-            self.settings[key] == (list(own) if isinstance(own := settings[key], tuple) else own) for key in shared
-        )
+        differing = [difference.key for difference in self.record.differences(result)]
+        return all(key.startswith(_SCORER) or key == TEST_SET for key in differing)
 
 
 def format_curve(curve: Curve) -> str:

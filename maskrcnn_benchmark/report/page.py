@@ -18,12 +18,14 @@ from maskrcnn_benchmark.report import formats, run_plots
 from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.drawing import draw_graph
 from maskrcnn_benchmark.report.plots import encoded, trade_off_of
-from maskrcnn_benchmark.report.runs import TASK_TITLES, Run, by_column, differing_keys, shown
+from maskrcnn_benchmark.report.runs import TASK_TITLES, Run, by_column
+from maskrcnn_benchmark.report.seeds import differing_places, values_at
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.files import read_json
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.progress import progress
+from maskrcnn_benchmark.structures.record import Record
 
 _GALLERY_RUNS = 3
 
@@ -62,9 +64,21 @@ def render_page(runs: Sequence[Run], tables: Sequence[Table]) -> str:
 
 def _differences(runs: Sequence[Run]) -> Iterator[tuple[str, Path, dict[str, str]]]:
     """For each run: its name, its folder, and its values of the keys on which the runs disagree."""
-    keys = differing_keys(run.settings for run in runs)
+    places, seeds_differ = differing_places(runs), len({run.settings.get("SEED") for run in runs}) > 1
     for run in runs:
-        yield run.name, run.file.parent, {key: shown(run.settings[key]) for key in keys if key in run.settings}
+        values = values_at(run, places, runs)
+        if seeds_differ and "SEED" in run.settings:
+            values["SEED"] = str(run.settings["SEED"])
+        yield run.name, run.file.parent, {key: value for key, value in values.items() if value}
+
+
+def _was_trained_in_its_folder(run: Run) -> bool:
+    """A folder's training curves are not those of another run's model that was only tested there."""
+    path, training = run.folder / "record.json", run.record.training if run.record else None
+    if training is None or not path.is_file():
+        return training is not None
+    differences = Record.from_dict(read_json(path)).differences(training)
+    return all(difference.key == "SOLVER.MAX_ITER" for difference in differences)
 
 
 class _Column:
@@ -89,7 +103,7 @@ class _Column:
             yield self._picture("Mean recall against recall", "Up and to the right is better.", trade_off_of, self.runs)
             yield from self._by_predicate()
             yield from self._confusions(details)
-        folders = {name: run.folder for name, run in self.trained.items()}
+        folders = {name: run.folder for name, run in self.trained.items() if _was_trained_in_its_folder(run)}
         caption = "Losses of different kinds are not on one scale."
         yield self._picture("Training", caption, run_plots.training_figure, folders)
         yield from self._losses(self._read({name: own / "loss_by_predicate.json" for name, own in folders.items()}))

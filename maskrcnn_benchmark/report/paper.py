@@ -8,8 +8,6 @@ from typing import Any
 import yaml
 
 from maskrcnn_benchmark.report.tables import percent, text_table
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import read_json
 
 ZERO_SHOT_LIST = "the list in zeroshot_triplet.pytorch"
 
@@ -48,35 +46,27 @@ def paper_setting(result: Mapping[str, Any]) -> str | None:
     return "open_images_v6" if split == "openimage_v6_test" else None
 
 
-def format_beside_paper(table: PublishedTable, runs: Path) -> str:
+@dataclass(frozen=True)
+class OurRow:
+    metrics: Mapping[str, float | None]  # empty unless the recipe has been run
+    is_approximate: bool  # our version of the method is
+    notes: list[str]
+
+
+def format_beside_paper(table: PublishedTable, ours: Mapping[tuple[str, str], OurRow]) -> str:
+    """`ours` is by row and setting."""
     parts, notes = [f"Table {table.number}: {table.title}. Ours, then the paper's in brackets."], [table.note]
     for setting in sorted({setting for settings in table.rows.values() for setting in settings}):
         lines = []
         for row, settings in table.rows.items():
             if setting in settings:
-                ours = _metrics_of(runs / row / setting, setting, table.metrics, notes)
+                our_row = ours[row, setting]
+                notes += our_row.notes
                 published = ("-" if figure is None else str(figure) for figure in settings[setting])
-                cells = zip(table.metrics, published, strict=True)
-                lines.append([row, *(f"{percent(ours.get(name))} ({figure})" for name, figure in cells)])
+                cells = [
+                    f"{percent(our_row.metrics.get(name))} ({figure})"
+                    for name, figure in zip(table.metrics, published, strict=True)
+                ]
+                lines.append([f"{row} (approximate)" if our_row.is_approximate else row, *cells])
         parts.append(text_table([setting, *table.metrics], lines))
     return "\n\n".join([*parts, *filter(None, notes)])
-
-
-def _metrics_of(run: Path, setting: str, names: list[str], notes: list[str]) -> dict[str, float | None]:
-    files = sorted(run.glob("inference/*/metrics.json"))
-    if not files:
-        return {}
-    on_test = [file for file in files if file.parent.name.endswith("test")] or files
-    if len(on_test) > 1:
-        raise InputError(f"{run}: has results on several test sets, {', '.join(file.parent.name for file in on_test)}")
-    result = read_json(on_test[0])
-    expected = ("sgdet", "open_images") if setting.startswith("open_images") else (setting, "vg")
-    if (result["task"], result["protocol"]) != expected:
-        raise InputError(f"{on_test[0]}: is {result['task']} under the {result['protocol']} protocol, not {setting}")
-    if paper_setting(result) != setting:
-        notes.append(f"{run} was tested on {result['split']}, not on the paper's split.")
-    if any(name.startswith("zR") for name in names) and result["zero_shot_source"] != ZERO_SHOT_LIST:
-        notes.append(f"{run}: zR is over {result['zero_shot_source']}; the paper's is over {ZERO_SHOT_LIST}.")
-    if result["pair_shortlist"]:
-        notes.append(f"{run} is approximate: it scored a shortlist of {result['pair_shortlist']:,} pairs per image.")
-    return result["metrics"]

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from maskrcnn_benchmark.report.curves import Metrics
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
-from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+from maskrcnn_benchmark.report.runs import TASK_TITLES, Benchmark, Run
 from maskrcnn_benchmark.structures.files import atomic_path
 
 _STYLE = {
@@ -117,7 +117,7 @@ def trade_off_of(runs: Sequence[Run]) -> Figure | None:
             points.setdefault(run.name, []).append(run.result["metrics"])
         for curve in run.curves:
             for trace in curve.traces:
-                if benchmark == benchmark.of(trace):
+                if Benchmark.of(trace) in (benchmark, Benchmark.of(run.result, by_content=False)):
                     option = f"{curve.key.rpartition('.')[2]} {curve.values[0]:g} to {curve.values[-1]:g}"
                     lines[f"{run.name}, {curve.scorer} scorer, {option}"] = trace["points"]
     return trade_off_figure(points, lines, rank, f"{TASK_TITLES[runs[0].task]} on {benchmark}") if points else None

@@ -1,4 +1,4 @@
-"""Results, and which of them are seeds of one experiment or can be compared."""
+"""Results, and which of them can be compared."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,10 +8,9 @@ from typing import Any
 
 from maskrcnn_benchmark.report.curves import Curve
 from maskrcnn_benchmark.report.paper import ZERO_SHOT_LIST
+from maskrcnn_benchmark.structures.record import ResultRecord
 
 TASK_TITLES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet", "detection": "Detection"}
-# What may differ between the seeds of one experiment, or between its results on several splits.
-_OF_THE_RUN = ("SEED", "DATASETS.TEST", "DATASETS.TO_TEST")
 
 
 @dataclass(frozen=True)
@@ -21,14 +20,15 @@ class Benchmark:
     protocol: str
     images: int
     relations: frozenset[tuple[str, int]]  # by predicate
-    name: str  # without its folder
+    content: str  # the digest of its annotations, or else its file's name
     path: str = field(compare=False)
 
     @classmethod
-    def of(cls, result: Mapping[str, Any]) -> "Benchmark":
+    def of(cls, result: Mapping[str, Any], by_content: bool = True) -> "Benchmark":
         relations = frozenset(zip(result.get("predicates", ()), result.get("predicate_counts", ()), strict=True))
         path = PureWindowsPath(result["split"])
-        return cls(result["protocol"], result["images"], relations, path.name, "/".join(path.parts[-2:]))
+        content = result.get("split_digest", path.name) if by_content else path.name
+        return cls(result["protocol"], result["images"], relations, content, "/".join(path.parts[-2:]))
 
     def __str__(self) -> str:
         relations = f", {sum(count for _, count in self.relations):,} relations" if self.relations else ""
@@ -42,9 +42,13 @@ class Run:
     name: str
     file: Path
     result: dict[str, Any]
-    settings: dict[str, Any] = field(default_factory=dict)  # empty for a file of `sgg score`
+    record: ResultRecord | None = None  # None for a file of `sgg score`
     curves: tuple[Curve, ...] = ()
     is_quoted: bool = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.record.settings if self.record else {}
 
     @property
     def folder(self) -> Path:
@@ -58,64 +62,42 @@ class Run:
     def task(self) -> str:
         return self.result["task"]
 
-    def quoting(self, metrics: Mapping[str, float | None]) -> "Run":
+    def quoting(self, method: str, metrics: Mapping[str, float | None]) -> "Run":
         """The paper's figures for this run's method and benchmark."""
-        result = self.result | {"metrics": metrics, "zero_shot_source": ZERO_SHOT_LIST, "pair_shortlist": None}
-        return Run(f"{self.name} (paper)", self.file, result, is_quoted=True)
+        result = self.result | {"metrics": metrics, "zero_shot_source": ZERO_SHOT_LIST}
+        return Run(f"{method.removesuffix(' (approximate)')} (paper)", self.file, result, is_quoted=True)
 
 
-def told_apart(runs: Sequence[Run]) -> list[Run]:
-    """Rename runs until those that share a name, a task and a benchmark differ in their seed alone."""
-    rivals = defaultdict(list)
-    for run in runs:
-        rivals[run.name, run.task, run.benchmark].append(run)
-    telling: dict[str, set[str]] = defaultdict(set)
-    for (name, *_), own in rivals.items():
-        telling[name] |= set(differing_keys(_experiment(run) for run in own if run.settings))
-    renamed = []
-    for run in runs:
-        own_values = _experiment(run)
-        details = [f"{_short_key(key)} {shown(own_values.get(key))}" for key in sorted(telling[run.name])]
-        renamed.append(replace(run, name=f"{run.name} ({', '.join(details)})") if details else run)
-    # The same seed twice is a repeat, not one more sample.
-    repeats = Counter((run.name, run.task, run.benchmark, run.settings.get("SEED")) for run in renamed)
-    repeated = {name for (name, *_), count in repeats.items() if count > 1}
-    return [replace(run, name=f"{run.name} [{run.file.parent}]") if run.name in repeated else run for run in renamed]
-
-
-def _experiment(run: Run) -> dict[str, Any]:
-    values = {key: value for key, value in run.settings.items() if key not in _OF_THE_RUN}
-    if values.get("MODEL.WEIGHT") and Path(values["MODEL.WEIGHT"]).expanduser() in _tested(run):
-        values["MODEL.WEIGHT"] = ""
-    return values | {"weights": Path(run.result["weights"]).name} if values else {}
-
-
-def _tested(run: Run) -> tuple[Path, Path]:
-    return Path(run.result["weights"]), Path(run.result["weights"]).parent
-
-
-def differing_keys(settings: Iterable[Mapping[str, Any]]) -> list[str]:
-    """A part's options are there only where it is used, so a key that is absent does not differ."""
-    values = defaultdict(set)
-    for own in settings:
-        for key, value in own.items():
-            values[key].add(repr(value))
-    return sorted(key for key, own in values.items() if len(own) > 1)
-
-
-def _short_key(key: str) -> str:
+def short_key(key: str) -> str:
     return ".".join(key.removeprefix("MODEL.ROI_RELATION_HEAD.").split(".")[-2:])
 
 
-def shown(value: object) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, tuple) else "unset" if value in ("", None) else str(value)
+def with_known_benchmarks(runs: Sequence[Run]) -> list[Run]:
+    """A result of release 0.2 has no digest of its split. It takes that of a split with its name and counts."""
+    digests = defaultdict(set)
+    for run in runs:
+        if "split_digest" in run.result:
+            digests[Benchmark.of(run.result, by_content=False)].add(run.result["split_digest"])
+
+    def completed(result: dict[str, Any]) -> dict[str, Any]:
+        candidates = digests[Benchmark.of(result, by_content=False)]
+        return {"split_digest": next(iter(candidates))} | result if len(candidates) == 1 else result
+
+    return [replace(run, result=completed(run.result)) for run in runs]
 
 
 def by_benchmark(runs: Iterable[Run]) -> dict[Benchmark, list[Run]]:
+    """Different splits that look alike get their digests into their titles."""
     groups = defaultdict(list)
     for run in runs:
         groups[run.benchmark].append(run)
-    return groups
+    titles = Counter(str(benchmark) for benchmark in groups)
+    titled = {}
+    for benchmark, group in groups.items():
+        if titles[str(benchmark)] > 1:
+            benchmark = replace(benchmark, path=f"{benchmark.path} #{benchmark.content[:6]}")
+        titled[benchmark] = group
+    return titled
 
 
 def by_column(runs: Iterable[Run]) -> list[list[Run]]:

@@ -1,6 +1,6 @@
-"""Writing a comparison's files."""
+"""Writing a comparison's files. They replace all those of an earlier comparison in the folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from maskrcnn_benchmark.report.comparison import Table
@@ -9,22 +9,30 @@ from maskrcnn_benchmark.report.page import render_page
 from maskrcnn_benchmark.report.plots import save_figure, trade_off_of
 from maskrcnn_benchmark.report.runs import Run, by_column
 from maskrcnn_benchmark.structures.files import write_text
+from maskrcnn_benchmark.structures.outputs import OutputFolder
 
-
-def save_tables(tables: Sequence[Table], folder: Path) -> Iterator[Path]:
-    for name, suffix in SUFFIXES.items():
-        write_text(folder / f"tables.{suffix}", FORMATS[name](tables))
-        yield folder / f"tables.{suffix}"
-
-
-def save_trade_offs(runs: Sequence[Run], folder: Path) -> Iterator[Path]:
-    for number, figure in enumerate(filter(None, map(trade_off_of, by_column(runs))), 1):
-        path = folder / ("trade_off.png" if number == 1 else f"trade_off_{number}.png")
-        save_figure(figure, path)
-        yield path
+_PAGE = "report.html"
 
 
 def save_report(runs: Sequence[Run], tables: Sequence[Table], folder: Path) -> Path:
-    list(save_tables(tables, folder))
-    write_text(folder / "report.html", render_page(runs, tables))
-    return folder / "report.html"
+    with OutputFolder(folder, "tables").replacing() as staging:
+        _write_tables(tables, staging)
+        write_text(staging / _PAGE, render_page(runs, tables))
+    return folder / _PAGE
+
+
+def save_summary(runs: Sequence[Run], tables: Sequence[Table], folder: Path) -> list[str]:
+    """A sweep's tables and plots; returns their names. Without runs, it only removes the earlier ones."""
+    with OutputFolder(folder, "tables").replacing() as staging:
+        if runs:
+            _write_tables(tables, staging)
+        figures = filter(None, map(trade_off_of, by_column(runs)))
+        for number, figure in enumerate(figures, 1):
+            save_figure(figure, staging / ("trade_off.png" if number == 1 else f"trade_off_{number}.png"))
+        names = sorted(path.name for path in staging.iterdir())
+    return names
+
+
+def _write_tables(tables: Sequence[Table], folder: Path) -> None:
+    for name, suffix in SUFFIXES.items():
+        write_text(folder / f"tables.{suffix}", FORMATS[name](tables))

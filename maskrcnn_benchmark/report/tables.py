@@ -38,6 +38,10 @@ def format_result(result: Mapping[str, Any]) -> str:
         lines.append(f"Not in this split, and so 0 in mR: {first_few(absent, 12)}")
     if shortlist := result.get("pair_shortlist"):
         lines.append(f"Approximate: only a shortlist of {shortlist:,} pairs per image was scored")
+    if result.get("relation_nms"):
+        lines.append("With relation NMS, which raises the recall of any model")
+    if seen := result.get("training_images"):
+        lines.append(f"Too high: the model was trained on {seen:,} of these images")
     if "pairs_cut_to" in result:
         lines.append(
             f"The predictions were cut to {result['pairs_cut_to']} pairs, so metrics at a larger K are left out"

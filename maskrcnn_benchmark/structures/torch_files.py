@@ -26,12 +26,12 @@ def _verify_checksums(path: Path) -> None:
                         pass
 
 
-def read_torch_file(path: Path) -> Any:
+def read_torch_file(path: Path, verify: bool = True) -> Any:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     try:
         is_zip = zipfile.is_zipfile(path)  # the container used before torch 1.6 is not, and has no checksums
-        if is_zip:
+        if is_zip and verify:
             _verify_checksums(path)
         with torch.serialization.safe_globals([(_no_logger, "logging.getLogger")]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")

@@ -1,0 +1,57 @@
+"""Keys that are set and have no effect. A result would seem to come from them."""
+
+import logging
+from collections.abc import Collection
+
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.config import schema, upstream
+from maskrcnn_benchmark.config.keys import Role, general_keys
+from maskrcnn_benchmark.config.settings import unused_keys, unused_options
+from maskrcnn_benchmark.structures.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
+    """The `typed` keys that are options of a part that is not in use, each with what it needs."""
+    values, declared = schema.flatten(cfg), schema.declarations()
+    unused, idle = unused_options(values), {}
+    for typed_key in typed:
+        key = upstream.our_name(typed_key)
+        if key not in unused:
+            continue
+        # Scripts that serve several heads pass the likes of CAUSAL.EFFECT_TYPE none to all of them.
+        is_of_a_head = key.rsplit(".", 2)[0] == schema.HEAD.node
+        if not (is_of_a_head and values[key] == declared[key].default):
+            idle[typed_key] = unused[key]
+    return idle
+
+
+def idle_keys(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
+    """Those options, and the `typed` general keys that have no effect on this config."""
+    unused = unused_keys(schema.flatten(cfg))
+    idle = {key: unused[key] for key in typed if key in unused and key in general_keys()}
+    idle |= {key: "" for key in typed if upstream.is_ignored(key)}
+    return idle | idle_options(cfg, typed)
+
+
+def refuse_idle(idle: dict[str, str]) -> None:
+    if idle:
+        raise InputError("; ".join(_without_effect(key, need) for key, need in idle.items()))
+
+
+def _without_effect(key: str, need: str) -> str:
+    return f"{key} has no effect without {need}" if need else f"{key} has no effect in this framework"
+
+
+def log_idle_options(cfg: CfgNode, roles: Role) -> None:
+    """Name the options of unused methods that a config file sets. A file may well hold sizes for every head."""
+    values, declared = schema.flatten(cfg), schema.declarations()
+    idle = [
+        key.removeprefix(f"{schema.RELATION}.")
+        for key in unused_options(values)
+        if declared[key].role & roles and values[key] != declared[key].default
+    ]
+    if idle and cfg.MODEL.RELATION_ON:
+        logger.warning(f"Without effect, since their methods are not in use: {', '.join(idle)}")

@@ -1,0 +1,50 @@
+"""Where a run's folder is: wherever its saved config now lies, or where PySGG's EXPERIMENT_NAME puts it."""
+
+import re
+from pathlib import Path
+
+from maskrcnn_benchmark.config.schema import Flat
+from maskrcnn_benchmark.config.values import coerce
+from maskrcnn_benchmark.structures.errors import InputError
+
+SAVED_CONFIG = "config.yml"
+_LEAST_SAVED_KEYS = 150  # a run saves every key, here and upstream; a config that is written by hand has few
+
+
+def has_every_key(values: Flat) -> bool:
+    return len(values) >= _LEAST_SAVED_KEYS and "_BASE_" not in values
+
+
+def as_found(path: Path, values: Flat) -> Flat:
+    """A file's values. In a config that a run saved, the paths into the run's folder follow the folder."""
+    if not has_every_key(values):
+        return values
+    values = {key: value for key, value in values.items() if key != "EXPERIMENT_NAME"}  # it is in OUTPUT_DIR already
+    folder = _folder_of_saved_config(path)
+    if folder is None:
+        return values
+    old_folder = Path(coerce(values.get("OUTPUT_DIR", ""), ""))
+    weight = coerce(values.get("MODEL.WEIGHT", ""), "")
+    if weight and old_folder in (Path(weight), Path(weight).parent):
+        values["MODEL.WEIGHT"] = str(folder / Path(weight).relative_to(old_folder))
+    return values | {"OUTPUT_DIR": str(folder)}
+
+
+def _folder_of_saved_config(path: Path) -> Path | None:
+    """None for a copy that lies outside any run, as the start of another experiment."""
+    if path.name != SAVED_CONFIG:
+        return None
+    if path.is_symlink():
+        path = path.resolve()
+    grandparent = path.resolve().parent.parent
+    if grandparent.name == "inference":
+        return path.parents[2] if path.parent.parent.name == "inference" else grandparent.parent
+    has_run = any(path.parent.glob("*.pth")) or path.with_name("log.txt").exists()
+    return path.parent if has_run else None
+
+
+def experiment_folder(output_dir: str, task: str, head: str, name: str) -> str:
+    """As PySGG names it, but without the hour, so that the same command resumes."""
+    if re.search(r"[/\\]|^\.\.?$", name):
+        raise InputError(f"EXPERIMENT_NAME {name} must be a plain name; folders go in OUTPUT_DIR")
+    return str(Path(output_dir) / f"{task}-{head}" / name)

@@ -1,0 +1,131 @@
+"""The settings that a config puts to use, and the method's name.
+
+These functions take plain values, so they also serve a saved config whose plug-ins are not loaded.
+"""
+
+from collections.abc import Callable
+
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.keys import Key, Role, general_keys
+from maskrcnn_benchmark.config.schema import RELATION, Flat
+from maskrcnn_benchmark.data.catalog import NAMES
+
+_BODY, _SCHEDULE = "MODEL.BACKBONE.CONV_BODY", "SOLVER.SCHEDULE.TYPE"
+FUSION = f"{RELATION}.PRIOR_FUSION"
+
+# The `when` of a key's declaration: what must hold for the key to have an effect, in words and as a test.
+CONDITIONS: dict[str, tuple[str, Callable[[Flat], bool]]] = {
+    "relations": ("MODEL.RELATION_ON True", lambda values: values["MODEL.RELATION_ON"]),
+    "detector_training": ("MODEL.RELATION_ON False", lambda values: not values["MODEL.RELATION_ON"]),
+    "pixels": ("a backbone", lambda values: values[_BODY] != "none"),
+    "detector": ("a backbone with an FPN", lambda values: values[_BODY].endswith("-FPN")),
+    "pooled_relations": (
+        "a relation model with a backbone",
+        lambda values: values["MODEL.RELATION_ON"] and values[_BODY] != "none",
+    ),
+    "multi_step": (f"{_SCHEDULE} WarmupMultiStepLR", lambda values: values[_SCHEDULE] == "WarmupMultiStepLR"),
+    "cosine": (f"{_SCHEDULE} WarmupCosineLR", lambda values: values[_SCHEDULE] == "WarmupCosineLR"),
+    "plateau": (f"{_SCHEDULE} WarmupReduceLROnPlateau", lambda values: values[_SCHEDULE] == "WarmupReduceLROnPlateau"),
+}
+
+
+def unused_options(values: Flat) -> dict[str, str]:
+    """The options of the parts that are not in use, each with the setting that would put it to use."""
+    unused: dict[str, str] = {}
+    for seam in schema.SEAMS:
+        for name in seam.registry:
+            if name != values[seam.key]:
+                unused |= dict.fromkeys(seam.options(seam.registry[name]), f"{seam.key} {name}")
+            elif not values["MODEL.RELATION_ON"]:
+                unused |= dict.fromkeys(seam.options(seam.registry[name]), "MODEL.RELATION_ON True")
+    return unused
+
+
+def unused_keys(values: Flat) -> dict[str, str]:
+    """Those options, and the general keys whose condition does not hold, each with what it needs."""
+    unused = unused_options(values)
+    for name, key in general_keys().items():
+        if key.when:
+            need, holds = CONDITIONS[key.when]
+            if not holds(values):
+                unused[name] = need
+    return unused
+
+
+def keys_in_use(values: Flat, roles: Role) -> dict[str, Key]:
+    """The declarations of the keys that have an effect, and one of `roles`."""
+    declared, unused = schema.declarations(), unused_keys(values)
+    in_use = {}
+    for name, value in values.items():
+        key = declared.get(name) or _option_of_absent_plugin(name, value)
+        if key.role & roles and name not in unused:
+            in_use[name] = key
+    return in_use
+
+
+def _option_of_absent_plugin(name: str, value: object) -> Key:
+    node = name.rsplit(".", 2)[0]
+    return Key(value, next((seam.role for seam in schema.SEAMS if seam.node == node), Role.NONE))
+
+
+def settings_in_use(values: Flat, roles: Role) -> Flat:
+    """The values of those keys, with what an empty one stands for filled in. Keys that name files are left out."""
+    values = schema.defaults() | values
+    values["SOLVER.VAL_METRIC"] = validation_metric(values)
+    loss = values[schema.LOSS.key]
+    if not values[FUSION] and loss in schema.LOSS.registry:
+        values[FUSION] = schema.LOSS.registry[loss].part.default_fusion
+    return {name: values[name] for name, key in keys_in_use(values, roles).items() if not key.file}
+
+
+def validation_metric(values: Flat) -> str:
+    """R@100 would pick a debiasing method's most biased checkpoint, so those go by F@100."""
+    if values["SOLVER.VAL_METRIC"]:
+        return values["SOLVER.VAL_METRIC"]
+    if not values["MODEL.RELATION_ON"]:
+        return "mAP@0.5"
+    if validates_on_open_images(values):
+        return "score_wtd"
+    debiasing = (schema.LOSS, schema.SAMPLER, schema.SCORER, schema.STAGES)
+    is_plain = all(values[seam.key] == general_keys()[seam.key].default for seam in debiasing)
+    return "R@100" if is_plain else "F@100"
+
+
+def validates_on_open_images(values: Flat) -> bool:
+    if values["DATASETS.PROTOCOL"]:
+        return values["DATASETS.PROTOCOL"] == "open_images"
+    first = next(iter(values["DATASETS.VAL"]), "")
+    return first in NAMES and first.startswith("openimage_")
+
+
+def method_name(settings: Flat) -> str:
+    """Such as "MOTIFS + SCR": the head, and each other part that is not the default."""
+    if not settings["MODEL.RELATION_ON"]:
+        return "Faster R-CNN"
+    declared, titles = schema.declarations(), []
+    for seam in (schema.HEAD, schema.SAMPLER, schema.STAGES, schema.LOSS, schema.SCORER):
+        default = declared[seam.key].default
+        name = settings.get(seam.key, default)
+        if name not in seam.registry:
+            titles.append(name)
+        elif seam is schema.HEAD:
+            titles += [seam.registry[name].title, *_test_time_choices(settings)]
+        elif name != default:
+            titles.append(seam.registry[name].title)
+    return " + ".join(titles)
+
+
+def _test_time_choices(settings: Flat) -> list[str]:
+    """Such as TDE: the values of the head's options that only a test reads, where they are not the default."""
+    options = schema.HEAD.keys(schema.HEAD.registry[settings[schema.HEAD.key]])
+    at_test = {name: key for name, key in options.items() if key.role is Role.TEST}
+    return [str(settings[name]) for name, key in at_test.items() if settings[name] != key.default]
+
+
+def head_choices(settings: Flat) -> Flat:
+    """The head's options that pick one of several designs."""
+    head = settings.get(schema.HEAD.key, "")
+    if head not in schema.HEAD.registry:
+        return {}
+    options = schema.HEAD.keys(schema.HEAD.registry[head])
+    return {name: settings[name] for name, key in options.items() if key.choices and name in settings}

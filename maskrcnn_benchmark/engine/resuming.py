@@ -1,0 +1,130 @@
+"""Whether a run can go on from its last checkpoint under the config and the files of now."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.checkpoint import folder
+from maskrcnn_benchmark.checkpoint.files import Checkpoint, RunRecord, read_checkpoint
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.keys import Role
+from maskrcnn_benchmark.engine import records
+from maskrcnn_benchmark.engine.build_data import build_catalog
+from maskrcnn_benchmark.engine.optimisation import Plateau, Schedule
+from maskrcnn_benchmark.engine.runtime import gather
+from maskrcnn_benchmark.structures.errors import InputError, first_few
+from maskrcnn_benchmark.structures.record import PLUGINS, UNSET, Difference, Record
+
+logger = logging.getLogger(__name__)
+
+_MAX_ITER = "SOLVER.MAX_ITER"
+
+
+def checkpoint_to_resume(output: Path) -> Checkpoint | None:
+    """A run that was killed early may have saved only its best model, which holds the whole state too."""
+    path = folder.last_checkpoint(output)
+    if path is None and (output / folder.BEST).exists():
+        path = output / folder.BEST
+    if len(set(gather(path and path.name))) > 1:
+        raise InputError(f"{output}: the processes see different checkpoints; OUTPUT_DIR must be on a shared disk")
+    if path is None:
+        return None
+    checkpoint = read_checkpoint(path)
+    if checkpoint.run is None:
+        raise InputError(
+            f"{path}: another framework's run cannot be resumed; name it in MODEL.WEIGHT, with a new OUTPUT_DIR"
+        )
+    return checkpoint
+
+
+def record_on_resuming(cfg: CfgNode, path: Path, run: RunRecord, wanted: Record, anyway: bool) -> Record:
+    """The record with which the run goes on, where `wanted` is that of a new run with this config.
+
+    A change that cannot be applied is refused. `anyway` also applies a change of plug-ins or of files.
+    """
+    if run.step > cfg.SOLVER.MAX_ITER:
+        raise InputError(
+            f"{path}: is at step {run.step}, past {_MAX_ITER} {cfg.SOLVER.MAX_ITER}; give a new OUTPUT_DIR"
+        )
+    stored = records.record_of_run(run)
+    differences = stored.differences(replace(wanted, history=stored.history))
+    changes = [change for change in differences if not _cannot_be_told(cfg, change)]
+    has_steps_left = _has_steps_left(cfg, run)
+    refused = [change for change in changes if not _applies(cfg, change, run, stored, has_steps_left)]
+    if not all(map(_can_be_forced, refused)):
+        advice = f"give a new OUTPUT_DIR, with MODEL.WEIGHT {path} to go on from these weights"
+        raise _refusal(path, refused, f"Undo that, or {advice}")
+    if refused and not anyway:
+        raise _refusal(path, refused, "Give a new OUTPUT_DIR, or add --resume-anyway to go on and record the change")
+    if not has_steps_left:
+        return stored
+
+    if stored.software and stored.software != wanted.software:
+        logger.warning(f"The run began with {dict(stored.software)}, and goes on with {dict(wanted.software)}")
+    history = list(stored.history)
+    for change in changes:
+        logger.warning(f"From step {run.step} on: {change}")
+        if _makes_another_run(change, stored, wanted):
+            history.append(f"at step {run.step}, {change}")
+    start = {key: content for key, content in stored.inputs.items() if key in records.keys_with(Role.START)}
+    return replace(wanted, inputs={**wanted.inputs, **start}, history=tuple(history))
+
+
+def _refusal(path: Path, changes: Sequence[Difference], advice: str) -> InputError:
+    return InputError(f"{path}: cannot be resumed, since {first_few(changes, 4, '; ')}. {advice}")
+
+
+def _has_steps_left(cfg: CfgNode, run: RunRecord) -> bool:
+    schedule = Schedule(cfg.SOLVER)
+    schedule.plateau = Plateau(**run.training["plateau"])
+    has_parameters = bool(run.training["optimiser"]["moments"])
+    return has_parameters and not schedule.is_over(run.step)
+
+
+def _cannot_be_told(cfg: CfgNode, change: Difference) -> bool:
+    """A file that only step 0 reads may be gone, and format 2 knows files by their names, which may have moved."""
+    if change.key == PLUGINS:
+        old_names, new_names = ({file.name for file in files} for files in (change.old, change.new))
+        is_of_format_2 = bool(change.old) and not change.old[0].digests
+        return is_of_format_2 and old_names <= new_names  # it lists no modules that they import
+    if (
+        change.key not in schema.declarations()
+        or not schema.declarations()[change.key].file
+        or UNSET in (change.old, change.new)
+    ):
+        return False
+    if not change.new.digests:
+        return True
+    return not change.old.digests and not build_catalog(cfg).has(change.old.name)
+
+
+def _applies(cfg: CfgNode, change: Difference, run: RunRecord, stored: Record, has_steps_left: bool) -> bool:
+    role = schema.declarations()[change.key].role
+    if change.key == _MAX_ITER:
+        first_stage_is_all = schema.has_first_stage(cfg) and not run.training["optimiser"]["moments"]
+        return not first_stage_is_all
+    if role & Role.VALIDATION:
+        return has_steps_left or not records.depends_on_validation(stored)
+    if role & Role.SOLVER:
+        return has_steps_left or bool(role & Role.TEST)
+    return False
+
+
+def _can_be_forced(change: Difference) -> bool:
+    """The statistics, and all that earlier stages derived, rest on the training annotations."""
+    if change.key == records.TRAINING_SET:
+        return change.old.differing_aspects(change.new) == ["image files"]
+    return schema.declarations()[change.key].file
+
+
+def _makes_another_run(change: Difference, stored: Record, wanted: Record) -> bool:
+    """Whether the result differs from that of a run which had the new value from its first step."""
+    role = schema.declarations()[change.key].role
+    if change.key == _MAX_ITER:
+        return wanted.settings["SOLVER.SCHEDULE.TYPE"] == "WarmupCosineLR"
+    if role & Role.VALIDATION:
+        return records.depends_on_validation(stored)
+    return not role & Role.START

@@ -1,0 +1,4 @@
+_BASE_: base.yaml
+OUTPUT_DIR: nice
+MODEL:
+  ROI_RELATION_HEAD: {PREDICTOR: RelDNPredictor, RELDN: {HIDDEN_DIM: 2}, EMBED_DIM: 2, STAGES: {NAME: nice}}

@@ -1,0 +1,4 @@
+_BASE_: base.yaml
+OUTPUT_DIR: pe_net
+MODEL:
+  ROI_RELATION_HEAD: {PREDICTOR: PrototypeEmbeddingNetwork}
