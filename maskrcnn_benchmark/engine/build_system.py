@@ -129,7 +129,9 @@ def _check_rebuilt_alike(head: nn.Module, rebuilt: nn.Module) -> None:
     rebuilt.load_state_dict(head.state_dict())
     second_build = unsaved_tensors(rebuilt)
     for name, tensor in unsaved_tensors(head).items():
-        if tensor.grad_fn is None and not torch.equal(tensor.cpu().nan_to_num(), second_build[name].nan_to_num()):
+        if tensor.grad_fn is not None:  # computed from the weights
+            continue
+        if not torch.allclose(tensor.cpu().to_dense(), second_build[name].cpu().to_dense(), equal_nan=True):
             raise InputError(
                 f"does not hold the head's tensor `{name}`, which differs each time the head is built; "
                 "save it with register_buffer, and train again"

@@ -10,8 +10,8 @@ def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
     saved = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
     found = {}
     for prefix, submodule in module.named_modules():
-        attributes = vars(submodule) | dict(submodule.named_buffers(recurse=False))
-        del attributes["_buffers"]
+        attributes = {name: value for name, value in vars(submodule).items() if name != "_buffers"}
+        attributes |= dict(submodule.named_buffers(recurse=False))
         for name, tensor in _tensors_in(attributes, prefix):
             if id(tensor) not in saved and tensor.numel():
                 found[name.lstrip(".")] = tensor
