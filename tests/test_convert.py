@@ -55,7 +55,7 @@ def test_coco(folder):
     }
     image["boxes"] = [[10, 20, 40.5, 60], [0, 0, 150, 90]]
     expected = {"object_classes": ["café", "cup"], "predicate_classes": ["in", "near"], "images": [image]}
-    assert read(folder / "out/set.json") == expected
+    assert read(folder / "out/set.json") == expected | {"category_ids": [42, 7]}
     assert "exists already" in refusal(*command)
 
 
@@ -66,7 +66,7 @@ def test_coco(folder):
         ("rel_annotations", {"predicate_id": 1}, "is not in 'rel_categories'"),
         ("annotations", {"id": 11}, "the id 11 is given twice"),
         ("annotations", {"bbox": [10, 20, 900, 40]}, "far outside"),
-        ("images", {"width": 100, "height": 200}, "is 200x100, but is listed as 100x200"),
+        ("images", {"width": 100, "height": 200}, "is 200x100, but is recorded as 100x200"),
         ("images", {"file_name": "b.jpg"}, "no image is left"),
     ],
 )
@@ -106,7 +106,7 @@ def test_open_images_however_it_was_saved(folder, saved):
     [image] = content["images"]
     assert (content["object_classes"], content["predicate_classes"]) == (["Cup", "Table"], ["on", "under"])
     assert (image["boxes"], image["relations"]) == ([[20, 20, 100, 60], [0, 50, 199, 99]], [[0, 1, 1], [1, 0, 2]])
-    assert (folder / "out/set.missing.txt").read_text() == "ffffffffffffffff\n"
+    assert (folder / "out/set.missing.txt").read_text() == f"image ffffffffffffffff: is not in {folder / 'images'}\n"
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_open_images_however_it_was_saved(folder, saved):
         ("ffffffffffffffff", "1.23457E+15", "line 5: '1.23457E+15' is no image id"),
         ("ffffffffffffffff", "12345678901234", "lost its leading zeros"),
         ("0.1,0.5,0.2", "100,500,200", "fractions between 0 and 1"),
-        ("0.1,0.5,0.2", "0,1,0,5,0,2", "line 2 has 15 cells"),
+        ("0.1,0.5,0.2", "0,1,0,5,0,2", "line 2: has 15 cells"),
         ("ImageID", "My relations\nImageID", "line 1 must be the header"),
         ("under", "below", "'below' is not in"),
     ],

@@ -5,9 +5,14 @@ example:
 """
 
 import argparse
+import itertools
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.errors import InputError, first_few
+
+if TYPE_CHECKING:
+    from maskrcnn_benchmark.structures.annotations import Split
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,27 +27,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.data.catalog import Catalog
     from maskrcnn_benchmark.data.checking import check_splits
-    from maskrcnn_benchmark.data.detections import read_detections
-    from maskrcnn_benchmark.evaluation.ceiling import best_recall
-    from maskrcnn_benchmark.report.tables import format_counts, format_distribution, percent
-    from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
+    from maskrcnn_benchmark.report.tables import format_counts, format_distribution
+    from maskrcnn_benchmark.structures.parsing import printable
 
-    findings = check_splits(Catalog(arguments.root), arguments.files, not arguments.no_images)
+    findings = check_splits(Catalog(arguments.root, opens_images=not arguments.no_images), arguments.files)
     if findings.splits:
-        print(f"{format_counts(findings.splits)}\n\n{format_distribution(findings.splits)}\n")
-    for split in findings.splits if arguments.detections else ():
+        print(printable(f"{format_counts(findings.splits)}\n\n{format_distribution(findings.splits)}\n"))
+    if arguments.detections:
+        findings.problems += _check_detections(arguments.detections, findings.splits)
+    for kind, lines in (("note", findings.remarks), ("problem", findings.problems)):
+        for line in lines:
+            print(printable(f"{kind}: {line}"))
+    if findings.problems:
+        raise InputError(f"found {len(findings.problems):,} problems, listed above. The first: {findings.problems[0]}")
+    print("No problems.")
+
+
+def _check_detections(path: Path, splits: list["Split"]) -> list[str]:
+    """Print the recall that they allow, and return their problems."""
+    from maskrcnn_benchmark.data.detections import read_detections
+    from maskrcnn_benchmark.data.leaks import reused_ids
+    from maskrcnn_benchmark.evaluation.ceiling import best_recall
+    from maskrcnn_benchmark.report.tables import percent
+    from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
+    from maskrcnn_benchmark.structures.parsing import printable
+
+    problems = []
+    for first, second in itertools.combinations(splits, 2):
+        if reused := reused_ids(first, second):
+            problems.append(
+                f"{path}: cannot tell apart the images of {first.name} and {second.name} "
+                f"that have the same id: {first_few(reused)}"
+            )
+    for split in splits:
         try:
-            found = read_detections(arguments.detections, split, split.vocabulary, MAX_BOXES_PER_IMAGE)
+            found = read_detections(path, split, split.vocabulary, MAX_BOXES_PER_IMAGE)
         except InputError as error:
-            findings.problems.append(str(error))
+            problems.append(str(error))
             continue
         for keep_labels, condition in ((True, "their labels"), (False, "every label corrected")):
             best = best_recall(split, (found[image] for image in range(len(split))), keep_labels)
             figures = f"R {percent(best['R'])} and mR {percent(best['mR'])}"
-            print(f"{split.name}: the detections allow {figures} with {condition}")
-    for kind, lines in (("note", findings.remarks), ("problem", findings.problems)):
-        for line in lines:
-            print(f"{kind}: {line}")
-    if findings.problems:
-        raise InputError(f"found {len(findings.problems):,} problems, listed above. The first: {findings.problems[0]}")
-    print("No problems.")
+            print(printable(f"{split.name}: the detections allow {figures} with {condition}"))
+    return problems

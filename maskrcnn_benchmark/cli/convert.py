@@ -1,5 +1,7 @@
 """Convert annotations to this project's JSON. Sizes come from the images or from a file, and are never guessed.
 
+A few images that cannot be used are left out, and listed with their causes in a file beside the output.
+
 example:
   sgg convert vrd annotations_test.json --images sg_test_images --output datasets/vrd/test.json
   sgg convert open-images validation-vrd.csv --sizes sizes.csv --output datasets/oi/val.json
@@ -7,22 +9,33 @@ example:
 """
 
 import argparse
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from maskrcnn_benchmark.cli.arguments import positive_integer
-from maskrcnn_benchmark.structures.errors import InputError, blame, first_few
+from maskrcnn_benchmark.structures.errors import InputError, blame
+
+if TYPE_CHECKING:
+    from maskrcnn_benchmark.data.convert.completion import Conversion
 
 _PARTS = ("train", "val", "test")
+_UNUSED_OPTIONS = {"coco": ("classes",), "json": ("images", "sizes", "classes", "predicates")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("format", choices=("vrd", "open-images", "coco", "json"), help="json is ours, for --split")
+    parser.add_argument("format", choices=("vrd", "open-images", "coco", "json"), help="json is ours")
     parser.add_argument("file", type=Path, metavar="FILE", help="the annotations")
     parser.add_argument("--output", required=True, type=Path, metavar="PATH", help="a file; with --split, a folder")
     parser.add_argument("--images", type=Path, metavar="DIR", help="images that are not there are left out")
     parser.add_argument("--sizes", type=Path, metavar="FILE", help="JSON or CSV, with each image's width and height")
     parser.add_argument("--classes", type=Path, metavar="FILE", help="VRD, Open Images: unless it is beside FILE")
-    parser.add_argument("--predicates", type=Path, metavar="FILE", help="likewise")
+    parser.add_argument("--predicates", type=Path, metavar="FILE", help="likewise. COCO: a rel.json with the relations")
+    parser.add_argument(
+        "--annotated-as",
+        choices=("shown", "stored"),
+        help="for images with an EXIF orientation: the boxes are on the pixels as a viewer shows them, or as stored",
+    )
     parser.add_argument(
         "--split", nargs=3, type=positive_integer, metavar=_PARTS, help="shuffle, and divide in these proportions"
     )
@@ -30,41 +43,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.data.catalog import divided
-    from maskrcnn_benchmark.data.convert.coco import read_coco
-    from maskrcnn_benchmark.data.convert.drafts import complete
-    from maskrcnn_benchmark.data.convert.open_images import read_open_images
-    from maskrcnn_benchmark.data.convert.sizes import read_sizes
-    from maskrcnn_benchmark.data.convert.vrd import read_vrd
-    from maskrcnn_benchmark.data.json_format import read_json_split, write_json_split
+    from maskrcnn_benchmark.data.json_format import write_json_split
     from maskrcnn_benchmark.structures.files import write_text
 
-    file, output, lists = arguments.file, arguments.output, (arguments.classes, arguments.predicates)
-    outputs = [output / f"{part}.json" for part in _PARTS] if arguments.split else [output]
-    if existing := [path for path in outputs if path.exists()]:
-        raise InputError(f"{existing[0]}: exists already; remove it, or give another --output")
-    missing: list[str] = []
-    if arguments.format == "json":
-        if arguments.images or arguments.sizes:
-            raise InputError("our JSON names its own files and sizes, so it takes neither --images nor --sizes")
-        split = read_json_split(file)
+    output = arguments.output
+    if arguments.split:
+        outputs, listing = [output / f"{part}.json" for part in _PARTS], output / "missing.txt"
     else:
-        readers = {"vrd": read_vrd, "open-images": read_open_images}
-        drafts = readers[arguments.format](file, *lists) if arguments.format in readers else read_coco(file)
-        counts = [len(draft.relations) for draft in drafts.images]
-        print(f"Read {sum(counts):,} relations on {sum(map(bool, counts)):,} images. {drafts.remark}".strip())
-        sizes = read_sizes(arguments.sizes) if arguments.sizes else {}
-        with blame(file):
-            split, missing = complete(str(file), drafts, arguments.images, sizes)
+        outputs, listing = [output], output.parent / f"{output.stem}.missing.txt"
+    _check_absent([*outputs, listing])
+    conversion = _read(arguments)
+    with blame(arguments.file):
+        parts = divided(conversion.records, arguments.split) if arguments.split else [conversion.records]
+    _check_absent([*outputs, listing])  # reading may have taken a long time
 
-    for path, records in zip(
-        outputs, divided(split, arguments.split) if arguments.split else [list(split)], strict=True
-    ):
-        write_json_split(path, split.vocabulary, records)
-        print(f"Wrote {path}: {len(records):,} images, {sum(len(record.relations) for record in records):,} relations")
-    if missing:
-        listing = output / "missing.txt" if arguments.split else output.with_suffix(".missing.txt")
-        write_text(listing, "".join(f"{name}\n" for name in missing))
-        cause = f"are not in {arguments.images}" if arguments.images else "have no size"
-        print(f"Left out {len(missing):,} missing images, which {cause}: {first_few(missing)}. {listing} lists them")
-    if not len(split.files.rows):
-        print("No image files are named, so this suits a model without pixels; --images adds them")
+    left_out = [*conversion.faulty, *conversion.missing]
+    if left_out:
+        write_text(listing, "".join(f"{problem}\n" for problem in left_out))
+    for path, records in zip(outputs, parts, strict=True):
+        write_json_split(path, conversion.vocabulary, records, conversion.category_ids)
+        _say(f"Wrote {path}: {len(records):,} images, {sum(len(record.relations) for record in records):,} relations")
+    for kind, problems in (("faulty records", conversion.faulty), ("missing images", conversion.missing)):
+        if problems:
+            count = len({problem.place for problem in problems})
+            _say(f"Left out {count:,} {kind}, which {listing} lists. The first: {problems[0]}")
+    if not any(os.path.isfile(record.file) for record in conversion.records):
+        remedy = "" if arguments.format == "json" else "; --images adds them"
+        _say(f"It has no image files, so it suits a model without pixels{remedy}")
+
+
+def _read(arguments: argparse.Namespace) -> "Conversion":
+    from maskrcnn_benchmark.data.convert.coco import read_coco
+    from maskrcnn_benchmark.data.convert.completion import from_drafts, from_json
+    from maskrcnn_benchmark.data.convert.open_images import read_open_images
+    from maskrcnn_benchmark.data.convert.sizes import Sizes, read_sizes
+    from maskrcnn_benchmark.data.convert.vrd import read_vrd
+    from maskrcnn_benchmark.structures.annotations import View
+
+    for option in _UNUSED_OPTIONS.get(arguments.format, ()):
+        if getattr(arguments, option):
+            raise InputError(f"the {arguments.format} format names its own {option}, so it takes no --{option}")
+    file, view = arguments.file, View(arguments.annotated_as or "")
+    if arguments.format == "json":
+        return from_json(file, view)
+    if arguments.format == "coco":
+        drafts = read_coco(file, arguments.predicates)
+    elif arguments.format == "vrd":
+        drafts = read_vrd(file, arguments.classes, arguments.predicates)
+    else:
+        drafts = read_open_images(file, arguments.classes, arguments.predicates)
+    counts = [len(draft.relations) for draft in drafts.images if draft.relations]
+    _say(" ".join([f"Read {sum(counts):,} relations on {len(counts):,} images.", *drafts.remarks]))
+    sizes = read_sizes(arguments.sizes) if arguments.sizes else Sizes()
+    return from_drafts(file, drafts, arguments.images, sizes, view)
+
+
+def _check_absent(paths: list[Path]) -> None:
+    """An old listing counts too: it would be replaced, or be taken for that of the new output."""
+    for path in paths:
+        if os.path.lexists(path):
+            raise InputError(f"{path}: exists already; remove it, or give another --output")
+
+
+def _say(line: str) -> None:
+    from maskrcnn_benchmark.structures.parsing import printable
+
+    print(printable(line))

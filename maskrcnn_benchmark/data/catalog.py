@@ -2,17 +2,25 @@
 
 import hashlib
 import itertools
-import os
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from maskrcnn_benchmark.data.json_format import read_json_split, split_of
+from maskrcnn_benchmark.data.json_format import read_json_split
+from maskrcnn_benchmark.data.label_names import check_one_spelling
+from maskrcnn_benchmark.data.leaks import shared_ids
 from maskrcnn_benchmark.data.open_images import annotation_file, read_open_images
+from maskrcnn_benchmark.data.records import OnProblem, refuse, split_of
 from maskrcnn_benchmark.data.visual_genome import VisualGenomeFiles, read_visual_genome
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.errors import InputError, blame, first_few, suggestion
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
 
+logger = logging.getLogger(__name__)
+
+_UNUSED_PREDICATE = "(none)"  # a detector's graphs have no pairs, but their table of scores needs a column
 _VISUAL_GENOME = {
     "VG_stanford_filtered": ("VG-SGG.h5", "VG-SGG-dicts.json"),
     "VG_stanford_filtered_with_attribute": ("VG-SGG-with-attri.h5", "VG-SGG-dicts-with-attri.json"),
@@ -29,40 +37,61 @@ NAMES = tuple(f"{family}_{part}" for family in (*_VISUAL_GENOME, *_OPEN_IMAGES) 
 @dataclass(frozen=True)
 class Catalog:
     root: Path
-    # The rest applies to Visual Genome alone.
-    num_val: int = 5000
-    keep_empty: bool = False
-    overlap_only: bool = False
+    num_val: int = 5000  # of Visual Genome
+    keep_empty: bool = False  # for a detector: Visual Genome keeps images without relations, and JSON needs none
+    overlap_only: bool = False  # in Visual Genome's training split
+    opens_images: bool = True
+    held_out: tuple[str, ...] = ()  # for training: a set without class lists also gets the names that these use
 
-    def read(self, name: str) -> Split:
+    def read(self, name: str, on_problem: OnProblem = refuse) -> Split:
         if name not in NAMES:
-            return read_json_split(self.locate(name))
+            split = read_json_split(self.locate(name), on_problem)
+            if self.keep_empty and not split.vocabulary.predicates:
+                return split.without_relations((_UNUSED_PREDICATE,))
+            return split
         family, _, part = name.rpartition("_")
         if family in _OPEN_IMAGES:
-            return read_open_images(name, self.root / "openimages" / _OPEN_IMAGES[family], part)
+            return read_open_images(name, self.root / "openimages" / _OPEN_IMAGES[family], part, on_problem)
         folder = self.root / "vg"
         annotations, dictionary = (folder / file for file in _VISUAL_GENOME[family])
         images = tuple(folder / subfolder for subfolder in _VISUAL_GENOME_IMAGES)
-        files = VisualGenomeFiles(annotations, dictionary, folder / "image_data.json", images)
         return read_visual_genome(
-            name, files, part, num_val=self.num_val, keep_empty=self.keep_empty, overlap_only=self.overlap_only
+            name,
+            VisualGenomeFiles(annotations, dictionary, folder / "image_data.json", images),
+            part,
+            num_val=self.num_val,
+            keep_empty=self.keep_empty,
+            overlap_only=self.overlap_only,
+            opens_images=self.opens_images,
+            on_problem=on_problem,
         )
 
     def read_together(self, names: Sequence[str]) -> Split:
         """Several data sets as one, in the first one's vocabulary."""
         first, *others = (self.read(name) for name in names)
-        if not others:
-            return first
-        splits = [first, *(split.in_vocabulary(first.vocabulary) for split in others)]
-        name = " + ".join(names)
-        with blame(name):
-            joined = split_of(name, first.vocabulary, [record for split in splits for record in split])
-        return replace(
-            joined,
-            protocol=first.protocol,
-            stored_boxes=Ragged.of([(s.stored_boxes or s.boxes)[i] for s in splits for i in range(len(s))]),
-            frequency_needs_overlap=all(split.frequency_needs_overlap for split in splits),
-        )
+        split = _joined(" + ".join(names), first, others) if others else first
+        if split.lists_objects and (split.lists_predicates or self.keep_empty):
+            return split
+        for other in self._readable_held_out():
+            widened = with_names_of(split, other)
+            unseen = [
+                *absent_names(widened.vocabulary.objects, split.vocabulary.objects),
+                *absent_names(widened.vocabulary.predicates, split.vocabulary.predicates),
+            ]
+            if unseen:
+                logger.warning(
+                    f"{other.name} has names that {split.name} never uses, so the model gets them but cannot learn "
+                    f"them: {first_few([repr(name) for name in unseen], 8)}"
+                )
+            split = widened
+        return split
+
+    def _readable_held_out(self) -> list[Split]:
+        splits = []
+        for name in dict.fromkeys(self.held_out):
+            with suppress(InputError):  # a run that needs it reads it again, and stops there
+                splits.append(self.read(name))
+        return splits
 
     def has(self, name: str) -> bool:
         """Whether the annotations are on this machine."""
@@ -89,6 +118,38 @@ class Catalog:
         return found[0]
 
 
+def with_names_of(split: Split, other: Split) -> Split:
+    """Where `split` has no class list, it gains the names of `other` after its own. Its labels stay as they are."""
+    objects, predicates = split.vocabulary.objects, split.vocabulary.predicates
+    with blame(f"{split.name} and {other.name}"):
+        if not split.lists_objects:
+            objects += tuple(absent_names(other.vocabulary.objects, objects))
+            check_one_spelling(objects, "object_classes")
+        if not split.lists_predicates:
+            predicates += tuple(absent_names(other.vocabulary.predicates, predicates))
+            check_one_spelling(predicates, "predicate_classes")
+    return replace(split, vocabulary=Vocabulary(objects, predicates))
+
+
+def _joined(name: str, first: Split, others: list[Split]) -> Split:
+    for other in others:
+        first = with_names_of(first, other)
+    splits = [first, *(other.in_vocabulary(first.vocabulary, f"those of {first.name}") for other in others)]
+    with blame(name):
+        joined = split_of(name, first.vocabulary, [record for split in splits for record in split])
+    stored_boxes = [(split.stored_boxes or split.boxes)[image] for split in splits for image in range(len(split))]
+    return replace(
+        joined,
+        protocol=first.protocol,
+        stored_boxes=Ragged.of(stored_boxes),
+        frequency_needs_overlap=all(split.frequency_needs_overlap for split in splits),
+        sizes_are_trusted=all(split.sizes_are_trusted for split in splits),
+        lists_objects=first.lists_objects,
+        lists_predicates=first.lists_predicates,
+        category_ids=first.category_ids,
+    )
+
+
 def short_name(name: str) -> str:
     """The folder under inference/ that holds a data set's results."""
     return name if name in NAMES else Path(name).stem
@@ -100,28 +161,10 @@ def shared_images(train: Split, held_out: Split, role: str = "training") -> str:
     return f"{held_out.name}: image {first_few(both)} is also in the {role} set {train.name}" if both else ""
 
 
-def shared_ids(train: Split, held_out: Split) -> list[str]:
-    """Splits made apart may both number their images from 1, so an id alone does not make two images the same."""
-    known = {mark for record in train for mark in _marks(record)}
-    by_id = {record.id: record for record in train}
-
-    def is_shared(record: ImageRecord) -> bool:
-        twin = by_id.get(record.id)
-        same_id_and_size = twin is not None and twin.size == record.size and not (twin.file and record.file)
-        return same_id_and_size or not known.isdisjoint(_marks(record))
-
-    return [record.id for record in held_out if is_shared(record)]
-
-
-def divided(split: Split, proportions: Sequence[int]) -> list[list[ImageRecord]]:
+def divided(images: Sequence[ImageRecord], proportions: Sequence[int]) -> list[list[ImageRecord]]:
     """The images in parts, none empty. The draw follows from the ids alone, so it is the same in any order."""
-    records = sorted(split, key=lambda record: hashlib.sha256(record.id.encode()).digest())
+    records = sorted(images, key=lambda record: hashlib.sha256(record.id.encode()).digest())
     ends = [round(len(records) * share / sum(proportions)) for share in itertools.accumulate(proportions, initial=0)]
     if len(set(ends)) < len(ends):
-        raise InputError(f"{split.name}: {len(records)} images are too few to divide as {proportions}")
+        raise InputError(f"{len(records)} images are too few to divide as {proportions}")
     return [records[start:end] for start, end in itertools.pairwise(ends)]
-
-
-def _marks(record: ImageRecord) -> list[object]:
-    by_file = [os.path.realpath(record.file)] if record.file else []
-    return [*by_file, (record.id, record.size, record.boxes.tobytes())]

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maskrcnn_benchmark.data.catalog import NAMES, Catalog, shared_ids
-from maskrcnn_benchmark.data.images import read_image
-from maskrcnn_benchmark.data.json_format import read_json_split
+from maskrcnn_benchmark.data.catalog import Catalog, with_names_of
+from maskrcnn_benchmark.data.image_checks import file_problems
+from maskrcnn_benchmark.data.leaks import shared_ids
+from maskrcnn_benchmark.data.records import Problem
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.errors import InputError, first_few
@@ -22,45 +23,40 @@ class Findings:
     remarks: list[str] = field(default_factory=list)  # real data sets have these, and runs cope
 
 
-def check_splits(catalog: Catalog, names: Sequence[str], with_pixels: bool) -> Findings:
+def check_splits(catalog: Catalog, names: Sequence[str]) -> Findings:
     findings = Findings()
     for name in names:
-        own: list[str] = []
-        try:
-            split = catalog.read(name) if name in NAMES else read_json_split(catalog.locate(name), own.append)
-        except InputError as error:
-            findings.problems += [*(f"{name}: {problem}" for problem in own), str(error)]
-            continue
-        own += _unreadable(split) if with_pixels else []
-        findings.splits.append(split)
-        findings.problems += [f"{name}: {problem}" for problem in own]
-        findings.remarks += [f"{name}: {remark}" for remark in _oddities(split)]
+        _check_split(catalog, name, findings)
     for first, second in itertools.combinations(findings.splits, 2):
-        findings.problems += [
-            f"{second.name}: image {own}: is also in {first.name}" for own in shared_ids(first, second)
-        ]
+        for image_id in shared_ids(first, second):
+            findings.problems.append(f"{second.name}: image {image_id}: is also in {first.name}")
     for split in findings.splits[1:]:
+        first = findings.splits[0]
         try:
-            split.vocabulary.translation(findings.splits[0].vocabulary, f"the list in {findings.splits[0].name}")
+            split.in_vocabulary(with_names_of(first, split).vocabulary, f"the list in {first.name}")
         except InputError as error:
-            findings.problems.append(f"{split.name}: {error}")
+            findings.problems.append(str(error))
     return findings
 
 
-def _unreadable(split: Split) -> Iterator[str]:
-    """Nothing, for a data set that names no files at all."""
-    for record in progress(split, "Reading images", len(split), "image") if len(split.files.rows) else ():
-        try:
-            if not record.file:
-                raise InputError("has no 'file'")
-            read_image(record)
-        except InputError as error:
-            yield f"image {record.id}: {error}"
+def _check_split(catalog: Catalog, name: str, findings: Findings) -> None:
+    problems: list[Problem] = []
+    try:
+        split = catalog.read(name, problems.append)
+    except InputError as error:
+        findings.problems += [*(f"{name}: {problem}" for problem in problems), str(error)]
+        return
+    names_files = len(split.files.rows) > 0
+    if catalog.opens_images and names_files:
+        problems += file_problems(split, decode=True)
+    findings.splits.append(split)
+    findings.problems += [f"{name}: {problem}" for problem in problems]
+    findings.remarks += [f"{name}: {remark}" for remark in _oddities(split)]
 
 
 def _oddities(split: Split) -> Iterator[str]:
     found: dict[str, list[str]] = {}
-    for record in split:
+    for record in progress(split, "Checking annotations", len(split), "image"):
         relations, clipped = record.relations, box_ops.clip(record.boxes, *record.size)
         kinds = {
             "no relation, and so no part in training or recall": not len(relations),

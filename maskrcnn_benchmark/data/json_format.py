@@ -1,121 +1,195 @@
 """Our own data set format: one JSON file per split."""
 
 import json
+import logging
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from maskrcnn_benchmark.data.images import read_header
+from maskrcnn_benchmark.data.label_names import Numbering
+from maskrcnn_benchmark.data.records import OnProblem, Problem, record_problems, refuse, split_of
 from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
-from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, View
+from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.structures.files import read_json, write_text
-from maskrcnn_benchmark.structures.limits import MAX_IMAGE_PIXELS
+from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
+logger = logging.getLogger(__name__)
 
-def _refuse(problem: str) -> None:
-    raise InputError(problem)
+_ANNOTATIONS = ("boxes", "labels", "relations")
+_SLOW_TO_PARSE = 20_000_000  # bytes
 
 
-def read_json_split(path: Path, on_problem: Callable[[str], None] = _refuse) -> Split:
-    """If `on_problem` returns, the image that has the problem is left out."""
-    content = read_json(path)
+def read_json_split(path: Path, on_problem: OnProblem = refuse) -> Split:
+    return split_from_json(read_annotations(path), path, on_problem)
+
+
+def read_annotations(path: Path) -> Any:
+    """Parsing cannot show a bar, so a large file is announced."""
+    if os.path.isfile(path) and path.stat().st_size > _SLOW_TO_PARSE:
+        logger.info(f"Reading {path}")
+    return read_json(path)
+
+
+def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *, measure: bool = False) -> Split:
+    """With `measure`, an image that has neither width nor height takes those of its file."""
     with blame(path):
-        vocabulary = Vocabulary.from_lists(
-            parsing.required(content, "object_classes"), parsing.required(content, "predicate_classes")
-        )
-        images = parsing.required(content, "images")
-        if not isinstance(images, list):
-            raise InputError("'images' must be a list")
-        folder, records, seen = str(path.absolute().parent), [], set()
-        for position, image in enumerate(images):
-            place = f"image record {position}"
+        images = parsing.required_list(content, "images")
+        if "annotations" in content and "categories" in content and "object_classes" not in content:
+            raise InputError("is in COCO's format; `sgg convert coco` turns it into ours")
+        objects = Numbering.of(content, "object_classes", _entries(images, "labels"))
+        triplets = (row for row in _entries(images, "relations") if isinstance(row, list) and len(row) == 3)
+        predicates = Numbering.of(content, "predicate_classes", (row[2] for row in triplets))
+        vocabulary = Vocabulary(objects.names, predicates.names)
+        reader = _RecordReader(objects, predicates, str(path.absolute().parent), _view(content), measure)
+
+        records, seen = [], set()
+        for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
+            place, causes = f"image record {position}", []
             try:
                 image_id = parsing.image_id(parsing.required(image, "id"))
-                place, is_repeat = f"image {image_id}", image_id in seen
+                place = f"image {image_id}"
+                if image_id in seen:
+                    causes.append("the id is given twice")
                 seen.add(image_id)
-                record = _read_record(image_id, image, folder)
-                problems = ["the id is given twice"] * is_repeat + record_problems(record, vocabulary)
+                record = reader.read(image_id, image)
+                causes += record_problems(record, vocabulary)
             except InputError as error:
-                problems = [str(error)]
-            for problem in problems:
-                on_problem(f"{place}: {problem}")
-            records += [] if problems else [record]
+                causes.append(str(error))
+            for cause in causes:
+                on_problem(Problem(place, cause))
+            if not causes:
+                records.append(record)
         if images and not records:
             raise InputError("has no image without a problem")
-        return split_of(str(path), vocabulary, records)
+        return replace(
+            split_of(str(path), vocabulary, records),
+            lists_objects=objects.is_listed,
+            lists_predicates=predicates.is_listed,
+            category_ids=_category_ids(content, objects),
+        )
 
 
-def write_json_split(path: Path, vocabulary: Vocabulary, records: Iterable[ImageRecord]) -> None:
+def write_json_split(
+    path: Path, vocabulary: Vocabulary, records: Sequence[ImageRecord], category_ids: Mapping[str, int] | None = None
+) -> None:
     """One image a line. Files are named relative to `path`, so that the two can move together."""
-
-    def line(record: ImageRecord) -> str:
-        fields: dict[str, Any] = {"id": record.id, "width": record.width, "height": record.height}
-        if record.file:
-            file = Path(record.file).parent.resolve() / Path(record.file).name
-            fields["file"] = Path(os.path.relpath(file, path.resolve().parent)).as_posix()
-        fields["boxes"] = [[float(str(value)) for value in box] for box in record.boxes]  # float32's shortest digits
-        fields |= {"labels": record.labels.tolist(), "relations": record.relations.tolist()}
-        return json.dumps(fields, ensure_ascii=False)
-
-    opening = json.dumps(vocabulary.as_json(), ensure_ascii=False)[:-1]
-    write_text(path, f'{opening}, "images": [\n' + ",\n".join(map(line, records)) + "\n]}\n")
+    opening: dict[str, Any] = dict(vocabulary.as_json())
+    if category_ids:
+        opening["category_ids"] = [category_ids[name] for name in vocabulary.objects]
+    folder = path.resolve().parent
+    lines = ",\n".join(json.dumps(_fields(record, folder), ensure_ascii=False) for record in records)
+    write_text(path, f'{json.dumps(opening, ensure_ascii=False)[:-1]}, "images": [\n{lines}\n]}}\n')
 
 
-def split_of(name: str, vocabulary: Vocabulary, records: list[ImageRecord]) -> Split:
-    if not records:
-        raise InputError("has no images")
-    [(image_id, count)] = Counter(record.id for record in records).most_common(1)
-    if count > 1:
-        raise InputError(f"the image id {image_id} is given {count} times")
-    return Split.of(name, vocabulary, records)
+def _fields(record: ImageRecord, folder: Path) -> dict[str, Any]:
+    fields: dict[str, Any] = {"id": record.id, "width": record.width, "height": record.height}
+    if record.file:
+        file = Path(record.file).parent.resolve() / Path(record.file).name
+        fields["file"] = Path(os.path.relpath(file, folder)).as_posix()
+    if record.annotated_as:
+        fields["annotated_as"] = record.annotated_as.value
+    fields["boxes"] = [[float(str(value)) for value in box] for box in record.boxes]  # float32's shortest digits
+    return fields | {"labels": record.labels.tolist(), "relations": record.relations.tolist()}
 
 
-def check_record(record: ImageRecord, vocabulary: Vocabulary) -> None:
-    """What must hold in every format."""
-    for problem in record_problems(record, vocabulary, geometry=False):
-        _refuse(problem)
+@dataclass(frozen=True)
+class _RecordReader:
+    objects: Numbering
+    predicates: Numbering
+    folder: str
+    view: View  # of the whole file
+    measure: bool
+
+    def read(self, image_id: str, image: dict[str, Any]) -> ImageRecord:
+        refuse_misspelt(image)
+        file = parsing.file_path(image.get("file"), "file")
+        if file:
+            file = os.path.join(self.folder, file)
+        view = _view(image) or self.view
+        if self.measure and file and image.get("width") is None and image.get("height") is None:
+            header = read_header(file)
+            width, height = header.size_in(header.view_for(view))
+        else:
+            size = [parsing.required(image, "width"), parsing.required(image, "height")]
+            width, height = parsing.whole_numbers(size, "width and height").tolist()
+        labels = self.objects.numbers(_optional_list(image, "labels"))
+        relations = [self._numbered(row) for row in _optional_list(image, "relations")]
+        return ImageRecord(
+            id=image_id,
+            width=width,
+            height=height,
+            boxes=parsing.corners(_optional_list(image, "boxes"), "boxes"),
+            labels=parsing.whole_numbers(labels, "labels"),
+            relations=parsing.whole_numbers(relations, "relations", 3),
+            file=file,
+            annotated_as=view,
+        )
+
+    def _numbered(self, relation: Any) -> Any:
+        if not isinstance(relation, list) or len(relation) != 3:
+            return relation
+        subject, object_, predicate = relation
+        if isinstance(predicate, int) and self.predicates.is_listed:
+            return relation
+        if isinstance(object_, str) and not object_.strip()[:1].isdigit():
+            raise InputError(f"a relation is [subject, object, predicate], with two positions in 'boxes': {relation}")
+        return [subject, object_, *self.predicates.numbers([predicate])]
 
 
-def record_problems(record: ImageRecord, vocabulary: Vocabulary, geometry: bool = True) -> list[str]:
-    """The first of each kind. `geometry` also looks for boxes in another convention."""
-    problems = []
-    if min(record.size) < 1 or record.width * record.height > MAX_IMAGE_PIXELS:
-        problems.append(f"its size is {record.width}x{record.height}; the limits are 1 to {MAX_IMAGE_PIXELS:,} pixels")
-    checks: list[Callable[[], None]] = [
-        lambda: parsing.check_box_count(len(record.boxes)),
-        lambda: parsing.check_labels(record.labels, len(vocabulary.objects), "label"),
-        lambda: parsing.check_box_rows(record.relations[:, :2], len(record.boxes), "relation"),
-        lambda: parsing.check_labels(record.relations[:, 2], len(vocabulary.predicates), "predicate"),
-        *[lambda: parsing.check_boxes(record.boxes, *record.size)] * (geometry and not problems),
-    ]
-    for check in checks:
-        try:
-            check()
-        except InputError as error:
-            problems.append(str(error))
-    if len(record.labels) != len(record.boxes):
-        problems.append(f"has {len(record.boxes)} boxes but {len(record.labels)} labels")
-    return list(dict.fromkeys(problems))
+def refuse_misspelt(image: dict[str, Any], fields: tuple[str, ...] = _ANNOTATIONS) -> None:
+    """A misspelt field would read as an absent one. Both the name and the content of another must suggest it."""
+    for field in fields:
+        if field in image:
+            continue
+        for key, value in image.items():
+            if key in _ANNOTATIONS or not _could_be(field, key, value, image):
+                continue
+            if hint := suggestion(key, [field]):
+                raise InputError(f"has an unknown field {key!r}.{hint}")
 
 
-def _read_record(image_id: str, image: dict[str, Any], folder: str) -> ImageRecord:
-    parsing.refuse_misspelt(image, ("boxes", "labels", "relations"))
-    size = [parsing.required(image, "width"), parsing.required(image, "height")]
-    width, height = parsing.whole_numbers(size, "width and height").tolist()
-    file = image.get("file") or ""
-    if not isinstance(file, str):
-        raise InputError(f"'file' must be a path, not {file!r}")
-    return ImageRecord(
-        id=image_id,
-        width=width,
-        height=height,
-        boxes=parsing.numbers(image.get("boxes", []), "boxes", 4).astype(np.float32),
-        labels=parsing.whole_numbers(image.get("labels", []), "labels"),
-        relations=parsing.whole_numbers(image.get("relations", []), "relations", 3),
-        file=file and os.path.join(folder, file.replace("\\", "/")),
-    )
+def _could_be(field: str, key: str, value: Any, image: dict[str, Any]) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    if field == "boxes":
+        return isinstance(value[0], list) and len(value[0]) == 4
+    if not image.get("boxes"):
+        return False
+    if field == "labels":
+        return not isinstance(value[0], list | dict)
+    return "rel" in key.casefold() or (isinstance(value[0], list) and len(value[0]) == 3)
+
+
+def _optional_list(image: dict[str, Any], key: str) -> list[Any]:
+    return [] if image.get(key) is None else parsing.required_list(image, key)
+
+
+def _entries(images: list[Any], key: str) -> Iterator[Any]:
+    """The entries of every image's list. An image that has none is judged when its record is read."""
+    for image in images:
+        if isinstance(image, dict) and isinstance(image.get(key), list):
+            yield from image[key]
+
+
+def _view(fields: dict[str, Any]) -> View:
+    value = fields.get("annotated_as")
+    if value is None:
+        return View.UNSTATED
+    try:
+        return View(str(value).strip().lower())
+    except ValueError:
+        raise InputError(f"""'annotated_as' must be "shown" or "stored", not {repr(value)[:40]}""") from None
+
+
+def _category_ids(content: dict[str, Any], objects: Numbering) -> dict[str, int]:
+    if content.get("category_ids") is None:
+        return {}
+    ids = parsing.whole_numbers(content["category_ids"], "category_ids").tolist()
+    if not objects.is_listed or not len(ids) == len(set(ids)) == len(objects.names):
+        raise InputError("'category_ids' must give a different id to each name in 'object_classes'")
+    return dict(zip(objects.names, ids, strict=True))

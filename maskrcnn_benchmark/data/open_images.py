@@ -1,24 +1,27 @@
 """Open Images V4 and V6 in PySGG's layout."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from maskrcnn_benchmark.data.json_format import check_record, split_of
+from maskrcnn_benchmark.data.json_format import read_annotations
+from maskrcnn_benchmark.data.records import OnProblem, Problem, record_problems, refuse, split_of
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Protocol, Ragged, Split
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Protocol, Ragged, Split, View
 from maskrcnn_benchmark.structures.errors import InputError, blame
 from maskrcnn_benchmark.structures.files import read_json
+from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 def annotation_file(folder: Path, part: str) -> Path:
     return folder / "annotations" / f"vrd-{part}-anno.json"
 
 
-def read_open_images(name: str, folder: Path, part: str) -> Split:
+def read_open_images(name: str, folder: Path, part: str, on_problem: OnProblem = refuse) -> Split:
     categories_file = folder / "annotations" / "categories_dict.json"
     categories = read_json(categories_file)
     with blame(categories_file):
@@ -26,16 +29,18 @@ def read_open_images(name: str, folder: Path, part: str) -> Split:
             _numbered_apart(parsing.required(categories, "obj")), parsing.required(categories, "rel")
         )
     path = annotation_file(folder, part)
-    content = read_json(path)
+    content = read_annotations(path)
     with blame(path):
         if not isinstance(content, list):
             raise InputError("must be a list of image records")
-        records = [_read_record(image, vocabulary, folder.absolute() / "images") for image in content]
-        records = [record for record in records if len(record.relations)]
+        read = _read_records(content, vocabulary, str(folder.absolute() / "images"), on_problem)
+        records = [record for record in read if len(record.relations)]
+        if len(records) < len(read):
+            logger.info(f"{name}: the benchmark leaves out {len(read) - len(records):,} images without relations")
         clipped = [replace(record, boxes=box_ops.clip(record.boxes, *record.size)) for record in records]
         split = split_of(name, vocabulary, clipped)
     stored = Ragged.of([record.boxes for record in records])
-    return replace(split, protocol=Protocol.OPEN_IMAGES, stored_boxes=stored)
+    return replace(split, protocol=Protocol.OPEN_IMAGES, stored_boxes=stored, sizes_are_trusted=True)
 
 
 def _numbered_apart(names: object) -> object:
@@ -45,14 +50,34 @@ def _numbered_apart(names: object) -> object:
     return [name if name not in names[:row] else f"{name} ({row + 1})" for row, name in enumerate(names)]
 
 
-def _read_record(image: object, vocabulary: Vocabulary, images: Path) -> ImageRecord:
-    image_id = parsing.image_id(parsing.required(image, "img_fn"))
-    with blame(f"image {image_id}"):
-        [[width, height]] = parsing.whole_numbers([parsing.required(image, "img_size")], "img_size", 2).tolist()
-        boxes = parsing.numbers(parsing.required(image, "bbox"), "bbox", 4).astype(np.float32)
-        labels = parsing.whole_numbers(parsing.required(image, "det_labels"), "det_labels") + 1
-        relations = parsing.whole_numbers(parsing.required(image, "rel") if len(boxes) else [], "rel", 3)
-        relations[:, 2] += 1
-        record = ImageRecord(image_id, width, height, boxes, labels, relations, str(images / f"{image_id}.jpg"))
-        check_record(record, vocabulary)
-    return record
+def _read_records(
+    images: list[object], vocabulary: Vocabulary, folder: str, on_problem: OnProblem
+) -> list[ImageRecord]:
+    records, seen = [], set()
+    for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
+        place = f"image record {position}"
+        try:
+            image_id = parsing.image_id(parsing.required(image, "img_fn"))
+            place = f"image {image_id}"
+            record = _read_record(image_id, image, folder)
+            causes = record_problems(record, vocabulary, geometry=False)
+            if len(record.relations):
+                if image_id in seen:
+                    causes.append("the id is given twice")
+                seen.add(image_id)
+        except InputError as error:
+            causes = [str(error)]
+        for cause in causes:
+            on_problem(Problem(place, cause))
+        if not causes:
+            records.append(record)
+    return records
+
+
+def _read_record(image_id: str, image: object, folder: str) -> ImageRecord:
+    [[width, height]] = parsing.whole_numbers([parsing.required(image, "img_size")], "img_size", 2).tolist()
+    boxes = parsing.corners(parsing.required(image, "bbox"), "bbox")
+    labels = parsing.whole_numbers(parsing.required(image, "det_labels"), "det_labels") + 1
+    relations = parsing.whole_numbers(parsing.required(image, "rel") if len(boxes) else [], "rel", 3)
+    relations[:, 2] += 1
+    return ImageRecord(image_id, width, height, boxes, labels, relations, f"{folder}/{image_id}.jpg", View.STORED)

@@ -5,6 +5,7 @@ import torch
 
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
@@ -12,7 +13,7 @@ def count_statistics(split: Split) -> DatasetStats:
     vocabulary = split.vocabulary
     stored_boxes = split.stored_boxes or split.boxes
     seen, together, counted, unannotated = [], [], [np.zeros(0, np.int64)], 0
-    for image, record in enumerate(split):
+    for image, record in enumerate(progress(split, "Counting statistics", len(split), "image")):
         boxes, relations = stored_boxes[image], record.relations
         codes = vocabulary.triplet_codes(*record.triplets())
         seen.append(codes)

@@ -26,7 +26,7 @@ def read_word_vectors(folder: Path, names: Sequence[str], width: int, phrases: b
     file = word_vector_file(folder, width)
     if not file.is_file():
         raise InputError(f'{file}: no such file; put GloVe there, or set GLOVE_DIR "" for random embeddings')
-    vectors = _read_text(file, wanted, width) if file.suffix == ".txt" else _read_binary(file, wanted)
+    vectors = _read_text(file, wanted, width) if file.suffix == ".txt" else _read_binary(file, wanted, width)
 
     table = torch.randn(len(names) + 1, width)
     missing = []
@@ -65,14 +65,16 @@ def _read_text(path: Path, wanted: set[str], width: int) -> dict[str, Tensor]:
                     vectors[word] = torch.tensor([float(value) for value in values.split()]).view(width)
                 except (ValueError, RuntimeError):
                     raise InputError(f"line {number} is not a word followed by {width} numbers") from None
+                if not vectors[word].isfinite().all():
+                    raise InputError(f"line {number} holds a NaN or an infinity")
         if not vectors:
             raise InputError("has a vector for none of the class names; each line is a word and numbers, with spaces")
     return vectors
 
 
-def _read_binary(path: Path, wanted: set[str]) -> dict[str, Tensor]:
+def _read_binary(path: Path, wanted: set[str], width: int) -> dict[str, Tensor]:
     """The copy that Scene-Graph-Benchmark caches: a word index, a table and its width."""
     match read_torch_file(path):
-        case (dict() as row_of, Tensor() as table, _):
+        case (dict() as row_of, Tensor() as table, _) if table.shape[1:] == (width,):
             return {word: table[row_of[word]] for word in wanted if word in row_of}
-    raise InputError(f"{path}: does not hold word vectors")
+    raise InputError(f"{path}: does not hold word vectors of width {width}")

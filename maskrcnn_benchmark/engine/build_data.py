@@ -1,5 +1,6 @@
 """From the config to splits and their batches."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.plugins import ImportedOnUnpickling
 from maskrcnn_benchmark.data.catalog import Catalog, short_name
 from maskrcnn_benchmark.data.detections import read_detections
-from maskrcnn_benchmark.data.images import check_image_files
+from maskrcnn_benchmark.data.image_checks import check_image_files
 from maskrcnn_benchmark.data.loader import Source, TrainingBatches
 from maskrcnn_benchmark.data.sampler import Sampler
 from maskrcnn_benchmark.data.transforms import Resize
@@ -23,6 +24,8 @@ from maskrcnn_benchmark.structures.distributed import world_size
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ def build_catalog(cfg: CfgNode, for_training: bool = False) -> Catalog:
         num_val=cfg.DATASETS.VG_VAL_IMAGES,
         keep_empty=task is Task.DETECTION,
         overlap_only=for_training and task is Task.SGDET and cfg.MODEL.ROI_RELATION_HEAD.REQUIRE_BOX_OVERLAP,
+        opens_images=schema.reads_pixels(cfg),
+        held_out=(*cfg.DATASETS.VAL, *cfg.DATASETS.TEST) if for_training else (),
     )
 
 
@@ -58,13 +63,18 @@ def dataset_names(cfg: CfgNode, key: str) -> tuple[str, ...]:
 def result_folders(cfg: CfgNode, names: tuple[str, ...]) -> list[Path]:
     short = [short_name(name) for name in names]
     if len(set(short)) < len(short):  # a/test.json and b/test.json
-        short = [f"{Path(name).absolute().parent.name}_{own}" for name, own in zip(names, short, strict=True)]
+        short = [f"{Path(name).absolute().parent.name}_{stem}" for name, stem in zip(names, short, strict=True)]
     if len(set(short)) < len(short):
         raise InputError(f"the test sets {', '.join(names)} would share a folder of results; rename one")
-    return [Path(cfg.OUTPUT_DIR).expanduser() / "inference" / own for own in short]
+    return [Path(cfg.OUTPUT_DIR).expanduser() / "inference" / folder for folder in short]
 
 
-def build_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training: bool) -> Source:
+def build_source(
+    cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training: bool, file_vocabulary: Vocabulary | None = None
+) -> Source:
+    """`file_vocabulary` numbers the detections' classes, if `as_read` is no longer numbered as its file is."""
+    if not cfg.MODEL.RELATION_ON and not training:
+        as_read = as_read.without_relations(vocabulary.predicates)
     split = as_read.in_vocabulary(vocabulary)
     if cfg.DATASETS.PROTOCOL:
         split = replace(split, protocol=Protocol(cfg.DATASETS.PROTOCOL))
@@ -73,7 +83,8 @@ def build_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training:
     detections = None
     if cfg.DATASETS.DETECTIONS:
         path = build_catalog(cfg).locate(cfg.DATASETS.DETECTIONS)
-        detections = read_detections(path, split, as_read.vocabulary, cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG)
+        limit = cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG
+        detections = read_detections(path, split, file_vocabulary or as_read.vocabulary, limit)
     return Source(split, build_resize(cfg, training), detections)
 
 
@@ -88,11 +99,13 @@ def build_held_out(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> HeldOut
     task, vocabulary = schema.task_of(cfg), stats.vocabulary
     check_scorable(as_read, task)
     source = build_source(cfg, as_read, vocabulary, training=False)
+    if task is not Task.DETECTION and (unscored := np.count_nonzero(as_read.relations.counts == 0)):
+        logger.info(f"{as_read.name}: recall leaves out {unscored:,} of {len(as_read):,} images without relations")
     zero_shot = groups = None
     if cfg.TEST.ZERO_SHOT_TRIPLETS:
-        zero_shot = read_zero_shot(
-            build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS), as_read.vocabulary, vocabulary
-        )
+        path = build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS)
+        has_lists = as_read.lists_objects and as_read.lists_predicates
+        zero_shot = read_zero_shot(path, as_read.vocabulary, vocabulary, has_lists)
     elif stats.is_known:
         zero_shot = ZeroShot.unseen_in_training(vocabulary, stats.seen_triplets.numpy())
     given = cfg.MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT
@@ -107,6 +120,8 @@ def build_training_source(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary) 
     kind, truth = ("relations", as_read.relations) if cfg.MODEL.RELATION_ON else ("boxes", as_read.boxes)
     if not len(truth.rows):
         raise InputError(f"{as_read.name}: has no {kind} to train on")
+    if left_out := np.count_nonzero(truth.counts == 0):
+        logger.info(f"{as_read.name}: training leaves out {left_out:,} of {len(as_read):,} images without {kind}")
     return build_source(cfg, as_read, vocabulary, training=True)
 
 

@@ -12,9 +12,10 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint.files import Checkpoint
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.data.images import image_files, photograph_records, read_image
-from maskrcnn_benchmark.data.json_format import read_json_split, split_of
+from maskrcnn_benchmark.data.images import image_files, read_image
 from maskrcnn_benchmark.data.loader import Source
+from maskrcnn_benchmark.data.prediction_input import JsonInput, photograph_records
+from maskrcnn_benchmark.data.records import split_of
 from maskrcnn_benchmark.engine import prediction_model
 from maskrcnn_benchmark.engine.build_data import build_source
 from maskrcnn_benchmark.engine.build_system import model_vocabulary
@@ -25,7 +26,7 @@ from maskrcnn_benchmark.engine.systems import RelationSystem
 from maskrcnn_benchmark.evaluation.json_predictions import write_json_predictions
 from maskrcnn_benchmark.report.prediction_files import Extras, write_predictions
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split, Task
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task, View
 from maskrcnn_benchmark.structures.distributed import rank
 from maskrcnn_benchmark.structures.errors import InputError, blame, first_few
 from maskrcnn_benchmark.structures.files import read_json, write_json
@@ -44,20 +45,21 @@ def run_prediction(checkpoint: Checkpoint, cfg: CfgNode, given: Path, output: Pa
     if are_photographs:
         files = image_files(given) if given.is_dir() else [given]
         split, failures = _photographs(checkpoint, cfg, given, files, [file.name for file in files])
+        file_vocabulary = split.vocabulary
     else:
-        split = read_json_split(given)
-    vocabulary = model_vocabulary(checkpoint, split.vocabulary, cfg.MODEL.RELATION_ON)
-    reads_labels = (schema.task_of(cfg) is Task.PREDCLS and len(split.labels.rows)) or cfg.DATASETS.DETECTIONS
-    if not reads_labels and not split.vocabulary.has_names_of(vocabulary):
+        split, file_vocabulary = _listed_images(checkpoint, cfg, given)
+    # The output is numbered as the input is, if that has all the model's names.
+    written_names = file_vocabulary if file_vocabulary.has_names_of(split.vocabulary) else split.vocabulary
+    if written_names != file_vocabulary:
         logger.warning(f"{given} has other classes than the model, so the labels are those of classes.json")
-        split = _unlabelled(split, vocabulary)
 
     with start_runtime(cfg) as runtime:
-        source = _source(checkpoint, cfg, split, vocabulary, are_photographs)
+        source = _source(checkpoint, cfg, split, file_vocabulary, are_photographs)
         with _predicted(checkpoint, cfg, source, runtime, top_k, extras.features) as graphs:
-            translated = ((record, graph.translated(vocabulary, split.vocabulary)) for record, graph in graphs)
+            translated = ((record, graph.translated(split.vocabulary, written_names)) for record, graph in graphs)
             if rank() == 0:
-                write_predictions(output, split, translated, extras, lambda record: read_image(record, are_photographs))
+                read = partial(read_image, is_photograph=are_photographs)
+                write_predictions(output, split.in_vocabulary(written_names), translated, extras, read)
     logger.info(f"Predictions for {len(split):,} images are in {output}")
     _report(failures)
 
@@ -70,7 +72,8 @@ def run_custom_prediction(cfg: CfgNode, weight_is_explicit: bool) -> None:
     if not isinstance(listed, list) or not all(isinstance(file, str | Path) for file in listed):
         raise InputError(f"{given}: TEST.CUSTUM_PATH must be a folder, or a JSON list of image paths")
     files = [Path(file).absolute() for file in listed]
-    split, failures = _photographs(checkpoint, cfg, given, files, [str(number) for number in range(len(files))], False)
+    ids = [str(number) for number in range(len(files))]
+    split, failures = _photographs(checkpoint, cfg, given, files, ids, View.STORED)
     with start_runtime(cfg) as runtime:
         source = _source(checkpoint, cfg, split, split.vocabulary, are_photographs=False)
 
@@ -84,18 +87,37 @@ def run_custom_prediction(cfg: CfgNode, weight_is_explicit: bool) -> None:
                 keyed = ((str(number), as_theirs(*predicted)) for number, predicted in enumerate(graphs))
                 write_json_predictions(output / "custom_prediction.json", keyed)
                 names = {"ind_to_classes": split.vocabulary.objects, "ind_to_predicates": split.vocabulary.predicates}
-                info = {key: ["__background__", *own] for key, own in names.items()}
-                write_json(output / "custom_data_info.json", {"idx_to_files": [own.file for own in split], **info})
+                info = {key: ["__background__", *classes] for key, classes in names.items()}
+                write_json(output / "custom_data_info.json", {"idx_to_files": split.file_names(), **info})
     logger.info(f"Wrote custom_prediction.json and custom_data_info.json in {output}")
     _report(failures)
 
 
+def _listed_images(checkpoint: Checkpoint, cfg: CfgNode, given: Path) -> tuple[Split, Vocabulary]:
+    """A JSON file's images in the model's vocabulary, and the file's class lists, or else the model's."""
+    listed = JsonInput.read(given)
+    objects, predicates = listed.lists.objects, listed.lists.predicates
+    if checkpoint.run is None and objects and predicates:  # another framework's file has no names
+        model = model_vocabulary(checkpoint, listed.lists, cfg.MODEL.RELATION_ON)
+    else:
+        model = prediction_model.own_vocabulary(checkpoint, cfg)
+    if predicates and not cfg.MODEL.RELATION_ON:
+        model = Vocabulary(model.objects, predicates)
+    split = listed.split(model, schema.task_of(cfg))
+    return split, Vocabulary(objects or model.objects, predicates or model.predicates)
+
+
 def _photographs(
-    checkpoint: Checkpoint, cfg: CfgNode, given: Path, files: Sequence[Path], ids: Sequence[str], as_shown: bool = True
+    checkpoint: Checkpoint,
+    cfg: CfgNode,
+    given: Path,
+    files: Sequence[Path],
+    ids: Sequence[str],
+    view: View = View.SHOWN,
 ) -> tuple[Split, list[str]]:
     if not (files and given.exists()):
         raise InputError(f"{given}: {'holds no image' if given.exists() else 'no such file or folder'}")
-    records, failures = photograph_records(files, ids, as_shown)
+    records, failures = photograph_records(files, ids, view)
     if not records:
         _report(failures)
     for failure in failures:
@@ -110,11 +132,11 @@ def _report(failures: list[str]) -> None:
 
 
 def _source(
-    checkpoint: Checkpoint, cfg: CfgNode, split: Split, vocabulary: Vocabulary, are_photographs: bool
+    checkpoint: Checkpoint, cfg: CfgNode, split: Split, file_vocabulary: Vocabulary, are_photographs: bool
 ) -> Source:
     if not (len(split.boxes.rows) and schema.task_of(cfg).boxes_given) and not cfg.DATASETS.DETECTIONS:
         prediction_model.check_finds_boxes(cfg, checkpoint, "give a data set JSON that has them")
-    source = build_source(cfg, split, vocabulary, training=False)
+    source = build_source(cfg, split, split.vocabulary, training=False, file_vocabulary=file_vocabulary)
     return replace(source, resize=replace(source.resize, of_photographs=are_photographs))
 
 
@@ -137,11 +159,3 @@ def _predicted(
         yield ((source.split[image], graph) for image, graph in graphs)
         for _ in graphs:  # the other processes only take part
             pass
-
-
-def _unlabelled(split: Split, vocabulary: Vocabulary) -> Split:
-    """For a task that reads no labels."""
-    relations = Ragged(split.relations.rows[:0], split.relations.starts * 0)
-    return replace(
-        split, vocabulary=vocabulary, labels=replace(split.labels, rows=split.labels.rows * 0), relations=relations
-    )

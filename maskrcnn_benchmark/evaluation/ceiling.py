@@ -12,7 +12,11 @@ from maskrcnn_benchmark.structures.scene_graph import Detections
 
 def best_recall(split: Split, detections: Iterable[Detections], keep_labels: bool) -> dict[str, float]:
     """R and mR if every relation between two detected objects were recalled. A head may also correct the labels."""
-    recalls, sums, images = [], *np.zeros((2, split.vocabulary.num_predicates))
+    if not len(split.relations.rows):
+        return {"R": 0.0, "mR": 0.0}
+    recalls = []
+    sums = np.zeros(split.vocabulary.num_predicates)
+    images = np.zeros(split.vocabulary.num_predicates)
     for record, found in zip(split, detections, strict=True):
         if len(record.relations):
             matches = box_ops.iou(record.boxes[:, None], found.boxes[None]) >= MATCH_IOU  # [true, detected]
@@ -24,4 +28,4 @@ def best_recall(split: Split, detections: Iterable[Detections], keep_labels: boo
             recalls.append(recalled.mean())
             sums += np.bincount(predicates, recalled, len(sums)) / counts.clip(min=1)
             images += counts > 0
-    return {"R": float(np.mean(recalls or [0])), "mR": float((sums / images.clip(min=1))[1:].mean())}
+    return {"R": float(np.mean(recalls)), "mR": float((sums / images.clip(min=1))[1:].mean())}

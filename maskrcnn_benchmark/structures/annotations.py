@@ -1,15 +1,16 @@
 """Ground truth: one image's, and a whole split's."""
 
 import hashlib
+import itertools
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
 
 from maskrcnn_benchmark.structures.errors import blame
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_names_known, labels_of
 
 
 class Task(StrEnum):
@@ -28,6 +29,14 @@ class Protocol(StrEnum):
     OPEN_IMAGES = "open_images"
 
 
+class View(StrEnum):
+    """Which pixels were annotated, in a file that has an EXIF orientation."""
+
+    UNSTATED = ""
+    STORED = "stored"
+    SHOWN = "shown"  # turned, as a viewer shows them
+
+
 @dataclass(frozen=True)
 class ImageRecord:
     id: str
@@ -37,6 +46,7 @@ class ImageRecord:
     labels: np.ndarray  # [N]
     relations: np.ndarray  # [M, 3] subject row, object row, predicate; may repeat
     file: str = ""
+    annotated_as: View = View.UNSTATED
 
     @property
     def size(self) -> tuple[int, int]:
@@ -104,6 +114,12 @@ class Split:
     # The benchmarks count FREQ on the boxes as their files hold them, before scaling and clipping.
     stored_boxes: Ragged | None = None
     frequency_needs_overlap: bool = False
+    views: np.ndarray | None = None  # [I] str, each image's `annotated_as`
+    sizes_are_trusted: bool = False  # a run need not compare them with the image files before it starts
+    # Without a list, the vocabulary has the names in use, and their numbers mean nothing to any other file.
+    lists_objects: bool = True
+    lists_predicates: bool = True
+    category_ids: Mapping[str, int] = field(default_factory=dict)  # by class, in the file that this was converted from
 
     @classmethod
     def of(cls, name: str, vocabulary: Vocabulary, records: Sequence[ImageRecord]) -> "Split":
@@ -116,6 +132,7 @@ class Split:
             boxes=Ragged.of([record.boxes for record in records]),
             labels=Ragged.of([record.labels for record in records]),
             relations=Ragged.of([record.relations for record in records]),
+            views=np.array([record.annotated_as.value for record in records]),
         )
 
     def __len__(self) -> int:
@@ -131,10 +148,16 @@ class Split:
             labels=self.labels[image],
             relations=self.relations[image],
             file=os.fsdecode(self.files[image].tobytes()),
+            annotated_as=View.UNSTATED if self.views is None else View(self.views[image]),
         )
 
     def __iter__(self) -> Iterator[ImageRecord]:
         return (self[image] for image in range(len(self)))
+
+    def file_names(self) -> list[str]:
+        """Each image's `file`, without the cost of building its record."""
+        joined = self.files.rows.tobytes()
+        return [os.fsdecode(joined[start:end]) for start, end in itertools.pairwise(self.files.starts.tolist())]
 
     def class_pairs(self) -> np.ndarray:
         """[total relations] one integer for each subject class and object class."""
@@ -152,11 +175,27 @@ class Split:
         tables = (self.boxes, self.labels, self.relations)
         return hashlib.sha256(b"".join(table.rows.tobytes() + table.starts.tobytes() for table in tables)).hexdigest()
 
-    def in_vocabulary(self, vocabulary: Vocabulary) -> "Split":
-        """The same annotations, numbered as in a vocabulary that has the same names in another order."""
+    def without_relations(self, predicates: tuple[str, ...]) -> "Split":
+        """The objects alone, in a vocabulary with these predicates."""
+        none = Ragged(self.relations.rows[:0], np.zeros_like(self.relations.starts))
+        return replace(self, vocabulary=Vocabulary(self.vocabulary.objects, predicates), relations=none)
+
+    def in_vocabulary(self, vocabulary: Vocabulary, whose: str = "the model's") -> "Split":
+        """The same annotations, numbered as in a vocabulary that has their names, and perhaps more."""
         if vocabulary == self.vocabulary:
             return self
+        objects, predicates = self.vocabulary.objects, self.vocabulary.predicates
+        labels, predicate_labels = self.labels.rows, self.relations.rows[:, 2]
+        needed_objects = objects if self.lists_objects else _names_in_use(objects, labels)
+        needed_predicates = predicates if self.lists_predicates else _names_in_use(predicates, predicate_labels)
         with blame(self.name):
-            objects, predicates = self.vocabulary.translation(vocabulary)
-        renamed = self.with_predicates(predicates[self.relations.rows[:, 2]])
-        return replace(renamed, vocabulary=vocabulary, labels=replace(self.labels, rows=objects[self.labels.rows]))
+            check_names_known(needed_objects, vocabulary.objects, "object classes", whose)
+            check_names_known(needed_predicates, vocabulary.predicates, "predicates", whose)
+        new_labels = np.append(0, labels_of(objects, vocabulary.objects))[labels]
+        new_predicates = np.append(0, labels_of(predicates, vocabulary.predicates))[predicate_labels]
+        renamed = self.with_predicates(new_predicates)
+        return replace(renamed, vocabulary=vocabulary, labels=replace(self.labels, rows=new_labels))
+
+
+def _names_in_use(names: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
+    return tuple(names[label - 1] for label in np.unique(labels))

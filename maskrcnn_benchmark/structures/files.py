@@ -62,7 +62,7 @@ def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")  # a path may not be valid Unicode
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:

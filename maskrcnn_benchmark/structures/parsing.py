@@ -1,11 +1,12 @@
 """Turning values from users' JSON into arrays, or into an error that says what is wrong with them."""
 
+import os
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from maskrcnn_benchmark.structures.errors import InputError, suggestion
+from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
 
 
@@ -17,12 +18,30 @@ def required(record: object, key: str) -> Any:
     return record[key]
 
 
-def refuse_misspelt(record: dict[str, Any], optional: tuple[str, ...]) -> None:
-    """A misspelt optional field would otherwise read as an absent one."""
-    absent = [key for key in optional if key not in record]
-    for key in record.keys() - set(optional) if absent else ():
-        if hint := suggestion(key, absent):
-            raise InputError(f"has an unknown field {key!r}.{hint}")
+def required_list(record: object, key: str) -> list[Any]:
+    entries = required(record, key)
+    if not isinstance(entries, list):
+        raise InputError(f"{key!r} must be a list")
+    return entries
+
+
+def printable(text: str) -> str:
+    """Half an emoji and a NUL become their escapes, since neither can be written as UTF-8 or into HDF5."""
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+
+
+def file_path(value: object, name: str) -> str:
+    """With forward slashes, or empty for null."""
+    if not value:
+        return ""
+    if not isinstance(value, str):
+        raise InputError(f"{name!r} must be a path, not {str(value)[:40]}")
+    path = value.replace("\\", "/").replace("\0", "\\x00")
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:  # no file can have this name, but a model without pixels does not mind
+        return printable(path)
+    return path
 
 
 def image_id(value: object) -> str:
@@ -30,8 +49,8 @@ def image_id(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, int | str) or value == "":
-        raise InputError(f"an image id must be a string or a whole number, not {value!r}")
-    return str(value)
+        raise InputError(f"an image id must be a string or a whole number, not {repr(value)[:40]}")
+    return printable(str(value))
 
 
 def numbers(value: object, name: str, columns: int | None = None) -> np.ndarray:
@@ -62,6 +81,21 @@ def whole_numbers(value: object, name: str, columns: int | None = None) -> np.nd
     if wrong.any():
         raise InputError(f"{name!r} must hold whole numbers, not {array[wrong][0]}")
     return array.astype(np.int64)
+
+
+def whole_number(value: object, name: str) -> int:
+    try:
+        return int(whole_numbers([value], name)[0])
+    except InputError:
+        raise InputError(f"{name!r} must be a whole number, not {repr(value)[:40]}") from None
+
+
+def corners(value: object, name: str) -> np.ndarray:
+    """[n, 4] float32."""
+    boxes = numbers(value, name, 4)
+    if len(boxes) and np.abs(boxes).max() > 1e30:
+        raise InputError(f"{name!r} holds a number that is too large for a coordinate")
+    return boxes.astype(np.float32)
 
 
 def check_labels(labels: np.ndarray, count: int, kind: str) -> None:
@@ -97,14 +131,20 @@ def check_boxes(boxes: np.ndarray, width: int, height: int, *, predicted: bool =
         raise InputError(
             f"box {boxes[crossed][0].tolist()} ends before it starts; boxes are [x1, y1, x2, y2], not [x, y, w, h]"
         )
-    right, bottom = boxes[:, 2].max(), boxes[:, 3].max()
-    if 0 < max(right, bottom) <= 1.05 and min(width, height) > 8:
+    left, top = boxes[:, :2].min(0).tolist()
+    right, bottom = boxes[:, 2:].max(0).tolist()
+    if 0 < max(right, bottom) <= 1.05 and min(width, height) > 8 and (boxes % 1).any():
         raise InputError("its boxes look like fractions of the image; they must be in pixels")
-    overshoot = max((right - 2) / width, (bottom - 2) / height, 1 - boxes.min() / max(width, height))
+    overshoot = max((right - 2) / width, (bottom - 2) / height)
     if overshoot > 1.1 and right <= 1.03 * height and bottom <= 1.03 * width and not predicted:
-        raise InputError(f"its boxes fit {height}x{width}, not {width}x{height}; are width and height swapped?")
+        raise InputError(
+            f"its boxes reach x={right:g}, y={bottom:g}, so they fit {height}x{width}, not {width}x{height}; "
+            "are width and height swapped?"
+        )
     if overshoot > 1.5:
         raise InputError(
             f"its boxes reach x={right:g}, y={bottom:g}, far outside the {width}x{height} image; "
             "they must be in the original image's pixels"
         )
+    if min(left, top) < -0.5 * max(width, height):
+        raise InputError(f"its boxes start at x={left:g}, y={top:g}, far outside the {width}x{height} image")

@@ -1,11 +1,14 @@
 """Class names."""
 
+import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from maskrcnn_benchmark.structures.errors import InputError, first_few
+from maskrcnn_benchmark.structures.errors import InputError, first_few, suggestion
+from maskrcnn_benchmark.structures.parsing import printable
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Vocabulary:
     @classmethod
     def from_lists(cls, objects: object, predicates: object) -> "Vocabulary":
         """Check two lists of names that come from a user's file."""
-        return cls(_checked_names(objects, "object classes"), _checked_names(predicates, "predicate classes"))
+        return cls(checked_names(objects, "object classes"), checked_names(predicates, "predicate classes"))
 
     @property
     def num_objects(self) -> int:
@@ -48,16 +51,47 @@ class Vocabulary:
         return (subjects.astype(np.int64) * self.num_objects + objects) * self.num_predicates + predicates
 
 
+def plain_name(name: str) -> str:
+    """A name without what a reader cannot see: spaces around it, and how its accents are encoded."""
+    return unicodedata.normalize("NFC", printable(name)).strip()
+
+
+def labels_of(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
+    """[len(names)] the label of each name in `target`, or 0 for a name that it lacks."""
+    exact = {name: label for label, name in enumerate(target, 1)}
+    plain = {plain_name(name): label for name, label in exact.items()}
+    return np.array([exact.get(name) or plain.get(plain_name(name), 0) for name in names], np.int64)
+
+
+def absent_names(names: Sequence[str], target: Sequence[str]) -> list[str]:
+    return [name for name, label in zip(names, labels_of(names, target), strict=True) if label == 0]
+
+
+def is_renumbered_part(names: Sequence[str], whole: Sequence[str]) -> bool:
+    """Whether `names` lacks some of `whole` and numbers the rest differently, so a bare label could be either's."""
+    return bool(absent_names(whole, names)) and labels_of(names, whole).tolist() != list(range(1, len(names) + 1))
+
+
+def check_names_known(names: Sequence[str], target: Sequence[str], kind: str, whose: str) -> None:
+    if extra := absent_names(names, target):
+        shown = first_few([repr(name) for name in extra])
+        raise InputError(f"its {kind} differ from {whose}, which has no {shown}.{suggestion(extra[0], target)}")
+
+
 def label_translation(names: tuple[str, ...], target: tuple[str, ...], kind: str, whose: str) -> np.ndarray:
-    label_of = {name: label for label, name in enumerate(target, 1)}
-    if extra := [repr(name) for name in names if name not in label_of]:
-        raise InputError(f"its {kind} differ from {whose}, which has no {first_few(extra)}")
-    if lacking := [repr(name) for name in sorted(set(target) - set(names))]:
+    """[1 + len(names)] for two lists that have the same names."""
+    check_names_known(names, target, kind, whose)
+    if lacking := [repr(name) for name in sorted(absent_names(target, names))]:
         raise InputError(f"its {kind} differ from {whose}, which also has {first_few(lacking)}")
-    return np.array([0, *(label_of[name] for name in names)])
+    return np.append(0, labels_of(names, target))
 
 
-def _checked_names(names: object, kind: str) -> tuple[str, ...]:
+def is_background(name: object) -> bool:
+    return isinstance(name, str) and name.strip("_ ").casefold() in ("background", "bg")
+
+
+def checked_names(names: object, kind: str) -> tuple[str, ...]:
+    """Check a list of names that comes from a user's file."""
     if not isinstance(names, list) or not names or not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError(f"the {kind} must be a list of names, and not an empty one")
     if names[0].casefold() == "__background__":
@@ -65,4 +99,4 @@ def _checked_names(names: object, kind: str) -> tuple[str, ...]:
     [(name, count)] = Counter(names).most_common(1)
     if count > 1:
         raise InputError(f"the {kind} list {name!r} {count} times")
-    return tuple(names)
+    return tuple(printable(name) for name in names)

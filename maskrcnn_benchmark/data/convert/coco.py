@@ -1,70 +1,214 @@
-"""COCO JSON with `rel_annotations` and `rel_categories`. Relations point to boxes by their annotation ids."""
+"""COCO JSON. Its relations are in `rel_annotations`, or in a file of their own as RelTR keeps them."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
 from maskrcnn_benchmark.data.convert.sizes import size_in
+from maskrcnn_benchmark.data.json_format import read_annotations
+from maskrcnn_benchmark.data.records import Problem
 from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.errors import InputError, blame
-from maskrcnn_benchmark.structures.files import read_json
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.errors import InputError, blame, first_few
+from maskrcnn_benchmark.structures.progress import progress
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names
 
 T = TypeVar("T")
 
 
-def read_coco(path: Path) -> Drafts:
-    content = read_json(path)
+def read_coco(path: Path, relations_file: Path | None) -> Drafts:
+    content = read_annotations(path)
+    remarks: list[str] = []
+    strays: list[Problem] = []
     with blame(path):
-        classes, predicates = (_names(content, key) for key in ("categories", "rel_categories"))
-        vocabulary = Vocabulary.from_lists(list(classes.values()), list(predicates.values()))
-        label_of, predicate_of = ({key: n for n, key in enumerate(own, 1)} for own in (classes, predicates))
-        drafts = {}
-        for image_id, image in _by_id(content, "images").items():
-            with blame(f"image {image_id}"):
-                size = size_in(image) if image.get("width") or image.get("height") else None
-                drafts[image_id] = Draft(image_id, str(image.get("file_name") or image_id), size)
-        for box_id, annotation in _by_id(content, "annotations").items():
-            with blame(f"annotation {box_id}"):
-                [(x, y, width, height)] = parsing.numbers([parsing.required(annotation, "bbox")], "bbox", 4).tolist()
-                label = _pointed(annotation, "category_id", label_of, "in 'categories'")
-                _pointed(annotation, "image_id", drafts, "in 'images'").row_of(
-                    box_id, (x, y, x + width, y + height), label
-                )
-        for position, relation in enumerate(_listed(content, "rel_annotations")):
-            with blame(f"relation {position}"):
-                draft = _pointed(relation, "image_id", drafts, "in 'images'")
-                where = f"an annotation of image {draft.id}"
-                subject, object_ = (_pointed(relation, key, draft.rows, where) for key in ("subject_id", "object_id"))
-                predicate = _pointed(relation, "predicate_id", predicate_of, "in 'rel_categories'")
-                draft.relations.append((subject, object_, predicate))
-    return Drafts(vocabulary, list(drafts.values()))
+        class_names = _classes(content, remarks)
+        objects = checked_names(list(class_names.values()), "categories")
+        drafts = _read_images(content, strays)
+        _read_boxes(content, drafts, _labels(class_names), strays)
 
+    predicates: tuple[str, ...] = ()
+    if "rel_annotations" in content:
+        with blame(path):
+            if relations_file:
+                raise InputError("has its own 'rel_annotations', so it takes no --predicates")
+            predicate_names = _names(content, "rel_categories")
+            predicates = checked_names(list(predicate_names.values()), "predicate classes")
+            _read_relations(content, drafts, _labels(predicate_names), strays)
+        remarks += _renumbering(predicate_names, "predicates")
+    elif relations_file:
+        predicates = _read_relations_file(relations_file, path.stem, drafts, strays, remarks)
+    elif similar := [key for key in content if key.casefold().startswith("rel")]:
+        raise InputError(f"{path}: has {similar[0]!r}, but no 'rel_annotations'")
+    elif path.with_name("rel.json").exists():
+        raise InputError(f"{path}: has no 'rel_annotations'; if they are in rel.json, name that with --predicates")
+    else:
+        remarks.append("It has no 'rel_annotations', so it suits only a detector.")
 
-def _listed(content: Any, key: str) -> list[Any]:
-    if not isinstance(entries := parsing.required(content, key), list):
-        raise InputError(f"{key!r} must be a list")
-    return entries
-
-
-def _by_id(content: Any, key: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for entry in _listed(content, key):
-        with blame(repr(key)):
-            if found.setdefault(own := parsing.image_id(parsing.required(entry, "id")), entry) is not entry:
-                raise InputError(f"the id {own} is given twice")
-    return found
+    category_ids = {}
+    if renumbering := _renumbering(class_names, "classes"):
+        remarks += renumbering
+        if all(key.removeprefix("-").isdecimal() for key in class_names):
+            category_ids = dict(zip(objects, map(int, class_names), strict=True))
+            remarks.append("'category_ids' keeps the old ids, so a detections file may go on using them.")
+    vocabulary = Vocabulary(objects, predicates)
+    return Drafts(vocabulary, list(drafts.values()), remarks=remarks, strays=strays, category_ids=category_ids)
 
 
 def _names(content: Any, key: str) -> dict[str, str]:
-    entries = _by_id(content, key)
-    with blame(f"an entry of {key!r}"):
-        names = {own: parsing.required(entry, "name") for own, entry in entries.items()}
-    return {own: name for own, name in names.items() if str(name).casefold() != "__background__"}
+    """By id. Ids that run from 1 without a gap stay as they are, in whatever order they are listed."""
+    names = {}
+    for entry in parsing.required_list(content, key):
+        with blame(f"an entry of {key!r}"):
+            entry_id, name = _id(entry, "id"), parsing.required(entry, "name")
+            if entry_id in names:
+                raise InputError(f"the id {entry_id} is given twice")
+            names[entry_id] = name
+    return _in_order({entry_id: name for entry_id, name in names.items() if str(name).casefold() != "__background__"})
+
+
+def _in_order(names: dict[str, str]) -> dict[str, str]:
+    counted = [str(label) for label in range(1, len(names) + 1)]
+    return {entry_id: names[entry_id] for entry_id in counted} if names.keys() == set(counted) else names
+
+
+def _classes(content: Any, remarks: list[str]) -> dict[str, str]:
+    """Roboflow lists the parent of all classes as category 0. It is no class unless a box has it."""
+    names = _names(content, "categories")
+    is_parent = "0" in names and any(entry.get("supercategory") == names["0"] for entry in content["categories"])
+    if not is_parent or len(names) == 1:
+        return names
+    others = [entry for entry in content["categories"] if _id(entry, "id") != "0"]
+    annotations = [entry for entry in parsing.required_list(content, "annotations") if isinstance(entry, dict)]
+    is_used = any(entry.get("category_id") in (0, "0") for entry in annotations)
+    if is_used or not all(entry.get("supercategory") == names["0"] for entry in others):
+        return names
+    remarks.append(f"Category 0, {names.pop('0')!r}, is only the parent of the others, and is dropped.")
+    return _in_order(names)
+
+
+def _labels(names: dict[str, str]) -> dict[str, int]:
+    return {entry_id: label for label, entry_id in enumerate(names, 1)}
+
+
+def _renumbering(names: dict[str, str], kind: str) -> list[str]:
+    """A remark, if any id is not its label."""
+    moved = [f"{names[old]} {old} -> {label}" for old, label in _labels(names).items() if old != str(label)]
+    return [f"The {kind} are renumbered to count from 1: {first_few(moved)}."] if moved else []
+
+
+def _read_images(content: Any, strays: list[Problem]) -> dict[str, Draft]:
+    drafts: dict[str, Draft] = {}
+    for position, image in enumerate(parsing.required_list(content, "images")):
+        try:
+            image_id = _id(image, "id")
+        except InputError as error:
+            strays.append(Problem(f"image record {position}", str(error)))
+            continue
+        is_repeat = image_id in drafts
+        draft = drafts.setdefault(image_id, Draft(image_id, image_id))
+        with draft.noting_faults():
+            if is_repeat:
+                raise InputError(f"the id {image_id} is given twice")
+            draft.name = parsing.file_path(str(image.get("file_name") or image_id), "file_name")
+            if image.get("width") or image.get("height"):
+                draft.size = size_in(image)
+    return drafts
+
+
+def _with_images(
+    content: Any, key: str, drafts: dict[str, Draft], strays: list[Problem]
+) -> Iterator[tuple[int, Any, Draft]]:
+    """Each entry of a list, with its position and its image."""
+    entries = parsing.required_list(content, key)
+    for position, entry in enumerate(progress(entries, f"Reading {key}", len(entries), "record")):
+        try:
+            image_id = _id(entry, "image_id")
+        except InputError as error:
+            strays.append(Problem(f"record {position} of {key!r}", str(error)))
+            continue
+        if image_id not in drafts:
+            drafts[image_id] = Draft(image_id, image_id, fault=f"is in {key!r}, but not in 'images'")
+        yield position, entry, drafts[image_id]
+
+
+def _read_boxes(content: Any, drafts: dict[str, Draft], label_of: dict[str, int], strays: list[Problem]) -> None:
+    for position, annotation, draft in _with_images(content, "annotations", drafts, strays):
+        with draft.noting_faults(f"annotation {annotation.get('id', f'record {position}')}"):
+            box_id = _id(annotation, "id") if "id" in annotation else position
+            if box_id in draft.rows:
+                raise InputError(f"the id {box_id} is given twice")
+            [(x, y, width, height)] = parsing.numbers([parsing.required(annotation, "bbox")], "bbox", 4).tolist()
+            label = _pointed(annotation, "category_id", label_of, "in 'categories'")
+            draft.row_of(box_id, (x, y, x + width, y + height), label)
+
+
+def _read_relations(content: Any, drafts: dict[str, Draft], label_of: dict[str, int], strays: list[Problem]) -> None:
+    for position, relation, draft in _with_images(content, "rel_annotations", drafts, strays):
+        with draft.noting_faults(f"relation {position}"):
+            where = f"an annotation of image {draft.id}"
+            subject = _pointed(relation, "subject_id", draft.rows, where)
+            object_ = _pointed(relation, "object_id", draft.rows, where)
+            draft.relations.append(
+                (subject, object_, _pointed(relation, "predicate_id", label_of, "in 'rel_categories'"))
+            )
+
+
+def _read_relations_file(
+    path: Path, split_name: str, drafts: dict[str, Draft], strays: list[Problem], remarks: list[str]
+) -> tuple[str, ...]:
+    """Triplets by split and image id: two positions among the image's annotations, and one in `rel_categories`."""
+    content = read_annotations(path)
+    with blame(path):
+        if strays:
+            raise InputError(f"counts each image's annotations, so all must be readable: {strays[0]}")
+        listed = parsing.required_list(content, "rel_categories")
+        names = {str(position): name for position, name in enumerate(listed) if name != "__background__"}
+        predicates, label_of = checked_names(list(names.values()), "predicate classes"), _labels(names)
+        triplets_of = _section(content, split_name, drafts)
+    for image_id, draft in drafts.items():
+        with draft.noting_faults(str(path)):
+            for subject, object_, predicate in parsing.whole_numbers(
+                triplets_of.get(image_id, []), "triplets", 3
+            ).tolist():
+                if str(predicate) not in label_of:
+                    raise InputError(f"predicate {predicate} is not the position of a name in 'rel_categories'")
+                draft.relations.append((subject, object_, label_of[str(predicate)]))
+    if others := [image_id for image_id in triplets_of if image_id not in drafts]:
+        remarks.append(f"{path} also has {len(others):,} images that are not in the COCO file: {first_few(others)}.")
+    remarks += _renumbering(names, "predicates")
+    return predicates
+
+
+def _section(content: dict[str, Any], split_name: str, drafts: dict[str, Draft]) -> dict[str, Any]:
+    """The split that the COCO file is named after, or else all that have its images."""
+    sections = {
+        name: {parsing.printable(image_id): triplets for image_id, triplets in section.items()}
+        for name, section in content.items()
+        if isinstance(section, dict)
+    }
+    fitting = [name for name, section in sections.items() if not section.keys().isdisjoint(drafts)]
+    if not fitting:
+        raise InputError('has none of the images; it must be like {"train": {"17": [[0, 1, 3]]}, "rel_categories": []}')
+    if split_name in fitting:
+        return sections[split_name]
+    merged: dict[str, Any] = {}
+    for name in fitting:
+        if not merged.keys().isdisjoint(sections[name]):
+            raise InputError(f"has the same image ids in {first_few(fitting)}; name the COCO file after its split")
+        merged |= sections[name]
+    return merged
+
+
+def _id(entry: Any, key: str) -> str:
+    value = parsing.required(entry, key)
+    try:
+        return parsing.image_id(value)
+    except InputError:
+        raise InputError(f"its {key} must be a string or a whole number, not {repr(value)[:40]}") from None
 
 
 def _pointed(entry: Any, key: str, table: dict[Any, T], where: str) -> T:
-    own = parsing.image_id(parsing.required(entry, key))
-    if own not in table:
-        raise InputError(f"its {key} {own} is not {where}")
-    return table[own]
+    target = _id(entry, key)
+    if target not in table:
+        raise InputError(f"its {key} {target} is not {where}")
+    return table[target]

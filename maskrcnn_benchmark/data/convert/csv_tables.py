@@ -4,12 +4,20 @@ import csv
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.files import open_text
 
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+    fault: str  # if the line has too few or too many cells
 
 
 def csv_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -26,7 +34,7 @@ def csv_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
             raise InputError(f"line {reader.line_num}: {error}") from None
 
 
-def named_columns(path: Path, wanted: Sequence[Sequence[str]]) -> Iterator[tuple[int, list[str]]]:
+def named_columns(path: Path, wanted: Sequence[Sequence[str]]) -> Iterator[Row]:
     """The cells of the `wanted` columns, each of which may go by any of several names."""
     rows = csv_rows(path)
     line, header = next(rows, (1, []))
@@ -37,10 +45,12 @@ def named_columns(path: Path, wanted: Sequence[Sequence[str]]) -> Iterator[tuple
             raise InputError(f"{path}: line {line} must be the header, with one column {' or '.join(names)}")
         columns.append(folded.index(found))
     for line, cells in rows:
+        fault = ""
         if len(cells) <= max(columns) or any(cells[len(header) :]):
-            raise InputError(f"{path}: line {line} has {len(cells)} cells, and the header has {len(header)}")
+            fault = f"has {len(cells)} cells, and the header has {len(header)}"
         if cells != header:
-            yield line, [cells[column] for column in columns]
+            padded = cells + [""] * len(header)
+            yield Row(line, [padded[column] for column in columns], fault)
 
 
 def number(text: str) -> float:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from maskrcnn_benchmark.data.convert.csv_tables import csv_rows, intact_id, named_columns, number
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.records import Problem
 from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 _ENDS = [[f"{column}{end}"] for end in "12" for column in ("LabelName", "XMin", "YMin", "XMax", "YMax")]
@@ -21,26 +23,39 @@ def read_open_images(path: Path, classes: Path | None, predicates: Path | None) 
     repeats = Counter(class_names.values())
     objects = [name if repeats[name] == 1 else f"{name} ({code})" for code, name in class_names.items()]
     vocabulary = Vocabulary.from_lists(objects, [name for name in _descriptions(predicate_file) if name != _ATTRIBUTE])
-    label_of, predicate_of = ({key: n for n, key in enumerate(own, 1)} for own in (class_names, vocabulary.predicates))
+    label_of = {code: label for label, code in enumerate(class_names, 1)}
+    predicate_of = {name: label for label, name in enumerate(vocabulary.predicates, 1)}
 
     drafts: dict[str, Draft] = {}
-    attributes = 0
-    for line, (image_id, predicate, *ends) in named_columns(path, _COLUMNS):
+    strays, attributes = [], 0
+    rows = list(named_columns(path, _COLUMNS))
+    for row in progress(rows, "Reading annotations", len(rows), "line"):
+        image_id, predicate, *ends = row.cells
         if predicate == _ATTRIBUTE:
             attributes += 1
             continue
-        with blame(path), blame(f"line {line}"):
+        if not image_id:
+            strays.append(Problem(f"line {row.line}", "has no image id"))
+            continue
+        with blame(path), blame(f"line {row.line}"):  # a spreadsheet that rounds one id may have merged others
+            draft = drafts.setdefault(intact_id(image_id), Draft(image_id, image_id))
+        with draft.noting_faults(f"line {row.line}"):
+            if row.fault:
+                raise InputError(row.fault)
             if predicate not in predicate_of:
                 raise InputError(f"the relationship {predicate!r} is not in {predicate_file}")
-            draft = drafts.setdefault(intact_id(image_id), Draft(image_id, image_id))
-            subject, object_ = (_row(draft, cells, label_of) for cells in (ends[:5], ends[5:]))
+            subject, object_ = _row(draft, ends[:5], label_of), _row(draft, ends[5:], label_of)
             draft.relations.append((subject, object_, predicate_of[predicate]))
-    if any(re.fullmatch(r"[0-9a-f]{16}", own) for own in drafts) and (
-        cut := next((own for own in drafts if own.isdecimal() and len(own) < 16), None)
-    ):
-        raise InputError(f"{path}: the image id {cut} has lost its leading zeros, as happens in a spreadsheet")
-    remark = f"Set aside {attributes:,} `is` rows, which are attributes."
-    return Drafts(vocabulary, list(drafts.values()), in_fractions=True, remark=remark)
+    _check_leading_zeros(path, list(drafts))
+    remarks = [f"Set aside {attributes:,} `is` rows, which are attributes."]
+    return Drafts(vocabulary, list(drafts.values()), in_fractions=True, remarks=remarks, strays=strays)
+
+
+def _check_leading_zeros(path: Path, ids: list[str]) -> None:
+    """Google's ids have 16 hexadecimal digits. Those that are much shorter are a user's own."""
+    shortened = [image_id for image_id in ids if image_id.isdecimal() and 10 <= len(image_id) < 16]
+    if shortened and any(re.fullmatch(r"[0-9a-f]{16}", image_id) for image_id in ids):
+        raise InputError(f"{path}: the image id {shortened[0]} has lost its leading zeros, as happens in a spreadsheet")
 
 
 def _row(draft: Draft, cells: list[str], label_of: dict[str, int]) -> int:

@@ -1,50 +1,78 @@
 """A file of image sizes: JSON, or a CSV with a header."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from maskrcnn_benchmark.data.convert.csv_tables import intact_id, named_columns
+from maskrcnn_benchmark.data.convert.drafts import without_extension
+from maskrcnn_benchmark.data.images import Size
 from maskrcnn_benchmark.structures import parsing
 from maskrcnn_benchmark.structures.errors import InputError, blame
 from maskrcnn_benchmark.structures.files import read_json
 
-Size = tuple[int, int]
 _NAMES = ("file_name", "filename", "file", "ImageID", "image_id", "image", "id", "name")
+_THOUSANDS = re.compile(r"\d{1,2}[.,]\d{3}")
 
 
-def read_sizes(path: Path) -> dict[str, Size]:
-    """Width and height by file name or image id."""
-    sizes: dict[str, Size] = {}
-    for name, entry in _json_entries(path) if path.suffix.lower() == ".json" else _csv_entries(path):
-        with blame(path), blame(f"image {name}"):
-            if sizes.setdefault(name, size := size_in(entry)) != size:
-                raise InputError("is given two sizes")
+class Sizes:
+    """Width and height by file name or image id. An entry is judged when an image asks for it."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, list[tuple[str, Any]]] = defaultdict(list)
+        self._by_stem: dict[str, list[tuple[str, Any]]] = defaultdict(list)
+
+    def add(self, name: str, place: str, entry: Any) -> None:
+        self._by_name[name].append((place, entry))
+        self._by_stem[without_extension(name)].append((place, entry))
+
+    def of(self, name: str) -> Size | None:
+        """VRD lists one photograph under two extensions, so a name may match without its own."""
+        sizes = set()
+        for place, entry in self._by_name.get(name) or self._by_stem.get(without_extension(name), []):
+            with blame(place):
+                if isinstance(entry, InputError):
+                    raise entry
+                sizes.add(size_in(entry))
+                if len(sizes) > 1:
+                    raise InputError("is given two sizes")
+        return sizes.pop() if sizes else None
+
+
+def read_sizes(path: Path) -> Sizes:
+    sizes = Sizes()
+    for name, place, entry in _json_entries(path) if path.suffix.lower() == ".json" else _csv_entries(path):
+        sizes.add(name, place, entry)
     return sizes
 
 
 def size_in(entry: Any) -> Size:
-    sides = [parsing.required(entry, key) for key in ("width", "height")]
-    with blame(f"width {sides[0]!r}, height {sides[1]!r}"):
-        width, height = parsing.whole_numbers(sides, "size").tolist()
-    return width, height
+    width, height = parsing.required(entry, "width"), parsing.required(entry, "height")
+    if any(isinstance(side, str) and _THOUSANDS.fullmatch(side) for side in (width, height)):
+        raise InputError(f"{width} by {height} looks like thousands with a separator; write plain digits")
+    return parsing.whole_number(width, "width"), parsing.whole_number(height, "height")
 
 
-def _json_entries(path: Path) -> Iterator[tuple[str, Any]]:
+def _json_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
     content = read_json(path)
+    if isinstance(content, dict):
+        for name, entry in content.items():
+            yield parsing.file_path(name, "name"), str(path), entry
+        return
     with blame(path):
-        if isinstance(content, dict):
-            return iter(content.items())
         if not isinstance(content, list) or not all(isinstance(entry, dict) for entry in content):
             raise InputError('must be like {"a.jpg": {"width": 640, "height": 480}}, or a list of such with an "id"')
-        names = [parsing.image_id(next((entry[key] for key in _NAMES if key in entry), None)) for entry in content]
-        return zip(names, content, strict=True)
+        for entry in content:
+            yield parsing.image_id(next((entry[key] for key in _NAMES if key in entry), None)), str(path), entry
 
 
-def _csv_entries(path: Path) -> Iterator[tuple[str, Any]]:
-    for line, (name, width, height) in named_columns(path, [_NAMES, ["width"], ["height"]]):
-        with blame(path), blame(f"line {line}"):
+def _csv_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
+    for row in named_columns(path, [_NAMES, ["width"], ["height"]]):
+        name, width, height = row.cells
+        place = f"{path}: line {row.line}"
+        with blame(place):
             intact_id(name)
-            if "." in width + height and "000" in (width[-3:], height[-3:]):
-                raise InputError(f"{width} by {height} looks like thousands with a separator; write plain digits")
-        yield name, {"width": width, "height": height}
+        entry = {"width": width, "height": height}
+        yield name, place, InputError(row.fault) if row.fault else entry

@@ -7,6 +7,7 @@ from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, without_extens
 from maskrcnn_benchmark.structures import parsing
 from maskrcnn_benchmark.structures.errors import InputError, blame
 from maskrcnn_benchmark.structures.files import read_json
+from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
@@ -17,19 +18,25 @@ def read_vrd(path: Path, classes: Path | None, predicates: Path | None) -> Draft
     names = [read_json(file) for file in lists]
     with blame(" and ".join(map(str, lists))):
         vocabulary = Vocabulary.from_lists(*names)
-    if not isinstance(content, dict) or not all(isinstance(own, list) for own in content.values()):
+    if not isinstance(content, dict):
         raise InputError(f"{path}: must map each file name to a list of relations")
     drafts = []
-    for name, relations in sorted(content.items()):
-        draft = Draft(without_extension(name), name)
-        with blame(path), blame(f"image {name}"):
-            for relation in relations:
-                subject, object_ = (
-                    _row(draft, parsing.required(relation, end), vocabulary) for end in ("subject", "object")
-                )
-                draft.relations.append((subject, object_, _label(relation, "predicate", vocabulary.predicates)))
+    for name in progress(sorted(content), "Reading annotations", len(content), "image"):
+        draft = Draft(parsing.printable(without_extension(name)), parsing.file_path(name, "name"))
         drafts.append(draft)
-    return Drafts(vocabulary, drafts)
+        with draft.noting_faults():
+            if not draft.id or not isinstance(content[name], list):
+                raise InputError("the file must map each file name to a list of relations")
+            for relation in content[name]:
+                subject = _row(draft, parsing.required(relation, "subject"), vocabulary)
+                object_ = _row(draft, parsing.required(relation, "object"), vocabulary)
+                draft.relations.append((subject, object_, _label(relation, "predicate", vocabulary.predicates)))
+    remark = (
+        "VRD's ids count from 0 and labels from 1, so each is renumbered, one higher; "
+        "'category_ids' keeps the old ones for a detections file."
+    )
+    category_ids = {name: position for position, name in enumerate(vocabulary.objects)}
+    return Drafts(vocabulary, drafts, remarks=[remark], category_ids=category_ids)
 
 
 def _row(draft: Draft, end: Any, vocabulary: Vocabulary) -> int:
@@ -39,7 +46,7 @@ def _row(draft: Draft, end: Any, vocabulary: Vocabulary) -> int:
 
 
 def _label(entry: Any, key: str, names: tuple[str, ...]) -> int:
-    [value] = parsing.whole_numbers([parsing.required(entry, key)], key).tolist()
+    value = parsing.whole_number(parsing.required(entry, key), key)
     if not 0 <= value < len(names):
         raise InputError(f"{key} {value} is not between 0 and {len(names) - 1}")
     return value + 1
