@@ -8,8 +8,9 @@ from PIL import Image
 
 from maskrcnn_benchmark.data.detections import read_detections
 from maskrcnn_benchmark.data.images import read_image
+from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.statistics import count_statistics
-from maskrcnn_benchmark.data.transforms import Flip, resized_size, training_view
+from maskrcnn_benchmark.data.transforms import resized_size, training_view
 from maskrcnn_benchmark.data.word_vectors import read_word_vectors
 from maskrcnn_benchmark.debias.samplers.bilevel import BiLevel
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
@@ -35,7 +36,7 @@ def test_a_flip_keeps_labels_true(predicate, flipped):
     pixels = torch.zeros(50, 100, 3, dtype=torch.uint8)
     pixels[:10, :10] = 255
     sample = Sample("7", RECORD.size, pixels, RECORD.boxes, RECORD.labels, np.array([[0, 1, predicate]]))
-    result = Flip(NAMES)(sample)
+    result = Flip(NAMES, 1, {})(sample)
     if flipped is None:  # the vocabulary has no "rightOf"
         assert result is sample
     else:

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import DETECTIONS, NO_PIXELS, TASKS, edited, read, refusal, sgg, tiny
+from helpers import DETECTIONS, NO_PIXELS, TASKS, edited, read, refusal, sgg, tiny, write
 from matplotlib.text import Text
 from PIL import Image
 from systems import built
@@ -16,7 +16,7 @@ from systems import built
 from maskrcnn_benchmark import InputError, NamedGraph, Predictor
 from maskrcnn_benchmark.report.drawing import draw_graph
 from maskrcnn_benchmark.report.plots import encoded
-from maskrcnn_benchmark.report.prediction_files import file_names
+from maskrcnn_benchmark.report.prediction_files import file_stems
 from maskrcnn_benchmark.structures.named_graph import Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("predict")
@@ -32,11 +32,12 @@ def models(shapes, tmp_path_factory):
         content["object_classes"][:5] = content["predicate_classes"][:5] = ODD_NAMES
 
     data = ["DATASETS.TRAIN", edited(shapes / "shapes/train.json", root / "train.json", rename)]
-    sgg("train", "--skip-test", *tiny(shapes, root / "sgdet", *data, *TASKS["sgdet"]))
-    sgg(
-        "train", "--skip-test", *tiny(shapes, root / "predcls", *data, "MODEL.PRETRAINED_DETECTOR_CKPT", root / "sgdet")
-    )
-    sgg("train", "--skip-test", *tiny(shapes, root / "untrained_detector", *data))
+    sgg("train", "--skip-test", *tiny(shapes, root / "detector", *data, "MODEL.RELATION_ON", False))
+    for task, settings in TASKS.items():
+        detector = ["MODEL.PRETRAINED_DETECTOR_CKPT", root / "detector"]
+        sgg("train", "--skip-test", *tiny(shapes, root / task, *data, *settings, *detector))
+    sgg("train", "--skip-test", *tiny(shapes, root / "untrained_predcls", *data))
+    sgg("train", "--skip-test", *tiny(shapes, root / "untrained_sgdet", *data, *TASKS["sgdet"]))
     sgg("train", "--skip-test", *tiny(shapes, root / "boxes", *data, *NO_PIXELS))
     (root / "train.json").unlink()
     return root
@@ -134,16 +135,15 @@ def test_models_that_are_given_boxes(models, photo, tmp_path):
     assert "its detector supplies the boxes" in sgg(*predict(models / "predcls", tmp_path / "a.png", tmp_path))
     assert read(tmp_path / "predictions.json")["a.png"]["rel_pairs"]
     assert "has no detector, so it needs boxes" in refusal(*predict(models / "boxes", tmp_path / "a.png", tmp_path))
-    assert "never trained" in refusal(*predict(models / "untrained_detector", tmp_path / "a.png", tmp_path))
 
     boxes = [[5, 5, 60, 70], [40, 30, 200, 150]]
-    for name in ("predcls", "sgdet"):
+    for name in TASKS:
         predictor = Predictor(models / name)
         alone = predictor(photo)
         graph = predictor(photo, boxes, ["<b>", "café"])
         np.testing.assert_allclose([own.box for own in graph.objects], boxes, atol=1e-3)
         assert len(graph.relations) == 2 and predictor(photo) == alone
-        assert name == "sgdet" or [own.name for own in graph.objects] == ["<b>", "café"]
+        assert [own.name for own in graph.objects] == ["<b>", "café"]
     for arguments, cause in [
         ((photo, boxes), "needs `labels`"),
         ((photo, boxes, ["<b>", "cafe"]), "Did you mean café"),
@@ -155,6 +155,37 @@ def test_models_that_are_given_boxes(models, photo, tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             predictor(*arguments)
+
+
+@pytest.mark.parametrize("model", ["untrained_predcls", "untrained_sgdet"])
+def test_an_untrained_detector_is_refused(models, photo, tmp_path, model):
+    photo.save(tmp_path / "a.png")
+    listed = write(tmp_path / "list.json", {"images": [{"id": "a", "file": "a.png"}]})
+    for given in (tmp_path / "a.png", listed):
+        assert "never trained" in refusal(*predict(models / model, given, tmp_path / "out"))
+    custom = ["TEST.CUSTUM_EVAL", True, "TEST.CUSTUM_PATH", tmp_path, "DETECTED_SGG_DIR", tmp_path / "out"]
+    assert "never trained" in refusal("test", "--config-file", models / model / "config.yml", *custom)
+    with pytest.raises(InputError, match="never trained"):
+        Predictor(models / model)(photo)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("task", ["sgcls", "sgdet"])
+@pytest.mark.parametrize("head", ["MotifPredictor", "VCTreePredictor", "IMPPredictor", "BGNNPredictor"])
+def test_given_labels_and_scores_are_kept(shapes, photo, tmp_path, head, task):
+    detections = DETECTIONS if task == "sgdet" else []
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path, *NO_PIXELS, *TASKS[task], *detections, "RH.PREDICTOR", head))
+    predictor = Predictor(tmp_path)
+    first, second = predictor.vocabulary.objects[:2]
+    boxes = [[5, 5, 60, 70], [5, 5, 60, 71], [40, 30, 200, 150]]  # late NMS would rename one of the first two
+    graph = predictor(photo, boxes, [first, first, second], scores=[0.5, 0.25, 1])
+    assert [(thing.name, thing.score) for thing in graph.objects] == [(first, 0.5), (first, 0.25), (second, 1)]
+    for relation in graph.relations:
+        object_scores = graph.objects[relation.subject].score * graph.objects[relation.object].score
+        assert relation.score == pytest.approx(relation.predicate_score * object_scores)
+    for scores, cause in [([0.5], "1 for 3 labels"), ([50, 25, 100], "between 0 and 1")]:
+        with pytest.raises(InputError, match=cause):
+            predictor(photo, boxes, [first, first, second], scores=scores)
 
 
 def test_listed_detections_on_bare_images(shapes, photo, tmp_path):
@@ -169,8 +200,12 @@ def test_listed_detections_on_bare_images(shapes, photo, tmp_path):
 def test_inputs_are_never_overwritten(models, shapes, tmp_path):
     shutil.copy(shapes / "shapes/val.json", tmp_path / "predictions.json")
     assert "would be overwritten" in refusal(*predict(models / "boxes", tmp_path / "predictions.json", tmp_path))
+    sgg(*predict(models / "sgdet", shapes / "shapes/images/val_0000.png", tmp_path / "first"))
+    for drawings in ("pictures", "pictures/val_0000.jpg"):
+        refusal(*predict(models / "sgdet", tmp_path / "first" / drawings, tmp_path / "first", "--no-pictures"))
+    assert (tmp_path / "first/pictures/val_0000.jpg").exists()
     assert "holds no image" in refusal(*predict(models / "sgdet", tmp_path, tmp_path / "out"))
-    names = file_names(["../../a", "a.jpg", "A.png", "b/c", "b_c", "x" * 300, ".", "a~1"])
+    names = file_stems(["../../a", "a.jpg", "A.png", "b/c", "b_c", "x" * 300, ".", "a~1"])
     assert len({name.casefold() for name in names.values()}) == 8
     assert not any("/" in name or name.startswith(".") or len(name) > 70 for name in names.values())
 

@@ -31,7 +31,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class RunRecord:
+class SavedRun:
     """All that our checkpoints hold besides the weights."""
 
     config: dict[str, Any]  # by dotted key
@@ -46,7 +46,7 @@ class RunRecord:
 class Checkpoint:
     path: Path
     weights: Mapping[str, Tensor]
-    run: RunRecord | None  # None for Scene-Graph-Benchmark's and PySGG's files, whose head keeps their names
+    run: SavedRun | None  # None for Scene-Graph-Benchmark's and PySGG's files, whose head keeps their names
 
     @property
     def has_relation_model(self) -> bool:
@@ -57,7 +57,7 @@ class Checkpoint:
         return self.run is None or self.run.origin.detector_is_trained
 
 
-def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: RunRecord) -> None:
+def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: SavedRun) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         "model": dict(weights),
@@ -98,9 +98,9 @@ def read_checkpoint(path: Path, verify: bool = True) -> Checkpoint:
             raise InputError(f"its entries are not those of format {version}") from None
 
 
-def _run_of(content: dict[str, Any]) -> RunRecord:
+def _run_of(content: dict[str, Any]) -> SavedRun:
     record = content["origin"]["record"]
-    return RunRecord(
+    return SavedRun(
         config=dict(content["config"]),
         stats=DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"]),
         step=int(content["iteration"]),

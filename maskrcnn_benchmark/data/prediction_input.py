@@ -47,6 +47,10 @@ class JsonInput:
             lists = Vocabulary(_listed(content, "object_classes"), _listed(content, "predicate_classes"))
         return cls(path, content, lists)
 
+    @property
+    def has_boxes(self) -> bool:
+        return any(isinstance(image, dict) and image.get("boxes") for image in self.content["images"])
+
     def split(self, model: Vocabulary, task: Task) -> Split:
         """What `task` reads of each image, numbered as the model's classes are."""
         content = self.content | {"predicate_classes": list(model.predicates)}

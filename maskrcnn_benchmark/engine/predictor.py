@@ -39,7 +39,7 @@ class Predictor:
         config_file: str | os.PathLike[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
     ):
-        words = [word for key, own in (overrides or {}).items() for word in (key, own)]
+        words = [word for setting in (overrides or {}).items() for word in setting]
         file = None if config_file is None else os.fspath(config_file)
         checkpoint, self._cfg = prediction_model.checkpoint_and_config(os.fspath(weights), file, words)
         self.vocabulary = prediction_model.own_vocabulary(checkpoint, self._cfg)
@@ -54,28 +54,34 @@ class Predictor:
         boxes: ArrayLike | None = None,
         labels: Sequence[str] | None = None,
         *,
+        scores: ArrayLike | None = None,
         top_k: int = 100,
         features: bool = False,
     ) -> NamedGraph:
         """`image` is a path, a PIL image, or a uint8 array: [H, W, 3] RGB, [H, W, 4] RGBA or [H, W] grey.
 
-        `boxes` are [x1, y1, x2, y2] in the image as a viewer shows it, and `labels` their class names. A PredCls model
-        takes both, and an SGCls model the boxes. An SGDet model takes both in place of its detector's.
+        `boxes` are [x1, y1, x2, y2] in the image as a viewer shows it, and `labels` their class names, which only an
+        SGCls model can do without. Given labels are kept. `scores` are their confidences, 1 by default.
         """
         if top_k < 1:
             raise InputError(f"top_k must be at least 1, not {top_k}")
-        pixels, task, detections = _as_image(image), self.task, None
+        pixels = _as_image(image)
         record = self._record(pixels.size, boxes, labels)
+        confidences = _checked_scores(scores, labels)
+        task, detections = self.task, None
         if boxes is None:
             prediction_model.check_finds_boxes(self._cfg, self._checkpoint, "pass `boxes`")
             task = Task.SGDET
         elif task is Task.DETECTION:
             raise InputError("this is a detector, which takes no boxes")
         elif task is Task.SGDET:
-            detections = Detections(record.boxes, record.labels, np.ones(len(record.boxes), np.float32))
+            detections = Detections(record.boxes, record.labels, confidences)
+        elif labels is not None:
+            task = Task.PREDCLS
         if isinstance(self._system, RelationSystem):
             self._system.take_objects_as(task)
-        batch = Batch((self._resize(record, detections, self._resize.min_sizes[0], pixels),))
+        sample = self._resize(record, detections, self._resize.min_sizes[0], pixels)
+        batch = Batch((replace(sample, given_scores=confidences) if len(confidences) else sample,))
         exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=self._runtime.dtype != torch.float32)
         with torch.no_grad(), self._runtime.autocast(), exact:
             [graph] = prediction_model.predict_batch(self._system, batch, [record], top_k, features)
@@ -84,7 +90,12 @@ class Predictor:
     @staticmethod
     def draw(graph: NamedGraph, image: ImageLike, path: str | os.PathLike[str], relations: int = 20) -> None:
         """Save the picture that `sgg predict` makes, in the format of the path's extension."""
-        save_figure(draw_graph(graph, _as_image(image), relations), Path(path))
+        target = Path(path).expanduser()
+        figure = draw_graph(graph, _as_image(image), relations)
+        source = image if isinstance(image, str | os.PathLike) else getattr(image, "filename", "")
+        if source and os.path.realpath(os.path.expanduser(source)) == os.path.realpath(target):
+            raise InputError(f"{path}: is the photograph itself; give another path for the picture")
+        save_figure(figure, target)
 
     def _record(self, size: tuple[int, int], boxes: ArrayLike | None, labels: Sequence[str] | None) -> ImageRecord:
         corners = parsing.numbers([] if boxes is None else boxes, "boxes", 4).astype(np.float32)
@@ -100,6 +111,19 @@ class Predictor:
         for problem in record_problems(record, self.vocabulary):
             raise InputError(f"the image: {problem}")
         return record
+
+
+def _checked_scores(scores: ArrayLike | None, labels: Sequence[str] | None) -> np.ndarray:
+    """[N] float32, one for each given label."""
+    count = 0 if labels is None else len(labels)
+    if scores is None:
+        return np.ones(count, np.float32)
+    values = parsing.numbers(scores, "scores").astype(np.float32)
+    if len(values) != count:
+        raise InputError(f"`scores` are the confidences of `labels`, and there are {len(values)} for {count} labels")
+    if not ((values >= 0) & (values <= 1)).all():
+        raise InputError("`scores` must lie between 0 and 1")
+    return values
 
 
 def _as_image(image: ImageLike) -> Image.Image:

@@ -14,7 +14,7 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import RunRecord, read_checkpoint
+from maskrcnn_benchmark.checkpoint.files import SavedRun, read_checkpoint
 from maskrcnn_benchmark.checkpoint.migration import history_of
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
@@ -83,7 +83,7 @@ def keys_with(role: Role) -> set[str]:
     return {name for name, key in schema.declarations().items() if key.role & role}
 
 
-def record_of_run(run: RunRecord) -> Record:
+def record_of_run(run: SavedRun) -> Record:
     """Of the data, a checkpoint of format 2 knows only the training annotations by content."""
     if run.origin.record is not None:
         return run.origin.record
@@ -123,7 +123,7 @@ def validation_record(cfg: CfgNode, split: Split) -> Record:
     return _for_validation(record, schema.flatten(cfg))
 
 
-def validation_record_of(run: RunRecord) -> Record | None:
+def validation_record_of(run: SavedRun) -> Record | None:
     if run.origin.record is not None:
         return run.training["validation"] and Record.from_dict(run.training["validation"])
     if not (run.config["SOLVER.TO_VAL"] and run.config[VALIDATION_SET]):

@@ -8,7 +8,7 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, RunRecord, read_checkpoint
+from maskrcnn_benchmark.checkpoint.files import Checkpoint, SavedRun, read_checkpoint
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.engine import records
@@ -40,7 +40,7 @@ def checkpoint_to_resume(output: Path) -> Checkpoint | None:
     return checkpoint
 
 
-def record_on_resuming(cfg: CfgNode, path: Path, run: RunRecord, wanted: Record, anyway: bool) -> Record:
+def record_on_resuming(cfg: CfgNode, path: Path, run: SavedRun, wanted: Record, anyway: bool) -> Record:
     """The record with which the run goes on, where `wanted` is that of a new run with this config.
 
     A change that cannot be applied is refused. `anyway` also applies a change of plug-ins or of files.
@@ -77,7 +77,7 @@ def _refusal(path: Path, changes: Sequence[Difference], advice: str) -> InputErr
     return InputError(f"{path}: cannot be resumed, since {first_few(changes, 4, '; ')}. {advice}")
 
 
-def _has_steps_left(cfg: CfgNode, run: RunRecord) -> bool:
+def _has_steps_left(cfg: CfgNode, run: SavedRun) -> bool:
     schedule = Schedule(cfg.SOLVER)
     schedule.plateau = Plateau(**run.training["plateau"])
     has_parameters = bool(run.training["optimiser"]["moments"])
@@ -101,7 +101,7 @@ def _cannot_be_told(cfg: CfgNode, change: Difference) -> bool:
     return not change.old.digests and not build_catalog(cfg).has(change.old.name)
 
 
-def _applies(cfg: CfgNode, change: Difference, run: RunRecord, stored: Record, has_steps_left: bool) -> bool:
+def _applies(cfg: CfgNode, change: Difference, run: SavedRun, stored: Record, has_steps_left: bool) -> bool:
     role = schema.declarations()[change.key].role
     if change.key == _MAX_ITER:
         first_stage_is_all = schema.has_first_stage(cfg) and not run.training["optimiser"]["moments"]

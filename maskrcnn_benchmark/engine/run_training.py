@@ -11,7 +11,7 @@ import torch
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, Origin, RunRecord
+from maskrcnn_benchmark.checkpoint.files import Checkpoint, Origin, SavedRun
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import with_kept_defaults
 from maskrcnn_benchmark.config.keys import AUTO, Role
@@ -172,7 +172,7 @@ def _origin(cfg: CfgNode, record: Record, kept_defaults: Flat, start: Start, spl
     return Origin(record, kept_defaults, detector_is_trained, torch.from_numpy(marks))
 
 
-def _restore(state: TrainingState, run: RunRecord) -> None:
+def _restore(state: TrainingState, run: SavedRun) -> None:
     """Scores on other validation data, or under other test settings, cannot be compared with the best so far."""
     state.restore(run)
     earlier, now = records.validation_record_of(run), state.validated_with

@@ -12,7 +12,7 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, RunRecord, read_checkpoint
+from maskrcnn_benchmark.checkpoint.files import Checkpoint, SavedRun, read_checkpoint
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import check_same_model
 from maskrcnn_benchmark.config.loading import load_config, with_values
@@ -46,7 +46,7 @@ class Derived:
     confusion: np.ndarray | None = None  # [R, R] for the loss
 
     @classmethod
-    def of_run(cls, run: RunRecord) -> "Derived":
+    def of_run(cls, run: SavedRun) -> "Derived":
         stored = run.training["relations"]
         return cls(stored and Ragged(**{name: tensor.numpy().copy() for name, tensor in stored.items()}))
 

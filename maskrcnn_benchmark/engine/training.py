@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Origin, RunRecord, write_checkpoint
+from maskrcnn_benchmark.checkpoint.files import Origin, SavedRun, write_checkpoint
 from maskrcnn_benchmark.config.schema import flatten
 from maskrcnn_benchmark.data.loader import TrainingBatches
 from maskrcnn_benchmark.engine.build_data import HeldOut
@@ -43,7 +43,7 @@ class TrainingState:
     best_score: float = -math.inf
     owes_validation: bool = False  # a job has seconds to stop, so it saves first and validates when it resumes
 
-    def record(self, cfg: CfgNode, saved_as: str) -> RunRecord:
+    def record(self, cfg: CfgNode, saved_as: str) -> SavedRun:
         training = {
             "optimiser": self.optimiser.state_dict(),
             "plateau": asdict(self.schedule.plateau),
@@ -54,9 +54,9 @@ class TrainingState:
             "scorers": {name: dict(scorer.state_dict()) for name, scorer in self.system.observers.items()},
             "relations": self.relations and {key: torch.from_numpy(own) for key, own in vars(self.relations).items()},
         }
-        return RunRecord(flatten(cfg), self.system.stats, self.step, training, self.origin, saved_as)
+        return SavedRun(flatten(cfg), self.system.stats, self.step, training, self.origin, saved_as)
 
-    def restore(self, run: RunRecord) -> None:
+    def restore(self, run: SavedRun) -> None:
         self.optimiser.load_state_dict(run.training["optimiser"])
         self.schedule.plateau = Plateau(**run.training["plateau"])
         self.system.loss.load_state_dict(run.training["loss"])

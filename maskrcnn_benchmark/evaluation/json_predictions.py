@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,27 +19,38 @@ _SEPARATOR = re.compile(r"\s*([,}])")
 _BLOCK = 1 << 22
 
 
-def write_json_predictions(
-    path: Path, graphs: Iterable[tuple[str, SceneGraph]], meaning: Mapping[str, Any] | None = None
-) -> None:
-    """`meaning` is the task and the class names. Every image carries it, so that any part of the file stands alone."""
+@contextmanager
+def json_prediction_writer(path: Path, meaning: Mapping[str, Any]) -> Iterator[Callable[[str, SceneGraph], None]]:
+    """Yield a function that adds one image's graph.
+
+    `meaning` is the task and the class names. Every image carries it, so that any part of the file stands alone.
+    """
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
+        separator = ""
+
+        def write(image_id: str, graph: SceneGraph) -> None:
+            nonlocal separator
+            fields = json.dumps({**_fields(graph), **meaning}, allow_nan=False)
+            file.write(f"{separator}\n{json.dumps(image_id)}: {fields}")
+            separator = ","
+
         file.write("{")
-        for number, (image_id, graph) in enumerate(graphs):
-            foreground = graph.predicate_scores[:, 1:]
-            fields = {
-                "bbox": graph.boxes.tolist(),
-                "bbox_labels": graph.labels.tolist(),
-                "bbox_scores": graph.scores.tolist(),
-                "rel_pairs": graph.pairs.tolist(),
-                "rel_labels": (foreground.argmax(1) + 1).tolist(),
-                "rel_scores": foreground.max(1).tolist(),
-                "rel_all_scores": graph.predicate_scores.tolist(),
-                "rel_pairs_cut": graph.is_cut,
-                **(meaning or {}),
-            }
-            file.write(f"{',' if number else ''}\n{json.dumps(image_id)}: {json.dumps(fields, allow_nan=False)}")
+        yield write
         file.write("\n}\n")
+
+
+def _fields(graph: SceneGraph) -> dict[str, Any]:
+    foreground = graph.predicate_scores[:, 1:]
+    return {
+        "bbox": graph.boxes.tolist(),
+        "bbox_labels": graph.labels.tolist(),
+        "bbox_scores": graph.scores.tolist(),
+        "rel_pairs": graph.pairs.tolist(),
+        "rel_labels": (foreground.argmax(1) + 1).tolist(),
+        "rel_scores": foreground.max(1).tolist(),
+        "rel_all_scores": graph.predicate_scores.tolist(),
+        "rel_pairs_cut": graph.is_cut,
+    }
 
 
 def read_json_predictions(path: Path, vocabulary: Vocabulary, task: Task) -> Iterator[tuple[str, SceneGraph]]:

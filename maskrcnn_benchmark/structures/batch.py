@@ -21,6 +21,7 @@ class Sample:
     labels: np.ndarray  # [N]
     relations: np.ndarray  # [M, 3] in training, one predicate per pair; otherwise empty
     detections: Detections | None = None  # another detector's, in the resized image
+    given_scores: np.ndarray | None = None  # [N] a caller's confidence in `labels`, which the model then keeps
     seed: tuple[int, ...] = ()  # the run's seed, the step and the image's place in the global batch
 
     def random(self, purpose: str) -> np.random.Generator:

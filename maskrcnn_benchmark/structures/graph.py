@@ -63,6 +63,7 @@ class Objects:
     class_boxes: Tensor | None = None  # [N, C, 4] in SGDet: the box regressed for each class
     targets: Tensor | None = None  # [N] in training: true labels, 0 for a detection that matches nothing
     draws: Tensor | None = None  # [N] in training: uniform numbers that follow from the seed, step and image
+    keeps_labels: bool = False  # a caller gave the labels and scores, so the head's own choice does not count
 
     def __len__(self) -> int:
         return len(self.boxes)

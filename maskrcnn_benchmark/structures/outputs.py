@@ -24,9 +24,13 @@ class OutputFolder:
         self.folder, self.kind, self.adopted = folder, kind, adopted
         self._list = folder / f".sgg-{kind}"
 
-    def check_free(self, names: Iterable[str]) -> None:
-        """Refuse now, before the work is done, if one of these files would replace a user's."""
-        self._refuse_taken(names, self.written_earlier())
+    def check_free(self, names: Iterable[str], inputs: Iterable[str | Path] = ()) -> None:
+        """Refuse now, before the work is done, if these files would replace a user's, or the command's own input."""
+        earlier = self.written_earlier()
+        self._refuse_taken(names, earlier)
+        to_be_replaced = {os.path.realpath(self.folder / name) for name in earlier}
+        if to_be_replaced and (needed := [path for path in inputs if os.path.realpath(path) in to_be_replaced]):
+            raise InputError(f"{first_few(needed, 2)}: is an input, and would be overwritten; choose another folder")
 
     def written_earlier(self) -> dict[str, str]:
         """The digests of the files that are still as a command left them."""

@@ -113,7 +113,7 @@ class TwoStageContext(nn.Module):
         return replace(real, object_logits=logits, labels=labels, label_embeddings=embeddings)
 
     def _name(self, decoder_input: Tensor, layout: Any, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
-        if self.decoder is None:
+        if self.decoder is None or objects.keeps_labels:
             return objects.logits, objects.labels, self.label_embedding(objects.labels)
         logits, labels = self.decoder(decoder_input, layout, objects)
         soft = self.soft_labels

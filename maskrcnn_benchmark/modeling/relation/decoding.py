@@ -27,7 +27,7 @@ def decode(
     """
     labels = final_labels(object_logits, objects, nms_threshold)
     rows = torch.arange(len(labels), device=labels.device)
-    scores = object_logits.float().softmax(1)[rows, labels]
+    scores = objects.scores if objects.keeps_labels else object_logits.float().softmax(1)[rows, labels]
     boxes = objects.boxes if objects.class_boxes is None else objects.class_boxes[rows, labels]
     columns = [by_image(values, objects.segments.counts) for values in (boxes, labels, scores)]
     columns.append(by_image(pairs.within_images(objects), pairs.segments.counts))

@@ -20,7 +20,7 @@ _LABEL_NMS = 0.5
 
 def detector_verdict(objects: Objects, task: Task) -> tuple[Tensor, Tensor]:
     """[N] labels and their scores. In SGCls, PySGG runs late NMS on the given boxes."""
-    if task is not Task.SGCLS:
+    if task is not Task.SGCLS or objects.keeps_labels:
         return objects.labels, objects.scores
     boxes = objects.boxes[:, None].expand(-1, objects.logits.shape[1], -1)
     labels = late_nms(objects.logits, boxes, objects.segments, _LABEL_NMS)

@@ -13,6 +13,8 @@ def best_foreground(logits: Tensor) -> Tensor:
 
 def final_labels(logits: Tensor, objects: Objects, nms_threshold: float) -> Tensor:
     """[N] the best foreground class; for detections, after late NMS."""
+    if objects.keeps_labels:
+        return objects.labels
     if objects.class_boxes is None:
         return best_foreground(logits)
     return late_nms(logits, objects.class_boxes, objects.segments, nms_threshold)

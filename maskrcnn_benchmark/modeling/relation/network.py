@@ -75,7 +75,7 @@ class RelationNetwork(nn.Module):
     def forward(self, batch: Batch, on_annotations: bool = False) -> NetworkOutput:
         """`on_annotations` takes the annotated boxes and all their pairs, whatever the task."""
         pyramid = cache(lambda: None if self.detector is None else self.detector.pyramid(batch))
-        objects = unlabelled = self._objects(batch, pyramid, on_annotations)
+        objects = unlabelled = build.with_given_labels(batch, self._objects(batch, pyramid, on_annotations))
         object_features = cache(lambda: _part(self.object_features, "reads_objects")(unlabelled, pyramid()))
         classifier_logits = None
         if self.classifier is not None and self.task is Task.SGCLS:
@@ -93,7 +93,7 @@ class RelationNetwork(nn.Module):
 
         scene = Scene(objects, pairs, object_features, union_features, self.fusion, [s.pixels for s in batch.samples])
         head = self.head(scene)
-        priors = scene.priors(head.labels, head.label_embeddings)
+        priors = scene.priors(objects.labels if objects.keeps_labels else head.labels, head.label_embeddings)
         visual = head.logits.float()
         logits = visual if head.includes_priors else visual + priors.total
         if self.transition is not None:

@@ -33,6 +33,16 @@ def with_logits(objects: Objects, logits: Tensor) -> Objects:
     return replace(objects, logits=logits, labels=labels, scores=scores)
 
 
+def with_given_labels(batch: Batch, objects: Objects) -> Objects:
+    """The samples' labels and `given_scores`, if a caller has given them."""
+    given_scores = [sample.given_scores for sample in batch.samples if sample.given_scores is not None]
+    if not given_scores:
+        return objects
+    labels = to_device(np.concatenate([sample.labels for sample in batch.samples]), objects.boxes.device)
+    scores = to_device(np.concatenate(given_scores), objects.boxes.device)
+    return replace(objects, labels=labels, scores=scores, keeps_labels=True)
+
+
 def detected_objects(batch: Batch, found: Detected, match_iou: float, training: bool) -> Objects:
     """Our own detector's boxes. Their true labels are judged on the proposals, before regression."""
     targets = _assigned_labels(batch.samples, found.proposals.split(found.counts), match_iou) if training else None
