@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from maskrcnn_benchmark.structures.errors import InputError
     from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "NamedGraph", "Predictor", "scr_loss", "scr_weights"]
 
 _MODULES = {

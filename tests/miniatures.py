@@ -15,13 +15,29 @@ NARROW = {
     "MODEL.RESNETS.RES2_OUT_CHANNELS": 8, "MODEL.RESNETS.BACKBONE_OUT_CHANNELS": 4, "MODEL.RPN.RPN_MID_CHANNEL": 4,
     "MODEL.RPN.PRE_NMS_TOP_N_TRAIN": 20, "MODEL.RPN.PRE_NMS_TOP_N_TEST": 20, "MODEL.ROI_HEADS.DETECTIONS_PER_IMG": 6,
     "MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM": 16, "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 2,
-    "RH.CONTEXT_HIDDEN_DIM": 8, "RH.CONTEXT_POOLING_DIM": 16, "RH.BGNN_MODULE.GRAPH_HIDDEN_DIM": 8,
-    "RH.SG_TRANSFORMER.HIDDEN_DIM": 8, "RH.SG_TRANSFORMER.INNER_DIM": 8,
-    "RH.SG_TRANSFORMER.KEY_DIM": 2, "RH.SG_TRANSFORMER.VAL_DIM": 2,
-    **{f"RH.{head}_MODULE.GRAPH_HIDDEN_DIM": 4 for head in ("MSDN", "GRCNN", "GPSNET", "KERN")},
-    "RH.RELDN.HIDDEN_DIM": 8, "RH.PENET.HIDDEN_DIM": 8, "RH.DT2.BODY": "test_resnet", "RH.DT2.CROP_SIZE": 16,
+    "RH.CONTEXT_HIDDEN_DIM": 8, "RH.CONTEXT_POOLING_DIM": 16,
 }  # fmt: skip
 NARROW = [word for item in NARROW.items() for word in item]
+_NARROW_HEADS = {
+    "BGNNPredictor": {"BGNN_MODULE.GRAPH_HIDDEN_DIM": 8},
+    "SGTransformerPredictor": {
+        "SG_TRANSFORMER.HIDDEN_DIM": 8,
+        "SG_TRANSFORMER.INNER_DIM": 8,
+        "SG_TRANSFORMER.KEY_DIM": 2,
+        "SG_TRANSFORMER.VAL_DIM": 2,
+    },
+    "MSDNPredictor": {"MSDN_MODULE.GRAPH_HIDDEN_DIM": 4},
+    "AGRCNNPredictor": {"GRCNN_MODULE.GRAPH_HIDDEN_DIM": 4},
+    "GPSNetPredictor": {"GPSNET_MODULE.GRAPH_HIDDEN_DIM": 4},
+    "KERNPredictor": {"KERN_MODULE.GRAPH_HIDDEN_DIM": 4},
+    "RelDNPredictor": {"RELDN.HIDDEN_DIM": 8},
+    "PrototypeEmbeddingNetwork": {"PENET.HIDDEN_DIM": 8},
+    "DT2Predictor": {"DT2.BODY": "test_resnet", "DT2.CROP_SIZE": 16},
+}
+
+
+def narrow_head(name):
+    return [word for key, value in _NARROW_HEADS.get(name, {}).items() for word in (f"RH.{key}", value)]
 
 
 def _paint(path, size):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import REPOSITORY, launch, metrics, read, refusal, sgg, weights, words
-from miniatures import NARROW, lay_out_open_images, lay_out_visual_genome, write_glove
+from miniatures import NARROW, lay_out_open_images, lay_out_visual_genome, narrow_head, write_glove
 
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.schema import task_of
@@ -31,11 +31,15 @@ def root(tmp_path_factory):
 
 @pytest.mark.parametrize("config", [path for path in CONFIGS if path not in SWEEPS])
 def test_every_config_takes_a_step(config, root, shapes, tmp_path):
-    data = ["DATASETS.ROOT", root, *NARROW]
-    if load_config(config).DATASETS.TRAIN[0].endswith(".json"):
+    cfg = load_config(config)
+    relation = cfg.MODEL.ROI_RELATION_HEAD
+    data = ["DATASETS.ROOT", root, *NARROW, *narrow_head(relation.PREDICTOR)]
+    if cfg.DATASETS.TRAIN[0].endswith(".json"):
         data = ["DATASETS.ROOT", shapes, "DATASETS.TRAIN", "shapes/train.json", "MODEL.FEATURE_CACHE.LIMIT_GB", 0]
     step = ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", ""]
-    step += ["RH.STAGES.ACBS.EPOCHS", 1, "INPUT.MIN_SIZE_TEST", 64]
+    step += ["INPUT.MIN_SIZE_TEST", 64]
+    if relation.STAGES.NAME == "acbs":
+        step += ["RH.STAGES.ACBS.EPOCHS", 1]
     sgg("train", "--skip-test", "--config-file", config, *data, *step, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path)
     saved = torch.load(tmp_path / "model_final.pth", weights_only=True)
     assert saved["iteration"] == (0 if "paper/freq/" in config or "acbs" in config else 1)
@@ -62,8 +66,9 @@ def test_each_row_of_a_table_has_its_config(number):
         assert f"checkpoints/paper/{row}" == cfg.OUTPUT_DIR
 
 
-def test_a_tables_launcher_prints_ours_beside_the_papers(root, tmp_path):
+def test_a_tables_launcher_trains_its_rows_and_shows_only_the_recipes_own(root, tmp_path):
     settings = words("DATASETS.ROOT", root, *NARROW, *RANDOM_DETECTOR, "GLOVE_DIR", "", "SOLVER.MAX_ITER", 1)
+    settings += words(*narrow_head("BGNNPredictor"))
     environment = {"ROWS": "bgnn_scr/open_images_v6", "RUNS": str(tmp_path), "NPROC": "1"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     printed = subprocess.run(
@@ -73,8 +78,8 @@ def test_a_tables_launcher_prints_ours_beside_the_papers(root, tmp_path):
         text=True,
         check=True,
     ).stdout
-    ours = metrics(tmp_path / "bgnn_scr/open_images_v6", "openimage_v6_test")
-    assert f"{100 * ours['score_wtd']:.2f} (42.66)" in printed and "- (42.06)" in printed
+    assert "score_wtd" in metrics(tmp_path / "bgnn_scr/open_images_v6", "openimage_v6_test")
+    assert "- (42.66)" in printed and "bgnn_scr/open_images_v6 is left out" in printed
 
 
 def test_upstreams_command_lines(root, tmp_path):

@@ -116,7 +116,7 @@ MODEL:
     REQUIRE_BOX_OVERLAP: {default: true, role: training, when: relations, help: "SGDet: train only on pairs whose boxes overlap"}
     ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: relations, help: "SGDet: the true boxes join the proposals"}
     CONFIDENT_BACKGROUND: {default: false, role: training, when: relations, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
-    LABEL_SMOOTHING_LOSS: {default: false, role: training, when: relations, help: "Smooth the predicates' labels"}
+    LABEL_SMOOTHING_LOSS: {default: false, role: training, when: relations, help: "Spread 0.01 of each label over all classes, in cross-entropy"}
     MAX_PROPOSAL_PAIR: {default: 0, role: test, when: relations, help: "Test only this many pairs, of the most confident objects. 0 tests all"}
     LONGTAIL_PART_DICT: {default: [], choices: ["", h, b, t], role: test, when: relations, help: "Head, body or tail for each predicate. Empty goes by the vocabulary or by frequency"}
     LOSS:

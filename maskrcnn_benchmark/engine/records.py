@@ -24,7 +24,7 @@ from maskrcnn_benchmark.config.settings import keys_in_use, settings_in_use, val
 from maskrcnn_benchmark.data.word_vectors import word_vector_file
 from maskrcnn_benchmark.engine.build_data import build_catalog
 from maskrcnn_benchmark.engine.build_flip import build_flip
-from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.structures.annotations import Split, View
 from maskrcnn_benchmark.structures.digests import (
     annotations_digest,
     arrays_digest,
@@ -150,10 +150,11 @@ def data_content(cfg: CfgNode, splits: Sequence[Split]) -> Content:
 
 
 def _image_files_digest(split: Split) -> str:
-    """Of a hundred evenly spaced files. Reading them all would take minutes."""
+    """Of a hundred evenly spaced files, since all would take minutes, and of which images are turned by EXIF."""
     rows = np.unique(np.linspace(0, len(split) - 1, _IMAGES_READ).astype(int))
     files = [split[row].file for row in rows]
-    return data_digest([file_digest(Path(file)) if os.path.isfile(file) else "" for file in files])
+    turned = [] if split.views is None else np.flatnonzero(split.views == View.SHOWN).tolist()
+    return data_digest([[file_digest(Path(file)) if os.path.isfile(file) else "" for file in files], turned])
 
 
 def _training_set(cfg: CfgNode, split: Split) -> Content:
