@@ -46,7 +46,7 @@ def refusal(*arguments):
     """The message of a command that must fail, in at most two lines."""
     code, _, err = _run(arguments)
     assert code == 1
-    message = err[err.index("sgg: error: ") :]
+    message = err[err.rindex("sgg: error: ") :]  # a sweep's runs print theirs before it
     assert len(message.strip().splitlines()) <= 2
     return message
 

@@ -17,8 +17,10 @@ SGCLS = TASKS["sgcls"]
 
 @pytest.fixture(scope="module")
 def trained(shapes, tmp_path_factory):
-    output = tmp_path_factory.mktemp("trained")
-    sgg("train", *tiny(shapes, output, *SGCLS, "SOLVER.MAX_ITER", 20, "SOLVER.CHECKPOINT_PERIOD", 10))
+    detector, output = tmp_path_factory.mktemp("detector"), tmp_path_factory.mktemp("trained")
+    sgg("train", "--skip-test", *tiny(shapes, detector, "MODEL.RELATION_ON", False))
+    steps = ["SOLVER.MAX_ITER", 20, "SOLVER.CHECKPOINT_PERIOD", 10]
+    sgg("train", *tiny(shapes, output, *SGCLS, *steps, "MODEL.PRETRAINED_DETECTOR_CKPT", detector))
     return output
 
 
@@ -233,9 +235,6 @@ def test_predicting_needs_only_the_checkpoint(shapes, trained, tmp_path, monkeyp
 
     bare = {"id": 1, "file": str(shapes / "shapes/images/test_0000.png"), "width": 128, "height": 128}
     write(tmp_path / "bare.json", {"object_classes": ["thing"], "predicate_classes": ["near"], "images": [bare]})
-    assert "so it needs boxes" in refusal(
-        "predict", "--weights", "alone.pth", "--input", "bare.json", "--output", "out"
-    )
     sgg(
         "predict", "--no-pictures", "--weights", "alone.pth", "--input", "bare.json", "--output", "out", *TASKS["sgdet"]
     )

@@ -143,9 +143,13 @@ def test_wrong_types_give_no_traceback(tmp_path, capsys):
         (["convert", *converted, "coco"], coco),
         (["convert", *converted, "vrd"], {"0.jpg": [{"subject": end, "object": end, "predicate": 0}]}),
     ]:
+        sgg(*command, write(tmp_path / "spoilt.json", content))
         codes = set()
-        for variant in [content, *spoilt(content)]:
+        for variant in spoilt(content):
+            for earlier_output in tmp_path.glob("out.*"):
+                earlier_output.unlink()
             codes.add(main([*map(str, command), str(write(tmp_path / "spoilt.json", variant))]))
             capsys.readouterr().out.encode()
-            (tmp_path / "out.json").unlink(missing_ok=True)
-        assert codes == {0, 1}
+        assert 1 in codes
+        for earlier_output in tmp_path.glob("out.*"):
+            earlier_output.unlink()

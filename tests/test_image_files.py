@@ -104,9 +104,8 @@ def test_files_that_are_no_still_image_are_named(tmp_path):
     sgg("train", "--skip-test", *run_on(tmp_path, "MODEL.RELATION_ON", False, pixels=True))
     folder = tmp_path / "photos"
     folder.mkdir()
-    first, second = Image.fromarray(SHOWN), Image.fromarray(STORED[3])
     for name, kind in {"camera.jpg": "MPO", "moving.gif": "GIF", "pages.tif": "TIFF"}.items():
-        first.save(folder / name, kind, save_all=True, append_images=[second])
+        Image.fromarray(SHOWN).save(folder / name, kind, save_all=True, append_images=[Image.fromarray(STORED[3])])
     for name in ("phone.HEIC", "clip.mp4"):
         (folder / name).write_bytes(b"\0\0\0\x18ftypheic" + bytes(99))
 

@@ -14,6 +14,7 @@ from helpers import NO_PIXELS, TASKS, launch, read, sgg, tiny, write
 
 from maskrcnn_benchmark.data.json_format import read_json_split
 from maskrcnn_benchmark.data.loader import Source, TrainingBatches
+from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.sampler import Sampler
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.data.transforms import Resize
@@ -142,6 +143,7 @@ def test_a_loader_worker_does_not_grow_a_copy_of_the_annotations(tmp_path):
     split = read_json_split(data_set(tmp_path / "set.json", 4000, boxes=120))
     source = Source(split, Resize((600,), 1000, False))
     others = children()
-    batches = TrainingBatches(source, np.arange(4000), Sampler(None, None), 10, 0, 0.5).load(range(410), 1, False)
+    flip = Flip(split.vocabulary, 0.5, {})
+    batches = TrainingBatches(source, np.arange(4000), Sampler(None, None), 10, 0, flip).load(range(410), 1, False)
     early, late = (own_bytes(*children() - others) for step, _ in enumerate(batches) if step in (40, 400))
     assert late - early < 0.3 * (split.boxes.rows.nbytes + split.labels.rows.nbytes)

@@ -15,7 +15,7 @@ MIXTURE = ["TEST.RELATION.SCORER.NAME", "mixture"]
 @pytest.fixture(scope="module")
 def trained(shapes, tmp_path_factory):
     output = tmp_path_factory.mktemp("trained")
-    sgg("train", *tiny(shapes, output, *NO_PIXELS, *TASKS["sgcls"], "SOLVER.TO_VAL", True))
+    sgg("train", *tiny(shapes, output, *NO_PIXELS, *TASKS["sgcls"], "SOLVER.TO_VAL", True, "SOLVER.MAX_ITER", 20))
     return output
 
 
@@ -139,9 +139,9 @@ def test_training_leaves_any_file_of_the_users(shapes, tmp_path, name):
 
 
 def test_the_comments_of_an_edited_saved_config_are_kept(run):
-    text = (run / "config.yml").read_text().replace("MAX_ITER: 2", "MAX_ITER: 3  # a little longer")
+    text = (run / "config.yml").read_text().replace("MAX_ITER: 20", "MAX_ITER: 21  # a little longer")
     (run / "config.yml").write_text(text)
-    assert "step 3/3" in sgg("train", "--config-file", run / "config.yml")
+    assert "step 21/21" in sgg("train", "--config-file", run / "config.yml")
     assert (run / "config.earlier_1.yml").read_text() == text
 
 

@@ -82,7 +82,7 @@ def test_the_log_counts_what_the_benchmark_leaves_out(tmp_path, monkeypatch):
     enter_case("h5-png-images", tmp_path, monkeypatch)
     with h5py.File(H5, "r+") as file:
         file["img_to_first_rel"][2] = -1
-        file["boxes_1024"][8] = [900, 50, 40, 40]
+        file["boxes_1024"][6] = [900, 50, 40, 40]
     printed = sgg(*RUN, *TASKS["sgdet"], "RH.REQUIRE_BOX_OVERLAP", True, "SOLVER.MAX_ITER", 0)
     assert "leaves out 1 training and validation images without relations" in printed
     assert "leaves out 1 images where no related boxes overlap" in printed

@@ -3,7 +3,6 @@
 import csv
 import itertools
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -198,8 +197,8 @@ def test_listed_detections_on_bare_images(shapes, photo, tmp_path):
 
 
 def test_inputs_are_never_overwritten(models, shapes, tmp_path):
-    shutil.copy(shapes / "shapes/val.json", tmp_path / "predictions.json")
-    assert "would be overwritten" in refusal(*predict(models / "boxes", tmp_path / "predictions.json", tmp_path))
+    write(tmp_path / "predictions.json", {"images": [{"id": 1, "width": 9, "height": 9}]})
+    assert "would be overwritten" in refusal(*predict(models / "sgdet", tmp_path / "predictions.json", tmp_path))
     sgg(*predict(models / "sgdet", shapes / "shapes/images/val_0000.png", tmp_path / "first"))
     for drawings in ("pictures", "pictures/val_0000.jpg"):
         refusal(*predict(models / "sgdet", tmp_path / "first" / drawings, tmp_path / "first", "--no-pictures"))

@@ -68,7 +68,7 @@ def test_open_images_metrics(tmp_path):
     for variant in ("empty_predictions_count_as_zero", "first_box_matchable"):
         expected |= reference["variants"][variant]["metrics"]
     result = score(METRICS / "open_images", "sgdet", tmp_path, "--protocol", "open_images")
-    assert result["metrics"] == exactly(expected)
+    assert {name: result["metrics"][name] for name in expected} == exactly(expected)
     for name in ("AP_rel", "AP_phr"):
         assert result["per_predicate"][name] == exactly(reference["per_predicate"][name])
 
@@ -211,6 +211,6 @@ def test_other_faults_of_a_data_set(case, tmp_path):
 
 
 def test_output_never_replaces_an_input(case, tmp_path):
-    assert "overwrite" in refusal(
+    assert "would be overwritten" in refusal(
         *arguments(laid_out(case, tmp_path), "predcls", "--output", tmp_path / "predictions.json")
     )

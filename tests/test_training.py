@@ -100,14 +100,14 @@ def test_a_change_on_resuming_is_applied_or_refused(shapes, tmp_path):
     run = tiny(shapes, tmp_path / "run", *NO_PIXELS, "SOLVER.LOG_PERIOD", 1)
     sgg("train", *run)
     longer = [*run, "SOLVER.MAX_ITER", 3]
-    assert "SOLVER.BASE_LR 0.002, but the config has 0.01" in refusal("train", *run, "SOLVER.BASE_LR", 0.01)
-    assert "LOSS.NAME cross_entropy, but the config has scr" in refusal("train", *longer, *SCR)
+    assert "SOLVER.BASE_LR was 0.002 and is now 0.01" in refusal("train", *run, "SOLVER.BASE_LR", 0.01)
+    assert "LOSS.NAME was cross_entropy and is now scr" in refusal("train", *longer, *SCR)
     assert "GLOVE_DIR" in refusal("train", *longer, "GLOVE_DIR", tmp_path)
     assert "MODEL.WEIGHT" in refusal("train", *longer, "MODEL.WEIGHT", tmp_path / "run/model_final.pth")
     assert "past SOLVER.MAX_ITER" in refusal("train", *run, "SOLVER.MAX_ITER", 1)
     for edit, cause in [
         (lambda content: content["predicate_classes"].append("new"), "predicates differ"),
-        (lambda content: content["images"][0]["relations"].pop(), "annotations have changed"),
+        (lambda content: content["images"][0]["relations"].pop(), "with other annotations"),
     ]:
         changed = edited(shapes / "shapes/train.json", tmp_path / "train.json", edit)
         assert cause in refusal("train", *longer, "DATASETS.TRAIN", changed)
@@ -190,15 +190,21 @@ def test_the_same_updates_on_one_process_and_on_two(shapes, settings, tmp_path):
     assert metrics(tmp_path / "two").keys() == metrics(tmp_path / "one").keys()
 
 
+def without_dropout(head):
+    settings = ["RH.PREDICTOR", head, "RH.CONTEXT_DROPOUT_RATE", 0]
+    if "DROPOUT_RATE" in HEADS[head].options:
+        settings += [f"RH.{HEADS[head].subtree}.DROPOUT_RATE", 0]
+    return settings
+
+
 def test_every_other_head_and_loss_updates_alike_on_two_processes(shapes, tmp_path):
     """Each head gets one of the losses in turn. One launch runs them all, since starting is what takes time."""
     train = edited(shapes / "shapes/train.json", tmp_path / "train.json", with_degenerate_images)
     shared = [*NO_PIXELS, *TASKS["sgcls"], "DATASETS.TRAIN", train, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.MAX_ITER", 5]
-    shared += ["SOLVER.OPTIMIZER", "SGD", "RH.REL_OBJ_MULTI_TASK_LOSS", True, "RH.CONTEXT_DROPOUT_RATE", 0]
-    shared += [word for head in ("TRANSFORMER", "SG_TRANSFORMER", "PENET") for word in (f"RH.{head}.DROPOUT_RATE", 0)]
+    shared += ["SOLVER.OPTIMIZER", "SGD", "RH.REL_OBJ_MULTI_TASK_LOSS", True]
     heads = [head for head in HEADS if head not in ("DT2Predictor", "FrequencyPredictor")]  # fixed dropout; no steps
     runs = {
-        head: [*shared, "RH.PREDICTOR", head, "RH.LOSS.NAME", loss]
+        head: [*shared, *without_dropout(head), "RH.LOSS.NAME", loss]
         for head, loss in zip(heads, itertools.cycle(LOSSES))
     }
     assert len(runs) >= len(list(LOSSES))
@@ -334,7 +340,8 @@ def test_zero_shot_triplets_are_those_absent_from_training(shapes, tmp_path):
     assert "the list in unseen.json" in sgg(
         "test", *tiny(shapes, tmp_path, *NO_PIXELS, "TEST.ZERO_SHOT_TRIPLETS", listed)
     )
-    assert read(tmp_path / "inference/test/metrics.json") == counted | {"zero_shot_source": "the list in unseen.json"}
+    from_list = read(tmp_path / "inference/test/metrics.json")
+    assert from_list == counted | {"zero_shot_source": "the list in unseen.json", "record": from_list["record"]}
 
 
 def test_the_feature_cache_changes_nothing_and_keeps_to_its_limit(shapes, tmp_path):

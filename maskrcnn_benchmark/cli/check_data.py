@@ -9,7 +9,7 @@ import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maskrcnn_benchmark.structures.errors import InputError, first_few
+from maskrcnn_benchmark.structures.errors import InputError, first_few, printable
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.structures.annotations import Split
@@ -28,7 +28,6 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.data.catalog import Catalog
     from maskrcnn_benchmark.data.checking import check_splits
     from maskrcnn_benchmark.report.tables import format_counts, format_distribution
-    from maskrcnn_benchmark.structures.parsing import printable
 
     findings = check_splits(Catalog(arguments.root, opens_images=not arguments.no_images), arguments.files)
     if findings.splits:
@@ -50,7 +49,6 @@ def _check_detections(path: Path, splits: list["Split"]) -> list[str]:
     from maskrcnn_benchmark.evaluation.ceiling import best_recall
     from maskrcnn_benchmark.report.tables import percent
     from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
-    from maskrcnn_benchmark.structures.parsing import printable
 
     problems = []
     for first, second in itertools.combinations(splits, 2):

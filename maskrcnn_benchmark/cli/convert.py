@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskrcnn_benchmark.cli.arguments import positive_integer
-from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.errors import InputError, blame, printable
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.data.convert.completion import Conversion
@@ -106,6 +106,5 @@ def _check_absent(paths: list[Path]) -> None:
 
 
 def _say(line: str) -> None:
-    from maskrcnn_benchmark.structures.parsing import printable
 
     print(printable(line))

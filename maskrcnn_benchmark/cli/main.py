@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from maskrcnn_benchmark import __version__
-from maskrcnn_benchmark.structures.errors import InputError, Interrupted
+from maskrcnn_benchmark.structures.errors import InputError, Interrupted, printable
 
 COMMANDS = {
     "demo": "draw a small data set, then train with cross-entropy and with SCR",
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"sgg: {message}", file=sys.stderr)
+    print(f"sgg: {printable(message)}", file=sys.stderr)
     return code
 
 
@@ -71,7 +71,7 @@ class _AboveProgressBar(logging.Handler):
         from tqdm import tqdm
 
         with tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext():
-            print(self.format(record), flush=True)
+            print(printable(self.format(record)), flush=True)
 
 
 @contextmanager

@@ -12,9 +12,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
-from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.errors import InputError, blame, printable
 from maskrcnn_benchmark.structures.limits import MAX_IMAGE_PIXELS
-from maskrcnn_benchmark.structures.parsing import printable
 
 Size = tuple[int, int]  # width, height
 

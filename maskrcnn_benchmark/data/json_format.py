@@ -134,10 +134,10 @@ class _RecordReader:
         if not isinstance(relation, list) or len(relation) != 3:
             return relation
         subject, object_, predicate = relation
-        if isinstance(predicate, int) and self.predicates.is_listed:
-            return relation
         if isinstance(object_, str) and not object_.strip()[:1].isdigit():
             raise InputError(f"a relation is [subject, object, predicate], with two positions in 'boxes': {relation}")
+        if isinstance(predicate, int) and self.predicates.is_listed:
+            return relation
         return [subject, object_, *self.predicates.numbers([predicate])]
 
 

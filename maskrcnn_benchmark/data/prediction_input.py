@@ -12,7 +12,7 @@ from maskrcnn_benchmark.data.images import read_photograph
 from maskrcnn_benchmark.data.json_format import read_annotations, refuse_misspelt, split_from_json
 from maskrcnn_benchmark.structures import parsing
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task, View
-from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.errors import InputError, blame, printable
 from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names
 
@@ -29,7 +29,7 @@ def photograph_records(files: Sequence[Path], ids: Sequence[str], view: View) ->
         except InputError as error:
             failures.append(str(error))
         else:
-            records.append(ImageRecord(parsing.printable(image_id), *size, *nothing, str(file), view))
+            records.append(ImageRecord(printable(image_id), *size, *nothing, str(file), view))
     return records, failures
 
 
@@ -76,7 +76,7 @@ class JsonInput:
         needed = {key: image[key] for key in ("id", "file", "width", "height", "annotated_as") if key in image}
         boxes = image.get("boxes")
         if task.boxes_given:
-            with blame(f"image {parsing.printable(str(image.get('id')))}"):
+            with blame(f"image {printable(str(image.get('id')))}"):
                 refuse_misspelt(image, ("boxes", "labels") if task is Task.PREDCLS else ("boxes",))
             unread_labels = [1] * len(boxes) if isinstance(boxes, list) else []
             needed |= {"boxes": boxes, "labels": image.get("labels") if task is Task.PREDCLS else unread_labels}

@@ -32,3 +32,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def first_few(items: Sequence[object], limit: int = 3, separator: str = ", ") -> str:
     shown = separator.join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def printable(text: str) -> str:
+    """Half an emoji and a NUL become their escapes, since neither can be written as UTF-8 or into HDF5."""
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.structures.errors import InputError, printable
 from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
 
 
@@ -23,11 +23,6 @@ def required_list(record: object, key: str) -> list[Any]:
     if not isinstance(entries, list):
         raise InputError(f"{key!r} must be a list")
     return entries
-
-
-def printable(text: str) -> str:
-    """Half an emoji and a NUL become their escapes, since neither can be written as UTF-8 or into HDF5."""
-    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
 
 
 def file_path(value: object, name: str) -> str:

@@ -40,7 +40,10 @@ class Difference:
         if isinstance(self.old, Content) and self.old.name == self.new.name:
             aspects = " and ".join(self.old.differing_aspects(self.new))
             return f"the {aspects} of {self.key} {self.new.name} have changed"
-        return f"{self.key} was {shown(self.old)} and is now {shown(self.new)}"
+        change = f"{self.key} was {shown(self.old)} and is now {shown(self.new)}"
+        if isinstance(self.old, Content) and self.old.digests and self.new.digests:
+            change += f", with other {' and '.join(self.old.differing_aspects(self.new))}"
+        return change
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maskrcnn_benchmark.structures.errors import InputError, first_few, suggestion
-from maskrcnn_benchmark.structures.parsing import printable
+from maskrcnn_benchmark.structures.errors import InputError, first_few, printable, suggestion
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from maskrcnn_benchmark.data.convert.sizes import size_in
 from maskrcnn_benchmark.data.json_format import read_annotations
 from maskrcnn_benchmark.data.records import Problem
 from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.errors import InputError, blame, first_few
+from maskrcnn_benchmark.structures.errors import InputError, blame, first_few, printable
 from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names
 
@@ -182,7 +182,7 @@ def _read_relations_file(
 def _section(content: dict[str, Any], split_name: str, drafts: dict[str, Draft]) -> dict[str, Any]:
     """The split that the COCO file is named after, or else all that have its images."""
     sections = {
-        name: {parsing.printable(image_id): triplets for image_id, triplets in section.items()}
+        name: {printable(image_id): triplets for image_id, triplets in section.items()}
         for name, section in content.items()
         if isinstance(section, dict)
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, without_extension
 from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.errors import InputError, blame
+from maskrcnn_benchmark.structures.errors import InputError, blame, printable
 from maskrcnn_benchmark.structures.files import read_json
 from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -22,7 +22,7 @@ def read_vrd(path: Path, classes: Path | None, predicates: Path | None) -> Draft
         raise InputError(f"{path}: must map each file name to a list of relations")
     drafts = []
     for name in progress(sorted(content), "Reading annotations", len(content), "image"):
-        draft = Draft(parsing.printable(without_extension(name)), parsing.file_path(name, "name"))
+        draft = Draft(printable(without_extension(name)), parsing.file_path(name, "name"))
         drafts.append(draft)
         with draft.noting_faults():
             if not draft.id or not isinstance(content[name], list):
