@@ -16,14 +16,16 @@ from tabulate import tabulate
 
 from benchmarks import inputs, measure
 from benchmarks.workloads import RELATION, SGDET, workload
+from maskrcnn_benchmark.build.model import new_model
+from maskrcnn_benchmark.build.spec import model_spec
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
+from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
-from maskrcnn_benchmark.data.json_format import read_json_split
+from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.statistics import count_statistics
-from maskrcnn_benchmark.engine.build_system import new_system
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator
+from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
-from maskrcnn_benchmark.evaluation.stored_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.structures.annotations import Split, Task
 from maskrcnn_benchmark.structures.vg150 import VG150
@@ -39,23 +41,23 @@ def inference(folder: Path, unit: float, head: str, overrides: list[str], stages
         taken = measure.seconds(predict, 3, warm_ups=0)
         report = f"{taken:.2f} s, {taken / unit:.2f} units; {len(graph.boxes)} boxes, {len(graph.pairs):,} pairs; "
         report += f"{memory.gibibytes():.2f} GiB above the loaded model"
-        return f"{report}\n{_stage_table(predict, loaded.system.network)}" if stages else report
+        return f"{report}\n{_stage_table(predict, loaded.model)}" if stages else report
 
 
-def _stage_table(predict: Callable[[], object], network: torch.nn.Module) -> str:
+def _stage_table(predict: Callable[[], object], model: torch.nn.Module) -> str:
     paths = {
-        "body": "detector.backbone",
-        "FPN": "detector.backbone.fpn",
-        "RPN": "detector.rpn",
-        "box head": "detector.box_head",
-        "object features": "object_features",
-        "union: pooling": "union_features",
-        "union: 3x3 reduction": "union_features.reduce",
-        "union: masks": "union_features.masks",
-        "union: fc6, fc7": "union_features.mlp",
-        "head": "head",
+        "body": "perception.backbone",
+        "FPN": "perception.backbone.fpn",
+        "RPN": "perception.rpn",
+        "box head": "perception.box_head",
+        "object features": "relation_model.object_features",
+        "union: pooling": "relation_model.union_features",
+        "union: 3x3 reduction": "relation_model.union_features.reduce",
+        "union: masks": "relation_model.union_features.masks",
+        "union: fc6, fc7": "relation_model.union_features.mlp",
+        "head": "relation_model.head",
     }
-    stages = measure.by_stage(predict, {name: network.get_submodule(path) for name, path in paths.items()})
+    stages = measure.by_stage(predict, {name: model.get_submodule(path) for name, path in paths.items()})
     rows = [(name, taken, work / 1e9, work / 1e9 / taken) for name, (taken, work) in stages.items() if taken]
     return tabulate(rows, ["stage", "s", "G MAC", "G MAC/s"], floatfmt=("", ".2f", ".1f", ".0f"))
 
@@ -97,7 +99,7 @@ def construction(folder: Path, unit: float) -> str:
     cfg = load_config("configs/paper/vctree/sgcls.yaml", [*CPU, "GLOVE_DIR", ""])
     stats, path = count_statistics(read_json_split(inputs.dataset(folder, 1))), inputs.checkpoint(folder, "vctree")
     start = time.perf_counter()
-    new_system(cfg, stats, read_checkpoint(path), torch.device("cpu"))
+    new_model(model_spec(cfg, stats), Runtime(torch.device("cpu")), read_checkpoint(path))
     return f"{time.perf_counter() - start:.1f} s"
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from maskrcnn_benchmark.common.files import atomic_path, write_json
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.files import atomic_path, write_json
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vg150 import VG150
 
 _MODELS = Path(__file__).parents[1] / "tests/reference/models"
@@ -46,7 +46,7 @@ def dataset(folder: Path, images: int) -> Path:
     return folder / "images.json"
 
 
-def predictions(images: int, detected: bool) -> Iterator[tuple[ImageRecord, SceneGraph]]:
+def predictions(images: int, detected: bool) -> Iterator[tuple[ImageRecord, Prediction]]:
     """Random scores for all pairs: of the true boxes, or of 80 detections scattered around them."""
     rng = np.random.default_rng(0)
     for number in range(images):
@@ -58,7 +58,7 @@ def predictions(images: int, detected: bool) -> Iterator[tuple[ImageRecord, Scen
             labels = np.where(rng.random(DETECTIONS) < 0.5, labels[near], rng.integers(1, 151, DETECTIONS))
         pairs = np.argwhere(~np.eye(len(boxes), dtype=bool))
         shares = rng.random((len(pairs), VG150.num_predicates), "f4") ** 8
-        yield record, SceneGraph(boxes, labels, scores, pairs, shares / shares.sum(1, keepdims=True)).ranked()
+        yield record, Prediction(boxes, labels, scores, pairs, shares / shares.sum(1, keepdims=True)).ranked()
 
 
 def _record(rng: np.random.Generator, number: int) -> ImageRecord:

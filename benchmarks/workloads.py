@@ -9,18 +9,24 @@ import torch
 from yacs.config import CfgNode
 
 from benchmarks import inputs
+from maskrcnn_benchmark.build.data import build_training_batches, prepare_split, prepare_training_split
+from maskrcnn_benchmark.build.model import load_model
+from maskrcnn_benchmark.build.objective import build_objective
+from maskrcnn_benchmark.build.spec import model_spec
 from maskrcnn_benchmark.checkpoint.files import Origin, read_checkpoint
+from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
-from maskrcnn_benchmark.data.json_format import read_json_split
 from maskrcnn_benchmark.data.loader import InferenceBatches
+from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.statistics import count_statistics
-from maskrcnn_benchmark.engine import build_data
-from maskrcnn_benchmark.engine.build_system import load_system
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
-from maskrcnn_benchmark.engine.runtime import Runtime, start_runtime
-from maskrcnn_benchmark.engine.systems import System
-from maskrcnn_benchmark.engine.training import TrainingState, take_step
+from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.engine.state import TrainingState
+from maskrcnn_benchmark.engine.training import take_step
+from maskrcnn_benchmark.modeling.layers.fourier import swap_in_fourier
+from maskrcnn_benchmark.modeling.models import Model
 from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.structures.batch import Batch
 
 RELATION = "MODEL.ROI_RELATION_HEAD"
 SGDET = [f"{RELATION}.USE_GT_BOX", "False", f"{RELATION}.USE_GT_OBJECT_LABEL", "False"]
@@ -33,32 +39,31 @@ class Workload:
 
     cfg: CfgNode
     split: Split
-    system: System
+    model: Model
     runtime: Runtime
 
     def inference(self) -> Callable[[], object]:
-        source = build_data.build_source(self.cfg, self.split, self.split.vocabulary, training=False)
-        batch = InferenceBatches(source, len(self.split))[0]
-        batch = batch.pin_memory() if self.runtime.device.type == "cuda" else batch
+        prepared = prepare_split(self.cfg, self.split, self.split.vocabulary, training=False)
+        batch = self._pinned(InferenceBatches(prepared, len(self.split))[0])
+        swap_in_fourier(self.model.eval(), self.runtime.dtype)
 
         def predict() -> object:
             with torch.no_grad(), self.runtime.autocast():
-                return self.system.eval().predict(batch)
+                return self.model.predict(batch, self.model.spec.task)
 
         return predict
 
     def training_step(self) -> Callable[[], object]:
-        source = build_data.build_training_source(self.cfg, self.split, self.split.vocabulary)
-        batch, solver = build_data.build_training_batches(self.cfg, source, self.system.stats)[0], self.cfg.SOLVER
-        batch = batch.pin_memory() if self.runtime.device.type == "cuda" else batch
-        state = TrainingState(
-            self.system,
-            Optimiser(solver, self.system, self.runtime),
-            Schedule(solver),
-            Origin(None, {}, True, None),
-            None,
-        )
-        return lambda: take_step(self.system.train(), state, batch, 1e-3, len(self.split), self.runtime, stop=False)
+        stats, solver = self.model.spec.stats, self.cfg.SOLVER
+        prepared = prepare_training_split(self.cfg, self.split, self.split.vocabulary)
+        batch = self._pinned(build_training_batches(self.cfg, prepared, stats)[0])
+        objective = build_objective(self.cfg, self.model, stats).train()
+        origin = Origin(record=None, kept_defaults={}, detector_is_trained=True, training_images=None)
+        state = TrainingState(objective, Optimiser(solver, objective, self.runtime), Schedule(solver), origin, None)
+        return lambda: take_step(objective, state, batch, 1e-3, len(self.split), self.runtime, stop=False)
+
+    def _pinned(self, batch: Batch) -> Batch:
+        return batch.pin_memory() if self.runtime.device.type == "cuda" else batch
 
 
 @contextmanager
@@ -67,7 +72,6 @@ def workload(folder: Path, head: str, images: int, overrides: Sequence[str]) -> 
     cfg = load_config("configs/e2e_relation_X_101_32_8_FPN_1x.yaml", settings)
     split = read_json_split(inputs.dataset(folder, images))
     with start_runtime(cfg) as runtime:
-        system = load_system(
-            cfg, count_statistics(split), read_checkpoint(inputs.checkpoint(folder, head)), runtime.device
-        )
-        yield Workload(cfg, split, system, runtime)
+        spec = model_spec(cfg, count_statistics(split))
+        model = load_model(spec, read_checkpoint(inputs.checkpoint(folder, head)), runtime)
+        yield Workload(cfg, split, model, runtime)

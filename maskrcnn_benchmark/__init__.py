@@ -4,18 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from maskrcnn_benchmark.common.errors import InputError
     from maskrcnn_benchmark.debias.losses.scr import scr_loss, scr_weights
-    from maskrcnn_benchmark.engine.predictor import Predictor
-    from maskrcnn_benchmark.structures.errors import InputError
+    from maskrcnn_benchmark.predictor import Predictor
     from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
 __version__ = "0.3.0"
 __all__ = ["InputError", "NamedGraph", "Predictor", "scr_loss", "scr_weights"]
 
 _MODULES = {
-    "InputError": "structures.errors",
+    "InputError": "common.errors",
     "NamedGraph": "structures.named_graph",
-    "Predictor": "engine.predictor",
+    "Predictor": "predictor",
     "scr_loss": "debias.losses.scr",
     "scr_weights": "debias.losses.scr",
 }

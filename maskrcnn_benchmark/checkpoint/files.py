@@ -1,7 +1,7 @@
 """The checkpoint format. It holds tensors and plain data only."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from maskrcnn_benchmark.checkpoint.migration import migrate_from_2
-from maskrcnn_benchmark.checkpoint.upstream import upstream_weights
-from maskrcnn_benchmark.structures.errors import InputError, blame
-from maskrcnn_benchmark.structures.files import atomic_path
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.files import atomic_path
+from maskrcnn_benchmark.common.torch_files import read_torch_file
+from maskrcnn_benchmark.compat.tensor_names import upstream_weights
 from maskrcnn_benchmark.structures.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
-from maskrcnn_benchmark.structures.torch_files import read_torch_file
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 FORMAT_VERSION = 3
@@ -34,7 +34,7 @@ class Origin:
 class SavedRun:
     """All that our checkpoints hold besides the weights."""
 
-    config: dict[str, Any]  # by dotted key
+    config: dict[str, Any]  # by dotted key, with the fusion and the perception resolved
     stats: DatasetStats
     step: int
     training: dict[str, Any]  # the state of the optimiser, the schedule, the loss and the scorers; rewritten relations
@@ -51,6 +51,15 @@ class Checkpoint:
     @property
     def has_relation_model(self) -> bool:
         return any(not name.startswith("detector.") for name in self.weights)
+
+    @property
+    def scorer_states(self) -> dict[str, Any]:
+        """What each scorer that watches training has observed, by its name."""
+        return {} if self.run is None else self.run.training["scorers"]
+
+    def only(self, prefix: str) -> "Checkpoint":
+        """The same with only the tensors whose names start so."""
+        return replace(self, weights={name: tensor for name, tensor in self.weights.items() if name.startswith(prefix)})
 
     @property
     def detector_is_trained(self) -> bool:

@@ -2,8 +2,9 @@
 
 from pathlib import Path, PureWindowsPath
 
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import open_text, write_text
+from maskrcnn_benchmark.checkpoint.files import read_checkpoint
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import open_text, write_text
 
 FINAL, BEST = "model_final.pth", "model_best.pth"
 _POINTER = "last_checkpoint"
@@ -42,9 +43,20 @@ def checkpoint_at(location: str) -> Path:
 def mark_last(path: Path, keep: int) -> None:
     """Point to `path`, and only then delete all but the newest `keep` numbered checkpoints; 0 keeps all."""
     write_text(path.with_name(_POINTER), path.name)
-    for old in _numbered(path.parent)[:-keep] if keep else []:
-        if old != path:
+    if keep == 0:
+        return
+    for old in _numbered(path.parent)[:-keep]:
+        if old != path and _was_saved_under_its_name(old):
             old.unlink()
+
+
+def _was_saved_under_its_name(path: Path) -> bool:
+    """Otherwise the user has put it there, as a copy of a final model that a longer run would replace."""
+    try:
+        run = read_checkpoint(path, verify=False).run
+    except InputError:
+        return False
+    return run is not None and run.saved_as == path.name
 
 
 def remove_partial_files(folder: Path) -> None:

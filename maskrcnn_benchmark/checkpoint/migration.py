@@ -62,7 +62,11 @@ def migrate_from_2(content: dict[str, Any], file_name: str) -> None:
     config, kept = content["config"], former_defaults(content["config"])
     start = config["MODEL.PRETRAINED_DETECTOR_CKPT"] or config["MODEL.WEIGHT"]
     detector_is_trained = not config["MODEL.RELATION_ON"] or (bool(start) and not start.startswith("catalog://"))
-    content["config"] = config | kept
+    # It also left the fusion to the loss, which may be a plug-in's. The weights show what that chose.
+    fusion = "smoothed" if "fusion.embedding_map.weight" in content["model"] else "sum"
+    content["config"] = config | kept | {f"{_RELATION}.PRIOR_FUSION": fusion}
+    optimiser = content["training"]["optimiser"]
+    optimiser["moments"] = {name.removeprefix("network."): state for name, state in optimiser["moments"].items()}
     content["origin"] = {
         "record": None,
         "kept_defaults": kept,

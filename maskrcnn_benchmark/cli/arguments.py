@@ -1,6 +1,10 @@
 """Arguments that several commands share."""
 
 import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from maskrcnn_benchmark.build.trained import WeightSource
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -16,5 +20,13 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-def names_weights(arguments: argparse.Namespace) -> bool:
-    return "MODEL.WEIGHT" in arguments.overrides[::2]
+def weight_source(arguments: argparse.Namespace) -> "WeightSource":
+    from maskrcnn_benchmark.build.trained import WeightSource
+    from maskrcnn_benchmark.config.loading import find_config
+    from maskrcnn_benchmark.config.run_folder import is_saved_config
+
+    if "MODEL.WEIGHT" in arguments.overrides[::2]:
+        return WeightSource.COMMAND_LINE
+    if is_saved_config(find_config(arguments.config_file)):
+        return WeightSource.SAVED_CONFIG
+    return WeightSource.OTHER_FILE

@@ -9,7 +9,7 @@ import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maskrcnn_benchmark.structures.errors import InputError, first_few, printable
+from maskrcnn_benchmark.common.errors import InputError, first_few, printable
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.structures.annotations import Split
@@ -44,11 +44,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _check_detections(path: Path, splits: list["Split"]) -> list[str]:
     """Print the recall that they allow, and return their problems."""
-    from maskrcnn_benchmark.data.detections import read_detections
+    from maskrcnn_benchmark.common.limits import MAX_BOXES_PER_IMAGE
     from maskrcnn_benchmark.data.leaks import reused_ids
+    from maskrcnn_benchmark.data.readers.detections import read_detections
     from maskrcnn_benchmark.evaluation.ceiling import best_recall
     from maskrcnn_benchmark.report.tables import percent
-    from maskrcnn_benchmark.structures.limits import MAX_BOXES_PER_IMAGE
 
     problems = []
     for first, second in itertools.combinations(splits, 2):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskrcnn_benchmark.cli.arguments import positive_integer
-from maskrcnn_benchmark.structures.errors import InputError, blame, printable
+from maskrcnn_benchmark.common.errors import InputError, blame, printable
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.data.convert.completion import Conversion
@@ -42,9 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.common.files import write_text
     from maskrcnn_benchmark.data.catalog import divided
-    from maskrcnn_benchmark.data.json_format import write_json_split
-    from maskrcnn_benchmark.structures.files import write_text
+    from maskrcnn_benchmark.data.readers.json_format import write_json_split
 
     output = arguments.output
     if arguments.split:

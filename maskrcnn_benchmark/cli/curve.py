@@ -6,7 +6,7 @@ example:
 
 import argparse
 
-from maskrcnn_benchmark.cli.arguments import add_config_arguments, names_weights, positive_integer
+from maskrcnn_benchmark.cli.arguments import add_config_arguments, positive_integer, weight_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,14 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.common.errors import InputError
     from maskrcnn_benchmark.config.loading import load_config
-    from maskrcnn_benchmark.engine.run_curve import Range, run_curve
     from maskrcnn_benchmark.report.curves import Goal
-    from maskrcnn_benchmark.structures.errors import InputError
+    from maskrcnn_benchmark.workflows.curve import Range, run_curve
 
     if 0 < arguments.min_recall < 1:
         raise InputError(f"--min-recall is in percent; did you mean {100 * arguments.min_recall:g}?")
     low, high = arguments.range
     span = Range(arguments.scorer, arguments.option, low, high, arguments.points)
-    cfg = load_config(arguments.config_file, arguments.overrides)
-    run_curve(cfg, names_weights(arguments), span, Goal(arguments.best, arguments.min_recall))
+    cfg = load_config(arguments.config_file, arguments.overrides, for_training=False)
+    run_curve(cfg, weight_source(arguments), span, Goal(arguments.best, arguments.min_recall))

@@ -15,14 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.common.output_folder import OutputFolder
     from maskrcnn_benchmark.config.loading import SHIPPED, load_config
     from maskrcnn_benchmark.data.shapes import draw_shapes
-    from maskrcnn_benchmark.engine.read_runs import find_runs
-    from maskrcnn_benchmark.engine.run_training import run_training
     from maskrcnn_benchmark.report.comparison import paper_tables
+    from maskrcnn_benchmark.report.reading import find_runs
     from maskrcnn_benchmark.report.saving import save_report
     from maskrcnn_benchmark.report.tables import format_comparison
-    from maskrcnn_benchmark.structures.outputs import OutputFolder
+    from maskrcnn_benchmark.workflows.train import run_training
 
     output = arguments.output
     print(f"Drawing shapes in {output / 'shapes'}. The backbone stays random: that is enough to tell colours apart.")

@@ -1,4 +1,4 @@
-"""Print every head, loss, sampler, scorer and staged method, with its paper and its config keys.
+"""Print every head, loss, sampler, scorer, staged method and perception, with its paper and its config keys.
 
 example:
   sgg list losses --plugins my_loss.py
@@ -9,9 +9,9 @@ import inspect
 import sys
 import textwrap
 
-from maskrcnn_benchmark.structures.errors import InputError, suggestion
+from maskrcnn_benchmark.common.errors import InputError, suggestion
 
-_KINDS = ("heads", "losses", "samplers", "scorers", "stages")
+_KINDS = ("heads", "losses", "samplers", "scorers", "stages", "perceptions")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from maskrcnn_benchmark import __version__
-from maskrcnn_benchmark.structures.errors import InputError, Interrupted, printable
+from maskrcnn_benchmark.common.errors import InputError, Interrupted, printable
 
 COMMANDS = {
     "demo": "draw a small data set, then train with cross-entropy and with SCR",
@@ -22,7 +22,7 @@ COMMANDS = {
     "report": "compare runs, as tables and as one HTML page",
     "sweep": "train a grid of settings and seeds, and tabulate the results",
     "curve": "trace recall against mean recall, and choose a scorer's value on validation",
-    "list": "print every head, loss, sampler, scorer and staged method",
+    "list": "print every head, loss, sampler, scorer, staged method and perception",
     "table": "print a table of the paper, with your figures beside it",
 }
 

@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.engine.prediction_model import checkpoint_and_config
-    from maskrcnn_benchmark.engine.run_prediction import run_prediction
+    from maskrcnn_benchmark.build.trained import config_for_weights
     from maskrcnn_benchmark.report.prediction_files import Extras
+    from maskrcnn_benchmark.workflows.predict import run_prediction
 
-    checkpoint, cfg = checkpoint_and_config(arguments.weights, arguments.config_file, arguments.overrides)
+    checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, arguments.overrides)
     extras = Extras(0 if arguments.no_pictures else arguments.draw, arguments.features)
     run_prediction(checkpoint, cfg, arguments.input, arguments.output, arguments.top_k, extras)

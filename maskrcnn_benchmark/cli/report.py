@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.engine.read_runs import find_runs, with_published
     from maskrcnn_benchmark.report.comparison import paper_tables
     from maskrcnn_benchmark.report.formats import FORMATS
+    from maskrcnn_benchmark.report.reading import find_runs, with_published
     from maskrcnn_benchmark.report.saving import save_report
     from maskrcnn_benchmark.report.seeds import told_apart
 

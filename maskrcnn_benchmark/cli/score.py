@@ -7,8 +7,8 @@ example:
 import argparse
 from pathlib import Path
 
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import read_json, write_json
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import read_json, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dataclasses import replace
 
+    from maskrcnn_benchmark.common.output_folder import OutputFolder
     from maskrcnn_benchmark.data.catalog import Catalog
-    from maskrcnn_benchmark.evaluation.scoring import score_file
+    from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
     from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
     from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
     from maskrcnn_benchmark.structures.annotations import Protocol, Task
-    from maskrcnn_benchmark.structures.outputs import OutputFolder
 
     task, output = Task(arguments.task), arguments.output
     if output:
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     split = Catalog(arguments.root, keep_empty=task is Task.DETECTION).read(arguments.ground_truth)
     split = replace(split, protocol=Protocol(arguments.protocol or split.protocol))
     zero_shot = arguments.zero_shot and read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary)
-    result = score_file(split, arguments.predictions, task, zero_shot)
+    result = evaluate_file(split, arguments.predictions, task, zero_shot)
     print(format_result(result))
     if arguments.per_predicate and "per_predicate" in result:
         print(f"\n{format_per_predicate(result)}")

@@ -7,7 +7,7 @@ example:
 import argparse
 
 from maskrcnn_benchmark.cli.arguments import positive_integer
-from maskrcnn_benchmark.structures.errors import InputError, first_few, suggestion
+from maskrcnn_benchmark.common.errors import InputError, first_few, suggestion
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.config.sweep import read_sweep
-    from maskrcnn_benchmark.engine.run_sweep import run_sweep
     from maskrcnn_benchmark.report import formats
     from maskrcnn_benchmark.report.comparison import summary_tables
     from maskrcnn_benchmark.report.saving import save_summary
     from maskrcnn_benchmark.report.seeds import told_apart
+    from maskrcnn_benchmark.workflows.sweep.launch import run_sweep
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     results, failures = run_sweep(sweep, arguments.nproc, arguments.dry_run)

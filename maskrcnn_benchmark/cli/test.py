@@ -6,7 +6,7 @@ example:
 
 import argparse
 
-from maskrcnn_benchmark.cli.arguments import add_config_arguments, names_weights
+from maskrcnn_benchmark.cli.arguments import add_config_arguments, weight_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,9 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.build.trained import checkpoint_for_config
     from maskrcnn_benchmark.config.loading import load_config
-    from maskrcnn_benchmark.engine.run_prediction import run_custom_prediction
-    from maskrcnn_benchmark.engine.run_testing import run_testing
+    from maskrcnn_benchmark.workflows.predict import run_custom_prediction
+    from maskrcnn_benchmark.workflows.test import run_testing
 
-    cfg = load_config(arguments.config_file, arguments.overrides)
-    (run_custom_prediction if cfg.TEST.CUSTUM_EVAL else run_testing)(cfg, names_weights(arguments))
+    cfg = load_config(arguments.config_file, arguments.overrides, for_training=False)
+    if cfg.TEST.CUSTUM_EVAL:
+        run_custom_prediction(*checkpoint_for_config(cfg, weight_source(arguments)))
+    else:
+        run_testing(cfg, weight_source(arguments))

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.config.loading import load_config
-    from maskrcnn_benchmark.engine.run_training import run_training
+    from maskrcnn_benchmark.workflows.train import run_training
 
     cfg = load_config(arguments.config_file, arguments.overrides)
     run_training(cfg, test=not arguments.skip_test, resume_anyway=arguments.resume_anyway)

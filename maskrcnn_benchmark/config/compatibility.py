@@ -1,29 +1,30 @@
 """Whether a config fits the weights of a checkpoint, and what a test takes over from that checkpoint's config."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from yacs.config import CfgNode
 
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import with_values
-from maskrcnn_benchmark.config.schema import Flat
-from maskrcnn_benchmark.config.settings import FUSION, settings_in_use
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.config.schema import FUSION, Flat
+from maskrcnn_benchmark.config.settings import settings_in_use
 from maskrcnn_benchmark.structures.record import names_first
 
 
-def check_same_detector(cfg: CfgNode, stored: Flat) -> None:
-    _check_same(cfg, stored, Role.DETECTOR, "")
+def check_same_detector(values: Mapping[str, Any], stored: Flat) -> None:
+    _check_same(values, stored, Role.DETECTOR, "")
 
 
-def check_same_model(cfg: CfgNode, stored: Flat) -> None:
-    _check_same(cfg, stored, Role.OF_WEIGHTS, "; use the config.yml of its run")
+def check_same_model(values: Mapping[str, Any], stored: Flat) -> None:
+    _check_same(values, stored, Role.OF_WEIGHTS, "; use the config.yml of its run")
 
 
-def _check_same(cfg: CfgNode, stored: Flat, roles: Role, advice: str) -> None:
+def _check_same(values: Mapping[str, Any], stored: Flat, roles: Role, advice: str) -> None:
     """Some of these keys change no tensor's shape, so loading alone would not notice."""
-    old, new = settings_in_use(stored, roles), settings_in_use(schema.flatten(cfg), roles)
-    if old.get(FUSION) == "":  # a plug-in loss that is not loaded chose it; the tensors will show whether it fits
-        del old[FUSION]
+    old, new = settings_in_use(stored, roles), settings_in_use(dict(values), roles)
     for key in names_first(new):
         if key in old and old[key] != new[key]:
             raise InputError(f"was trained with {key} {old[key]}, but the config has {new[key]}{advice}")
@@ -32,7 +33,7 @@ def _check_same(cfg: CfgNode, stored: Flat, roles: Role, advice: str) -> None:
 def with_training_of(cfg: CfgNode, stored: Flat) -> CfgNode:
     """The config with the stored values of the keys that only training reads.
 
-    A test need not repeat them, yet the loss decides the fusion. A fusion that the config sets stays, and must fit.
+    It also takes the fusion that the loss chose. A fusion that the config sets stays, and must fit.
     """
     declared = schema.declarations()
     values = {key: value for key, value in stored.items() if key in declared and declared[key].role in Role.OF_TRAINING}

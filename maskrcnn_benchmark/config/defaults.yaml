@@ -43,6 +43,8 @@ MODEL:
   RELATION_ON: {default: false, role: [training, test], help: "False trains or tests the detector alone"}
   WEIGHT: {default: "", file: true, role: [start, test], help: "A checkpoint or its folder. catalog://... means ImageNet weights from timm"}
   PRETRAINED_DETECTOR_CKPT: {default: "", file: true, role: [start, test], help: "Where relation training takes its detector from"}
+  PERCEPTION:
+    NAME: {default: auto, role: detector, help: "What finds the objects and gives the feature maps. auto is faster_rcnn if CONV_BODY has an FPN, and otherwise backbone"}
   FEATURE_CACHE:
     DIR: {default: ~/.cache/sgg/features, role: machine, help: "Where the frozen backbone's output is kept"}
     LIMIT_GB: {default: 0.0, role: machine, help: "The cache's size. 0 turns it off"}
@@ -77,7 +79,7 @@ MODEL:
     NMS_THRESH: {default: 0.7, range: [0, 1], role: [training, test], when: detector, help: "The IoU of the NMS among proposals"}
     MIN_SIZE: {default: 0, role: [training, test], when: detector, help: "Smaller proposals are dropped"}
   ROI_HEADS:
-    FG_IOU_THRESHOLD: {default: 0.5, range: [0, 1], role: training, help: "A proposal or a detection matches a true box from this overlap on"}
+    FG_IOU_THRESHOLD: {default: 0.5, range: [0, 1], role: training, when: detections, help: "A proposal or a detection matches a true box from this overlap on"}
     BG_IOU_THRESHOLD: {default: 0.3, range: [0, 1], role: training, when: detector, help: "A proposal is background below this overlap"}
     BBOX_REG_WEIGHTS: {default: [10.0, 10.0, 5.0, 5.0], length: 4, range: [1.0e-6], role: detector, when: detector, help: "The scales of the box regression"}
     BATCH_SIZE_PER_IMAGE: {default: 256, range: [1], role: training, when: detector, help: "Proposals that get a loss"}
@@ -86,7 +88,7 @@ MODEL:
     NMS: {default: 0.3, range: [0, 1], role: [training, test], when: detector, help: "The IoU of the NMS within a class"}
     POST_NMS_PER_CLS_TOPN: {default: 300, role: [training, test], when: detector, help: "Detections of a class after NMS"}
     NMS_FILTER_DUPLICATES: {default: false, role: [training, test], when: detector, help: "A proposal keeps only its best class"}
-    DETECTIONS_PER_IMG: {default: 256, range: [1, 1000], role: [training, test], help: "The most confident detections that an image keeps"}
+    DETECTIONS_PER_IMG: {default: 256, range: [1, 1000], role: [training, test], when: detections, help: "The most confident detections that an image keeps"}
   ROI_BOX_HEAD:
     POOLER_RESOLUTION: {default: 7, range: [1], role: detector, when: pixels, help: "The side of RoIAlign's grid"}
     POOLER_SAMPLING_RATIO: {default: 2, range: [1], role: detector, when: pixels, help: "Samples along a side of each cell"}
@@ -112,10 +114,10 @@ MODEL:
     FEATURE_DROPOUT_RATE: {default: 0.0, range: [0, 1], role: training, when: relations, help: "Dropout on pooled features, for small data sets"}
     BATCH_SIZE_PER_IMAGE: {default: 64, range: [1], role: training, when: relations, help: "Pairs of an image that are trained on"}
     POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: relations, help: "The largest share of related pairs among them"}
-    NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: relations, help: "SGDet: pairs of detections for each true relation"}
-    REQUIRE_BOX_OVERLAP: {default: true, role: training, when: relations, help: "SGDet: train only on pairs whose boxes overlap"}
-    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: relations, help: "SGDet: the true boxes join the proposals"}
-    CONFIDENT_BACKGROUND: {default: false, role: training, when: relations, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
+    NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: sgdet, help: "SGDet: pairs of detections for each true relation"}
+    REQUIRE_BOX_OVERLAP: {default: true, role: training, when: sgdet, help: "SGDet: train only on pairs whose boxes overlap"}
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: sgdet, help: "SGDet: the true boxes join the proposals"}
+    CONFIDENT_BACKGROUND: {default: false, role: training, when: sgdet, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
     LABEL_SMOOTHING_LOSS: {default: false, role: training, when: relations, help: "Spread 0.01 of each label over all classes, in cross-entropy"}
     MAX_PROPOSAL_PAIR: {default: 0, role: test, when: relations, help: "Test only this many pairs, of the most confident objects. 0 tests all"}
     LONGTAIL_PART_DICT: {default: [], choices: ["", h, b, t], role: test, when: relations, help: "Head, body or tail for each predicate. Empty goes by the vocabulary or by frequency"}
@@ -153,8 +155,8 @@ SOLVER:
     COSINE_FINAL_FACTOR: {default: 0.0, role: solver, when: cosine, help: "The share of the learning rate that is left at the end"}
   TO_VAL: {default: true, role: validation, help: "Validate during training"}
   PRE_VAL: {default: true, role: none, help: "Also validate before the first step"}
-  VAL_PERIOD: {default: 2500, range: [1], role: validation, help: "Steps between validations"}
-  VAL_METRIC: {default: "", role: validation, help: "Picks model_best.pth and drives the plateau. Empty is R@100, or F@100 with a debiasing method; score_wtd on Open Images; mAP@0.5 for a detector"}
+  VAL_PERIOD: {default: 2500, range: [1], role: validation, when: validation, help: "Steps between validations"}
+  VAL_METRIC: {default: "", role: validation, when: validation, help: "Picks model_best.pth and drives the plateau. Empty is R@100, or F@100 with a debiasing method; score_wtd on Open Images; mAP@0.5 for a detector"}
   CHECKPOINT_PERIOD: {default: 2500, range: [1], role: none, help: "Steps between checkpoints"}
   KEEP_CHECKPOINTS: {default: 3, role: none, help: "How many numbered checkpoints stay, besides the best and the final. 0 keeps all"}
   LOG_PERIOD: {default: 200, range: [1], role: none, help: "Steps between lines of the log"}
@@ -165,8 +167,8 @@ TEST:
   CUSTUM_EVAL: {default: false, role: none, help: "Scene-Graph-Benchmark's way to predict, as it spells it; see `sgg predict`"}
   CUSTUM_PATH: {default: ., role: none, help: "Its input: a folder of images, or a JSON list of their paths"}
   RELATION:
-    LATER_NMS_PREDICTION_THRES: {default: 0.3, range: [0, 1], role: test, when: relations, help: "SGDet: two detections that overlap this much cannot get the same label"}
-    REQUIRE_OVERLAP: {default: true, role: test, when: relations, help: "SGDet: test only pairs whose boxes overlap"}
+    LATER_NMS_PREDICTION_THRES: {default: 0.3, range: [0, 1], role: test, when: sgdet, help: "SGDet: two detections that overlap this much cannot get the same label"}
+    REQUIRE_OVERLAP: {default: true, role: test, when: sgdet, help: "SGDet: test only pairs whose boxes overlap"}
     PAIR_SHORTLIST: {default: 0, role: test, when: relations, help: "Test only this many promising pairs, which is faster and approximate. 0 tests all"}
     RELATION_NMS: {default: false, role: test, when: relations, help: "Pairs of nearly the same boxes cannot get the same predicate"}
     SCORER:

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from maskrcnn_benchmark.structures.registry import Between
+from maskrcnn_benchmark.common.registry import Between
 
 AUTO = "auto"
 

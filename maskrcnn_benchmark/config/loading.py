@@ -1,21 +1,25 @@
 """From YAML files and KEY VALUE pairs to a checked config."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.config import run_folder, schema, upstream
+from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
+from maskrcnn_benchmark.common.values import coerce
+from maskrcnn_benchmark.compat import config_keys
+from maskrcnn_benchmark.config import run_folder, schema
 from maskrcnn_benchmark.config.keys import AUTO
 from maskrcnn_benchmark.config.no_effect import idle_options, refuse_idle
-from maskrcnn_benchmark.config.plugins import import_plugin
+from maskrcnn_benchmark.config.plugins import find_plugin, import_plugin
 from maskrcnn_benchmark.config.schema import SEAMS, Flat, defaults, flatten, nest
 from maskrcnn_benchmark.config.unknown_keys import describe_unknown_keys
-from maskrcnn_benchmark.config.validation import validate
-from maskrcnn_benchmark.config.values import coerce
+from maskrcnn_benchmark.config.validation import validate, validate_for_training
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
-from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
+
+logger = logging.getLogger(__name__)
 
 _EXPERIMENT_NAME = "EXPERIMENT_NAME"  # PySGG's. It becomes part of OUTPUT_DIR
 _PACKAGE = Path(__file__).parents[1]
@@ -30,17 +34,23 @@ def load_config(
     *,
     trusted: bool = True,
     allow_idle: bool = False,
+    for_training: bool = True,
 ) -> CfgNode:
     """Defaults, then a checkpoint's config as `base`, then the file's parents and the file, then the command line.
 
     A checkpoint's PLUGINS are never run, nor those of a file that is not `trusted`, since the user did not name it.
-    An option of a part that is not in use is refused in `overrides`, unless `allow_idle`.
+    An option of a part that is not in use is refused in `overrides`, unless `allow_idle`. Unless it is `for_training`,
+    the config may name a loss, a sampler or a staged method whose plug-in file is gone.
     """
     files = [] if file is None else _file_layers(find_config(str(file)), ())
     command_line = command_line_values(overrides)
-    plugins = _import_plugins([*(files if trusted else []), (None, command_line)])
+    plugins, missing = _import_plugins([*(files if trusted else []), (None, command_line)], for_training)
+    if missing:
+        files = [(path, _of_known_parts(values)) for path, values in files]
     layers = [("the checkpoint's config", _of_known_parts(base or {})), *files, ("the command line", command_line)]
     cfg = _resolve([*layers, ("PLUGINS", {"PLUGINS": plugins})])
+    if for_training:
+        validate_for_training(cfg)
     if not allow_idle:
         with blame("the command line"):
             refuse_idle(idle_options(cfg, command_line))
@@ -51,13 +61,21 @@ def with_values(cfg: CfgNode, values: Flat) -> CfgNode:
     return _resolve([("the config", flatten(cfg) | _of_known_parts(values))])
 
 
-def _import_plugins(layers: list[tuple[Path | None, Flat]]) -> tuple[str, ...]:
-    """Those of the last layer that names any, as with every key."""
-    for source, layer in reversed(layers):
-        if "PLUGINS" in layer:
-            with blame(source or "the command line"), blame("PLUGINS"):
-                return tuple(import_plugin(name, source) for name in coerce(layer["PLUGINS"], ()))
-    return ()
+def _import_plugins(layers: list[tuple[Path | None, Flat]], for_training: bool) -> tuple[list[str], list[str]]:
+    """Run the plug-ins of the last layer that names any. Returns their full paths, and the files that are gone."""
+    naming = [(source, layer["PLUGINS"]) for source, layer in layers if "PLUGINS" in layer]
+    if not naming:
+        return [], []
+    source, names = naming[-1]
+    imported, missing = [], []
+    with blame(source or "the command line"), blame("PLUGINS"):
+        for name in coerce(names, ()):
+            if source is None or for_training or find_plugin(name, source):
+                imported.append(import_plugin(name, source))
+            else:
+                logger.warning(f"The plug-in {name} is gone. Going on without it; a run has a copy in its plugins/")
+                missing.append(name)
+    return imported, missing
 
 
 def _of_known_parts(stored: Flat) -> Flat:
@@ -73,9 +91,9 @@ def _of_known_parts(stored: Flat) -> Flat:
 
 def _resolve(layers: Sequence[tuple[object, Flat]]) -> CfgNode:
     values = _merged(layers)
-    upstream.refuse_unsupported(values)
+    config_keys.refuse_unsupported(values)
     experiment = values.pop(_EXPERIMENT_NAME)
-    ours = {key: value for key, value in values.items() if key not in upstream.FIXED}
+    ours = {key: value for key, value in values.items() if key not in config_keys.FIXED}
     cfg = CfgNode(nest(schema.with_automatic_values(ours)))
     validate(cfg)
     if experiment:
@@ -88,11 +106,11 @@ def _resolve(layers: Sequence[tuple[object, Flat]]) -> CfgNode:
 def _merged(layers: Sequence[tuple[object, Flat]]) -> Flat:
     """The defaults with each layer on top, and every value read as its key's type."""
     declared = schema.declarations()
-    known = defaults() | upstream.FIXED | {_EXPERIMENT_NAME: ""}
+    known = defaults() | config_keys.FIXED | {_EXPERIMENT_NAME: ""}
     values, source_of_unknown = dict(known), {}
     for source, layer in layers:
         with blame(source):
-            for key, value in upstream.translate(layer).items():
+            for key, value in config_keys.translate(layer).items():
                 if key in known:
                     with blame(key):
                         values[key] = _typed(value, known[key], declared[key].auto if key in declared else None)

@@ -5,10 +5,11 @@ from collections.abc import Collection
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.config import schema, upstream
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.compat import config_keys
+from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role, general_keys
 from maskrcnn_benchmark.config.settings import unused_keys, unused_options
-from maskrcnn_benchmark.structures.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
     values, declared = schema.flatten(cfg), schema.declarations()
     unused, idle = unused_options(values), {}
     for typed_key in typed:
-        key = upstream.our_name(typed_key)
+        key = config_keys.our_name(typed_key)
         if key not in unused:
             continue
         # Scripts that serve several heads pass the likes of CAUSAL.EFFECT_TYPE none to all of them.
@@ -32,7 +33,7 @@ def idle_keys(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
     """Those options, and the `typed` general keys that have no effect on this config."""
     unused = unused_keys(schema.flatten(cfg))
     idle = {key: unused[key] for key in typed if key in unused and key in general_keys()}
-    idle |= {key: "" for key in typed if upstream.is_ignored(key)}
+    idle |= {key: "" for key in typed if config_keys.is_ignored(key)}
     return idle | idle_options(cfg, typed)
 
 

@@ -9,19 +9,24 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.structures.errors import InputError, blame
 
 Sources = dict[str, bytes]  # by path, relative to the plug-in's folder
 
 _sources_of: dict[str, Sources] = {}  # by the plug-in's full path, as they were when it ran
 
 
-def import_plugin(name: str, beside: Path | None) -> str:
-    """Run the file, once in a process, and return its full path. It is sought beside the config that names it first."""
+def find_plugin(name: str, beside: Path | None) -> Path | None:
+    """The file's full path. It is sought beside the config that names it first."""
     path = Path(name).expanduser()
     candidates = [beside.parent / path, path] if beside else [path]
-    found = next((candidate.resolve() for candidate in candidates if candidate.is_file()), None)
+    return next((candidate.resolve() for candidate in candidates if candidate.is_file()), None)
+
+
+def import_plugin(name: str, beside: Path | None) -> str:
+    """Run the file, once in a process, and return its full path."""
+    found = find_plugin(name, beside)
     if found is None:
         raise InputError(f"{name}: no such file")
     if found.suffix != ".py":

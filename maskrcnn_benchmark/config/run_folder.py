@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.values import coerce
 from maskrcnn_benchmark.config.schema import Flat
-from maskrcnn_benchmark.config.values import coerce
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
 
 SAVED_CONFIG = "config.yml"
 _LEAST_SAVED_KEYS = 150  # a run saves every key, here and upstream; a config that is written by hand has few
@@ -20,7 +21,7 @@ def as_found(path: Path, values: Flat) -> Flat:
     if not has_every_key(values):
         return values
     values = {key: value for key, value in values.items() if key != "EXPERIMENT_NAME"}  # it is in OUTPUT_DIR already
-    folder = _folder_of_saved_config(path)
+    folder = _folder_of_saved_config(path, values)
     if folder is None:
         return values
     old_folder = Path(coerce(values.get("OUTPUT_DIR", ""), ""))
@@ -30,10 +31,19 @@ def as_found(path: Path, values: Flat) -> Flat:
     return values | {"OUTPUT_DIR": str(folder)}
 
 
-def _folder_of_saved_config(path: Path) -> Path | None:
-    """None for a copy that lies outside any run, as the start of another experiment."""
+def is_saved_config(path: Path) -> bool:
+    """Whether the file is a config that a run saved, and still lies in that run's folder."""
+    values = flat_values(read_mapping(path))
+    return has_every_key(values) and _folder_of_saved_config(path, values) is not None
+
+
+def _folder_of_saved_config(path: Path, values: Flat) -> Path | None:
+    """None for a copy that is the start of another experiment: it lies outside any run, or names another folder."""
+    original = path.with_name(SAVED_CONFIG)
     if path.name != SAVED_CONFIG:
-        return None
+        if not original.is_file() or flat_values(read_mapping(original)).get("OUTPUT_DIR") != values.get("OUTPUT_DIR"):
+            return None
+        path = original
     if path.is_symlink():
         path = path.resolve()
     grandparent = path.resolve().parent.parent

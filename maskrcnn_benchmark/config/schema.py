@@ -1,23 +1,24 @@
 """All keys and their defaults: those of defaults.yaml, and the options of every registered part."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 from yacs.config import CfgNode
 
+from maskrcnn_benchmark.common.errors import blame
+from maskrcnn_benchmark.common.registry import Entry, Option, Part, Registry
 from maskrcnn_benchmark.config.keys import AUTO, Key, Role, general_keys
-from maskrcnn_benchmark.data.sampler import SAMPLERS
-from maskrcnn_benchmark.debias.loss import LOSSES
-from maskrcnn_benchmark.debias.scorer import SCORERS
-from maskrcnn_benchmark.debias.stages import STAGED_METHODS
-from maskrcnn_benchmark.modeling.relation.head import HEADS
+from maskrcnn_benchmark.debias.losses.base import LOSSES
+from maskrcnn_benchmark.debias.samplers.base import SAMPLERS
+from maskrcnn_benchmark.debias.scorers.base import SCORERS
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS
+from maskrcnn_benchmark.modeling.heads.base import HEADS
+from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS
 from maskrcnn_benchmark.structures.annotations import Task
-from maskrcnn_benchmark.structures.errors import blame
-from maskrcnn_benchmark.structures.registry import Entry, Option, Registry
 
 RELATION = "MODEL.ROI_RELATION_HEAD"
+FUSION = f"{RELATION}.PRIOR_FUSION"
 FIRST_MODEL = f"{RELATION}.STAGES.FIRST_MODEL"
 
 Flat = dict[str, Any]  # by dotted key
@@ -25,30 +26,35 @@ Flat = dict[str, Any]  # by dotted key
 
 @dataclass(frozen=True)
 class Seam:
-    """A kind of part, and its place in the config."""
+    """A kind of part, such as the loss, and its place in the config."""
 
     registry: Registry[Any]
     node: str  # holds the key that names the part, and each part's subtree
     role: Role  # of its parts' options
     selector: str = "NAME"
+    automatic: Callable[[Flat], str] | None = None  # the name that "auto" stands for
 
     @property
     def key(self) -> str:
         return f"{self.node}.{self.selector}"
 
+    def name_in(self, values: Flat) -> str:
+        name = values[self.key]
+        return self.automatic(values) if self.automatic and name == AUTO else name
+
     def entry(self, cfg: CfgNode) -> Entry[Any]:
+        name = self.name_in(flatten(cfg)) if self.automatic else lookup(cfg, self.key)
         with blame(self.key):
-            return self.registry[lookup(cfg, self.key)]
+            return self.registry[name]
 
-    def arguments(self, cfg: CfgNode) -> dict[str, Any]:
-        return self.entry(cfg).arguments(lookup(cfg, self.node))
+    def is_loaded(self, cfg: CfgNode) -> bool:
+        """Whether the part that the config names is registered. A plug-in's is not, unless its file has run."""
+        return lookup(cfg, self.key) in self.registry
 
-    def build(self, cfg: CfgNode, *needs: Any) -> Any:
-        return self.entry(cfg).part(*needs, **self.arguments(cfg))
-
-    def build_named(self, name: str, cfg: CfgNode, *needs: Any) -> Any:
-        entry = self.registry[name]
-        return entry.part(*needs, **entry.arguments(lookup(cfg, self.node)))
+    def part(self, cfg: CfgNode, name: str = "") -> Part[Any]:
+        """The part that the config names, or that of `name`, with its options."""
+        entry = self.registry[name] if name else self.entry(cfg)
+        return Part(entry.name, entry.part, entry.arguments(lookup(cfg, self.node)))
 
     def options(self, entry: Entry[Any]) -> dict[str, Option]:
         """By dotted key."""
@@ -64,12 +70,18 @@ class Seam:
         return keys
 
 
+def _perception_of_body(values: Flat) -> str:
+    return "faster_rcnn" if values["MODEL.BACKBONE.CONV_BODY"].endswith("-FPN") else "backbone"
+
+
+PERCEPTION = Seam(PERCEPTIONS, "MODEL.PERCEPTION", Role.DETECTOR, automatic=_perception_of_body)
 HEAD = Seam(HEADS, RELATION, Role.MODEL, "PREDICTOR")
 LOSS = Seam(LOSSES, f"{RELATION}.LOSS", Role.TRAINING)
 SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER", Role.TRAINING)
 SCORER = Seam(SCORERS, "TEST.RELATION.SCORER", Role.TEST)
 STAGES = Seam(STAGED_METHODS, f"{RELATION}.STAGES", Role.TRAINING)
-SEAMS = (HEAD, LOSS, SAMPLER, SCORER, STAGES)
+SEAMS = (HEAD, LOSS, SAMPLER, SCORER, STAGES, PERCEPTION)
+TRAINING_SEAMS = (LOSS, SAMPLER, STAGES)  # testing and predicting do without these
 
 
 def declarations() -> dict[str, Key]:
@@ -94,6 +106,15 @@ def with_automatic_values(values: Flat) -> Flat:
         return values | {width: HEADS[values[HEAD.key]].part.default_embed_dim}
 
 
+def resolved(cfg: CfgNode) -> Flat:
+    """The config's values, with what one part implies for the model filled in. A checkpoint saves these."""
+    values = flatten(cfg)
+    values[PERCEPTION.key] = PERCEPTION.name_in(values)
+    if cfg.MODEL.RELATION_ON:
+        values[FUSION] = fusion_of(cfg)
+    return values
+
+
 def machine_keys() -> set[str]:
     """How one machine was set up says nothing about another."""
     return {name for name, key in general_keys().items() if key.role is Role.MACHINE}
@@ -113,12 +134,18 @@ def nest(flat: Flat) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in flat.items():
         *path, name = key.split(".")
-        reduce(lambda node, step: node.setdefault(step, {}), path, tree)[name] = value
+        node = tree
+        for section in path:
+            node = node.setdefault(section, {})
+        node[name] = value
     return tree
 
 
 def lookup(cfg: CfgNode, key: str) -> Any:
-    return reduce(lambda node, step: node[step], key.split("."), cfg)
+    node = cfg
+    for name in key.split("."):
+        node = node[name]
+    return node
 
 
 def task_of(cfg: CfgNode) -> Task:
@@ -139,20 +166,29 @@ def has_frequency(cfg: CfgNode) -> bool:
     return cfg.MODEL.ROI_RELATION_HEAD.PREDICT_USE_BIAS and wanted
 
 
-def needs_confusion(cfg: CfgNode) -> bool:
-    return LOSS.entry(cfg).part.needs_confusion(LOSS.arguments(cfg))
+def loss_needs_first_model(cfg: CfgNode) -> bool:
+    loss = LOSS.part(cfg)
+    return loss.cls.needs_first_model(loss.options)
 
 
 def has_first_stage(cfg: CfgNode) -> bool:
-    return cfg.MODEL.RELATION_ON and (STAGES.entry(cfg).part.needs_first_model or needs_confusion(cfg))
+    return cfg.MODEL.RELATION_ON and (STAGES.entry(cfg).part.needs_first_model or loss_needs_first_model(cfg))
 
 
-def reads_pixels(cfg: CfgNode) -> bool:
+def has_backbone(cfg: CfgNode) -> bool:
     return cfg.MODEL.BACKBONE.CONV_BODY != "none"
 
 
-def has_detector(cfg: CfgNode) -> bool:
-    return cfg.MODEL.BACKBONE.CONV_BODY.endswith("-FPN")
+def reads_pixels(cfg: CfgNode) -> bool:
+    return has_backbone(cfg) or PERCEPTION.entry(cfg).part.reads_pixels
+
+
+def uses_faster_rcnn(cfg: CfgNode) -> bool:
+    return PERCEPTION.entry(cfg).name == "faster_rcnn"
+
+
+def finds_boxes(cfg: CfgNode) -> bool:
+    return PERCEPTION.entry(cfg).part.finds_boxes
 
 
 def wants_imagenet(cfg: CfgNode) -> bool:

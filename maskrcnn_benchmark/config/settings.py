@@ -4,28 +4,55 @@ These functions take plain values, so they also serve a saved config whose plug-
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Key, Role, general_keys
-from maskrcnn_benchmark.config.schema import RELATION, Flat
+from maskrcnn_benchmark.config.schema import FUSION, RELATION, Flat
 from maskrcnn_benchmark.data.catalog import NAMES
 
 _BODY, _SCHEDULE = "MODEL.BACKBONE.CONV_BODY", "SOLVER.SCHEDULE.TYPE"
-FUSION = f"{RELATION}.PRIOR_FUSION"
 
-# The `when` of a key's declaration: what must hold for the key to have an effect, in words and as a test.
-CONDITIONS: dict[str, tuple[str, Callable[[Flat], bool]]] = {
-    "relations": ("MODEL.RELATION_ON True", lambda values: values["MODEL.RELATION_ON"]),
-    "detector_training": ("MODEL.RELATION_ON False", lambda values: not values["MODEL.RELATION_ON"]),
-    "pixels": ("a backbone", lambda values: values[_BODY] != "none"),
-    "detector": ("a backbone with an FPN", lambda values: values[_BODY].endswith("-FPN")),
-    "pooled_relations": (
-        "a relation model with a backbone",
-        lambda values: values["MODEL.RELATION_ON"] and values[_BODY] != "none",
+
+@dataclass(frozen=True)
+class Condition:
+    """What must hold for a key to have an effect."""
+
+    need: str  # in words
+    holds: Callable[[Flat], bool]
+
+
+def _has_relations(values: Flat) -> bool:
+    return values["MODEL.RELATION_ON"]
+
+
+def _may_have_maps(values: Flat) -> bool:
+    return values[_BODY] != "none" or schema.PERCEPTION.name_in(values) != "backbone"
+
+
+def _is_sgdet(values: Flat) -> bool:
+    return _has_relations(values) and not values[f"{RELATION}.USE_GT_BOX"]
+
+
+def _schedule(name: str) -> Condition:
+    return Condition(f"{_SCHEDULE} {name}", lambda values: values[_SCHEDULE] == name)
+
+
+# By the `when` of a key's declaration.
+CONDITIONS = {
+    "relations": Condition("MODEL.RELATION_ON True", _has_relations),
+    "detector_training": Condition("MODEL.RELATION_ON False", lambda values: not _has_relations(values)),
+    "pixels": Condition("a backbone", _may_have_maps),
+    "detector": Condition("a backbone with an FPN", lambda values: values[_BODY].endswith("-FPN")),
+    "pooled_relations": Condition(
+        "a relation model with a backbone", lambda values: _has_relations(values) and _may_have_maps(values)
     ),
-    "multi_step": (f"{_SCHEDULE} WarmupMultiStepLR", lambda values: values[_SCHEDULE] == "WarmupMultiStepLR"),
-    "cosine": (f"{_SCHEDULE} WarmupCosineLR", lambda values: values[_SCHEDULE] == "WarmupCosineLR"),
-    "plateau": (f"{_SCHEDULE} WarmupReduceLROnPlateau", lambda values: values[_SCHEDULE] == "WarmupReduceLROnPlateau"),
+    "sgdet": Condition("the task SGDet", _is_sgdet),
+    "detections": Condition("SGDet or a detector", lambda values: _is_sgdet(values) or not _has_relations(values)),
+    "validation": Condition("SOLVER.TO_VAL True", lambda values: values["SOLVER.TO_VAL"]),
+    "multi_step": _schedule("WarmupMultiStepLR"),
+    "cosine": _schedule("WarmupCosineLR"),
+    "plateau": _schedule("WarmupReduceLROnPlateau"),
 }
 
 
@@ -34,7 +61,7 @@ def unused_options(values: Flat) -> dict[str, str]:
     unused: dict[str, str] = {}
     for seam in schema.SEAMS:
         for name in seam.registry:
-            if name != values[seam.key]:
+            if name != seam.name_in(values):
                 unused |= dict.fromkeys(seam.options(seam.registry[name]), f"{seam.key} {name}")
             elif not values["MODEL.RELATION_ON"]:
                 unused |= dict.fromkeys(seam.options(seam.registry[name]), "MODEL.RELATION_ON True")
@@ -45,10 +72,8 @@ def unused_keys(values: Flat) -> dict[str, str]:
     """Those options, and the general keys whose condition does not hold, each with what it needs."""
     unused = unused_options(values)
     for name, key in general_keys().items():
-        if key.when:
-            need, holds = CONDITIONS[key.when]
-            if not holds(values):
-                unused[name] = need
+        if key.when and not CONDITIONS[key.when].holds(values):
+            unused[name] = CONDITIONS[key.when].need
     return unused
 
 
@@ -72,6 +97,7 @@ def settings_in_use(values: Flat, roles: Role) -> Flat:
     """The values of those keys, with what an empty one stands for filled in. Keys that name files are left out."""
     values = schema.defaults() | values
     values["SOLVER.VAL_METRIC"] = validation_metric(values)
+    values[schema.PERCEPTION.key] = schema.PERCEPTION.name_in(values)
     loss = values[schema.LOSS.key]
     if not values[FUSION] and loss in schema.LOSS.registry:
         values[FUSION] = schema.LOSS.registry[loss].part.default_fusion

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import yaml
 
+from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
+from maskrcnn_benchmark.common.values import coerce, refuse_separators
 from maskrcnn_benchmark.config.loading import command_line_values, find_config
 from maskrcnn_benchmark.config.schema import Flat
-from maskrcnn_benchmark.config.values import coerce, refuse_separators
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping, sections
-from maskrcnn_benchmark.structures.errors import InputError, blame, suggestion
 
 _KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", "SET", "GRID", "ROWS")
 

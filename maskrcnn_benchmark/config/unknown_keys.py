@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from difflib import SequenceMatcher
 
-from maskrcnn_benchmark.config import upstream
-from maskrcnn_benchmark.structures.errors import first_few
+from maskrcnn_benchmark.common.errors import first_few
+from maskrcnn_benchmark.compat import config_keys
 
 _LEAST_SIMILARITY = 0.8
 _MOST_LISTED = 30
@@ -21,8 +21,8 @@ def describe_unknown_keys(source_of: Mapping[str, object], known: Collection[str
         else:
             listed = [_with_hint(key, known) for key in keys[:_MOST_LISTED]] + keys[_MOST_LISTED:]
             sentences.append(f"{source}: unknown keys {first_few(listed, _MOST_LISTED)}.")
-    if any(upstream.is_fork_key(key) for key in source_of):
-        sentences.append(upstream.FORK_ADVICE)
+    if any(config_keys.is_fork_key(key) for key in source_of):
+        sentences.append(config_keys.FORK_ADVICE)
     return " ".join(sentences)
 
 
@@ -36,7 +36,7 @@ def _hint(key: str, known: Collection[str]) -> str:
 
     Keys share long prefixes, so comparing them whole would offer unrelated ones.
     """
-    if upstream.is_fork_key(key):
+    if config_keys.is_fork_key(key):
         return ""
     if f"{key}.NAME" in known:
         return f"{key}.NAME"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import open_text
 from maskrcnn_benchmark.config.schema import Flat
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import open_text
 
 _MOST_KEYS = 10_000
 

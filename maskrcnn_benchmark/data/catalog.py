@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from maskrcnn_benchmark.data.json_format import read_json_split
-from maskrcnn_benchmark.data.label_names import check_one_spelling
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.data.leaks import shared_ids
-from maskrcnn_benchmark.data.open_images import annotation_file, read_open_images
-from maskrcnn_benchmark.data.records import OnProblem, refuse, split_of
-from maskrcnn_benchmark.data.visual_genome import VisualGenomeFiles, read_visual_genome
+from maskrcnn_benchmark.data.readers.json_format import read_json_split
+from maskrcnn_benchmark.data.readers.label_names import check_one_spelling
+from maskrcnn_benchmark.data.readers.open_images import annotation_file, read_open_images
+from maskrcnn_benchmark.data.readers.problems import OnProblem, refuse, split_of
+from maskrcnn_benchmark.data.readers.visual_genome import VisualGenomeFiles, read_visual_genome
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
-from maskrcnn_benchmark.structures.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
 
 logger = logging.getLogger(__name__)

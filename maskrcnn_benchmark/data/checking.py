@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from maskrcnn_benchmark.common.errors import InputError, first_few
+from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.catalog import Catalog, with_names_of
 from maskrcnn_benchmark.data.image_checks import file_problems
 from maskrcnn_benchmark.data.leaks import shared_ids
-from maskrcnn_benchmark.data.records import Problem
+from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.errors import InputError, first_few
-from maskrcnn_benchmark.structures.progress import progress
 
 
 @dataclass

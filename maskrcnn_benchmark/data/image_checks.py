@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from maskrcnn_benchmark.data.images import Header, read_header
-from maskrcnn_benchmark.data.records import Problem
+from maskrcnn_benchmark.common.errors import InputError, first_few
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.readers.images import Header, read_header
+from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.errors import InputError, first_few
-from maskrcnn_benchmark.structures.progress import progress
 
 logger = logging.getLogger(__name__)
 

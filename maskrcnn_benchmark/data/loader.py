@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from maskrcnn_benchmark.data.detections import SplitDetections
+from maskrcnn_benchmark.common.distributed import rank, world_size
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.mirroring import Flip
-from maskrcnn_benchmark.data.sampler import Sampler
+from maskrcnn_benchmark.data.readers.detections import SplitDetections
 from maskrcnn_benchmark.data.transforms import Resize, training_view
+from maskrcnn_benchmark.debias.samplers.base import Sampler
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.batch import Batch, Sample
-from maskrcnn_benchmark.structures.distributed import rank, world_size
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.scene_graph import Detections
+from maskrcnn_benchmark.structures.prediction import Detections
 
 
 @dataclass(frozen=True)
-class Source:
+class PreparedSplit:
     """A split, with all that turns its records into samples."""
 
     split: Split
@@ -73,7 +73,7 @@ class TrainingBatches(_Batches):
 
     def __init__(
         self,
-        source: Source,
+        prepared: PreparedSplit,
         images: np.ndarray,
         sampler: Sampler,
         batch_size: int,
@@ -86,9 +86,9 @@ class TrainingBatches(_Batches):
         A worker that is spawned unpickles `plugins` before the sampler, which may be a plug-in's.
         """
         self.plugins = plugins
-        self.source, self.sampler = source, sampler
+        self.prepared, self.sampler = prepared, sampler
         self.batch_size, self.seed, self.flip = batch_size, seed, flip
-        self.epoch = np.repeat(images, [sampler.repeats(source.split[image]) for image in images])
+        self.epoch = np.repeat(images, [sampler.repeats(prepared.split[image]) for image in images])
         self.places = range(rank(), batch_size, world_size())
         self._shuffled: tuple[int, np.ndarray] = (-1, self.epoch)
 
@@ -105,33 +105,33 @@ class TrainingBatches(_Batches):
         image = self._image(step * self.batch_size + place)
         seed = (self.seed, step, place)
         rng = np.random.default_rng([*seed, *b"transform"])
-        record, resize = self.source.split[image], self.source.resize
+        record, resize = self.prepared.split[image], self.prepared.resize
         record = training_view(self.sampler.thin(record, rng), rng)
         min_size = resize.min_sizes[rng.integers(len(resize.min_sizes))]
-        sample = replace(resize(record, self.source.detections_of(image), min_size), seed=seed)
+        sample = replace(resize(record, self.prepared.detections_of(image), min_size), seed=seed)
         return self.flip(sample) if rng.random() < self.flip.probability else sample
 
 
 class InferenceBatches(_Batches):
     """The split in its own order. Of each batch, a process takes every n-th image, and so perhaps none."""
 
-    def __init__(self, source: Source, batch_size: int):
-        self.source = source
+    def __init__(self, prepared: PreparedSplit, batch_size: int):
+        self.prepared = prepared
         self.batch_size = max(batch_size, world_size())
         self.first_place, self.stride = rank(), world_size()
 
     def __len__(self) -> int:
-        return -(-len(self.source.split) // self.batch_size)
+        return -(-len(self.prepared.split) // self.batch_size)
 
     def images(self, number: int) -> range:
         """This process's rows of the split."""
-        end = min((number + 1) * self.batch_size, len(self.source.split))
+        end = min((number + 1) * self.batch_size, len(self.prepared.split))
         return range(number * self.batch_size + self.first_place, end, self.stride)
 
     def build(self, number: int) -> Batch:
         return Batch(tuple(self._sample(image) for image in self.images(number)))
 
     def _sample(self, image: int) -> Sample:
-        record, resize = self.source.split[image], self.source.resize
+        record, resize = self.prepared.split[image], self.prepared.resize
         without_answers = replace(record, relations=record.relations[:0])
-        return resize(without_answers, self.source.detections_of(image), resize.min_sizes[0])
+        return resize(without_answers, self.prepared.detections_of(image), resize.min_sizes[0])

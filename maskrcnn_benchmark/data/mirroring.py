@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from maskrcnn_benchmark.common.errors import InputError, suggestion
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.batch import IGNORED, Sample
-from maskrcnn_benchmark.structures.errors import InputError, suggestion
 from maskrcnn_benchmark.structures.vg150 import VG150
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

@@ -18,7 +18,8 @@ def image_marks(split: Split) -> np.ndarray:
     marks = np.full((len(split), 2), _NONE, np.uint64)
     for row, record in enumerate(split):
         if len(record.boxes):
-            marks[row, 0] = xxhash.xxh3_64_intdigest(f"{record.id!a}{record.size}".encode() + record.boxes.tobytes())
+            boxes = sorted(record.boxes.round().astype(np.int64).tolist())  # conversions round and reorder them
+            marks[row, 0] = xxhash.xxh3_64_intdigest(ascii((record.id, record.size, boxes)).encode())
         if record.file:
             folder, name = os.path.split(record.file)
             with suppress(OSError):

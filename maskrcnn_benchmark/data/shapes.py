@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from maskrcnn_benchmark.structures.files import write_json
+from maskrcnn_benchmark.common.files import write_json
 
 _SIDE = 128
 _SPLITS = {"train": 1000, "val": 100, "test": 300}

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from maskrcnn_benchmark.data.images import read_image
+from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.batch import IGNORED, Sample
-from maskrcnn_benchmark.structures.scene_graph import Detections
+from maskrcnn_benchmark.structures.prediction import Detections
 
 
 def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[int, int]:

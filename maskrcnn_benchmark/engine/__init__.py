@@ -1,1 +1,1 @@
-"""Builders, the optimiser, and the training and inference loops."""
+"""The training loop, the evaluation loop, and what they need."""

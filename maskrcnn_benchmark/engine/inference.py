@@ -1,8 +1,9 @@
-"""Running a system over a split."""
+"""The evaluation loop: running a model over a split, on all processes."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,22 +11,23 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.data.loader import InferenceBatches, Source
-from maskrcnn_benchmark.engine.build_data import HeldOut
-from maskrcnn_benchmark.engine.runtime import Runtime, from_first_process, gather
-from maskrcnn_benchmark.engine.systems import System
+from maskrcnn_benchmark.build.data import EvaluationSet
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.distributed import from_first_process, gather, rank
+from maskrcnn_benchmark.common.errors import InputError, Interrupted
+from maskrcnn_benchmark.common.files import write_json
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.loader import InferenceBatches, PreparedSplit
 from maskrcnn_benchmark.evaluation.details import Details
 from maskrcnn_benchmark.evaluation.evaluator import Result
+from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
-from maskrcnn_benchmark.evaluation.stored_predictions import prediction_writer
+from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
+from maskrcnn_benchmark.modeling.models import Model
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
-from maskrcnn_benchmark.structures.batch import Batch, Sample
-from maskrcnn_benchmark.structures.distributed import rank
-from maskrcnn_benchmark.structures.errors import InputError, Interrupted
-from maskrcnn_benchmark.structures.files import write_json
-from maskrcnn_benchmark.structures.progress import progress
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 _BATCHES_PER_EXCHANGE = 8  # processes wait for each other only this often
 _IMAGES_PER_STOP_CHECK = 16
@@ -35,70 +37,84 @@ T = TypeVar("T")
 
 def map_images(
     cfg: CfgNode,
-    system: System,
-    source: Source,
+    model: Model,
+    prepared: PreparedSplit,
     runtime: Runtime,
     compute: Callable[[Batch, list[ImageRecord]], Iterable[T]],
 ) -> Generator[tuple[int, T], None, None]:
     """Each row of the split, in order and on every process, with what `compute` gave for it on one of them."""
-    system.eval()
-    batches = InferenceBatches(source, cfg.TEST.IMS_PER_BATCH)
+    model.eval()
+    batches = InferenceBatches(prepared, cfg.TEST.IMS_PER_BATCH)
     loaded = batches.load(range(len(batches)), cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
-    pending: list[tuple[int, T]] = []
-    with closing(loaded):
+    pending: dict[int, T] = {}
+    with closing(loaded), fourier_convolutions(model, runtime.dtype):
         for number, batch in enumerate(progress(loaded, "Predicting", len(batches), "batch", shown=rank() == 0)):
-            if images := batches.images(number):
+            images = batches.images(number)
+            if images:
                 with torch.no_grad(), runtime.autocast():
-                    pending += zip(images, compute(batch, [source.split[image] for image in images]), strict=True)
+                    results = compute(batch, [prepared.split[image] for image in images])
+                    pending.update(zip(images, results, strict=True))
             if (number + 1) % _BATCHES_PER_EXCHANGE == 0 or number + 1 == len(batches):
-                yield from sorted((item for items in gather(pending) for item in items), key=lambda item: item[0])
-                pending = []
+                for of_one_process in gather(pending):
+                    pending = pending | of_one_process
+                for image in sorted(pending):
+                    yield image, pending[image]
+                pending = {}
 
 
 def evaluate(
     cfg: CfgNode,
-    system: System,
-    held_out: HeldOut,
+    model: Model,
+    evaluation_set: EvaluationSet,
     runtime: Runtime,
     keep_in: Path | None = None,
     stop: Sequence[int] = (),
 ) -> Result:
-    """The first process scores, and keeps predictions and details in a folder if asked; all get the result.
+    """The model's metrics. The first process computes them, and keeps predictions and details in `keep_in`.
 
     It raises Interrupted soon after `stop` gains an entry on any process.
     """
-
-    def best_pairs(batch: Batch, records: list[ImageRecord]) -> Iterable[SceneGraph]:
-        """With given boxes, also the annotated pairs that rank lower, which is all that A@K needs."""
-        for record, sample, graph in zip(records, batch.samples, system.predict(batch), strict=True):
-            graph = in_original_pixels(graph, record, sample, system.task)
-            yield graph.top(LIST_LENGTH, record.relations if system.task.boxes_given else None)
-
-    split = held_out.source.split
-    graphs = map_images(cfg, system, held_out.source, runtime, best_pairs)
-    evaluator = held_out.evaluator() if rank() == 0 else None
+    split, task = evaluation_set.split, model.spec.task
+    predictions = map_images(cfg, model, evaluation_set.prepared, runtime, partial(_best_pairs, model))
+    evaluator = evaluation_set.evaluator() if rank() == 0 else None
     write = details = None
-    with closing(graphs), ExitStack() as stack:
+    with closing(predictions), ExitStack() as stack:
         if keep_in is not None and rank() == 0:
-            write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, system.task))
-            details = None if system.task is Task.DETECTION else Details(split)
-        for image, graph in graphs:
+            write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, task))
+            details = None if task is Task.DETECTION else Details(split)
+        for image, prediction in predictions:
             if image % _IMAGES_PER_STOP_CHECK == 0 and any(gather(bool(stop))):
                 raise Interrupted
             if evaluator is not None:
-                evaluator.add(image, graph)
+                evaluator.add(image, prediction)
             if write is not None:
-                write(str(split.ids[image]), graph.top(LIST_LENGTH))
+                write(str(split.ids[image]), prediction.top(LIST_LENGTH))
             if details is not None:
-                details.add(image, graph)
+                details.add(image, prediction)
     if keep_in is not None and details is not None:
         write_json(keep_in / "details.json", details.result(), indent=None)
     return from_first_process(evaluator.result() if evaluator else {})
 
 
-def in_original_pixels(graph: SceneGraph, record: ImageRecord, sample: Sample, task: Task) -> SceneGraph:
-    if not all(np.isfinite(values).all() for values in (graph.boxes, graph.scores, graph.predicate_scores)):
-        raise InputError(f"image {record.id}: the model's output is NaN or infinite; check its weights and DTYPE")
-    return replace(
-        graph, boxes=record.boxes if task.boxes_given else box_ops.rescale(graph.boxes, sample.size, record.size)
-    )
+def in_original_pixels(
+    predictions: Sequence[Prediction], batch: Batch, records: Sequence[ImageRecord], task: Task
+) -> list[Prediction]:
+    """A batch's predictions with their boxes in the images as they were before resizing."""
+    moved = []
+    for prediction, sample, record in zip(predictions, batch.samples, records, strict=True):
+        numbers = (prediction.boxes, prediction.scores, prediction.predicate_scores)
+        if not all(np.isfinite(values).all() for values in numbers):
+            raise InputError(f"image {record.id}: the model's output is NaN or infinite; check its weights and DTYPE")
+        boxes = record.boxes if task.boxes_given else box_ops.rescale(prediction.boxes, sample.size, record.size)
+        moved.append(replace(prediction, boxes=boxes))
+    return moved
+
+
+def _best_pairs(model: Model, batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
+    """With given boxes, they include the annotated pairs that rank lower, which is all that A@K needs."""
+    task = model.spec.task
+    predictions = in_original_pixels(model.predict(batch, task), batch, records, task)
+    return [
+        prediction.top(LIST_LENGTH, record.relations if task.boxes_given else None)
+        for prediction, record in zip(predictions, records, strict=True)
+    ]

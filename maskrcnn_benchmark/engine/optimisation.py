@@ -9,84 +9,96 @@ import torch
 from torch import Tensor
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.engine.runtime import Runtime
-from maskrcnn_benchmark.engine.systems import System
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.modeling.objectives import Objective
 from maskrcnn_benchmark.structures.annotations import Task
 
 
 @dataclass
 class Plateau:
+    """The state of the schedule that lowers the learning rate when validation stops improving."""
+
     best: float = -math.inf
-    failures: int = 0
-    cooldown: int = 0
-    drops: int = 0
+    failures: int = 0  # validations in a row without a gain
+    cooldown: int = 0  # validations left that do not count as failures
+    drops: int = 0  # how often the rate has been lowered
 
 
 class Schedule:
+    """The factor on the learning rate at each step. `solver` is the config's SOLVER section."""
+
     def __init__(self, solver: CfgNode):
-        self.solver, self.settings = solver, solver.SCHEDULE
-        self.needs_validation = self.settings.TYPE == "WarmupReduceLROnPlateau"
+        self.solver = solver
+        self.needs_validation = solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau"
         self.plateau = Plateau()
 
     def factor(self, step: int) -> float:
-        """For the update that follows `step` finished ones."""
-        solver, settings = self.solver, self.settings
-        warm_up = 1.0
-        if step < solver.WARMUP_ITERS:
-            done = step / solver.WARMUP_ITERS if solver.WARMUP_METHOD == "linear" else 0
-            warm_up = solver.WARMUP_FACTOR * (1 - done) + done
-        if self.needs_validation:
-            return warm_up * settings.FACTOR**self.plateau.drops
-        if settings.TYPE == "WarmupMultiStepLR":
-            return warm_up * solver.GAMMA ** sum(step >= milestone for milestone in solver.STEPS)
-        start = max(settings.COSINE_START, solver.WARMUP_ITERS)
-        left = (1 + math.cos(math.pi * max(0, step - start) / max(1, solver.MAX_ITER - start))) / 2
-        return warm_up * (left + (1 - left) * settings.COSINE_FINAL_FACTOR)
+        """The factor for the update that follows `step` finished ones."""
+        return self._warm_up(step) * self._decay(step)
 
-    def observe(self, score: float) -> None:
+    def observe(self, metric: float) -> None:
         """Take a periodic validation's result."""
-        plateau, settings = self.plateau, self.settings
         if not self.needs_validation:
             return
-        if score > plateau.best + settings.THRESHOLD:
-            plateau.best, plateau.failures = score, 0
+        plateau, settings = self.plateau, self.solver.SCHEDULE
+        if metric > plateau.best + settings.THRESHOLD:
+            plateau.best = metric
+            plateau.failures = 0
         else:
             plateau.failures += 1
-        if plateau.cooldown:
-            plateau.cooldown, plateau.failures = plateau.cooldown - 1, 0
+        if plateau.cooldown > 0:
+            plateau.cooldown -= 1
+            plateau.failures = 0
         if plateau.failures >= settings.PATIENCE:
-            plateau.drops, plateau.failures, plateau.cooldown = plateau.drops + 1, 0, settings.COOLDOWN
+            plateau.drops += 1
+            plateau.failures = 0
+            plateau.cooldown = settings.COOLDOWN
 
     def is_over(self, step: int) -> bool:
-        exhausted = self.needs_validation and self.plateau.drops >= self.settings.MAX_DECAY_STEP
-        return exhausted or step >= self.solver.MAX_ITER
+        if self.needs_validation and self.plateau.drops >= self.solver.SCHEDULE.MAX_DECAY_STEP:
+            return True
+        return step >= self.solver.MAX_ITER
+
+    def _warm_up(self, step: int) -> float:
+        solver = self.solver
+        if step >= solver.WARMUP_ITERS:
+            return 1.0
+        done = step / solver.WARMUP_ITERS if solver.WARMUP_METHOD == "linear" else 0
+        return solver.WARMUP_FACTOR * (1 - done) + done
+
+    def _decay(self, step: int) -> float:
+        solver, settings = self.solver, self.solver.SCHEDULE
+        if self.needs_validation:
+            return settings.FACTOR**self.plateau.drops
+        if settings.TYPE == "WarmupMultiStepLR":
+            passed = [milestone for milestone in solver.STEPS if step >= milestone]
+            return solver.GAMMA ** len(passed)
+        start = max(settings.COSINE_START, solver.WARMUP_ITERS)
+        cosine = (1 + math.cos(math.pi * max(0, step - start) / max(1, solver.MAX_ITER - start))) / 2
+        return cosine + (1 - cosine) * settings.COSINE_FINAL_FACTOR
 
 
 class Optimiser:
     """Loss scaling, clipping and the update."""
 
-    def __init__(self, solver: CfgNode, system: System, runtime: Runtime):
-        trains_relations = system.task is not Task.DETECTION
+    def __init__(self, solver: CfgNode, objective: Objective, runtime: Runtime):
+        # Scene-Graph-Benchmark's relation training scales the rate and clips; its detector training does neither.
+        trains_relations = objective.model.spec.task is not Task.DETECTION
         self.base_rate = solver.BASE_LR * (solver.IMS_PER_BATCH if trains_relations else 1)
         self.max_norm = solver.GRAD_NORM_CLIP if trains_relations else 0
-        self.parameters = {name: each for name, each in system.named_parameters() if each.requires_grad}
-        groups = defaultdict(list)
-        for name, parameter in self.parameters.items():
-            factor, decay = (
-                (solver.BIAS_LR_FACTOR, solver.WEIGHT_DECAY_BIAS) if "bias" in name else (1, solver.WEIGHT_DECAY)
-            )
-            groups[factor * system.lr_factor(name), decay].append(parameter)
-        settings = [{"params": own, "factor": factor, "weight_decay": decay} for (factor, decay), own in groups.items()]
-        settings = settings or [{"params": [], "factor": 1}]
+        self.parameters = objective.trainable_parameters()
+        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+
+        groups = self._parameter_groups(solver, objective)
         self.optimiser: torch.optim.Optimizer
         if solver.OPTIMIZER == "AdamW":
-            self.optimiser = torch.optim.AdamW(settings, betas=(solver.MOMENTUM, 0.999), fused=True)
+            self.optimiser = torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
         else:
-            self.optimiser = torch.optim.SGD(settings, momentum=solver.MOMENTUM, fused=True)
-            # The fused kernel leaves them uninitialised if float16 overflows on the first step, as it usually does.
-            for parameter in self.parameters.values() if solver.MOMENTUM else ():
-                self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+            self.optimiser = torch.optim.SGD(groups, momentum=solver.MOMENTUM, fused=True)
+            if solver.MOMENTUM > 0:
+                # The fused kernel leaves these uninitialised if float16 overflows on the first step, as is usual.
+                for parameter in self.parameters.values():
+                    self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
     def backward(self, loss: Tensor) -> Tensor:
         """Leave clipped gradients, and return their norm before clipping."""
@@ -95,18 +107,18 @@ class Optimiser:
         self.scaler.unscale_(self.optimiser)
         gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        if self.max_norm:
+        if self.max_norm > 0:
             torch.nn.utils.clip_grads_with_norm_(self.parameters.values(), self.max_norm, norm, foreach=True)
         return norm
 
-    def step(self, factor: float) -> None:
+    def step(self, rate_factor: float) -> None:
         for group in self.optimiser.param_groups:
-            group["lr"] = self.base_rate * factor * group["factor"]
+            group["lr"] = self.base_rate * rate_factor * group["factor"]
         self.scaler.step(self.optimiser)
         self.scaler.update()
 
     def state_dict(self) -> dict[str, Any]:
-        """By parameter name, without the settings: those come from the config."""
+        """The moments by parameter name, without the settings: those come from the config."""
         moments = {name: dict(self.optimiser.state.get(parameter, {})) for name, parameter in self.parameters.items()}
         return {"moments": moments, "scaler": self.scaler.state_dict()}
 
@@ -114,7 +126,22 @@ class Optimiser:
         for name, parameter in self.parameters.items():
             if moments := state["moments"][name]:
                 self.optimiser.state[parameter] = {
-                    key: each.to(parameter.device, copy=True) for key, each in moments.items()
+                    key: tensor.to(parameter.device, copy=True) for key, tensor in moments.items()
                 }
         if state["scaler"] and self.scaler.is_enabled():
             self.scaler.load_state_dict(state["scaler"])
+
+    def _parameter_groups(self, solver: CfgNode, objective: Objective) -> list[dict[str, Any]]:
+        """One group for each pair of a factor on the learning rate and a weight decay."""
+        members = defaultdict(list)
+        for name, parameter in self.parameters.items():
+            is_bias = "bias" in name
+            factor = (solver.BIAS_LR_FACTOR if is_bias else 1) * objective.lr_factor(name)
+            decay = solver.WEIGHT_DECAY_BIAS if is_bias else solver.WEIGHT_DECAY
+            members[factor, decay].append(parameter)
+        if not members:  # torch refuses an empty list of groups
+            return [{"params": [], "factor": 1}]
+        return [
+            {"params": parameters, "factor": factor, "weight_decay": decay}
+            for (factor, decay), parameters in members.items()
+        ]

@@ -1,6 +1,5 @@
 """`inference/<data set>` holds the latest test. Another result that was there moves aside, and is never lost."""
 
-import itertools
 import logging
 import math
 import re
@@ -11,9 +10,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from maskrcnn_benchmark.engine.read_runs import read_run
+from maskrcnn_benchmark.common.digests import file_digest
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import read_json, write_json, write_text
+from maskrcnn_benchmark.report.reading import read_run
 from maskrcnn_benchmark.report.runs import Run, short_key
-from maskrcnn_benchmark.structures.errors import InputError
 from maskrcnn_benchmark.structures.record import HISTORY, PLUGINS, Content, Difference, shown
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 METRICS = "metrics.json"
 _FILES = ("predictions.h5", "details.json", "config.yml", METRICS)  # the last shows that a result is whole
 _ASIDE = "__"
+_DIGESTS, _MOVED_ASIDE = ".sgg-result", ".sgg-moved-aside"
 
 
 @contextmanager
@@ -33,13 +35,16 @@ def new_result(folder: Path) -> Iterator[Path]:
             _move_in(Path(staging), folder)
 
 
-def aside_name(path: Path, differences: Sequence[Difference]) -> Path:
-    """A free name beside `path`, which gives the earlier values of what differs."""
-    stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
+def aside_name(path: Path, differences: Sequence[Difference], suffixes: Sequence[str] = ("",)) -> Path:
+    """A name beside `path` that gives the earlier values of what differs, and is free with each of the suffixes."""
+    suffix = suffixes[0]
     how = ",".join(_earlier_value(difference) for difference in differences[:2]) or "earlier"
-    name = stem + _ASIDE + re.sub(r"[^\w.,=+-]+", "_", how)[:90].rstrip(".")
-    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-    return next(path.with_name(name + suffix) for name in names if not path.with_name(name + suffix).exists())
+    first_choice = path.name.removesuffix(suffix) + _ASIDE + re.sub(r"[^\w.,=+-]+", "_", how)[:90].rstrip(".")
+    name, number = first_choice, 1
+    while any(path.with_name(name + ending).exists() for ending in suffixes):
+        number += 1
+        name = f"{first_choice}_{number}"
+    return path.with_name(name + suffix)
 
 
 def _earlier_value(difference: Difference) -> str:
@@ -53,27 +58,46 @@ def _earlier_value(difference: Difference) -> str:
 
 def _move_in(staging: Path, folder: Path) -> None:
     new = read_run(staging / METRICS)
-    earlier = _result_in(folder)
-    if any((folder / name).exists() for name in _FILES) and not _is_same(earlier, new):
+    if any((folder / name).exists() for name in _FILES) and not _can_be_replaced(folder, new):
+        earlier = _result_in(folder)
         differences = earlier.record.differences(new.record) if earlier and earlier.record and new.record else []
         aside = folder.rename(aside_name(folder, differences))
+        write_text(aside / _MOVED_ASIDE, aside.name)
         logger.info(f"The earlier result is now in {aside}")
 
     folder.mkdir(exist_ok=True)
     _delete_files(folder)
-    for name in _FILES:
-        if (staging / name).exists():
-            (staging / name).replace(folder / name)
+    names = [name for name in _FILES if (staging / name).exists()]
+    write_json(folder / _DIGESTS, {name: file_digest(staging / name) for name in names}, indent=None)
+    for name in names:
+        (staging / name).replace(folder / name)
 
+    # A test that was moved aside and is now the latest again is kept once.
     for other in folder.parent.iterdir():
-        if other.name.startswith(folder.name + _ASIDE) and _is_same(_result_in(other), new):
+        if other.name.startswith(folder.name + _ASIDE) and _was_moved_aside(other) and _can_be_replaced(other, new):
             _delete_files(other)
             with suppress(OSError):  # it also holds files of the user's
                 other.rmdir()
 
 
+def _can_be_replaced(folder: Path, new: Run) -> bool:
+    """Whether the folder holds the same result, in files that have not been edited. Release 0.2 kept no digests."""
+    if not _is_same(_result_in(folder), new):
+        return False
+    if not (folder / _DIGESTS).is_file():
+        return True
+    digests = read_json(folder / _DIGESTS)
+    return all(digests.get(name) == file_digest(folder / name) for name in _FILES if (folder / name).exists())
+
+
+def _was_moved_aside(folder: Path) -> bool:
+    """A copy that the user has made, or a folder that they have renamed, does not hold its own name."""
+    note = folder / _MOVED_ASIDE
+    return note.is_file() and note.read_text(encoding="utf-8") == folder.name
+
+
 def _delete_files(folder: Path) -> None:
-    for name in reversed(_FILES):
+    for name in (*reversed(_FILES), _DIGESTS, _MOVED_ASIDE):
         (folder / name).unlink(missing_ok=True)
 
 

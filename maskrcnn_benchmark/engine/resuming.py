@@ -7,15 +7,15 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
+from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.build.data import build_catalog
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.files import Checkpoint, SavedRun, read_checkpoint
+from maskrcnn_benchmark.common.distributed import gather
+from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
-from maskrcnn_benchmark.engine import records
-from maskrcnn_benchmark.engine.build_data import build_catalog
 from maskrcnn_benchmark.engine.optimisation import Plateau, Schedule
-from maskrcnn_benchmark.engine.runtime import gather
-from maskrcnn_benchmark.structures.errors import InputError, first_few
 from maskrcnn_benchmark.structures.record import PLUGINS, UNSET, Difference, Record
 
 logger = logging.getLogger(__name__)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
+from maskrcnn_benchmark.common.digests import bytes_digest, data_digest
+from maskrcnn_benchmark.common.files import atomic_path, write_json, write_text
+from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.config.loading import dump_config
 from maskrcnn_benchmark.config.plugins import sources_of
 from maskrcnn_benchmark.config.run_folder import SAVED_CONFIG, has_every_key
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
-from maskrcnn_benchmark.engine.systems import RelationSystem, System
-from maskrcnn_benchmark.structures.digests import bytes_digest, data_digest
-from maskrcnn_benchmark.structures.files import atomic_path, write_json, write_text
-from maskrcnn_benchmark.structures.outputs import OutputFolder
+from maskrcnn_benchmark.modeling.objectives import Objective
 from maskrcnn_benchmark.structures.record import Record
 
 RECORD, LOSS_BY_PREDICATE = "record.json", "loss_by_predicate.json"
@@ -25,21 +25,21 @@ class RunFiles:
     def __init__(self, folder: Path, is_resumed: bool):
         """Refuse a folder in which a file of the user's has one of their names."""
         self.folder = folder
-        adopted = [LOSS_BY_PREDICATE] if is_resumed else []
+        adopted = [RECORD, LOSS_BY_PREDICATE] if is_resumed else []
         saved_config = folder / SAVED_CONFIG
         if saved_config.is_file() and has_every_key(flat_values(read_mapping(saved_config))):
             adopted.append(SAVED_CONFIG)
         self._output = OutputFolder(folder, "run", adopted)
         self._output.check_free([SAVED_CONFIG, RECORD, LOSS_BY_PREDICATE])
 
-    def write(self, cfg: CfgNode, record: Record, system: System) -> None:
-        """With them go the figures that the system's loss has kept for the report."""
+    def write(self, cfg: CfgNode, record: Record, objective: Objective) -> None:
+        """With them go the figures that the loss has kept for the report."""
         self._keep_config_if_edited()
         self._copy_plugins(cfg)
         with self._output.replacing() as staging:
             write_text(staging / SAVED_CONFIG, dump_config(cfg))
             write_json(staging / RECORD, asdict(record))
-            if isinstance(system, RelationSystem) and (figures := _loss_by_predicate(system)):
+            if figures := _loss_by_predicate(objective):
                 write_json(staging / LOSS_BY_PREDICATE, figures)
 
     def _keep_config_if_edited(self) -> None:
@@ -62,9 +62,10 @@ class RunFiles:
                         partial.write_bytes(source)
 
 
-def _loss_by_predicate(system: RelationSystem) -> dict[str, dict[str, float]]:
-    names, figures = system.stats.vocabulary.predicates, {}
-    for quantity, values in system.loss.by_predicate().items():
+def _loss_by_predicate(objective: Objective) -> dict[str, dict[str, float]]:
+    names = objective.model.spec.stats.vocabulary.predicates
+    figures = {}
+    for quantity, values in objective.loss.by_predicate().items():
         by_name = zip(names, values[1:].tolist(), strict=True)
         figures[quantity] = {name: value for name, value in by_name if math.isfinite(value)}
     return figures if any(figures.values()) else {}

@@ -6,56 +6,38 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from filelock import FileLock, Timeout
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.structures.distributed import rank, world_size
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.distributed import gather, rank
+from maskrcnn_benchmark.common.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 _PATIENCE = timedelta(hours=1)  # the others wait while the first process scores a split or writes a checkpoint
 
 
-@dataclass(frozen=True)
-class Runtime:
-    device: torch.device
-    dtype: torch.dtype
-
-    @classmethod
-    def of(cls, cfg: CfgNode, distributed: bool = False) -> "Runtime":
-        device, dtype = _device(cfg.MODEL.DEVICE, distributed), getattr(torch, cfg.DTYPE)
-        if device.type == "cpu" and dtype == torch.float16:
-            logger.info("DTYPE float16 is for GPUs; this CPU run uses float32")
-            dtype = torch.float32
-        return cls(device, dtype)
-
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
-
-    def seed(self, *numbers: int) -> None:
-        seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+def runtime_of(cfg: CfgNode, distributed: bool = False) -> Runtime:
+    device = _device(cfg.MODEL.DEVICE, distributed)
+    dtype = getattr(torch, cfg.DTYPE)
+    if device.type == "cpu" and dtype == torch.float16:
+        logger.info("DTYPE float16 is for GPUs; this CPU run uses float32")
+        dtype = torch.float32
+    return Runtime(device, dtype)
 
 
 @contextmanager
 def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
     """Under torchrun, this joins the other processes: through NCCL on GPUs, through gloo on CPUs."""
     distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
-    runtime = Runtime.of(cfg, distributed)
+    runtime = runtime_of(cfg, distributed)
     device = runtime.device
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -73,23 +55,33 @@ def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
 
 
 def _join_processes(backend: str) -> None:
-    """After a restart, torchrun's store still holds the dead processes' addresses, so each start takes a new prefix.
+    if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0")) == 0:
+        dist.init_process_group(backend, timeout=_PATIENCE)
+        return
+    # After a restart, torchrun's store still holds the dead processes' addresses, so each start takes a new prefix.
+    store, this_rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
+    prefix = _hand_out_prefix(store, size) if this_rank == 0 else _ask_for_prefix(store, this_rank)
+    store = dist.PrefixStore(prefix, store)
+    dist.init_process_group(backend, timeout=_PATIENCE, world_size=size, rank=this_rank, store=store)
 
-    The first process hands it out. The count of restarts would not do, since it differs between nodes.
-    """
-    store, own_rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
-    prefix = greeting = uuid.uuid4().hex
-    if own_rank > 0:
-        store.set(f"greeting/{own_rank}", greeting)
-        prefix = store.get(f"answer/{greeting}").decode()
-        store.set(f"{prefix}/joined/{own_rank}", "yes")
-    for other in range(1, size) if own_rank == 0 else ():
-        while not store.check([f"{prefix}/joined/{other}"]):  # its first greeting may be a dead process's
-            store.set(f"answer/{store.get(f'greeting/{other}').decode()}", prefix)
+
+def _hand_out_prefix(store: dist.Store, size: int) -> str:
+    """The first process makes up the prefix. The count of restarts would not do, since it differs between nodes."""
+    prefix = uuid.uuid4().hex
+    for other in range(1, size):
+        while not store.check([f"{prefix}/joined/{other}"]):  # the first greeting may be a dead process's
+            greeting = store.get(f"greeting/{other}").decode()
+            store.set(f"answer/{greeting}", prefix)
             time.sleep(0.02)
-    dist.init_process_group(
-        backend, timeout=_PATIENCE, world_size=size, rank=own_rank, store=dist.PrefixStore(prefix, store)
-    )
+    return prefix
+
+
+def _ask_for_prefix(store: dist.Store, this_rank: int) -> str:
+    greeting = uuid.uuid4().hex
+    store.set(f"greeting/{this_rank}", greeting)
+    prefix = store.get(f"answer/{greeting}").decode()
+    store.set(f"{prefix}/joined/{this_rank}", "yes")
+    return prefix
 
 
 def _device(name: str, distributed: bool) -> torch.device:
@@ -102,21 +94,6 @@ def _device(name: str, distributed: bool) -> torch.device:
             f"MODEL.DEVICE {name} needs GPU {index}, but {gpus} GPUs are visible; MODEL.DEVICE cpu needs none"
         )
     return torch.device("cuda", index)
-
-
-def gather(value: Any) -> list[Any]:
-    """Every process's value, in the order of their ranks."""
-    values = [value] * world_size()
-    if world_size() > 1:
-        dist.all_gather_object(values, value)
-    return values
-
-
-def from_first_process(value: T) -> T:
-    values = [value]
-    if world_size() > 1:
-        dist.broadcast_object_list(values, 0)
-    return values[0]
 
 
 @contextmanager

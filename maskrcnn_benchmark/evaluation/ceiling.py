@@ -7,7 +7,7 @@ import numpy as np
 from maskrcnn_benchmark.evaluation.matching import MATCH_IOU
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.scene_graph import Detections
+from maskrcnn_benchmark.structures.prediction import Detections
 
 
 def best_recall(split: Split, detections: Iterable[Detections], keep_labels: bool) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from maskrcnn_benchmark.evaluation.matching import Matcher, constrained_triplets
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 _EXAMPLES, _RELATIONS_SHOWN = 4, 10
 
@@ -25,7 +25,7 @@ class Details:
         self._chosen = set(rows[np.linspace(0, len(rows) - 1, _EXAMPLES).astype(int)].tolist())
         self._examples: list[dict[str, Any]] = []
 
-    def add(self, image: int, graph: SceneGraph) -> None:
+    def add(self, image: int, graph: Prediction) -> None:
         record = self.split[image]
         if not len(record.relations):
             return

@@ -6,7 +6,7 @@ from maskrcnn_benchmark.evaluation.matching import MATCH_IOU
 from maskrcnn_benchmark.evaluation.precision import RankedHits
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 _PER_IMAGE_AND_CLASS = 100
 _RECALL_LEVELS = np.linspace(0, 1, 101)
@@ -17,7 +17,7 @@ class DetectionEvaluator:
         self._true_counts = np.zeros(num_classes, dtype=int)
         self._ranked = RankedHits()
 
-    def add(self, record: ImageRecord, graph: SceneGraph, image: int) -> None:
+    def add(self, record: ImageRecord, graph: Prediction, image: int) -> None:
         self._true_counts += np.bincount(record.labels, minlength=len(self._true_counts))
         order = np.lexsort((-graph.scores, graph.labels))
         labels = graph.labels[order]

@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.evaluation.detection import DetectionEvaluator
 from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, PredicateGroups, predicate_groups
 from maskrcnn_benchmark.evaluation.matching import Matcher
 from maskrcnn_benchmark.evaluation.open_images import OpenImagesEvaluator
 from maskrcnn_benchmark.evaluation.recall import Metrics, RecallEvaluator
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
-from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
-from maskrcnn_benchmark.structures.digests import annotations_digest
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task, annotations_digest
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 Result = dict[str, Any]  # the content of metrics.json
 
 
-def check_scorable(split: Split, task: Task) -> None:
+def check_evaluable(split: Split, task: Task) -> None:
     kind, truth = ("boxes", split.boxes) if task is Task.DETECTION else ("relations", split.relations)
     if not len(truth.rows):
         raise InputError(f"{split.name}: has no {kind} to score against")
@@ -31,7 +30,7 @@ class Evaluator:
     def __init__(
         self, split: Split, task: Task, zero_shot: ZeroShot | None = None, groups: PredicateGroups | None = None
     ):
-        check_scorable(split, task)
+        check_evaluable(split, task)
         self.split, self.task, self.zero_shot = split, task, zero_shot
         vocabulary = split.vocabulary
         self._counts = np.bincount(split.relations.rows[:, 2], minlength=vocabulary.num_predicates)[1:]
@@ -41,7 +40,7 @@ class Evaluator:
         on_open_images = split.protocol is Protocol.OPEN_IMAGES and task is not Task.DETECTION
         self._open_images = OpenImagesEvaluator(vocabulary.num_predicates) if on_open_images else None
 
-    def add(self, image: int, graph: SceneGraph) -> None:
+    def add(self, image: int, graph: Prediction) -> None:
         """`image` is a row of the split."""
         record = self.split[image]
         if self.task is Task.PREDCLS:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.structures.vg150 import VG150_GROUPS
 
 GROUP_NAMES = {"h": "head", "b": "body", "t": "tail"}

@@ -6,7 +6,7 @@ import numpy as np
 
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.scene_graph import RANKS, SceneGraph
+from maskrcnn_benchmark.structures.prediction import RANKS, Prediction
 
 MATCH_IOU = 0.5
 LIST_LENGTH = max(RANKS)
@@ -20,12 +20,12 @@ class Triplets:
     predicates: np.ndarray  # [T]
 
 
-def constrained_triplets(graph: SceneGraph, rows: np.ndarray | slice = slice(LIST_LENGTH)) -> Triplets:
+def constrained_triplets(graph: Prediction, rows: np.ndarray | slice = slice(LIST_LENGTH)) -> Triplets:
     """Each pair's best foreground predicate, in the order given."""
     return Triplets(graph.pairs[rows], graph.predicate_scores[rows, 1:].argmax(1) + 1)
 
 
-def unconstrained_triplets(graph: SceneGraph, per_pair: int | None = None) -> tuple[Triplets, np.ndarray]:
+def unconstrained_triplets(graph: Prediction, per_pair: int | None = None) -> tuple[Triplets, np.ndarray]:
     """The best combinations of a pair and a predicate, and their scores. `per_pair` limits each pair's share."""
     # The best K triplets all belong to the K pairs with the best best triplet.
     rows = np.sort(_top(graph.best_triplet_scores())) if len(graph.pairs) > LIST_LENGTH else slice(None)
@@ -49,7 +49,7 @@ def _top(scores: np.ndarray) -> np.ndarray:
 class Matcher:
     """Compares one image's predicted objects with the true ones, once for all its lists."""
 
-    def __init__(self, record: ImageRecord, graph: SceneGraph):
+    def __init__(self, record: ImageRecord, graph: Prediction):
         self.relations = record.relations
         # [true, predicted]. Single precision, as in the reference evaluators.
         self.overlap = box_ops.iou(record.boxes[:, None], graph.boxes.astype(np.float32)[None])

@@ -7,7 +7,7 @@ from maskrcnn_benchmark.evaluation.precision import RankedHits
 from maskrcnn_benchmark.evaluation.recall import Metrics
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 _PREDICATES_PER_PAIR = 2
 _MIN_SCORE = 1e-5
@@ -19,7 +19,7 @@ class OpenImagesEvaluator:
         self._recalled = 0
         self._ranked = {"rel": RankedHits(), "phr": RankedHits()}
 
-    def add(self, record: ImageRecord, graph: SceneGraph, matcher: Matcher, image: int) -> None:
+    def add(self, record: ImageRecord, graph: Prediction, matcher: Matcher, image: int) -> None:
         """The image must have a relation."""
         triplets, scores = unconstrained_triplets(graph, _PREDICATES_PER_PAIR)
         kept = scores > _MIN_SCORE

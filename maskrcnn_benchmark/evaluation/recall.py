@@ -8,7 +8,7 @@ from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, PredicateGroups
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matcher, constrained_triplets, unconstrained_triplets
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.scene_graph import RANKS, SceneGraph
+from maskrcnn_benchmark.structures.prediction import RANKS, Prediction
 
 Metrics = dict[str, float | None]
 _LISTS = ("", "ng-")  # with and without the graph constraint
@@ -26,7 +26,7 @@ class RecallEvaluator:
         self._predicate_images = np.zeros(num_predicates, dtype=int)
         self._accuracy_hits: np.ndarray | None = np.zeros(len(RANKS)) if boxes_given else None
 
-    def add(self, record: ImageRecord, graph: SceneGraph, matcher: Matcher) -> None:
+    def add(self, record: ImageRecord, graph: Prediction, matcher: Matcher) -> None:
         """The image must have a relation."""
         lists = constrained_triplets(graph), unconstrained_triplets(graph)[0]
         recalled = np.stack([matcher.ranks(triplets) for triplets in lists], 1)[..., None] < RANKS  # [M, list, K]

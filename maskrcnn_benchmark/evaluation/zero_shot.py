@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from maskrcnn_benchmark.structures import parsing
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.errors import InputError, blame
-from maskrcnn_benchmark.structures.files import read_json
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_part, labels_of
 
 
@@ -57,7 +57,7 @@ def read_zero_shot(path: Path, file_vocabulary: Vocabulary, vocabulary: Vocabula
 def _read_rows(path: Path) -> Any:
     if path.suffix.lower() not in (".pytorch", ".pth", ".pt"):
         return read_json(path)
-    from maskrcnn_benchmark.structures.torch_files import read_torch_file
+    from maskrcnn_benchmark.common.torch_files import read_torch_file
 
     content = read_torch_file(path)
     if not hasattr(content, "tolist"):

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from maskrcnn_benchmark.common.errors import InputError, suggestion
 from maskrcnn_benchmark.report.tables import percent, text_table
-from maskrcnn_benchmark.structures.errors import InputError, suggestion
 from maskrcnn_benchmark.structures.record import TEST_SET, ResultRecord
 
 Metrics = Mapping[str, Any]
@@ -60,6 +61,10 @@ class Curve:
         """Whether that result is of the same weights and settings, the scorer aside."""
         differing = [difference.key for difference in self.record.differences(result)]
         return all(key.startswith(_SCORER) or key == TEST_SET for key in differing)
+
+
+def curve_file(run_folder: Path, scorer: str) -> Path:
+    return run_folder / "curves" / f"{scorer}.json"
 
 
 def format_curve(curve: Curve) -> str:

@@ -13,7 +13,10 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from maskrcnn_benchmark.data.images import read_image
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import read_json
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.report import formats, run_plots
 from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.drawing import draw_graph
@@ -21,10 +24,7 @@ from maskrcnn_benchmark.report.plots import encoded, trade_off_of
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Run, by_column
 from maskrcnn_benchmark.report.seeds import differing_places, values_at
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import read_json
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
-from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.record import Record
 
 _GALLERY_RUNS = 3

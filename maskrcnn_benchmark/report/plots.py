@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.report.curves import Metrics
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Benchmark, Run
-from maskrcnn_benchmark.structures.files import atomic_path
 
 _STYLE = {
     "text.parse_math": False,  # a name such as $x$ is text
@@ -26,6 +26,15 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+}
+_SIGNATURE = "Drawn by sgg-scr"
+_JPEG = {"pil_kwargs": {"quality": 88, "comment": _SIGNATURE}}
+_FORMAT_OPTIONS: dict[str, dict[str, Any]] = {
+    "jpg": _JPEG,
+    "jpeg": _JPEG,
+    "png": {"metadata": {"Software": _SIGNATURE}},
+    "svg": {"metadata": {"Creator": _SIGNATURE}},
+    "pdf": {"metadata": {"Creator": _SIGNATURE}},
 }
 _INKS = ("#1c1e21", "#1f5fa8", "#b3261e", "#1b7837", "#7b3294", "#a6611a", "#01787a")
 
@@ -47,9 +56,13 @@ def new_figure(width: float, height: float, layout: Any = "constrained") -> Figu
 @plain_style()
 def encoded(figure: Figure, kind: str = "png") -> bytes:
     stream = io.BytesIO()
-    options: dict[str, Any] = {"pil_kwargs": {"quality": 88}} if kind in ("jpg", "jpeg") else {}
-    figure.savefig(stream, format=kind, **options)
+    figure.savefig(stream, format=kind, **_FORMAT_OPTIONS.get(kind, {}))
     return stream.getvalue()
+
+
+def is_our_figure(path: Path) -> bool:
+    """Whether the file is a PNG, JPEG, SVG or PDF that `save_figure` wrote."""
+    return _SIGNATURE.encode() in path.read_bytes()
 
 
 def save_figure(figure: Figure, path: Path) -> None:

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from maskrcnn_benchmark.evaluation.json_predictions import json_prediction_writer
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import write_json
+from maskrcnn_benchmark.common.output_folder import OutputFolder
+from maskrcnn_benchmark.evaluation.formats.json_predictions import json_prediction_writer
 from maskrcnn_benchmark.report.drawing import draw_graph
 from maskrcnn_benchmark.report.formats import csv_text
 from maskrcnn_benchmark.report.plots import save_figure
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import write_json
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
-from maskrcnn_benchmark.structures.outputs import OutputFolder
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class PredictionFiles:
 
     def write(
         self,
-        graphs: Iterable[tuple[ImageRecord, SceneGraph]],
+        graphs: Iterable[tuple[ImageRecord, Prediction]],
         task: Task,
         read_image: Callable[[ImageRecord], Image.Image],
     ) -> None:

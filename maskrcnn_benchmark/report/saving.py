@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from maskrcnn_benchmark.common.files import write_text
+from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.formats import FORMATS, SUFFIXES
 from maskrcnn_benchmark.report.page import render_page
 from maskrcnn_benchmark.report.plots import save_figure, trade_off_of
 from maskrcnn_benchmark.report.runs import Run, by_column
-from maskrcnn_benchmark.structures.files import write_text
-from maskrcnn_benchmark.structures.outputs import OutputFolder
 
 _PAGE = "report.html"
 

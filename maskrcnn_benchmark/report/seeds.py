@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.report.runs import Run, short_key
-from maskrcnn_benchmark.structures.digests import data_digest
 from maskrcnn_benchmark.structures.record import HISTORY, TEST_SET, WEIGHTS, Content, differ, shown
 
 Place = tuple[str, str]  # a key, and "training" or "test"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from maskrcnn_benchmark.common.errors import first_few
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.errors import first_few
-from maskrcnn_benchmark.structures.scene_graph import RANKS
+from maskrcnn_benchmark.structures.prediction import RANKS
 
 _ROWS = ("R", "mR", "F", "zR", "ng-R", "ng-mR", "ng-F", "ng-zR", "A", "head-mR", "body-mR", "tail-mR", "present-mR")
 

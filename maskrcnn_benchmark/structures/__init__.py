@@ -1,1 +1,1 @@
-"""Typed containers, box arithmetic, and the few tools that every layer shares."""
+"""Typed containers, and box arithmetic."""

@@ -9,7 +9,8 @@ from enum import StrEnum
 
 import numpy as np
 
-from maskrcnn_benchmark.structures.errors import blame
+from maskrcnn_benchmark.common.digests import arrays_digest, data_digest
+from maskrcnn_benchmark.common.errors import blame
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_names_known, labels_of
 
 
@@ -199,3 +200,20 @@ class Split:
 
 def _names_in_use(names: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
     return tuple(names[label - 1] for label in np.unique(labels))
+
+
+def annotations_digest(split: Split) -> str:
+    """It is the same in whatever order the classes are listed."""
+    objects, labels = _by_name(split.labels.rows, split.vocabulary.objects)
+    predicates, predicate_labels = _by_name(split.relations.rows[:, 2], split.vocabulary.predicates)
+    ends = split.relations.rows[:, :2]
+    arrays = (split.sizes, split.boxes.rows, split.boxes.starts, labels, ends, predicate_labels, split.relations.starts)
+    return data_digest([objects, predicates, arrays_digest(arrays)])
+
+
+def _by_name(labels: np.ndarray, names: tuple[str, ...]) -> tuple[list[str], np.ndarray]:
+    """The names that occur, in alphabetical order, and each label's place among them."""
+    used = sorted(np.flatnonzero(np.bincount(labels)).tolist(), key=lambda label: names[label - 1])
+    place = np.zeros(len(names) + 1, np.int64)
+    place[used] = np.arange(len(used))
+    return [names[label - 1] for label in used], place[labels]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from maskrcnn_benchmark.structures.scene_graph import Detections
+from maskrcnn_benchmark.structures.prediction import Detections
 
 IGNORED = -1  # the predicate of a pair that stays in the graph but has no loss
 

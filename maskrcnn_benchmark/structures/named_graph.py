@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class NamedGraph:
     pair_features: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def of(cls, graph: SceneGraph, vocabulary: Vocabulary, size: tuple[int, int]) -> "NamedGraph":
+    def of(cls, graph: Prediction, vocabulary: Vocabulary, size: tuple[int, int]) -> "NamedGraph":
         foreground = graph.predicate_scores[:, 1:]
         columns = graph.pairs, foreground.argmax(1), graph.best_triplet_scores(), foreground.max(1)
         relations = tuple(

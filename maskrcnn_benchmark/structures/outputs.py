@@ -1,92 +1,38 @@
-"""How commands write into a folder that the user names.
+"""What a head returns, and what a loss or a scorer reads."""
 
-A hidden list in the folder holds the digest of each file that a command wrote. Only a file that still has that digest
-is ever replaced or deleted: any other is the user's.
-"""
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-import os
-import shutil
-import tempfile
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
-
-from maskrcnn_benchmark.structures.digests import file_digest
-from maskrcnn_benchmark.structures.errors import InputError, first_few
-from maskrcnn_benchmark.structures.files import read_json, write_json
+from torch import Tensor
 
 
-class OutputFolder:
-    """The files of one kind in a folder, such as the predictions. Names are relative, with forward slashes."""
+@dataclass(frozen=True)
+class HeadOutput:
+    logits: Tensor  # [P, R] before the priors are added
+    pair_features: Tensor  # [P, D] what the classifier read
+    object_logits: Tensor  # [N, C]
+    labels: Tensor  # [N] the labels by which FREQ is looked up
+    label_embeddings: Tensor | None = None  # [N, E]; required of a head that sets `embeds_labels`
+    losses: Mapping[str, Tensor] = field(default_factory=dict)  # auxiliary, each a `global_mean`
+    includes_priors: bool = False  # the head has fused them in a way of its own
+    object_features: Tensor | None = None  # [N, F] if `object_logits` are a linear `object_classifier` of them
 
-    def __init__(self, folder: Path, kind: str, adopted: Collection[str] = ()):
-        """`adopted` are the files that the caller has recognised as a command's own, listed or not."""
-        self.folder, self.kind, self.adopted = folder, kind, adopted
-        self._list = folder / f".sgg-{kind}"
 
-    def check_free(self, names: Iterable[str], inputs: Iterable[str | Path] = ()) -> None:
-        """Refuse now, before the work is done, if these files would replace a user's, or the command's own input."""
-        earlier = self.written_earlier()
-        self._refuse_taken(names, earlier)
-        to_be_replaced = {os.path.realpath(self.folder / name) for name in earlier}
-        if to_be_replaced and (needed := [path for path in inputs if os.path.realpath(path) in to_be_replaced]):
-            raise InputError(f"{first_few(needed, 2)}: is an input, and would be overwritten; choose another folder")
+@dataclass(frozen=True)
+class RelationOutput:
+    """What a loss or a scorer reads. A term that the model does not have is None."""
 
-    def written_earlier(self) -> dict[str, str]:
-        """The digests of the files that are still as a command left them."""
-        listed = read_json(self._list) if self._list.is_file() else {}
-        intact = {}
-        for name in [*listed, *self.adopted]:
-            path, is_inside = self.folder / name, not (PurePosixPath(name).is_absolute() or ".." in Path(name).parts)
-            if is_inside and path.is_file() and not path.is_symlink():
-                digest = file_digest(path)
-                if name in self.adopted or digest in listed[name]:
-                    intact[name] = digest
-        return intact
+    predicate_logits: Tensor  # [P, R] float32, after fusion
+    pair_features: Tensor  # [P, D]
+    visual: Tensor  # [P, R] V, the head's own logits
+    frequency: Tensor | None  # [P, R] F, the FREQ log-probabilities
+    embedding: Tensor | None  # [P, R] M, a linear map of the two label embeddings
 
-    @contextmanager
-    def replacing(self) -> Iterator[Path]:
-        """Yield an empty folder to write in. If the block succeeds, its files replace all the earlier ones."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        prefix = f".sgg-{self.kind}-"
-        for left_by_a_killed_command in self.folder.glob(f"{prefix}*.partial"):
-            shutil.rmtree(left_by_a_killed_command)
-        with tempfile.TemporaryDirectory(".partial", prefix, self.folder) as staging:
-            yield Path(staging)
-            self._move_in(Path(staging))
+    def rows(self, index: Tensor) -> "RelationOutput":
+        return replace(self, **{name: term[index] for name, term in vars(self).items() if term is not None})
 
-    def _move_in(self, staging: Path) -> None:
-        files = sorted(path for path in staging.rglob("*") if path.is_file())
-        new = {path.relative_to(staging).as_posix(): file_digest(path) for path in files}
-        earlier = self.written_earlier()
-        changing = [name for name in new if not self._has_content(name, new[name])]
-        self._refuse_taken(changing, earlier)
 
-        # A command that is killed from here on leaves a mix of both outputs, and both are listed.
-        both = {name: [digests[name] for digests in (earlier, new) if name in digests] for name in earlier | new}
-        write_json(self._list, both, indent=None)
-        for name in earlier.keys() - new.keys():
-            self._delete(name)
-        for name in changing:
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(staging / name, self.folder / name)
-        write_json(self._list, {name: [digest] for name, digest in new.items()}, indent=None)
-
-    def _has_content(self, name: str, digest: str) -> bool:
-        return (self.folder / name).is_file() and file_digest(self.folder / name) == digest
-
-    def _delete(self, name: str) -> None:
-        (self.folder / name).unlink(missing_ok=True)
-        for subfolder in Path(name).parents[:-1]:
-            with suppress(OSError):  # it holds other files
-                (self.folder / subfolder).rmdir()
-
-    def _refuse_taken(self, names: Iterable[str], earlier: Collection[str]) -> None:
-        paths = [self.folder / name for name in names if name not in earlier]
-        taken = [path for path in paths if os.path.lexists(path)]
-        taken += [folder for folder in {path.parent for path in paths} if folder.is_file()]
-        if taken:
-            raise InputError(
-                f"{first_few(taken, 2)}: would be overwritten, and was not written by this command or has been "
-                "changed since; move it away, or choose another folder"
-            )
+@dataclass(frozen=True)
+class PairTargets:
+    predicates: Tensor  # [P] 0 for background
+    num_images: int  # in the batch of all processes together

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from maskrcnn_benchmark.structures.digests import data_digest
+from maskrcnn_benchmark.common.digests import data_digest
 
 PLUGINS, HISTORY, WEIGHTS, TEST_SET = "PLUGINS", "history", "weights", "DATASETS.TEST"
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.limits import MAX_FREQUENCY_ENTRIES
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.limits import MAX_FREQUENCY_ENTRIES
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 

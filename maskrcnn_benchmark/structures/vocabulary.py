@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maskrcnn_benchmark.structures.errors import InputError, first_few, printable, suggestion
+from maskrcnn_benchmark.common.errors import InputError, first_few, printable, suggestion
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few, printable
+from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
 from maskrcnn_benchmark.data.convert.sizes import size_in
-from maskrcnn_benchmark.data.json_format import read_annotations
-from maskrcnn_benchmark.data.records import Problem
-from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.errors import InputError, blame, first_few, printable
-from maskrcnn_benchmark.structures.progress import progress
+from maskrcnn_benchmark.data.readers.json_format import read_annotations
+from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names
 
 T = TypeVar("T")

@@ -7,16 +7,16 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few
+from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, without_extension
 from maskrcnn_benchmark.data.convert.sizes import Sizes
 from maskrcnn_benchmark.data.image_checks import read_headers, report_animations
-from maskrcnn_benchmark.data.images import Header, Size, UnsettledOrientation, image_files, readable_extensions
-from maskrcnn_benchmark.data.json_format import read_annotations, split_from_json
-from maskrcnn_benchmark.data.records import Problem, record_problems
-from maskrcnn_benchmark.structures import parsing
+from maskrcnn_benchmark.data.readers.images import Header, Size, UnsettledOrientation, image_files, readable_extensions
+from maskrcnn_benchmark.data.readers.json_format import read_annotations, split_from_json
+from maskrcnn_benchmark.data.readers.problems import Problem, record_problems
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
-from maskrcnn_benchmark.structures.errors import InputError, blame, first_few
-from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 _OTHER_CONVENTION = ("ends before it starts", "look like fractions", "far outside", "swapped")

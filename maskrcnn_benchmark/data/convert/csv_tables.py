@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.files import open_text
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import open_text
 
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 
-from maskrcnn_benchmark.data.images import Size
-from maskrcnn_benchmark.data.records import Problem
-from maskrcnn_benchmark.structures.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.data.readers.images import Size
+from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 

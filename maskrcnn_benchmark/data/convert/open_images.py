@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.csv_tables import csv_rows, intact_id, named_columns, number
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
-from maskrcnn_benchmark.data.records import Problem
-from maskrcnn_benchmark.structures.errors import InputError, blame
-from maskrcnn_benchmark.structures.progress import progress
+from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 _ENDS = [[f"{column}{end}"] for end in "12" for column in ("LabelName", "XMin", "YMin", "XMax", "YMax")]

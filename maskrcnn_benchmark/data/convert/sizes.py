@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.data.convert.csv_tables import intact_id, named_columns
 from maskrcnn_benchmark.data.convert.drafts import without_extension
-from maskrcnn_benchmark.data.images import Size
-from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.errors import InputError, blame
-from maskrcnn_benchmark.structures.files import read_json
+from maskrcnn_benchmark.data.readers.images import Size
 
 _NAMES = ("file_name", "filename", "file", "ImageID", "image_id", "image", "id", "name")
 _THOUSANDS = re.compile(r"\d{1,2}[.,]\d{3}")

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame, printable
+from maskrcnn_benchmark.common.files import read_json
+from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, without_extension
-from maskrcnn_benchmark.structures import parsing
-from maskrcnn_benchmark.structures.errors import InputError, blame, printable
-from maskrcnn_benchmark.structures.files import read_json
-from maskrcnn_benchmark.structures.progress import progress
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 

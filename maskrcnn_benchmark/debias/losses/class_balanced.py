@@ -1,6 +1,6 @@
 """Class-balanced loss (Cui et al., Class-Balanced Loss Based on Effective Number of Samples, CVPR 2019)."""
 
-from maskrcnn_benchmark.debias.loss import LOSSES, Beta, ClassWeighted, class_balanced_weights
+from maskrcnn_benchmark.debias.losses.base import LOSSES, Beta, ClassWeighted, class_balanced_weights
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, Beta, ClassWeighted, class_balanced_weights
-from maskrcnn_benchmark.modeling.layers.grouped import group_log_softmax, group_sum
-from maskrcnn_benchmark.structures.distributed import global_sum
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.registry import NonNegative
+from maskrcnn_benchmark.common.distributed import global_sum
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.grouped import group_log_softmax, group_sum
+from maskrcnn_benchmark.common.registry import NonNegative
+from maskrcnn_benchmark.debias.losses.base import LOSSES, Beta, ClassWeighted, class_balanced_weights
+from maskrcnn_benchmark.debias.staged.base import Workshop, confusion_of
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vg150 import VG150
 
@@ -112,10 +113,14 @@ class CogTree(ClassWeighted):
         self._lay_out()
 
     @classmethod
-    def needs_confusion(cls, options: Mapping[str, Any]) -> bool:
+    def needs_first_model(cls, options: Mapping[str, Any]) -> bool:
         return options["tree"] == "induced"
 
-    def take_confusion(self, confusion: np.ndarray) -> None:
+    def prepare(self, workshop: Workshop) -> None:
+        self.induce_tree(confusion_of(workshop.first_model(), workshop.split))
+
+    def induce_tree(self, confusion: np.ndarray) -> None:
+        """`confusion` is [R, R]: how often a first model takes each true predicate, by row, for each other one."""
         self.concepts.copy_(torch.from_numpy(induce_concepts(confusion[1:, 1:])))
         self._lay_out()
 

@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
+from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 
 
 @LOSSES.register("cross_entropy")

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss
-from maskrcnn_benchmark.modeling.layers.focal import focused
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.registry import NonNegative, Share
+from maskrcnn_benchmark.common.focal import focused
+from maskrcnn_benchmark.common.registry import NonNegative, Share
+from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss, weighted_mean
-from maskrcnn_benchmark.structures.distributed import global_sum
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.registry import NonNegative
+from maskrcnn_benchmark.common.distributed import global_sum
+from maskrcnn_benchmark.common.registry import NonNegative
+from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss, weighted_mean
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

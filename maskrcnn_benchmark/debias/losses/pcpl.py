@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss, class_sums, weighted_mean
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput, to_device
-from maskrcnn_benchmark.structures.registry import Share
+from maskrcnn_benchmark.common.devices import to_device
+from maskrcnn_benchmark.common.registry import Share
+from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss, class_sums, weighted_mean
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 _FLOOR = 0.09

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, Beta, ClassWeighted, class_balanced_weights, class_sums
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.registry import NonNegative, Share
+from maskrcnn_benchmark.common.registry import NonNegative, Share
+from maskrcnn_benchmark.debias.losses.base import LOSSES, Beta, ClassWeighted, class_balanced_weights, class_sums
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

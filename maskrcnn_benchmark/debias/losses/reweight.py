@@ -1,7 +1,7 @@
 """Inverse-frequency weights: the Reweight baseline of Tang et al., Unbiased Scene Graph Generation, CVPR 2020."""
 
-from maskrcnn_benchmark.debias.loss import LOSSES, ClassWeighted
-from maskrcnn_benchmark.structures.registry import NonNegative
+from maskrcnn_benchmark.common.registry import NonNegative
+from maskrcnn_benchmark.debias.losses.base import LOSSES, ClassWeighted
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

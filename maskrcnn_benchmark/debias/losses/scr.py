@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.loss import LOSSES, RelationLoss, class_sums, weighted_mean
-from maskrcnn_benchmark.structures.distributed import global_sum
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.registry import Count, Setup, Share
+from maskrcnn_benchmark.common.distributed import global_sum
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.registry import Count, Setup, Share
+from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss, class_sums, weighted_mean
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 # As a class's size goes to 0 its weight grows without bound, and all others would round to 0.

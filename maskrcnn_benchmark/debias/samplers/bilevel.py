@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from maskrcnn_benchmark.data.sampler import SAMPLERS, Sampler
+from maskrcnn_benchmark.common.registry import NonNegative, Share
+from maskrcnn_benchmark.debias.samplers.base import SAMPLERS, Sampler
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.batch import IGNORED
-from maskrcnn_benchmark.structures.registry import NonNegative, Share
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

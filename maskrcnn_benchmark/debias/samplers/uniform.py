@@ -1,6 +1,6 @@
 """No resampling."""
 
-from maskrcnn_benchmark.data.sampler import SAMPLERS, Sampler
+from maskrcnn_benchmark.debias.samplers.base import SAMPLERS, Sampler
 
 
 @SAMPLERS.register("uniform")

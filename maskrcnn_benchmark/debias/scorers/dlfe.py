@@ -7,10 +7,10 @@ probability that the model gives the annotated pairs, and testing divides by it.
 import torch
 from torch import Tensor
 
-from maskrcnn_benchmark.debias.loss import class_sums
-from maskrcnn_benchmark.debias.scorer import SCORERS, Scorer
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import PairTargets, RelationOutput
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.debias.losses.base import class_sums
+from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 _START, _RATE = 0.03, 0.1

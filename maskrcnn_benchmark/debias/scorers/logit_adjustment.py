@@ -3,9 +3,9 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.scorer import SCORERS, Scorer, foreground_shares
-from maskrcnn_benchmark.structures.graph import RelationOutput
-from maskrcnn_benchmark.structures.registry import NonNegative
+from maskrcnn_benchmark.common.registry import NonNegative
+from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer, foreground_shares
+from maskrcnn_benchmark.structures.outputs import RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

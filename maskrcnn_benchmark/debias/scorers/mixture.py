@@ -6,9 +6,9 @@ A hit on a predicate is worth a constant to recall, and 1 / (P x its training sh
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.scorer import SCORERS, Scorer, foreground_shares
-from maskrcnn_benchmark.structures.graph import RelationOutput
-from maskrcnn_benchmark.structures.registry import Share
+from maskrcnn_benchmark.common.registry import Share
+from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer, foreground_shares
+from maskrcnn_benchmark.structures.outputs import RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 

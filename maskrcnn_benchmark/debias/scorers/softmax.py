@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from maskrcnn_benchmark.debias.scorer import SCORERS, Scorer
-from maskrcnn_benchmark.structures.graph import RelationOutput
+from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer
+from maskrcnn_benchmark.structures.outputs import RelationOutput
 
 
 @SCORERS.register("softmax")

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.debias.stages import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.common.registry import Between, Count, NonNegative, Setup
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
 from maskrcnn_benchmark.structures.annotations import rows_by_key
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.progress import progress
-from maskrcnn_benchmark.structures.registry import Between, Count, NonNegative, Setup
 
 _STEPS_PER_TURN, _EPOCHS_PER_HALVING = 100, 20
 _PREDICATES, _ENTITIES = "head.classifier.", "head.object_classifier."

@@ -9,7 +9,8 @@ from typing import Annotated
 import numpy as np
 import torch
 
-from maskrcnn_benchmark.debias.stages import (
+from maskrcnn_benchmark.common.registry import Between, Count
+from maskrcnn_benchmark.debias.staged.base import (
     STAGED_METHODS,
     FinalStage,
     StagedMethod,
@@ -17,7 +18,6 @@ from maskrcnn_benchmark.debias.stages import (
     confusion_of,
     most_frequent,
 )
-from maskrcnn_benchmark.structures.registry import Between, Count
 
 
 def transition_matrix(confusion: np.ndarray) -> np.ndarray:
@@ -32,7 +32,6 @@ class BalanceAdjustment(StagedMethod):
     """The `common_predicates` most frequent keep `kept_relations` each, drawn at random; the rest become background."""
 
     trains = "output_layers"
-    maps_logits = True
 
     def __init__(self, *, common_predicates: Annotated[int, Between(0)] = 15, kept_relations: Count = 2000):
         self.common_predicates, self.kept_relations = common_predicates, kept_relations

@@ -10,7 +10,8 @@ from typing import Annotated
 import numpy as np
 import torch
 
-from maskrcnn_benchmark.debias.stages import (
+from maskrcnn_benchmark.common.registry import Between, Share
+from maskrcnn_benchmark.debias.staged.base import (
     STAGED_METHODS,
     FinalStage,
     ImageOutputs,
@@ -19,7 +20,6 @@ from maskrcnn_benchmark.debias.stages import (
     most_frequent,
 )
 from maskrcnn_benchmark.structures.annotations import Ragged, rows_by_key
-from maskrcnn_benchmark.structures.registry import Between, Share
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,6 @@ class IETrans(StagedMethod):
     """
 
     frequency = "at_test"
-    first_model_has_frequency = False
 
     def __init__(
         self,
@@ -76,7 +75,7 @@ class IETrans(StagedMethod):
 
     def prepare(self, workshop: Workshop) -> FinalStage:
         split, vocabulary, seen = workshop.split, workshop.stats.vocabulary, workshop.stats.seen_triplets.numpy()
-        first = workshop.first_model()
+        first = workshop.first_model(with_frequency=False)
         frequency = None  # [C, C, R]
         if first.has_frequency:
             logger.warning("The first model has FREQ, so both transfers use it; published IETrans trains it without")

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskrcnn_benchmark.debias.stages import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.common.registry import Between, Count, Setup
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
 from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, predicate_groups
 from maskrcnn_benchmark.structures.annotations import Ragged, rows_by_key
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.progress import progress
-from maskrcnn_benchmark.structures.registry import Between, Count, Setup
 
 _BLOCK_VALUES = 1 << 24  # distances at a time
 _QUANTILE_SAMPLE = 2000

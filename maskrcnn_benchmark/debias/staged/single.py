@@ -1,6 +1,6 @@
 """One stage, on the annotations as they are."""
 
-from maskrcnn_benchmark.debias.stages import STAGED_METHODS, StagedMethod
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, StagedMethod
 
 
 @STAGED_METHODS.register("single")

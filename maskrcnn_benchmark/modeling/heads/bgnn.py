@@ -11,18 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from maskrcnn_benchmark.common.distributed import global_sum, world_size
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.focal import focused
+from maskrcnn_benchmark.common.registry import Between, Count, NonNegative, Setup, Share
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import GraphInputs, detector_verdict
+from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.bipartite import BipartiteStep
-from maskrcnn_benchmark.modeling.layers.focal import focused
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, idle, xavier_linear
-from maskrcnn_benchmark.modeling.relation import geometry
-from maskrcnn_benchmark.modeling.relation.graph_inputs import GraphInputs, detector_verdict
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.layout_features import expected_embedding
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.distributed import global_sum, world_size
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Between, Count, NonNegative, Setup, Share
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _MIN_GATE = 1e-4
 _MIN_OBJECT_SCORE = 0.03
@@ -63,13 +63,6 @@ def confidence_loss(by_class: Tensor, overall: Tensor, predicates: Tensor, alpha
     num_related, num_pairs = global_sum(torch.stack([related.sum(), torch.ones_like(related).sum()]))
     per_class = (focal(by_class, one_hot) * (predicates >= 0)).sum() / num_pairs.clamp(min=1)
     return world_size() * (0.8 * focal(overall, related).sum() + 0.2 * per_class) / (num_related + 1)
-
-
-def _step_names(steps: int) -> dict[str, str]:
-    gates = {"sub2pred": "from_subject", "obj2pred": "from_object", "pred2sub": "to_subject", "pred2obj": "to_object"}
-    parts = {f"gate_{old}.{{}}.w.": new for old, new in gates.items()}
-    parts |= {"object_msg_fusion.{}.": "node_update", "pred_msg_fusion.{}.": "edge_update"}
-    return {old.format(step): f"steps.{step}.{new}." for step in range(steps) for old, new in parts.items()}
 
 
 @HEADS.register("BGNNPredictor", title="BGNN", subtree="BGNN_MODULE")
@@ -124,27 +117,6 @@ class BGNN(RelationHead):
         self.register_buffer("num_batches_tracked", torch.tensor(0))
 
         self.unused_weights = ("object_classifier.", "rho", f"steps.{last}.to_", f"steps.{last}.node_update.")
-        self.upstream_names = {
-            **dict.fromkeys(["freq_lambda", "padding_feature", "obj_pair2rel_fuse.", "gate_weight"]),
-            **GraphInputs.upstream_names,
-            "context_layer.": "",
-            "relation_conf_aware_models.": "estimators.",
-            "obj_sem_embed.": "embedding.",
-            "obj_pos_embed.": "position.",
-            "proposal_box_feat_extract.1.": "of_objects.",
-            "vis_embed.1.": "of_edge.",
-            "proposal_feat_fusion.": "mix.",
-            "proposal_relness_cls_fc.": "by_class.",
-            "fusion_layer.": "overall.",
-            "learnable_relness_score_gating_recalibration.": "",
-            "obj_downdim_fc.0.": "node_input.",
-            "rel_downdim_fc.0.": "edge_input.",
-            **_step_names(graph_iteration_num),
-            ".wih.": ".of_message.",
-            ".whh.": ".of_state.",
-            "rel_classifier.": "classifier.",
-            "obj_classifier.": "object_classifier.",
-        }
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:

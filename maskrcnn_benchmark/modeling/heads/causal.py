@@ -10,18 +10,18 @@ from typing import Any, Literal
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from maskrcnn_benchmark.common.distributed import global_mean
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.registry import Setup
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.context import Context
+from maskrcnn_benchmark.modeling.heads.shared.motifs_context import MotifsContext
+from maskrcnn_benchmark.modeling.heads.shared.tree_context import ClassPrior, TreeContext
+from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, role_projection, xavier_linear
 from maskrcnn_benchmark.modeling.layers.normalisation import RunningMean
-from maskrcnn_benchmark.modeling.relation import geometry
-from maskrcnn_benchmark.modeling.relation.context import Context
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.relation.motifs_context import MotifsContext
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.modeling.relation.tree_context import ClassPrior, TreeContext
-from maskrcnn_benchmark.structures.distributed import global_mean
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Setup
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _MOMENTUM = 0.0005
 
@@ -65,20 +65,6 @@ class Causal(RelationHead):
         )
 
         self.unused_weights = ("means.", *(["context.decoder."] if spec.labels_given else []))
-        self.upstream_names = {
-            "context_layer.untreated_dcd_feat": "means.decoder.mean",
-            "context_layer.untreated_edg_feat": "means.edge.mean",
-            "untreated_spt": "means.corners.mean",
-            "untreated_": None,
-            "avg_post_ctx": None,
-            **self.context.upstream_names,
-            "post_emb.": "roles.",
-            "post_cat.0.": "joint.",
-            "spt_emb.": "spatial.",
-            "ctx_compress.": "context_classifier.",
-            "vis_compress.": "visual_classifier.",
-            "ctx_gate_fc.": "gate.",
-        }
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:

@@ -12,15 +12,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
-from maskrcnn_benchmark.modeling.detector.bodies import timm_format, timm_model
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.registry import Between, Setup
+from maskrcnn_benchmark.modeling.heads.base import HEADS, IMPOSSIBLE, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
 from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
-from maskrcnn_benchmark.modeling.relation.head import HEADS, IMPOSSIBLE, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.perception.backbones.bodies import timm_format, timm_model
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.errors import InputError, blame
-from maskrcnn_benchmark.structures.graph import HeadOutput, Objects, Pairs
-from maskrcnn_benchmark.structures.registry import Between, Setup
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _ENTITY_DIM, _APPEARANCE_DIM = 256, 128
 _CROPS_AT_A_TIME = 128

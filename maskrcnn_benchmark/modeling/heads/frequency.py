@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.registry import Setup
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Setup
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 @HEADS.register("FrequencyPredictor", title="FREQ", subtree="FREQUENCY")

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.layers.focal import focused
-from maskrcnn_benchmark.modeling.layers.grouped import group_log_softmax, group_sum
+from maskrcnn_benchmark.common.distributed import global_mean
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.focal import focused
+from maskrcnn_benchmark.common.grouped import group_log_softmax, group_sum
+from maskrcnn_benchmark.common.registry import Count, NonNegative, Setup
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec
+from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import FrequencyLabels, GraphHead
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
-from maskrcnn_benchmark.modeling.relation.graph_inputs import FrequencyLabels, GraphHead
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.distributed import global_mean
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import HeadOutput, Objects, Pairs
-from maskrcnn_benchmark.structures.registry import Count, NonNegative, Setup
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 def directed_messages(scores: Tensor, values: Tensor, pairs: Pairs) -> Tensor:

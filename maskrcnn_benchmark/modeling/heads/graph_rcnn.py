@@ -11,15 +11,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.layers.grouped import group_log_softmax, group_sum
+from maskrcnn_benchmark.common.distributed import global_mean
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.grouped import group_log_softmax, group_sum
+from maskrcnn_benchmark.common.registry import Between, Count, Setup
+from maskrcnn_benchmark.modeling.heads.base import HEADS, IMPOSSIBLE, HeadSpec
+from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import FrequencyLabels, GraphHead
 from maskrcnn_benchmark.modeling.layers.linear import idle, xavier_linear
-from maskrcnn_benchmark.modeling.relation.graph_inputs import FrequencyLabels, GraphHead
-from maskrcnn_benchmark.modeling.relation.head import HEADS, IMPOSSIBLE, HeadSpec
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.distributed import global_mean
-from maskrcnn_benchmark.structures.errors import InputError
-from maskrcnn_benchmark.structures.graph import HeadOutput, Pairs
-from maskrcnn_benchmark.structures.registry import Between, Count, Setup
+from maskrcnn_benchmark.structures.objects import Pairs
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _HEADS = 4
 _PROPOSAL_DIM = 64

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from maskrcnn_benchmark.common.registry import Count, NonNegative
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.layers.labels import best_foreground
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.relation.labels import best_foreground
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Count, NonNegative
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 @HEADS.register("IMPPredictor", title="IMP+", subtree="IMP")
@@ -18,18 +18,6 @@ class IterativeMessagePassing(RelationHead):
     uses_frequency = False
     embeds_labels = False
     classifier_is_linear = True
-    upstream_names = {
-        "context_layer.": "",
-        "up_dim.": "widen.",
-        "obj_unary.": "node_input.",
-        "edge_unary.": "edge_input.",
-        "sub_vert_w_fc.0.": "from_subject.",
-        "obj_vert_w_fc.0.": "from_object.",
-        "out_edge_w_fc.0.": "to_subject.",
-        "in_edge_w_fc.0.": "to_object.",
-        "obj_fc.": "object_classifier.",
-        "rel_fc.": "classifier.",
-    }
 
     def __init__(self, spec: HeadSpec, *, steps: Count = 3, feature_lr_factor: NonNegative = 0.1):
         super().__init__()

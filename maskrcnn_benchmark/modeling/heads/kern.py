@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from maskrcnn_benchmark.modeling.layers.grouped import group_sum
+from maskrcnn_benchmark.common.grouped import group_sum
+from maskrcnn_benchmark.common.registry import Count
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.graph import HeadOutput, Segments
-from maskrcnn_benchmark.structures.registry import Count
+from maskrcnn_benchmark.structures.objects import Segments
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 _CHUNK_VALUES = 1 << 25  # of node states at a time. It bounds memory, in training too

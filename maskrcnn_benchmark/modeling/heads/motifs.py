@@ -1,24 +1,17 @@
 """MOTIFS (Zellers et al., Neural Motifs, CVPR 2018), as Scene-Graph-Benchmark builds it."""
 
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.motifs_context import MotifsContext
+from maskrcnn_benchmark.modeling.heads.shared.pair_product import PairProduct
 from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_linear
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.relation.motifs_context import MotifsContext
-from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.graph import HeadOutput
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 @HEADS.register("MotifPredictor", title="MOTIFS", subtree="MOTIFS")
 class Motifs(RelationHead):
     output_layers = ("product.joint.", "classifier.")
     classifier_is_linear = True
-    upstream_names = {
-        "untreated_": None,
-        **MotifsContext.upstream_names,
-        **PairProduct.upstream_names,
-        "post_emb.": "roles.",
-        "rel_compress.": "classifier.",
-    }
 
     def __init__(self, spec: HeadSpec):
         super().__init__()

@@ -6,13 +6,13 @@ As PySGG builds it: objects and phrases exchange gated messages, and there is no
 import torch
 from torch import nn
 
+from maskrcnn_benchmark.common.registry import Count
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec
+from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import FrequencyLabels, GraphHead
 from maskrcnn_benchmark.modeling.layers.bipartite import BipartiteStep
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
-from maskrcnn_benchmark.modeling.relation.graph_inputs import FrequencyLabels, GraphHead
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Count
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 @HEADS.register("MSDNPredictor", title="MSDN", subtree="MSDN_MODULE")

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.relation.context import ObjectInput
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.common.distributed import global_mean
+from maskrcnn_benchmark.common.registry import Count, Share
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.context import ObjectInput
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.distributed import global_mean
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Count, Share
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 logger = logging.getLogger(__name__)
 

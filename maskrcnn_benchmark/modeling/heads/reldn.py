@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.layers.grouped import group_max
+from maskrcnn_benchmark.common.distributed import global_ratio
+from maskrcnn_benchmark.common.grouped import group_max
+from maskrcnn_benchmark.common.registry import Count, NonNegative, Share
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.distributed import global_ratio
-from maskrcnn_benchmark.structures.graph import HeadOutput, Objects, Pairs
-from maskrcnn_benchmark.structures.registry import Count, NonNegative, Share
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _SLOPE = 0.1
 _SPATIAL_DIM = 64

@@ -3,14 +3,14 @@
 import torch
 from torch import nn
 
+from maskrcnn_benchmark.common.registry import Count, Share
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.attention_context import ObjectAttention
+from maskrcnn_benchmark.modeling.heads.shared.context import POSITION_DIM
 from maskrcnn_benchmark.modeling.layers.attention import AttentionBlock, BlockShape
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, role_projection, xavier_linear
-from maskrcnn_benchmark.modeling.relation.attention_context import ObjectAttention
-from maskrcnn_benchmark.modeling.relation.context import POSITION_DIM
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Count, Share
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 @HEADS.register("SGTransformerPredictor", title="SG-Transformer", subtree="SG_TRANSFORMER")

@@ -3,34 +3,19 @@
 import torch
 from torch import nn
 
-from maskrcnn_benchmark.modeling.layers.attention import UPSTREAM_BLOCK_NAMES, AttentionBlock, BlockShape
+from maskrcnn_benchmark.common.registry import Count, Share
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.attention_context import ObjectAttention
+from maskrcnn_benchmark.modeling.heads.shared.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.layers.attention import AttentionBlock, BlockShape
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, role_projection, xavier_linear
-from maskrcnn_benchmark.modeling.relation.attention_context import ObjectAttention
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.graph import HeadOutput
-from maskrcnn_benchmark.structures.registry import Count, Share
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 @HEADS.register("TransformerPredictor", title="Transformer", subtree="TRANSFORMER")
 class Transformer(RelationHead):
     output_layers = ("product.joint.", "classifier.", "role_classifier.")
-    upstream_names = {
-        "context_layer.obj_embed1.": "objects.inputs.embedding.",
-        "context_layer.obj_embed2.": "objects.label_embedding.",
-        "context_layer.bbox_embed.": "objects.inputs.position.",
-        "context_layer.lin_obj.": "objects.project.",
-        "context_layer.context_obj.layer_stack.": "objects.blocks.",
-        "context_layer.out_obj.": "objects.classifier.",
-        "context_layer.lin_edge.": "project.",
-        "context_layer.context_edge.layer_stack.": "blocks.",
-        **UPSTREAM_BLOCK_NAMES,
-        **PairProduct.upstream_names,
-        "post_emb.": "roles.",
-        "rel_compress.": "classifier.",
-        "ctx_compress.": "role_classifier.",
-    }
 
     def __init__(
         self,

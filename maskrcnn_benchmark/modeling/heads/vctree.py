@@ -1,11 +1,11 @@
 """VCTree (Tang et al., Learning to Compose Dynamic Tree Structures for Visual Contexts, CVPR 2019)."""
 
+from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.heads.shared.tree_context import ClassPrior, TreeContext
 from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_linear
-from maskrcnn_benchmark.modeling.relation.head import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.relation.pair_product import PairProduct
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.modeling.relation.tree_context import ClassPrior, TreeContext
-from maskrcnn_benchmark.structures.graph import HeadOutput
+from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 @HEADS.register("VCTreePredictor", title="VCTree", subtree="VCTREE")
@@ -17,13 +17,6 @@ class VCTree(RelationHead):
 
     output_layers = ("product.joint.", "classifier.")
     classifier_is_linear = True
-    upstream_names = {
-        "untreated_": None,
-        **TreeContext.upstream_names,
-        **PairProduct.upstream_names,
-        "post_emb.": "roles.",
-        "ctx_compress.": "classifier.",
-    }
 
     def __init__(self, spec: HeadSpec, *, class_prior: ClassPrior = "mean"):
         super().__init__()

@@ -6,19 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
-from maskrcnn_benchmark.structures.graph import Segments
-
-# Scene-Graph-Benchmark's names for the parts of a block.
-UPSTREAM_BLOCK_NAMES = {
-    "slf_attn.w_qs.": "query.",
-    "slf_attn.w_ks.": "key.",
-    "slf_attn.w_vs.": "value.",
-    "slf_attn.fc.": "output.",
-    "slf_attn.layer_norm.": "attention_norm.",
-    "pos_ffn.w_1.": "expand.",
-    "pos_ffn.w_2.": "contract.",
-    "pos_ffn.layer_norm.": "feed_forward_norm.",
-}
+from maskrcnn_benchmark.structures.objects import Segments
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from maskrcnn_benchmark.modeling.layers.grouped import group_sum
-from maskrcnn_benchmark.structures.graph import Pairs
+from maskrcnn_benchmark.common.grouped import group_sum
+from maskrcnn_benchmark.structures.objects import Pairs
 
 
 class Gate(nn.Sequential):

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.structures.graph import Pairs
+from maskrcnn_benchmark.structures.objects import Pairs
 
 
 def xavier_linear(width_in: int, width_out: int, bias: bool = True) -> nn.Linear:

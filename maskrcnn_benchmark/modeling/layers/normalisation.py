@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.structures.distributed import global_sum
+from maskrcnn_benchmark.common.distributed import global_sum
 
 
 def _next_rate(steps: Tensor, momentum: float, has_rows: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""What all relation heads share: pairs, features, contexts, fusion and decoding."""
+"""The trained part of a model: features, pairs and fusion around a head, and decoding."""

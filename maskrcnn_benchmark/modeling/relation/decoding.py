@@ -1,46 +1,62 @@
-"""From a network's output to ranked scene graphs."""
+"""From a relation model's output to each image's ranked prediction."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from maskrcnn_benchmark.modeling.relation.labels import final_labels
+from maskrcnn_benchmark.common.devices import by_image
+from maskrcnn_benchmark.modeling.layers.labels import final_labels
+from maskrcnn_benchmark.modeling.relation.model import ModelOutput
 from maskrcnn_benchmark.modeling.relation.relation_nms import relation_nms
-from maskrcnn_benchmark.structures.graph import Objects, Pairs, by_image
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 
-def decode(
-    objects: Objects,
-    pairs: Pairs,
-    object_logits: Tensor,
-    scorings: Iterable[Tensor],
-    nms_threshold: float,
-    with_relation_nms: bool,
-    features: tuple[Tensor, Tensor] | None = None,
-) -> Iterator[list[SceneGraph]]:
-    """For each [P, R] table of predicate scores, one graph per image, with boxes in the resized image.
+@dataclass(frozen=True)
+class Decoder:
+    refines_labels: bool  # report the head's object labels, and not the perception's
+    nms_threshold: float  # of late NMS
+    relation_nms: bool
 
-    A detection takes the box of its final label. `features` are [N, F] and [P, D] to go with the objects and pairs.
-    """
-    labels = final_labels(object_logits, objects, nms_threshold)
-    rows = torch.arange(len(labels), device=labels.device)
-    scores = objects.scores if objects.keeps_labels else object_logits.float().softmax(1)[rows, labels]
-    boxes = objects.boxes if objects.class_boxes is None else objects.class_boxes[rows, labels]
-    columns = [by_image(values, objects.segments.counts) for values in (boxes, labels, scores)]
-    columns.append(by_image(pairs.within_images(objects), pairs.segments.counts))
-    extras: list[dict[str, Any]] = [{} for _ in objects.segments.counts]
-    if features is not None:
-        per_image = (
-            by_image(features[0].float(), objects.segments.counts),
-            by_image(features[1].float(), pairs.segments.counts),
-        )
-        extras = [{"object_features": first, "pair_features": second} for first, second in zip(*per_image, strict=True)]
-    for predicate_scores in scorings:
-        tables = by_image(predicate_scores.float(), pairs.segments.counts)
-        graphs = [SceneGraph(*fields, **extra) for *fields, extra in zip(*columns, tables, extras, strict=True)]
-        if with_relation_nms:
-            graphs = [relation_nms(graph) for graph in graphs]
-        yield [graph.ranked() for graph in graphs]
+    def __call__(
+        self, output: ModelOutput, score_tables: Iterable[Tensor], object_features: Tensor | None = None
+    ) -> Iterator[list[Prediction]]:
+        """For each [P, R] table of predicate scores, one prediction for each image, in the resized image's pixels.
+
+        With [N, D] `object_features`, the predictions also hold those and the pair features.
+        """
+        object_counts = output.objects.segments.counts
+        pair_counts = output.pairs.segments.counts
+        boxes, labels, scores = (by_image(rows, object_counts) for rows in self._final_objects(output))
+        pairs = by_image(output.pairs.within_images(output.objects), pair_counts)
+        if object_features is not None:
+            of_objects = by_image(object_features.float(), object_counts)
+            of_pairs = by_image(output.relations.pair_features.float(), pair_counts)
+
+        for table in score_tables:
+            predictions = []
+            for image, predicate_scores in enumerate(by_image(table.float(), pair_counts)):
+                prediction = Prediction(
+                    boxes=boxes[image],
+                    labels=labels[image],
+                    scores=scores[image],
+                    pairs=pairs[image],
+                    predicate_scores=predicate_scores,
+                    object_features=None if object_features is None else of_objects[image],
+                    pair_features=None if object_features is None else of_pairs[image],
+                )
+                if self.relation_nms:
+                    prediction = relation_nms(prediction)
+                predictions.append(prediction.ranked())
+            yield predictions
+
+    def _final_objects(self, output: ModelOutput) -> tuple[Tensor, Tensor, Tensor]:
+        """[N, 4] boxes, [N] labels and [N] scores. A detection takes the box that was regressed for its final label."""
+        objects = output.objects
+        logits = output.head.object_logits if self.refines_labels else objects.logits
+        labels = final_labels(logits, objects, self.nms_threshold)
+        rows = torch.arange(len(labels), device=labels.device)
+        scores = objects.scores if objects.keeps_labels else logits.float().softmax(1)[rows, labels]
+        boxes = objects.boxes if objects.class_boxes is None else objects.class_boxes[rows, labels]
+        return boxes, labels, scores

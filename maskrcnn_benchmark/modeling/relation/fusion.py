@@ -7,45 +7,46 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear
-from maskrcnn_benchmark.structures.graph import Objects, Pairs
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
 @dataclass(frozen=True)
+class FusionSpec:
+    smoothed: bool  # add sigmoid(F) + M in place of F
+    has_frequency: bool
+    trains_frequency: bool
+
+
+@dataclass(frozen=True)
 class Priors:
-    frequency: Tensor | None  # [P, R] F
-    embedding: Tensor | None  # [P, R] M
+    frequency: Tensor | None  # [P, R] F, the log-probabilities of FREQ
+    embedding: Tensor | None  # [P, R] M, the linear map of the two label embeddings
     total: Tensor  # [P, R] what is added to the head's logits
 
 
 class PriorFusion(nn.Module):
-    """`sum` adds F. `smoothed` adds sigmoid(F) + M (Kang and Yoo, 2023, Eq. 3)."""
+    """`sum` fusion adds F. `smoothed` fusion adds sigmoid(F) + M (Kang and Yoo, 2023, Eq. 3)."""
 
-    def __init__(
-        self,
-        stats: DatasetStats,
-        smoothed: bool,
-        use_frequency: bool,
-        embed_dim: int,
-        label_embedding: nn.Embedding | None,
-        frequency_in_training: bool,
-    ):
+    def __init__(self, spec: FusionSpec, stats: DatasetStats, embed_dim: int, label_embedding: nn.Embedding | None):
         """`label_embedding` is for a head that has none of its own."""
         super().__init__()
-        self.frequency_in_training = frequency_in_training
-        self.num_classes, self.num_predicates = stats.vocabulary.num_objects, stats.vocabulary.num_predicates
-        # [C * C, R]. As a bias, it has no weight decay.
-        self.frequency_bias = nn.Parameter(stats.frequency_logits().flatten(0, 1)) if use_frequency else None
-        self.embedding_map = PairLinear(embed_dim, self.num_predicates) if smoothed else None
-        self.label_embedding = label_embedding if smoothed else None
+        self.num_classes = stats.vocabulary.num_objects
+        self.num_predicates = stats.vocabulary.num_predicates
+        self.adds_frequency_in_training = True
+        self.frequency_bias = None  # [C * C, R]. With "bias" in its name, it has no weight decay
+        if spec.has_frequency:
+            self.frequency_bias = nn.Parameter(stats.frequency_logits().flatten(0, 1), spec.trains_frequency)
+        self.embedding_map = PairLinear(embed_dim, self.num_predicates) if spec.smoothed else None
+        self.label_embedding = label_embedding if spec.smoothed else None
 
     def forward(self, objects: Objects, pairs: Pairs, labels: Tensor, embeddings: Tensor | None) -> Priors:
-        """`labels` is [N], or [N, C] probabilities for the expected F."""
+        """`labels` is [N], or [N, C] probabilities for the expected F. `embeddings` is [N, E]."""
         frequency = embedding = None
         total = objects.boxes.new_zeros(len(pairs), self.num_predicates)
         if self.frequency_bias is not None:
             frequency = self._look_up(self.frequency_bias, objects, pairs, labels)
-            if self.frequency_in_training or not self.training:
+            if self.adds_frequency_in_training or not self.training:
                 total = frequency if self.embedding_map is None else frequency.sigmoid()
         if self.embedding_map is not None:
             if self.label_embedding is not None:
@@ -54,6 +55,11 @@ class PriorFusion(nn.Module):
             embedding = self.embedding_map.of_pairs(embeddings, embeddings, pairs).float()
             total = total + embedding
         return Priors(frequency, embedding, total)
+
+    def leave_frequency_out_of_training(self) -> None:
+        self.adds_frequency_in_training = False
+        if self.frequency_bias is not None:
+            self.frequency_bias.requires_grad_(False)
 
     @torch.no_grad()
     def recount(self, stats: DatasetStats) -> None:
@@ -64,15 +70,14 @@ class PriorFusion(nn.Module):
     def related_share(self, objects: Objects) -> Tensor:
         """[N, L] FREQ's foreground probability for each object as subject, with each of its image as object."""
         assert self.frequency_bias is not None
-        others = objects.segments.pad(objects.labels)[objects.segments.image]
-        return (
-            1 - F.embedding(objects.labels[:, None] * self.num_classes + others, self.frequency_bias).softmax(2)[..., 0]
-        )
+        other_labels = objects.segments.pad(objects.labels)[objects.segments.image]  # [N, L]
+        logits = F.embedding(objects.labels[:, None] * self.num_classes + other_labels, self.frequency_bias)
+        return 1 - logits.softmax(2)[..., 0]
 
     def _look_up(self, table: Tensor, objects: Objects, pairs: Pairs, labels: Tensor) -> Tensor:
         if labels.ndim == 1:
             return F.embedding(pairs.of_subject(labels) * self.num_classes + pairs.of_object(labels), table)
         segments = objects.segments
         given_subject = (labels @ table.view(self.num_classes, -1)).unflatten(1, (self.num_classes, -1))  # [N, C, R]
-        expected = torch.einsum("bicr,bjc->bijr", segments.pad(given_subject), segments.pad(labels))
+        expected = torch.einsum("bicr,bjc->bijr", segments.pad(given_subject), segments.pad(labels))  # [B, L, L, R]
         return segments.unpad(expected)[pairs.subjects, pairs.of_object(segments.slot)].float()

@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear
 from maskrcnn_benchmark.modeling.layers.normalisation import NormalisedLinear
-from maskrcnn_benchmark.modeling.relation import geometry
-from maskrcnn_benchmark.structures.graph import Objects, Pairs
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
 
 def expected_embedding(logits: Tensor, table: nn.Embedding) -> Tensor:

@@ -1,18 +1,18 @@
-"""Object and union features pooled from a feature pyramid."""
+"""Object and union features pooled from a perception's feature maps."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.detector.box_head import BoxMLP
+from maskrcnn_benchmark.modeling.layers.fourier import SmallConvolution
 from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
-from maskrcnn_benchmark.modeling.layers.pyramid import Pyramid
-from maskrcnn_benchmark.modeling.layers.small_convolution import SmallConvolution
+from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP
+from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.relation.layout_features import LayoutUnions
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.graph import Objects, Pairs
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
 # Pairs at a time in inference. It bounds memory; a GPU needs more to stay busy.
 _CHUNK = {"cpu": 1024, "cuda": 8192}
@@ -21,14 +21,24 @@ _CPU_PART = 128
 
 
 class PooledObjects(nn.Module):
+    """[N, D] features of the objects' boxes."""
+
     def __init__(self, mlp: BoxMLP, dropout: float):
         super().__init__()
-        self.mlp, self.dropout = mlp, nn.Dropout(dropout)
+        self.mlp = mlp
+        self.dropout = nn.Dropout(dropout)
 
-    def forward(self, objects: Objects, pyramid: Pyramid) -> Tensor:
-        pooling = self.mlp.pooling
-        pooled = pyramid.pool(objects.boxes, objects.segments.image, pooling.resolution, pooling.samples)
+    def forward(self, objects: Objects, maps: Pyramid) -> Tensor:
+        pooled = self.mlp.pool(maps, objects.boxes, objects.segments.image)
         return self.mlp(self.dropout(pooled))
+
+
+@dataclass(frozen=True)
+class ConvolvedMasks:
+    """Each object's mask after the first convolution, in its two roles. Both are [N, h, w, channels / 2]."""
+
+    as_subject: Tensor
+    as_object: Tensor
 
 
 class MaskEncoder(nn.Module):
@@ -36,40 +46,75 @@ class MaskEncoder(nn.Module):
 
     def __init__(self, channels: int, resolution: int):
         super().__init__()
-        self.resolution, self.side = resolution, 4 * resolution - 1
+        self.side = 4 * resolution - 1
         self.conv1 = nn.Conv2d(2, channels // 2, 7, stride=2, padding=3)
         self.norm1 = LocalBatchNorm(channels // 2, momentum=0.01)
-        self.conv2 = SmallConvolution(channels // 2, channels)
+        self.conv2 = SmallConvolution(channels // 2, channels, resolution)
         self.norm2 = LocalBatchNorm(channels, momentum=0.01)
 
-    def for_objects(self, objects: Objects) -> Callable[[Tensor, Tensor], Tensor]:
-        """From rows of subjects and of objects to [P, channels, resolution, resolution].
-
-        The first convolution is linear in the two masks, so it runs here, once per object.
-        """
-        # A true division: tensor / tensor rounds once, where side / tensor would round a reciprocal first.
-        ratios = torch.full_like(objects.image_sizes, self.side) / objects.image_sizes
-        low, high = (objects.boxes[:, :2] * ratios).floor(), (objects.boxes[:, 2:] * ratios).ceil()
-        cells = torch.arange(self.side, device=low.device)
-        columns, rows = ((cells >= low[..., None]) & (cells <= high[..., None])).unbind(1)
-        masks = (rows[:, None, :, None] & columns[:, None, None, :]).float()
+    def convolve(self, objects: Objects) -> ConvolvedMasks:
+        """The first convolution is linear in a pair's two masks, so it runs once for each object."""
+        masks = self._draw(objects)
         subject_weight, object_weight = self.conv1.weight.chunk(2, dim=1)
         as_subject = F.conv2d(masks, subject_weight, self.conv1.bias, stride=2, padding=3)
         as_object = F.conv2d(masks, object_weight, stride=2, padding=3)
-        as_subject, as_object = (maps.permute(0, 2, 3, 1).contiguous() for maps in (as_subject, as_object))
-        conv2 = self.conv2.prepared(self.resolution)
-        return lambda subjects, objects: self(
-            as_subject.index_select(0, subjects).add_(as_object.index_select(0, objects)), conv2
-        )
+        return ConvolvedMasks(as_subject.permute(0, 2, 3, 1).contiguous(), as_object.permute(0, 2, 3, 1).contiguous())
 
-    def forward(self, convolved: Tensor, conv2: Callable[[Tensor], Tensor]) -> Tensor:
-        """`convolved` is the first convolution's [P, h, w, channels / 2]."""
-        maps = self.norm1(convolved.relu_().permute(0, 3, 1, 2))
-        return self.norm2(conv2(F.max_pool2d(maps, 3, stride=2, padding=1)).relu_())
+    def forward(self, masks: ConvolvedMasks, subjects: Tensor, objects: Tensor) -> Tensor:
+        """[P, channels, resolution, resolution], for the [P] rows of the subjects and of the objects."""
+        convolved = masks.as_subject.index_select(0, subjects).add_(masks.as_object.index_select(0, objects))
+        hidden = self.norm1(convolved.relu_().permute(0, 3, 1, 2))
+        hidden = F.max_pool2d(hidden, 3, stride=2, padding=1)
+        return self.norm2(self.conv2(hidden).relu_())
+
+    def _draw(self, objects: Objects) -> Tensor:
+        """[N, 1, side, side] ones inside each box."""
+        # A true division: tensor / tensor rounds once, where side / tensor would round a reciprocal first.
+        ratios = torch.full_like(objects.image_sizes, self.side) / objects.image_sizes
+        low = (objects.boxes[:, :2] * ratios).floor()
+        high = (objects.boxes[:, 2:] * ratios).ceil()
+        cells = torch.arange(self.side, device=low.device)
+        columns, rows = ((cells >= low[..., None]) & (cells <= high[..., None])).unbind(1)
+        return (rows[:, None, :, None] & columns[:, None, None, :]).float()
+
+
+@dataclass(frozen=True)
+class _UnionBoxes:
+    """Some pairs, and the K different boxes around them. (i, j) and (j, i) share one, so it is pooled once."""
+
+    boxes: Tensor  # [K, 4]
+    images: Tensor  # [K]
+    box_of_pair: Tensor  # [P] rows of `boxes`
+    subjects: Tensor  # [P] rows of the objects
+    objects: Tensor  # [P]
+
+    @classmethod
+    def of(cls, objects: Objects, pairs: Pairs) -> "_UnionBoxes":
+        boxes = box_ops.enclosing(pairs.of_subject(objects.boxes), pairs.of_object(objects.boxes))
+        images = pairs.segments.image
+        if not len(pairs):
+            return cls(boxes, images, images, pairs.subjects, pairs.objects)
+        distinct, box_of_pair = torch.column_stack([images, boxes]).unique(dim=0, return_inverse=True)
+        return cls(distinct[:, 1:], distinct[:, 0].long(), box_of_pair, pairs.subjects, pairs.objects)
+
+    def chunks(self, size: int) -> list[tuple[Tensor, "_UnionBoxes"]]:
+        """Groups of `size` pairs whose boxes are adjacent rows, each with its pairs' rows."""
+        groups = self.box_of_pair.argsort(stable=True).split(size)
+        ends = torch.stack([end for rows in groups for end in (rows[0], rows[-1])])
+        spans = self.box_of_pair[ends].view(-1, 2).tolist()  # one wait for the device, for all groups
+        chunks = []
+        for rows, (first, last) in zip(groups, spans, strict=True):
+            span = slice(first, last + 1)
+            box_of_pair = self.box_of_pair[rows] - first
+            chunk = _UnionBoxes(
+                self.boxes[span], self.images[span], box_of_pair, self.subjects[rows], self.objects[rows]
+            )
+            chunks.append((rows, chunk))
+        return chunks
 
 
 class PooledUnions(nn.Module):
-    """Features of the box around each pair. Only `masks` or `layout` tells (i, j) from (j, i)."""
+    """[P, D] features of the box around each pair. Only `masks` or `layout` tells (i, j) from (j, i)."""
 
     def __init__(
         self,
@@ -81,59 +126,53 @@ class PooledUnions(nn.Module):
     ):
         """With `reduce`, the box is pooled from all levels."""
         super().__init__()
-        self.mlp, self.reduce, self.masks, self.layout = mlp, reduce, masks, layout
+        self.mlp = mlp
+        self.reduce = reduce
+        self.masks = masks
+        self.layout = layout
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, objects: Objects, pairs: Pairs, pyramid: Pyramid) -> Tensor:
-        boxes = box_ops.enclosing(pairs.of_subject(objects.boxes), pairs.of_object(objects.boxes))
-        images, boxes, of_pair = _distinct(pairs.segments.image, boxes)
-        pool = self._pooler(pyramid)
-        shapes = None if self.masks is None else self.masks.for_objects(objects)
-
-        def encode(rows: Tensor | slice, first: int, last: int) -> Tensor:
-            """Some of the pairs, whose union boxes are those from `first` to `last`."""
-            pooled = self.dropout(self._in_parts(pool, boxes[first : last + 1], images[first : last + 1]))
-            if shapes is None:
-                return self.mlp(pooled).index_select(0, of_pair[rows] - first)
-
-            def with_shapes(unions: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
-                per_pair = pooled.permute(0, 2, 3, 1).index_select(0, unions).permute(0, 3, 1, 2)
-                return (per_pair + shapes(subjects, objects)).flatten(1)
-
-            return self.mlp(
-                self._in_parts(with_shapes, of_pair[rows] - first, pairs.subjects[rows], pairs.objects[rows])
-            )
-
-        size = _CHUNK[boxes.device.type]
-        if self.training or len(pairs) <= size:  # batch norm needs all rows at once
-            features = encode(slice(None), 0, len(boxes) - 1)
+    def forward(self, objects: Objects, pairs: Pairs, maps: Pyramid) -> Tensor:
+        unions = _UnionBoxes.of(objects, pairs)
+        masks = None if self.masks is None else self.masks.convolve(objects)
+        chunk_size = _CHUNK[objects.boxes.device.type]
+        if self.training or len(pairs) <= chunk_size:  # in training, batch norm needs all rows at once
+            features = self._encode(unions, masks, maps)
         else:
-            chunks = of_pair.argsort(stable=True).split(size)
-            spans = of_pair[torch.stack([end for rows in chunks for end in (rows[0], rows[-1])])].view(-1, 2).tolist()
-            features = boxes.new_empty(len(pairs), self.mlp.fc7.out_features)
-            for rows, (first, last) in zip(chunks, spans, strict=True):
-                features.index_copy_(0, rows, encode(rows, first, last).float())
-        return features if self.layout is None else features + self.layout(objects, pairs)
+            features = objects.boxes.new_empty(len(pairs), self.mlp.fc7.out_features)
+            for rows, chunk in unions.chunks(chunk_size):
+                features.index_copy_(0, rows, self._encode(chunk, masks, maps).float())
+        if self.layout is not None:
+            features = features + self.layout(objects, pairs)
+        return features
 
-    def _in_parts(self, compute: Callable[..., Tensor], *columns: Tensor) -> Tensor:
-        if self.training or not columns[0].is_cpu:
-            return compute(*columns)
-        return torch.cat(
-            [compute(*part) for part in zip(*(column.split(_CPU_PART) for column in columns), strict=True)]
-        )
+    def _encode(self, unions: _UnionBoxes, masks: ConvolvedMasks | None, maps: Pyramid) -> Tensor:
+        parts = [self._pool(maps, unions.boxes[part], unions.images[part]) for part in self._parts(unions.boxes)]
+        pooled = self.dropout(_joined(parts))  # [K, channels, resolution, resolution]
+        if self.masks is None:
+            return self.mlp(pooled).index_select(0, unions.box_of_pair)
 
-    def _pooler(self, pyramid: Pyramid) -> Callable[[Tensor, Tensor], Tensor]:
-        """From [U, 4] boxes and their images to [U, channels, resolution, resolution]."""
-        resolution, samples = self.mlp.pooling.resolution, self.mlp.pooling.samples
+        parts = []
+        for part in self._parts(unions.box_of_pair):
+            # Indexing in channels-last order keeps that memory layout.
+            of_pairs = pooled.permute(0, 2, 3, 1).index_select(0, unions.box_of_pair[part]).permute(0, 3, 1, 2)
+            shapes = self.masks(masks, unions.subjects[part], unions.objects[part])
+            parts.append((of_pairs + shapes).flatten(1))
+        inputs = _joined(parts)
+        del parts  # as large as the inputs
+        return self.mlp(inputs)
+
+    def _pool(self, maps: Pyramid, boxes: Tensor, images: Tensor) -> Tensor:
         if self.reduce is None:
-            return lambda boxes, images: pyramid.pool(boxes, images, resolution, samples)
-        reduce = self.reduce.prepared(resolution)
-        return lambda boxes, images: reduce(pyramid.pool_all_levels(boxes, images, resolution, samples)).relu_()
+            return self.mlp.pool(maps, boxes, images)
+        pooling = self.mlp.pooling
+        return self.reduce(maps.pool_all_levels(boxes, images, pooling.resolution, pooling.samples)).relu_()
+
+    def _parts(self, rows: Tensor) -> list[slice]:
+        if self.training or not rows.is_cpu or len(rows) <= _CPU_PART:
+            return [slice(None)]
+        return [slice(start, start + _CPU_PART) for start in range(0, len(rows), _CPU_PART)]
 
 
-def _distinct(images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The [U] images and [U, 4] boxes that differ, and [P] where each input row is among them."""
-    if not len(boxes):
-        return images, boxes, images
-    rows, inverse = torch.column_stack([images, boxes]).unique(dim=0, return_inverse=True)
-    return rows[:, 0].long(), rows[:, 1:], inverse
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

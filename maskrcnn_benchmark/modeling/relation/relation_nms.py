@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.scene_graph import SceneGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 CONFLICT_IOU = 0.6
 
 
-def relation_nms(graph: SceneGraph) -> SceneGraph:
+def relation_nms(graph: Prediction) -> Prediction:
     """The graph in which each pair's best foreground score is that of the predicate it was given. It is not ranked.
 
     The predicates that a pair would have preferred get a score of 0, and a pair that loses them all is dropped.

@@ -7,7 +7,7 @@ from functools import cached_property
 from torch import Tensor
 
 from maskrcnn_benchmark.modeling.relation.fusion import PriorFusion, Priors
-from maskrcnn_benchmark.structures.graph import Objects, Pairs
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,144 @@
+"""From the config to splits and their batches."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.build.mirroring import build_flip
+from maskrcnn_benchmark.common.distributed import world_size
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.plugins import ImportedOnUnpickling
+from maskrcnn_benchmark.data.catalog import Catalog, short_name
+from maskrcnn_benchmark.data.image_checks import check_image_files
+from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches
+from maskrcnn_benchmark.data.readers.detections import read_detections
+from maskrcnn_benchmark.data.transforms import Resize
+from maskrcnn_benchmark.debias.samplers.base import Sampler
+from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
+from maskrcnn_benchmark.evaluation.groups import PredicateGroups, predicate_groups
+from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot, read_zero_shot
+from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    """A validation or test split, checked and ready to score."""
+
+    prepared: PreparedSplit
+    task: Task
+    zero_shot: ZeroShot | None
+    groups: PredicateGroups | None
+
+    @property
+    def split(self) -> Split:
+        return self.prepared.split
+
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.split, self.task, self.zero_shot, self.groups)
+
+
+def build_catalog(cfg: CfgNode, for_training: bool = False) -> Catalog:
+    task = schema.task_of(cfg)
+    return Catalog(
+        root=Path(cfg.DATASETS.ROOT).expanduser(),
+        num_val=cfg.DATASETS.VG_VAL_IMAGES,
+        keep_empty=task is Task.DETECTION,
+        overlap_only=for_training and task is Task.SGDET and cfg.MODEL.ROI_RELATION_HEAD.REQUIRE_BOX_OVERLAP,
+        opens_images=schema.reads_pixels(cfg),
+        held_out=(*cfg.DATASETS.VAL, *cfg.DATASETS.TEST) if for_training else (),
+    )
+
+
+def dataset_names(cfg: CfgNode, key: str) -> tuple[str, ...]:
+    names = cfg.DATASETS[key]
+    if not names:
+        raise InputError(f"DATASETS.{key} is empty")
+    return names
+
+
+def result_folders(cfg: CfgNode, names: tuple[str, ...]) -> list[Path]:
+    short = [short_name(name) for name in names]
+    if len(set(short)) < len(short):  # a/test.json and b/test.json
+        short = [f"{Path(name).absolute().parent.name}_{stem}" for name, stem in zip(names, short, strict=True)]
+    if len(set(short)) < len(short):
+        raise InputError(f"the test sets {', '.join(names)} would share a folder of results; rename one")
+    return [Path(cfg.OUTPUT_DIR).expanduser() / "inference" / folder for folder in short]
+
+
+def prepare_split(
+    cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training: bool, file_vocabulary: Vocabulary | None = None
+) -> PreparedSplit:
+    """`file_vocabulary` numbers the detections' classes, if `as_read` is no longer numbered as its file is."""
+    if not cfg.MODEL.RELATION_ON and not training:
+        as_read = as_read.without_relations(vocabulary.predicates)
+    split = as_read.in_vocabulary(vocabulary)
+    if cfg.DATASETS.PROTOCOL:
+        split = replace(split, protocol=Protocol(cfg.DATASETS.PROTOCOL))
+    if schema.reads_pixels(cfg):
+        check_image_files(split)
+    detections = None
+    if cfg.DATASETS.DETECTIONS:
+        path = build_catalog(cfg).locate(cfg.DATASETS.DETECTIONS)
+        limit = cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG
+        detections = read_detections(path, split, file_vocabulary or as_read.vocabulary, limit)
+    return PreparedSplit(split, build_resize(cfg, training), detections)
+
+
+def build_resize(cfg: CfgNode, training: bool) -> Resize:
+    sizes = cfg.INPUT
+    min_sizes = sizes.MIN_SIZE_TRAIN if training else (sizes.MIN_SIZE_TEST,)
+    max_size = sizes.MAX_SIZE_TRAIN if training else sizes.MAX_SIZE_TEST
+    return Resize(min_sizes, max_size, schema.reads_pixels(cfg))
+
+
+def build_evaluation_set(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> EvaluationSet:
+    task, vocabulary = schema.task_of(cfg), stats.vocabulary
+    check_evaluable(as_read, task)
+    prepared = prepare_split(cfg, as_read, vocabulary, training=False)
+    if task is not Task.DETECTION and (unscored := np.count_nonzero(as_read.relations.counts == 0)):
+        logger.info(f"{as_read.name}: recall leaves out {unscored:,} of {len(as_read):,} images without relations")
+    zero_shot = groups = None
+    if cfg.TEST.ZERO_SHOT_TRIPLETS:
+        path = build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS)
+        has_lists = as_read.lists_objects and as_read.lists_predicates
+        zero_shot = read_zero_shot(path, as_read.vocabulary, vocabulary, has_lists)
+    elif stats.is_known:
+        zero_shot = ZeroShot.unseen_in_training(vocabulary, stats.seen_triplets.numpy())
+    given = cfg.MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT
+    if stats.is_known or given:
+        groups = predicate_groups(vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training", given)
+    return EvaluationSet(prepared, task, zero_shot, groups)
+
+
+def prepare_training_split(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary) -> PreparedSplit:
+    if world_size() > cfg.SOLVER.IMS_PER_BATCH:
+        raise InputError(f"SOLVER.IMS_PER_BATCH {cfg.SOLVER.IMS_PER_BATCH} is less than the {world_size()} processes")
+    kind, truth = ("relations", as_read.relations) if cfg.MODEL.RELATION_ON else ("boxes", as_read.boxes)
+    if not len(truth.rows):
+        raise InputError(f"{as_read.name}: has no {kind} to train on")
+    if left_out := np.count_nonzero(truth.counts == 0):
+        logger.info(f"{as_read.name}: training leaves out {left_out:,} of {len(as_read):,} images without {kind}")
+    return prepare_split(cfg, as_read, vocabulary, training=True)
+
+
+def build_training_batches(cfg: CfgNode, prepared: PreparedSplit, stats: DatasetStats) -> TrainingBatches:
+    """An image without relations is taken as unannotated, not as a negative example."""
+    truth = prepared.split.relations if cfg.MODEL.RELATION_ON else prepared.split.boxes
+    rng = np.random.default_rng([cfg.SEED, *b"sampler"])
+    return TrainingBatches(
+        prepared=prepared,
+        images=np.flatnonzero(truth.counts),
+        sampler=schema.SAMPLER.part(cfg).build(stats, rng) if cfg.MODEL.RELATION_ON else Sampler(stats, rng),
+        batch_size=cfg.SOLVER.IMS_PER_BATCH,
+        seed=cfg.SEED,
+        flip=build_flip(cfg, prepared.split.vocabulary),
+        plugins=ImportedOnUnpickling(cfg.PLUGINS),
+    )

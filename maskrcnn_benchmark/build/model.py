@@ -1,0 +1,155 @@
+"""The one loader. Training, testing and predicting all get their model from here: new, or from a checkpoint."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.checkpoint.loading import fitting_weights
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.compat.head_tensor_names import head_renames
+from maskrcnn_benchmark.config.compatibility import check_same_detector, check_same_model
+from maskrcnn_benchmark.data.readers.word_vectors import read_word_vectors
+from maskrcnn_benchmark.debias.scorers.base import Scorer
+from maskrcnn_benchmark.modeling.models import PERCEPTION_PREFIX, DetectorModel, Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.perception.base import Perception
+from maskrcnn_benchmark.modeling.perception.faster_rcnn import FasterRCNN
+from maskrcnn_benchmark.modeling.spec import ModelSpec
+from maskrcnn_benchmark.modeling.unsaved_tensors import unsaved_tensors
+
+logger = logging.getLogger(__name__)
+
+Module = TypeVar("Module", bound=nn.Module)
+_CPU = torch.device("cpu")
+
+
+def new_model(
+    spec: ModelSpec,
+    runtime: Runtime,
+    detector_from: Checkpoint | None = None,
+    glove: Path | None = None,
+    imagenet: bool = False,
+) -> Model:
+    """A model for step 0. The caller seeds the initial weights. `imagenet` starts its bodies from ImageNet weights."""
+    if detector_from is not None:
+        perception = _load_detector(spec, detector_from)
+    else:
+        _check_start(spec, imagenet)
+        perception = spec.perception.build(spec.perception_spec)
+    if spec.inference is None:
+        return _ready(DetectorModel(spec, perception), runtime)
+    scorer = spec.inference.scorer.build(spec.stats)
+    return _ready(SceneGraphModel(_with_pretrained_inputs(spec, glove, imagenet), perception, scorer), runtime)
+
+
+def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime) -> Model:
+    """The model with a checkpoint's weights. Anything in the file that does not fit is refused."""
+    if spec.relations is None:
+        return _ready(DetectorModel(spec, _load_detector(spec, checkpoint)), runtime)
+    if checkpoint.run is not None and checkpoint.has_relation_model:
+        with blame(checkpoint.path):
+            check_same_model(spec.settings, checkpoint.run.config)
+    head = spec.relations.head
+    spec = replace(spec, relations=replace(spec.relations, has_logit_map="transition" in checkpoint.weights))
+
+    def build() -> SceneGraphModel:
+        return SceneGraphModel(spec, _perception_to_load(spec), Scorer())
+
+    # A plug-in's constructor may read its tensors' values or keep them anywhere, so it runs as it did in training.
+    is_built_in = head.is_built_in and spec.perception.is_built_in
+    model = _uninitialised(build, runtime.device) if is_built_in else build().to(runtime.device)
+    relation_model = model.relation_model
+    renames = head_renames(head.name, head.options) or relation_model.head.upstream_names
+    model.load_weights(fitting_weights(checkpoint, model.weights(), renames, relation_model.unused_weights))
+    if unsaved_tensors(relation_model.head):
+        with blame(checkpoint.path):
+            _check_rebuilt_alike(relation_model.head, build().relation_model.head)
+
+    model.scorer = model.inference.scorer.build(spec.stats)  # its tensors are not among the weights
+    observed = checkpoint.scorer_states.get(model.inference.scorer.name)
+    if observed is not None:
+        model.scorer.load_state_dict(observed)
+    return _ready(model, runtime)
+
+
+def _ready(model: Model, runtime: Runtime) -> Model:
+    model.to(runtime.device)
+    model.speed_up(runtime.dtype)
+    return model
+
+
+def _check_start(spec: ModelSpec, imagenet: bool) -> None:
+    """A relation model without a detector's checkpoint: its frozen backbone should not be random by mistake."""
+    if spec.relations is None or spec.perception_spec.backbone is None:
+        return
+    if not imagenet:
+        logger.warning("MODEL.WEIGHT and MODEL.PRETRAINED_DETECTOR_CKPT are empty: the frozen backbone is random")
+    elif spec.perception.cls is FasterRCNN:
+        raise InputError(
+            "MODEL.PRETRAINED_DETECTOR_CKPT is not set. Relation training freezes the detector, "
+            "and ImageNet weights would leave its FPN and its heads random"
+        )
+
+
+def _with_pretrained_inputs(spec: ModelSpec, glove: Path | None, imagenet: bool) -> ModelSpec:
+    """The spec with what only a new head reads: word vectors, and whether to fetch ImageNet weights."""
+    assert spec.relations is not None
+    head_spec = replace(spec.relations.head_spec, imagenet=imagenet)
+    if glove is None:
+        logger.info("GLOVE_DIR is empty: label embeddings start at random")
+    else:
+        vocabulary, width = spec.stats.vocabulary, head_spec.embed_dim
+        head_spec = replace(
+            head_spec,
+            word_vectors=read_word_vectors(glove, vocabulary.objects, width, phrases=False),
+            predicate_vectors=partial(read_word_vectors, glove, vocabulary.predicates, width, phrases=True),
+        )
+    return replace(spec, relations=replace(spec.relations, head_spec=head_spec))
+
+
+def _perception_to_load(spec: ModelSpec) -> Perception:
+    return spec.perception.build(replace(spec.perception_spec, is_new=False))
+
+
+def _load_detector(spec: ModelSpec, checkpoint: Checkpoint) -> Perception:
+    """Faster R-CNN alone, from the checkpoint of a detector or of a relation model."""
+    if spec.perception.cls is not FasterRCNN:
+        body = spec.settings["MODEL.BACKBONE.CONV_BODY"]
+        raise InputError(f"{checkpoint.path}: holds a detector, and CONV_BODY {body} has none")
+    if checkpoint.run is not None:
+        with blame(checkpoint.path):
+            check_same_detector(spec.settings, checkpoint.run.config)
+    detector = _uninitialised(partial(_perception_to_load, spec), _CPU)
+    weights = fitting_weights(checkpoint.only(PERCEPTION_PREFIX), detector.state_dict(prefix=PERCEPTION_PREFIX))
+    detector.load_state_dict({name.removeprefix(PERCEPTION_PREFIX): tensor for name, tensor in weights.items()})
+    return detector
+
+
+def _uninitialised(build: Callable[[], Module], device: torch.device) -> Module:
+    """Build without spending time on weights that are about to be replaced."""
+    with torch.device("meta"):
+        module = build()
+    if unsaved_tensors(module):
+        return build().to(device)  # it computes tensors that no checkpoint will fill
+    return module.to_empty(device=device)
+
+
+def _check_rebuilt_alike(head: nn.Module, rebuilt: nn.Module) -> None:
+    """A tensor that is neither saved nor the same at every build would silently differ from the one in training."""
+    rebuilt.load_state_dict(head.state_dict())
+    second_build = unsaved_tensors(rebuilt)
+    for name, tensor in unsaved_tensors(head).items():
+        if tensor.grad_fn is not None:  # computed from the weights
+            continue
+        if not torch.allclose(tensor.cpu().to_dense(), second_build[name].cpu().to_dense(), equal_nan=True):
+            raise InputError(
+                f"does not hold the head's tensor `{name}`, which differs each time the head is built; "
+                "save it with register_buffer, and train again"
+            )

@@ -1,0 +1,90 @@
+"""All the data of a training run, read and checked before its first step."""
+
+import logging
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.build.data import (
+    EvaluationSet,
+    build_catalog,
+    build_evaluation_set,
+    dataset_names,
+    prepare_training_split,
+    result_folders,
+)
+from maskrcnn_benchmark.build.starting_point import Start
+from maskrcnn_benchmark.build.training_images import refuse_training_images
+from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.settings import validation_metric
+from maskrcnn_benchmark.data.catalog import shared_images
+from maskrcnn_benchmark.data.loader import PreparedSplit
+from maskrcnn_benchmark.data.statistics import count_statistics
+from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.structures.record import Record
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Validation:
+    evaluation_set: EvaluationSet
+    metric: str  # picks the best checkpoint, and drives the plateau
+    record: Record
+
+
+@dataclass(frozen=True)
+class RunData:
+    training: PreparedSplit
+    stats: DatasetStats
+    validation: Validation | None
+    tests: dict[Path, EvaluationSet]  # by the folder of their results
+
+
+def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
+    """The splits, numbered as the starting weights' classes are."""
+    as_read = build_catalog(cfg, for_training=True).read_together(dataset_names(cfg, "TRAIN"))
+    vocabulary = start.vocabulary(cfg, as_read.vocabulary)
+    with blame(f"with {start.checkpoint.path}") if start.checkpoint else nullcontext():
+        stats = count_statistics(as_read.in_vocabulary(vocabulary))
+    return RunData(
+        training=prepare_training_split(cfg, as_read, vocabulary),
+        stats=stats,
+        validation=_validation(cfg, as_read, stats),
+        tests=_tests(cfg, as_read, stats, start) if with_tests else {},
+    )
+
+
+def _validation(cfg: CfgNode, training: Split, stats: DatasetStats) -> Validation | None:
+    solver = cfg.SOLVER
+    if not (solver.TO_VAL and cfg.DATASETS.VAL):
+        if solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau" and solver.MAX_ITER > solver.VAL_PERIOD:
+            raise InputError(
+                "the plateau schedule needs SOLVER.TO_VAL True and a DATASETS.VAL, or it would never decay"
+            )
+        return None
+    split = build_catalog(cfg).read_together(cfg.DATASETS.VAL)
+    evaluation_set = build_evaluation_set(cfg, split, stats)
+    metric = validation_metric(schema.flatten(cfg))
+    names = evaluation_set.evaluator().metric_names()
+    if metric not in names:
+        raise InputError(f"SOLVER.VAL_METRIC {metric} is not a metric of {split.name}.{suggestion(metric, names)}")
+    if leak := shared_images(training, split):
+        logger.warning(f"{leak}, so validation figures are too high")
+    return Validation(evaluation_set, metric, records.validation_record(cfg, split))
+
+
+def _tests(cfg: CfgNode, training: Split, stats: DatasetStats, start: Start) -> dict[Path, EvaluationSet]:
+    splits = [build_catalog(cfg).read(name) for name in cfg.DATASETS.TEST]
+    for split in splits:
+        if leak := shared_images(training, split):
+            raise InputError(leak)
+    if start.checkpoint:
+        refuse_training_images(splits, start.training_images(), start.checkpoint.path)
+    evaluation_sets = [build_evaluation_set(cfg, split, stats) for split in splits]
+    return dict(zip(result_folders(cfg, cfg.DATASETS.TEST), evaluation_sets, strict=True))

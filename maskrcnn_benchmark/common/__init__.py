@@ -1,0 +1,1 @@
+"""Errors, files, limits and other plumbing that knows nothing of scene graphs."""

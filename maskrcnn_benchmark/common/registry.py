@@ -1,0 +1,138 @@
+"""Parts found by name. A part's keyword-only arguments are its config keys."""
+
+import importlib
+import inspect
+import pkgutil
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from maskrcnn_benchmark.common.errors import InputError, suggestion
+
+T = TypeVar("T")
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass(frozen=True)
+class Between:
+    """The range of an option, ends included: `Annotated[float, Between(0, 1)]`."""
+
+    low: float
+    high: float = float("inf")
+
+
+Count = Annotated[int, Between(1)]
+NonNegative = Annotated[float, Between(0)]
+Share = Annotated[float, Between(0, 1)]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a part is combined with, so that it can refuse a bad mix when the config loads."""
+
+    task: str  # a Task: "predcls", "sgcls" or "sgdet"
+    fusion: str  # "sum" or "smoothed"
+    has_frequency: bool  # the model has a FREQ table
+    has_pixels: bool
+    head: Any  # its class
+
+
+class Configurable:
+    @classmethod
+    def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
+        """Raise InputError if the part cannot work in `setup` with `options`, which are by argument name."""
+
+
+@dataclass(frozen=True)
+class Option:
+    argument: str
+    default: Any
+    choices: tuple[Any, ...] = ()
+    bounds: Between | None = None
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """A registered class, and the config keys that it declares."""
+
+    name: str
+    part: type[T]
+    title: str
+    subtree: str
+    options: Mapping[str, Option]  # by config key
+
+    def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Keyword arguments from the config node that holds this part's subtree."""
+        return {option.argument: values[self.subtree][key] for key, option in self.options.items()}
+
+
+@dataclass(frozen=True)
+class Part(Generic[T]):
+    """A registered class, with the options that a config gives it."""
+
+    name: str
+    cls: type[T]
+    options: Mapping[str, Any]  # by argument name
+
+    def build(self, *needs: Any) -> T:
+        return self.cls(*needs, **self.options)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.cls.__module__.startswith("maskrcnn_benchmark.")
+
+
+class Registry(Generic[T]):
+    def __init__(self, kind: str, package: str):
+        self.kind = kind
+        self._package = package
+        self._entries: dict[str, Entry[T]] = {}
+        self._discovered = False
+
+    def register(
+        self, name: str, *, title: str | None = None, subtree: str | None = None, keys: Mapping[str, str] | None = None
+    ) -> Callable[[Class], Class]:
+        """`title` is for tables. `subtree` is the name in capitals unless given; `keys` renames arguments' keys."""
+
+        def add(part: Class) -> Class:
+            entry: Entry[T] = Entry(name, part, title or name, subtree or name.upper(), _options(part, keys or {}))
+            if name in self._entries or any(entry.subtree == other.subtree for other in self._entries.values()):
+                raise InputError(f"the {self.kind} {name!r}, or its subtree {entry.subtree}, is registered twice")
+            if not entry.subtree.isidentifier():
+                raise InputError(f"the {self.kind} {name!r} needs a subtree of letters, digits and underscores")
+            self._entries[name] = entry
+            return part
+
+        return add
+
+    def __getitem__(self, name: str) -> Entry[T]:
+        if name not in list(self):
+            hint = suggestion(name, self) or " If a file of yours registers it, name that in PLUGINS."
+            raise InputError(f"unknown {self.kind} {name!r}.{hint} Known: {', '.join(self)}")
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        if not self._discovered:
+            self._discovered = True
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
+                importlib.import_module(f"{self._package}.{module.name}")
+        return iter(sorted(self._entries))
+
+
+def _options(part: type, keys: Mapping[str, str]) -> dict[str, Option]:
+    options = {}
+    for name, parameter in inspect.signature(part, eval_str=True).parameters.items():
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            continue
+        if parameter.default is parameter.empty:
+            raise InputError(f"the option {name!r} of {part.__name__} needs a default")
+        if not isinstance(parameter.default, bool | int | float | str | tuple):
+            raise InputError(f"the default of {name!r} in {part.__name__} must be a bool, a number, a str or a tuple")
+        hint = parameter.annotation
+        choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+        bounds = next((note for note in getattr(hint, "__metadata__", ()) if isinstance(note, Between)), None)
+        is_float = hint is float or getattr(hint, "__origin__", None) is float
+        default: Any = parameter.default
+        options[keys.get(name, name.upper())] = Option(name, float(default) if is_float else default, choices, bounds)
+    return options

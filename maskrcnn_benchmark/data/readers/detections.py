@@ -1,0 +1,195 @@
+"""Another detector's boxes, from a COCO results file."""
+
+import logging
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
+from maskrcnn_benchmark.common.limits import MAX_BOXES_PER_IMAGE
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.readers.json_format import read_annotations
+from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.annotations import Ragged, Split
+from maskrcnn_benchmark.structures.prediction import Detections
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_part, labels_of
+
+logger = logging.getLogger(__name__)
+
+_NAME_THEM = "name the classes, with 'category_name' or 'categories'"
+_IMAGES_COMPARED = 300
+
+
+@dataclass(frozen=True)
+class SplitDetections:
+    rows: Ragged  # [N, 6] for each image: x1, y1, x2, y2, label, score
+
+    def __getitem__(self, image: int) -> Detections:
+        rows = self.rows[image]
+        return Detections(rows[:, :4], rows[:, 4].astype(np.int64), rows[:, 5])
+
+
+def read_detections(path: Path, split: Split, file_vocabulary: Vocabulary, limit: int) -> SplitDetections:
+    """Each image's `limit` most confident detections, labelled as `split` is.
+
+    Categories are matched by name where the file names them. Otherwise `category_id` is one of the split's
+    `category_ids`, or a label of `file_vocabulary`, the class list as the data set's own file orders it.
+    """
+    content = read_annotations(path)
+    with blame(path):
+        results = content if isinstance(content, list) else parsing.required_list(content, "annotations")
+        named = _given_names(results, content)
+        boxes = parsing.numbers([parsing.required(result, "bbox") for result in results], "bbox", 4)
+        scores = parsing.numbers([parsing.required(result, "score") for result in results], "score")
+        if len(wrong := scores[(scores < 0) | (scores > 1)]):
+            raise InputError(f"a score must be between 0 and 1, not {wrong[0]}")
+        corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+        rows = _rows_by_image(results, scores, split)
+        _check_coverage(path, rows, split)
+
+        names = named or _names_by_number(results, _landings(corners, rows, split), split, file_vocabulary)
+        distinct = list(set(names))
+        label_of = dict(zip(distinct, labels_of(distinct, split.vocabulary.objects).tolist(), strict=True))
+        labels = np.array([label_of[name] for name in names], np.int64)
+        is_known = labels[rows.rows] > 0
+        _check_classes(path, [names[row] for row in rows.rows[~is_known]], len(rows.rows), split)
+
+        table = np.column_stack([corners, labels, scores]).astype(np.float32)
+        known = rows.where(is_known)
+        per_image = [table[known[image][:limit]] for image in range(len(split))]
+        _check_geometry(per_image, split)
+    return SplitDetections(Ragged.of(per_image))
+
+
+def _given_names(results: list[Any], content: Any) -> list[str] | None:
+    """The class of each result, if the file names them."""
+    if isinstance(content, dict) and content.get("categories") is not None:
+        categories = parsing.required_list(content, "categories")
+        with blame("an entry of 'categories'"):
+            name_of = {_category_key(entry, "id"): _name(parsing.required(entry, "name")) for entry in categories}
+        keys = [_category_key(result, "category_id") for result in results]
+        return [name_of.get(key, f"category_id {key}") for key in keys]
+    if any(isinstance(result, dict) and result.get("category_name") is not None for result in results):
+        return [_name(parsing.required(result, "category_name")) for result in results]
+    return None
+
+
+def _category_key(entry: Any, key: str) -> str:
+    value = parsing.required(entry, key)
+    try:
+        return parsing.image_id(value)
+    except InputError:
+        raise InputError(f"{key!r} must be a string or a whole number, not {repr(value)[:40]}") from None
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise InputError(f"a class name must be text, not {repr(value)[:40]}")
+    return "(no name)" if value is None else str(value)
+
+
+def _names_by_number(
+    results: list[Any], landings: list[tuple[int, str]], split: Split, file_vocabulary: Vocabulary
+) -> list[str]:
+    """The class of each result in a file that gives bare ids."""
+    ids = parsing.whole_numbers([parsing.required(result, "category_id") for result in results], "category_id").tolist()
+    if not split.lists_objects:
+        raise InputError(f"{split.name} has no 'object_classes' to give a category_id a meaning; {_NAME_THEM}")
+    true_names: dict[int, Counter[str]] = defaultdict(Counter)  # of the boxes that each id lands on
+    for row, name in landings:
+        true_names[ids[row]][name] += 1
+
+    def fit(name_of: dict[int, str]) -> tuple[int, int]:
+        agreeing = sum(counts[name_of.get(id_, "")] for id_, counts in true_names.items())
+        return agreeing, sum(id_ in name_of for id_ in ids)
+
+    name_of = dict(enumerate(file_vocabulary.objects, 1))
+    source_name_of = {category_id: name for name, category_id in split.category_ids.items()}
+    if source_name_of and fit(source_name_of) >= fit(name_of):
+        logger.info(f"A detection's category_id is read by the 'category_ids' of {split.name}")
+        name_of = source_name_of
+    elif is_renumbered_part(file_vocabulary.objects, split.vocabulary.objects):
+        raise InputError(f"{split.name} lists only some of the model's classes, so an id is ambiguous; {_NAME_THEM}")
+    unknown = [id_ for id_ in ids if id_ not in name_of]
+    if 0 in unknown or len(unknown) > len(ids) / 2:
+        with blame("without 'categories', a category_id is a label of the data set"):
+            parsing.check_labels(np.sort(unknown), len(file_vocabulary.objects), "category_id")
+    _check_numbering(name_of, true_names, split)
+    return [name_of.get(id_, f"category_id {id_}") for id_ in ids]
+
+
+def _landings(corners: np.ndarray, rows: Ragged, split: Split) -> list[tuple[int, str]]:
+    """For the true boxes of some images: the most confident result that lies on each, and the box's class."""
+    landings = []
+    for image in np.flatnonzero(rows.counts)[:_IMAGES_COMPARED]:
+        found = rows[image][:MAX_BOXES_PER_IMAGE]
+        matches = box_ops.iou(split.boxes[image][:, None], corners[None, found]) >= 0.7  # [true, detected]
+        for true_row in np.flatnonzero(matches.any(1)):
+            true_name = split.vocabulary.objects[split.labels[image][true_row] - 1]
+            landings.append((int(found[matches[true_row].argmax()]), true_name))
+    return landings
+
+
+def _check_numbering(name_of: dict[int, str], true_names: dict[int, Counter[str]], split: Split) -> None:
+    """Refuse ids that keep landing on another class, as they do when the detector has its own numbering."""
+    judged = {id_: counts for id_, counts in true_names.items() if id_ in name_of and counts.total() >= 3}
+    usual = {id_: counts.most_common(1)[0][0] for id_, counts in judged.items()}
+    gains = {id_: counts[usual[id_]] - counts[name_of[id_]] for id_, counts in judged.items()}
+    if len(set(usual.values())) > 1 and sum(gains.values()) > 0.5 * sum(counts.total() for counts in judged.values()):
+        worst = max(gains, key=gains.__getitem__)
+        raise InputError(
+            f"its ids are not the labels of {split.name}: category_id {worst} would be {name_of[worst]!r}, "
+            f"but its boxes lie on {usual[worst]!r}; {_NAME_THEM}"
+        )
+
+
+def _rows_by_image(results: list[Any], scores: np.ndarray, split: Split) -> Ragged:
+    """For each image of the split, its positions in `results`, most confident first."""
+    rows_of: dict[str, list[int]] = defaultdict(list)
+    order = np.argsort(-scores, kind="stable").tolist()
+    for row in progress(order, "Reading detections", len(order), "box"):
+        rows_of[parsing.image_id(parsing.required(results[row], "image_id"))].append(row)
+    return Ragged.of([np.array(rows_of[image_id], np.int64) for image_id in split.ids.tolist()])
+
+
+def _check_coverage(path: Path, rows: Ragged, split: Split) -> None:
+    """A real detector finds nothing in a few images. A file that lacks many was made for others, or is incomplete."""
+    if not len(rows.rows):
+        raise InputError(f"has no detection for any image of {split.name}, such as {split.ids[0]}")
+    is_annotated = len(split.boxes.rows) > 0
+    expected = split.boxes.counts > 0 if is_annotated else np.full(len(split), True)
+    lacking = split.ids[expected & (rows.counts == 0)].tolist()
+    share = len(lacking) / expected.sum()
+    message = f"has no detection for {len(lacking):,} of the {expected.sum():,} images of {split.name}"
+    if share > 0.5 or (is_annotated and share > 0.25 and len(lacking) >= 10):
+        raise InputError(f"{message}, so it is incomplete or for other images: {first_few(lacking)}")
+    if lacking:
+        logger.info(f"{path}: {message}: {first_few(lacking)}")
+
+
+def _check_classes(path: Path, foreign: list[str], total: int, split: Split) -> None:
+    """`foreign` has the class of each detection that the split has no label for."""
+    if not foreign:
+        return
+    names = [name for name, _ in Counter(foreign).most_common()]
+    shown = first_few([repr(name) for name in names])
+    message = f"{len(foreign):,} of {total:,} detections are of a class that {split.name} lacks: {shown}."
+    message += suggestion(names[0], split.vocabulary.objects)
+    if len(foreign) > total / 2:
+        raise InputError(message)
+    logger.warning(f"{path}: {message} They are passed over")
+
+
+def _check_geometry(per_image: list[np.ndarray], split: Split) -> None:
+    outside = sum(
+        int((rows[:, 2:4] > 1.05 * size).any(1).sum()) for rows, size in zip(per_image, split.sizes, strict=True)
+    )
+    if outside > 0.2 * sum(map(len, per_image)):
+        raise InputError(f"{outside:,} boxes pass the image's edge; a 'bbox' is [x, y, w, h] in the original pixels")
+    for rows, image_id, (width, height) in zip(per_image, split.ids, split.sizes.tolist(), strict=True):
+        with blame(f"image {image_id}"):
+            parsing.check_boxes(rows[:, :4], width, height, predicted=True)

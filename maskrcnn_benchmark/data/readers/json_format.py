@@ -1,0 +1,195 @@
+"""Our own data set format: one JSON file per split."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
+from maskrcnn_benchmark.common.files import read_json, write_text
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.readers.images import read_header
+from maskrcnn_benchmark.data.readers.label_names import Numbering
+from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_problems, refuse, split_of
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, View
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_ANNOTATIONS = ("boxes", "labels", "relations")
+_SLOW_TO_PARSE = 20_000_000  # bytes
+
+
+def read_json_split(path: Path, on_problem: OnProblem = refuse) -> Split:
+    return split_from_json(read_annotations(path), path, on_problem)
+
+
+def read_annotations(path: Path) -> Any:
+    """Parsing cannot show a bar, so a large file is announced."""
+    if os.path.isfile(path) and path.stat().st_size > _SLOW_TO_PARSE:
+        logger.info(f"Reading {path}")
+    return read_json(path)
+
+
+def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *, measure: bool = False) -> Split:
+    """With `measure`, an image that has neither width nor height takes those of its file."""
+    with blame(path):
+        images = parsing.required_list(content, "images")
+        if "annotations" in content and "categories" in content and "object_classes" not in content:
+            raise InputError("is in COCO's format; `sgg convert coco` turns it into ours")
+        objects = Numbering.of(content, "object_classes", _entries(images, "labels"))
+        triplets = (row for row in _entries(images, "relations") if isinstance(row, list) and len(row) == 3)
+        predicates = Numbering.of(content, "predicate_classes", (row[2] for row in triplets))
+        vocabulary = Vocabulary(objects.names, predicates.names)
+        reader = _RecordReader(objects, predicates, str(path.absolute().parent), _view(content), measure)
+
+        records, seen = [], set()
+        for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
+            place, causes = f"image record {position}", []
+            try:
+                image_id = parsing.image_id(parsing.required(image, "id"))
+                place = f"image {image_id}"
+                if image_id in seen:
+                    causes.append("the id is given twice")
+                seen.add(image_id)
+                record = reader.read(image_id, image)
+                causes += record_problems(record, vocabulary)
+            except InputError as error:
+                causes.append(str(error))
+            for cause in causes:
+                on_problem(Problem(place, cause))
+            if not causes:
+                records.append(record)
+        if images and not records:
+            raise InputError("has no image without a problem")
+        return replace(
+            split_of(str(path), vocabulary, records),
+            lists_objects=objects.is_listed,
+            lists_predicates=predicates.is_listed,
+            category_ids=_category_ids(content, objects),
+        )
+
+
+def write_json_split(
+    path: Path, vocabulary: Vocabulary, records: Sequence[ImageRecord], category_ids: Mapping[str, int] | None = None
+) -> None:
+    """One image a line. Files are named relative to `path`, so that the two can move together."""
+    opening: dict[str, Any] = dict(vocabulary.as_json())
+    if category_ids:
+        opening["category_ids"] = [category_ids[name] for name in vocabulary.objects]
+    folder = path.resolve().parent
+    lines = ",\n".join(json.dumps(_fields(record, folder), ensure_ascii=False) for record in records)
+    write_text(path, f'{json.dumps(opening, ensure_ascii=False)[:-1]}, "images": [\n{lines}\n]}}\n')
+
+
+def _fields(record: ImageRecord, folder: Path) -> dict[str, Any]:
+    fields: dict[str, Any] = {"id": record.id, "width": record.width, "height": record.height}
+    if record.file:
+        file = Path(record.file).parent.resolve() / Path(record.file).name
+        fields["file"] = Path(os.path.relpath(file, folder)).as_posix()
+    if record.annotated_as:
+        fields["annotated_as"] = record.annotated_as.value
+    fields["boxes"] = [[float(str(value)) for value in box] for box in record.boxes]  # float32's shortest digits
+    return fields | {"labels": record.labels.tolist(), "relations": record.relations.tolist()}
+
+
+@dataclass(frozen=True)
+class _RecordReader:
+    objects: Numbering
+    predicates: Numbering
+    folder: str
+    view: View  # of the whole file
+    measure: bool
+
+    def read(self, image_id: str, image: dict[str, Any]) -> ImageRecord:
+        refuse_misspelt(image)
+        file = parsing.file_path(image.get("file"), "file")
+        if file:
+            file = os.path.join(self.folder, file)
+        view = _view(image) or self.view
+        if self.measure and file and image.get("width") is None and image.get("height") is None:
+            header = read_header(file)
+            width, height = header.size_in(header.view_for(view))
+        else:
+            size = [parsing.required(image, "width"), parsing.required(image, "height")]
+            width, height = parsing.whole_numbers(size, "width and height").tolist()
+        labels = self.objects.numbers(_optional_list(image, "labels"))
+        relations = [self._numbered(row) for row in _optional_list(image, "relations")]
+        return ImageRecord(
+            id=image_id,
+            width=width,
+            height=height,
+            boxes=parsing.corners(_optional_list(image, "boxes"), "boxes"),
+            labels=parsing.whole_numbers(labels, "labels"),
+            relations=parsing.whole_numbers(relations, "relations", 3),
+            file=file,
+            annotated_as=view,
+        )
+
+    def _numbered(self, relation: Any) -> Any:
+        if not isinstance(relation, list) or len(relation) != 3:
+            return relation
+        subject, object_, predicate = relation
+        if isinstance(object_, str) and not object_.strip()[:1].isdigit():
+            raise InputError(f"a relation is [subject, object, predicate], with two positions in 'boxes': {relation}")
+        if isinstance(predicate, int) and self.predicates.is_listed:
+            return relation
+        return [subject, object_, *self.predicates.numbers([predicate])]
+
+
+def refuse_misspelt(image: dict[str, Any], fields: tuple[str, ...] = _ANNOTATIONS) -> None:
+    """A misspelt field would read as an absent one. Both the name and the content of another must suggest it."""
+    for field in fields:
+        if field in image:
+            continue
+        for key, value in image.items():
+            if key in _ANNOTATIONS or not _could_be(field, key, value, image):
+                continue
+            if hint := suggestion(key, [field]):
+                raise InputError(f"has an unknown field {key!r}.{hint}")
+
+
+def _could_be(field: str, key: str, value: Any, image: dict[str, Any]) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    if field == "boxes":
+        return isinstance(value[0], list) and len(value[0]) == 4
+    if not image.get("boxes"):
+        return False
+    if field == "labels":
+        return not isinstance(value[0], list | dict)
+    return "rel" in key.casefold() or (isinstance(value[0], list) and len(value[0]) == 3)
+
+
+def _optional_list(image: dict[str, Any], key: str) -> list[Any]:
+    return [] if image.get(key) is None else parsing.required_list(image, key)
+
+
+def _entries(images: list[Any], key: str) -> Iterator[Any]:
+    """The entries of every image's list. An image that has none is judged when its record is read."""
+    for image in images:
+        if isinstance(image, dict) and isinstance(image.get(key), list):
+            yield from image[key]
+
+
+def _view(fields: dict[str, Any]) -> View:
+    value = fields.get("annotated_as")
+    if value is None:
+        return View.UNSTATED
+    try:
+        return View(str(value).strip().lower())
+    except ValueError:
+        raise InputError(f"""'annotated_as' must be "shown" or "stored", not {repr(value)[:40]}""") from None
+
+
+def _category_ids(content: dict[str, Any], objects: Numbering) -> dict[str, int]:
+    if content.get("category_ids") is None:
+        return {}
+    ids = parsing.whole_numbers(content["category_ids"], "category_ids").tolist()
+    if not objects.is_listed or not len(ids) == len(set(ids)) == len(objects.names):
+        raise InputError("'category_ids' must give a different id to each name in 'object_classes'")
+    return dict(zip(objects.names, ids, strict=True))

@@ -1,0 +1,184 @@
+"""Visual Genome as Scene-Graph-Benchmark stores it: an h5 file, a dictionary and image_data.json."""
+
+import logging
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.files import read_json
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.image_checks import read_headers, report_animations
+from maskrcnn_benchmark.data.readers.images import Header, Size
+from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_problems, refuse, split_of
+from maskrcnn_benchmark.data.readers.vg_tables import STORED_SIDE, Tables, read_tables
+from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split, View
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_background
+
+logger = logging.getLogger(__name__)
+
+_CORRUPT_IMAGES = {"1592", "1722", "4616", "4617"}  # in image_data.json, but not in the h5 file
+_TRAIN_AND_VAL, _TEST = 0, 2
+
+
+@dataclass(frozen=True)
+class VisualGenomeFiles:
+    annotations: Path
+    dictionary: Path
+    image_data: Path
+    image_folders: tuple[Path, ...]
+
+
+def read_visual_genome(
+    name: str,
+    files: VisualGenomeFiles,
+    part: str,
+    *,
+    num_val: int,
+    keep_empty: bool,
+    overlap_only: bool,
+    opens_images: bool = True,
+    on_problem: OnProblem = refuse,
+) -> Split:
+    """`part` is train, val or test. `keep_empty` keeps images without relations.
+
+    image_data.json has some sizes wrong, so an image's file has the last word if the job `opens_images`.
+    """
+    tables = read_tables(files.annotations)
+    vocabulary = _read_vocabulary(files.dictionary)
+    entries = _read_image_data(files.image_data, len(tables.split))
+    rows = _select_rows(name, tables, part, num_val, keep_empty)
+    folders = [str(folder.absolute()) for folder in files.image_folders]
+    folders = [folder for folder in folders if os.path.isdir(folder)] or folders[:1]
+    paths = [_locate(entries[row], folders) for row in progress(rows, "Finding image files", len(rows), "image")]
+    headers = read_headers(paths) if opens_images else []
+    report_animations(name, headers)
+    # A file that cannot be read is reported by whatever needs its pixels.
+    file_sizes = {number: header.stored_size for number, header in enumerate(headers) if isinstance(header, Header)}
+
+    records, stored, without_overlap = [], [], 0
+    with blame(files.annotations):
+        for number, row in enumerate(progress(rows, "Reading annotations", len(rows), "image")):
+            image_id = entries[row]["image_id"]
+            try:
+                size = file_sizes.get(number) or _recorded_size(entries[row])
+                corners, labels, relations = tables.annotations(row)
+                boxes = box_ops.clip((corners / STORED_SIDE * max(size)).astype(np.float32), *size)
+                record = ImageRecord(image_id, *size, boxes, labels, relations, paths[number], View.STORED)
+                causes = record_problems(record, vocabulary, geometry=False)
+            except InputError as error:
+                causes = [str(error)]
+            for cause in causes:
+                on_problem(Problem(f"image {image_id}", cause))
+            if causes:
+                continue
+            if overlap_only and part == "train":
+                overlapping = box_ops.intersection(corners[relations[:, 0]], corners[relations[:, 1]]) > 0
+                if not overlapping.any():
+                    without_overlap += 1
+                    continue
+                record = replace(record, relations=relations[overlapping])
+            records.append(record)
+            stored.append(corners)
+        if without_overlap:
+            logger.info(
+                f"{name}: REQUIRE_BOX_OVERLAP leaves out {without_overlap:,} images where no related boxes overlap"
+            )
+        with blame(f"the {part} split"):
+            split = split_of(name, vocabulary, records)
+        stored_boxes = Ragged.of(stored)
+        _check_convention(stored_boxes, split.sizes, on_problem)
+    all_were_read = len(file_sizes) == len(rows)
+    return replace(split, stored_boxes=stored_boxes, frequency_needs_overlap=True, sizes_are_trusted=all_were_read)
+
+
+def _check_convention(corners: Ragged, sizes: np.ndarray, on_problem: OnProblem) -> None:
+    """Visual Genome's own boxes seldom leave the image. Corners or pixels, read as centre and size, often do."""
+    frames = (sizes / sizes.max(1, keepdims=True) * STORED_SIDE)[corners.images]  # [N, 2]
+    margin = 0.05 * STORED_SIDE
+    outside = (corners.rows[:, :2] < -margin).any(1) | (corners.rows[:, 2:] > frames + margin).any(1)
+    wanted = f"must hold centre and size, [cx, cy, w, h], at a long side of {STORED_SIDE}"
+    if outside.sum() > 0.2 * len(outside):
+        cause = f"{wanted}; read so, {outside.sum():,} of {len(outside):,} boxes leave their image"
+        on_problem(Problem("boxes_1024", cause))
+    elif len(corners.rows) and corners.rows.max() <= 2:
+        on_problem(Problem("boxes_1024", f"{wanted}, not fractions of the image"))
+
+
+def _read_vocabulary(path: Path) -> Vocabulary:
+    content = read_json(path)
+    with blame(path):
+        return Vocabulary.from_lists(_names(content, "label_to_idx"), _names(content, "predicate_to_idx"))
+
+
+def _names(content: Any, key: str) -> list[str]:
+    listed = parsing.required(content, key)
+    if not isinstance(listed, dict):
+        raise InputError(f"{key!r} must map each name to its number")
+    numbers = parsing.whole_numbers(list(listed.values()), key).tolist()
+    label_of = {name: label for name, label in zip(listed, numbers, strict=True) if label or not is_background(name)}
+    if set(label_of.values()) != set(range(1, len(label_of) + 1)):
+        raise InputError(f"{key!r} must number its names 1, 2, 3 and so on; 0 is for __background__")
+    return sorted(label_of, key=label_of.__getitem__)
+
+
+def _read_image_data(path: Path, expected: int) -> list[dict[str, Any]]:
+    """The entry for each h5 row, with its `image_id` as text."""
+    content = read_json(path)
+    with blame(path):
+        if not isinstance(content, list):
+            raise InputError("must be a list of image records")
+        for entry in content:
+            image_id = parsing.image_id(parsing.required(entry, "image_id"))
+            entry["image_id"] = image_id
+        if len(content) != expected:  # in another data set, these four ids are ordinary images
+            content = [entry for entry in content if entry["image_id"] not in _CORRUPT_IMAGES]
+        if len(content) != expected:
+            raise InputError(f"lists {len(content):,} usable images, but the h5 file has {expected:,}")
+    return content
+
+
+def _recorded_size(entry: dict[str, Any]) -> Size:
+    width, height = entry.get("width"), entry.get("height")
+    if isinstance(width, int) and isinstance(height, int) and max(abs(width), abs(height)) < 2**31:
+        return width, height
+    with blame("in image_data.json"):
+        return parsing.whole_number(width, "width"), parsing.whole_number(height, "height")
+
+
+def _select_rows(name: str, tables: Tables, part: str, num_val: int, keep_empty: bool) -> list[int]:
+    in_part = tables.split == (_TEST if part == "test" else _TRAIN_AND_VAL)
+    kept = in_part & (tables.img_to_first_box >= 0)
+    if not keep_empty:
+        kept &= tables.img_to_first_rel >= 0
+    rows = np.flatnonzero(kept).tolist()
+    if left_out := in_part.sum() - len(rows):
+        images = "test images" if part == "test" else "training and validation images"
+        lacking = "boxes" if keep_empty else "relations"
+        logger.info(f"{name}: the benchmark leaves out {left_out:,} {images} without {lacking}")
+    if unassigned := np.isin(tables.split, (_TRAIN_AND_VAL, _TEST), invert=True).sum():
+        logger.warning(f"{name}: {unassigned:,} images are in no split, since their 'split' is neither 0 nor 2")
+    if part == "test":
+        return rows
+    if num_val >= len(rows):
+        logger.warning(f"Only {len(rows):,} images for training and validation: a fifth validate, not {num_val:,}")
+        num_val = max(1, len(rows) // 5)
+    return rows[:num_val] if part == "val" else rows[num_val:]
+
+
+def _locate(entry: dict[str, Any], folders: list[str]) -> str:
+    """The file that is named after the image's id, or by its `file_name`. If there is none, where it should be."""
+    names = [f"{entry['image_id']}.jpg"]
+    if isinstance(entry.get("file_name"), str) and entry["file_name"]:
+        given = parsing.file_path(entry["file_name"], "file_name")
+        names += [given, os.path.basename(given)]
+    for name in [*names, f"{entry['image_id']}.png", f"{entry['image_id']}.jpeg"]:
+        for folder in folders:
+            if os.path.isfile(path := os.path.join(folder, name)):
+                return path
+    return os.path.join(folders[0], names[-1])

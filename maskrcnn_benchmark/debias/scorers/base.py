@@ -1,0 +1,43 @@
+"""The seam for turning logits into ranking scores."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.registry import Configurable, Registry
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+class Scorer(nn.Module, Configurable):
+    """A scorer's constructor takes DatasetStats, then its options as keyword-only arguments."""
+
+    # Every run lets such a scorer `observe` its steps and saves its buffers, so that it can be chosen afterwards.
+    observes: ClassVar[bool] = False
+
+    def __init__(self, stats: DatasetStats | None = None):
+        super().__init__()
+
+    def observe(self, output: RelationOutput, targets: PairTargets) -> None:
+        """Called without gradient."""
+
+    def check_ready(self) -> None:
+        """Raise InputError if it has not observed what it needs."""
+
+    def forward(self, output: RelationOutput) -> Tensor:
+        """[P, R] scores, none negative. They need not sum to 1."""
+        raise NotImplementedError
+
+
+def foreground_shares(stats: DatasetStats) -> Tensor:
+    """[R - 1] each predicate's share of the training relations. One that never occurs counts once."""
+    if not stats.is_known:
+        raise InputError(
+            "this scorer needs the training counts; the checkpoint has none, and DATASETS.TRAIN was not read"
+        )
+    counts = stats.predicate_counts[1:].clamp(min=1)
+    return counts / counts.sum()
+
+
+SCORERS: Registry[Scorer] = Registry("scorer", "maskrcnn_benchmark.debias.scorers")

@@ -1,0 +1,64 @@
+"""Predicting with a checkpoint, on images that need no annotations."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.build.model import load_model
+from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.build.trained import stored_statistics
+from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.data.loader import PreparedSplit
+from maskrcnn_benchmark.engine.inference import in_original_pixels, map_images
+from maskrcnn_benchmark.modeling.models import Model
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+def load_for_prediction(cfg: CfgNode, checkpoint: Checkpoint, vocabulary: Vocabulary, runtime: Runtime) -> Model:
+    spec = model_spec(cfg, stored_statistics(checkpoint, vocabulary))
+    model = load_model(spec, checkpoint, runtime).eval()
+    model.check_ready()
+    if shortlist := cfg.TEST.RELATION.PAIR_SHORTLIST:
+        logger.warning(f"Approximate: only a shortlist of {shortlist:,} pairs per image is scored")
+    return model
+
+
+def check_finds_boxes(cfg: CfgNode, checkpoint: Checkpoint, how_to_give_them: str) -> None:
+    """Refuse a model that cannot predict on an image alone. One for PredCls or SGCls can, with a trained detector."""
+    if schema.finds_boxes(cfg) and checkpoint.detector_is_trained:
+        return
+    cause = "its detector was never trained" if schema.finds_boxes(cfg) else "has no detector"
+    raise InputError(
+        f"{checkpoint.path}: is a {schema.task_of(cfg)} model and {cause}, so it needs boxes; {how_to_give_them}"
+    )
+
+
+def predict_batch(
+    model: Model, batch: Batch, records: Sequence[ImageRecord], *, task: Task, top_k: int, with_features: bool
+) -> list[Prediction]:
+    """Each image's best `top_k` pairs, with boxes in its original pixels."""
+    predictions = in_original_pixels(model.predict(batch, task, with_features), batch, records, task)
+    return [prediction.top(top_k) for prediction in predictions]
+
+
+@contextmanager
+def predict_split(
+    cfg: CfgNode, model: Model, prepared: PreparedSplit, runtime: Runtime, task: Task, top_k: int, with_features: bool
+) -> Iterator[Iterator[tuple[ImageRecord, Prediction]]]:
+    """Yield an iterator over the images and their predictions. A process that does not read it still takes part."""
+    compute = partial(predict_batch, model, task=task, top_k=top_k, with_features=with_features)
+    with closing(map_images(cfg, model, prepared, runtime, compute)) as predictions:
+        yield ((prepared.split[image], prediction) for image, prediction in predictions)
+        for _ in predictions:
+            pass

@@ -1,0 +1,77 @@
+"""Training figures, for the progress bar, the log and TensorBoard."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from maskrcnn_benchmark.common.distributed import rank
+
+logger = logging.getLogger(__name__)
+
+_HEADLINE = ("R@20", "R@100", "mR@100", "R@50", "mR@50")  # a validation's line has the first three that exist
+
+
+class TrainingLog:
+    """It writes the means of the steps every `period` steps, and each validation's metrics."""
+
+    def __init__(self, folder: Path, first_step: int, last_step: int, period: int, bar: "tqdm[Any]"):
+        # Purging hides what an interrupted run logged after its last checkpoint.
+        self._writer = SummaryWriter(folder, purge_step=first_step + 1) if rank() == 0 else None
+        self._first_step = first_step
+        self._last_step = last_step
+        self._period = period
+        self._bar = bar
+        self._started = time.monotonic()
+        self._start_period()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+        if self._writer is not None:
+            self._writer.close()
+
+    def step(self, step: int, losses: Mapping[str, float], gradient_norm: float, rate: float) -> None:
+        self._loss_sums.update(losses)
+        self._norm_sum += gradient_norm
+        self._count += 1
+        total_loss = sum(self._loss_sums.values()) / self._count
+        self._bar.set_postfix_str(f"loss {total_loss:.4f}", refresh=False)
+        if step % self._period != 0 and step != self._last_step:
+            return
+
+        means = {name: total / self._count for name, total in self._loss_sums.items()}
+        means["gradient_norm"] = self._norm_sum / self._count
+        self._start_period()
+        self._write(step, "train", {"loss": total_loss, **means, "learning_rate": rate})
+        seconds_per_step = (time.monotonic() - self._started) / (step - self._first_step)
+        eta = timedelta(seconds=round(seconds_per_step * (self._last_step - step)))
+        figures = "  ".join(f"{name} {value:.4f}" for name, value in means.items())
+        logger.info(f"step {step}/{self._last_step}  {figures}  lr {rate:.3g}  ETA {eta}")
+
+    def validation(self, step: int, metrics: Mapping[str, float | None], decisive: str) -> None:
+        defined = {name: value for name, value in metrics.items() if value is not None}
+        self._write(step, "val", defined)
+        shown = [name for name in _HEADLINE if name in defined][:3]
+        if decisive in defined and decisive not in shown:
+            shown.append(decisive)
+        figures = "  ".join(f"{name} {100 * defined[name]:.2f}" for name in shown)
+        logger.info(f"validation after step {step}: {figures}")
+
+    def _start_period(self) -> None:
+        self._loss_sums: Counter[str] = Counter()
+        self._norm_sum = 0.0
+        self._count = 0
+
+    def _write(self, step: int, group: str, figures: Mapping[str, float]) -> None:
+        if self._writer is not None:
+            for name, value in figures.items():
+                self._writer.add_scalar(f"{group}/{name}", value, step)

@@ -1,1 +1,0 @@
-"""Faster R-CNN with a feature pyramid, with Scene-Graph-Benchmark's arithmetic."""

@@ -1,0 +1,1 @@
+"""Networks that several heads are built from."""

@@ -1,0 +1,46 @@
+"""The object stage that the two Transformer heads share."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.modeling.heads.base import HeadSpec
+from maskrcnn_benchmark.modeling.heads.shared.context import POSITION_DIM, ObjectInput
+from maskrcnn_benchmark.modeling.layers import geometry
+from maskrcnn_benchmark.modeling.layers.attention import AttentionBlock, BlockShape
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+
+
+@dataclass(frozen=True)
+class AttendedObjects:
+    encoded: Tensor  # [N, width]
+    positions: Tensor  # [N, POSITION_DIM]
+    logits: Tensor  # [N, C]
+    labels: Tensor  # [N] the head's own, in training too
+    label_embeddings: Tensor  # [N, E]
+
+
+class ObjectAttention(nn.Module):
+    def __init__(self, spec: HeadSpec, shape: BlockShape, layers: int):
+        super().__init__()
+        self.spec = spec
+        position = nn.Sequential(
+            *(nn.Linear(geometry.BOX_CODE_DIM, 32), nn.ReLU(), nn.Dropout(shape.dropout)),
+            *(nn.Linear(32, POSITION_DIM), nn.ReLU(), nn.Dropout(shape.dropout)),
+        )
+        self.inputs = ObjectInput(spec, position)
+        self.project = nn.Linear(self.inputs.width, shape.width)
+        self.blocks = nn.ModuleList(AttentionBlock(shape) for _ in range(layers))
+        self.classifier = None if spec.labels_given else nn.Linear(shape.width, spec.num_classes)
+        self.label_embedding = spec.label_embedding()
+
+    def forward(self, scene: Scene) -> AttendedObjects:
+        objects, inputs = scene.objects, self.inputs(scene)
+        encoded = self.project(inputs)
+        for block in self.blocks:
+            encoded = block(encoded, objects.segments, encoded, objects.segments)
+        logits, labels = objects.logits, objects.labels
+        if self.classifier is not None:
+            logits = self.classifier(encoded).float()
+            labels = self.spec.commit_labels(logits, objects)
+        return AttendedObjects(encoded, inputs[:, -POSITION_DIM:], logits, labels, self.label_embedding(labels))

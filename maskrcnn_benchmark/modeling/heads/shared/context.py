@@ -1,0 +1,122 @@
+"""The two-stage context of MOTIFS and VCTree: encode the objects, name them, then encode them again for the edges."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.modeling.heads.base import HeadSpec
+from maskrcnn_benchmark.modeling.layers import geometry
+from maskrcnn_benchmark.modeling.layers.normalisation import NormalisedLinear
+from maskrcnn_benchmark.modeling.relation.layout_features import expected_embedding
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.objects import Objects
+from maskrcnn_benchmark.structures.outputs import HeadOutput
+
+POSITION_DIM = 128
+
+
+class ObjectInput(nn.Module):
+    """[visual; label embedding; position] for each object."""
+
+    def __init__(self, spec: HeadSpec, position: nn.Module | None = None):
+        super().__init__()
+        self.embedding = spec.label_embedding()
+        self.position = position or nn.Sequential(
+            NormalisedLinear(geometry.BOX_CODE_DIM, 32), nn.Linear(32, POSITION_DIM), nn.ReLU()
+        )
+        self.widths = (spec.feature_dim, spec.embed_dim, POSITION_DIM)
+        self.width = sum(self.widths)
+
+    def forward(self, scene: Scene) -> Tensor:
+        labels = expected_embedding(scene.objects.logits, self.embedding)
+        return torch.cat([scene.object_features, labels, self.position(geometry.box_code(scene.objects))], 1)
+
+
+@dataclass(frozen=True)
+class Context:
+    layout: Any  # the order or the tree in which objects are read
+    encoded: Tensor  # [N, H] after the first stage
+    decoder_input: Tensor  # [N, ...]
+    object_logits: Tensor  # [N, C]
+    labels: Tensor  # [N]
+    label_embeddings: Tensor  # [N, E]
+    edge_input: Tensor  # [N, E + D] what the second stage reads besides `encoded`
+    edges: Tensor  # [N, H]
+    losses: Mapping[str, Tensor]
+
+    def head_output(
+        self,
+        logits: Tensor,
+        features: Tensor,
+        losses: Mapping[str, Tensor] | None = None,
+        includes_priors: bool = False,
+    ) -> HeadOutput:
+        losses = {**self.losses, **(losses or {})}
+        return HeadOutput(
+            logits, features, self.object_logits, self.labels, self.label_embeddings, losses, includes_priors
+        )
+
+
+class TwoStageContext(nn.Module):
+    """A subclass sets the three networks, each called with its input and the layout that `arrange` gives."""
+
+    encoder: nn.Module
+    decoder: nn.Module | None  # also takes the objects; gives logits and labels. None in PredCls
+    edge_encoder: nn.Module
+
+    def __init__(self, spec: HeadSpec):
+        super().__init__()
+        self.inputs = ObjectInput(spec)
+        self.label_embedding = spec.label_embedding()
+        self.soft_labels = spec.soft_labels
+        self.decoder_width = self.inputs.width + spec.hidden_dim
+        self.edge_input_width = spec.embed_dim + spec.feature_dim
+
+    def arrange(self, scene: Scene, inputs: Tensor) -> tuple[Any, dict[str, Tensor]]:
+        """The layout, and the losses of whatever learns it."""
+        raise NotImplementedError
+
+    def forward(self, scene: Scene) -> Context:
+        inputs = self.inputs(scene)
+        layout, losses = self.arrange(scene, inputs)
+        encoded = self.encoder(inputs, layout)
+        decoder_input = torch.cat([inputs, encoded], 1)
+        logits, labels, embeddings = self._name(decoder_input, layout, scene.objects)
+        edge_input = torch.cat([embeddings, scene.object_features], 1)
+        edges = self.edge_encoder(torch.cat([edge_input, encoded], 1), layout)
+        return Context(layout, encoded, decoder_input, logits, labels, embeddings, edge_input, edges, losses)
+
+    def with_edge_input(self, real: Context, mean: Tensor) -> Context:
+        """The context if every object's edge input were `mean`."""
+        inputs = torch.cat([mean.expand(len(real.encoded), -1), real.encoded], 1)
+        return replace(real, edges=self.edge_encoder(inputs, real.layout))
+
+    def with_decoder_input(self, real: Context, mean: Tensor, objects: Objects) -> Context:
+        """The labels if every object's decoder input were `mean`."""
+        logits, labels, embeddings = self._name(mean.expand(len(objects), -1), real.layout, objects)
+        return replace(real, object_logits=logits, labels=labels, label_embeddings=embeddings)
+
+    def _name(self, decoder_input: Tensor, layout: Any, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
+        if self.decoder is None or objects.keeps_labels:
+            return objects.logits, objects.labels, self.label_embedding(objects.labels)
+        logits, labels = self.decoder(decoder_input, layout, objects)
+        soft = self.soft_labels
+        return (
+            logits,
+            labels,
+            expected_embedding(logits, self.label_embedding) if soft else self.label_embedding(labels),
+        )
+
+
+def highway(gate: Tensor, hidden: Tensor, carried: Tensor) -> Tensor:
+    share = gate.sigmoid()
+    return share * hidden + (1 - share) * carried
+
+
+def sequence_dropout(rate: float, training: bool, like: Tensor, count: int, width: int) -> Tensor:
+    """[count, width] one dropout mask for each sequence or tree, used at all its steps."""
+    return F.dropout(like.new_ones(count, width), rate, training)

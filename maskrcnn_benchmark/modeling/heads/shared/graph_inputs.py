@@ -1,0 +1,86 @@
+"""What the message-passing heads that come from PySGG start from."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.modeling.heads.base import HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.context import ObjectInput
+from maskrcnn_benchmark.modeling.layers import geometry
+from maskrcnn_benchmark.modeling.layers.labels import late_nms
+from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
+from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.objects import Objects
+
+FrequencyLabels = Literal["refined", "detector"]
+_LABEL_NMS = 0.5
+
+
+def detector_verdict(objects: Objects, task: Task) -> tuple[Tensor, Tensor]:
+    """[N] labels and their scores. In SGCls, PySGG runs late NMS on the given boxes."""
+    if task is not Task.SGCLS or objects.keeps_labels:
+        return objects.labels, objects.scores
+    boxes = objects.boxes[:, None].expand(-1, objects.logits.shape[1], -1)
+    labels = late_nms(objects.logits, boxes, objects.segments, _LABEL_NMS)
+    return labels, objects.logits.softmax(1).gather(1, labels[:, None])[:, 0]
+
+
+class GraphInputs(nn.Module):
+    def __init__(self, spec: HeadSpec):
+        super().__init__()
+        hidden, width = spec.hidden_dim, spec.pooling_dim
+        self.inputs = ObjectInput(spec)
+        self.label_embedding = spec.label_embedding()
+        self.summary = nn.Linear(self.inputs.width, hidden)
+        described = spec.embed_dim + spec.feature_dim + hidden
+        self.node, self.roles = nn.Linear(described, width), nn.Linear(described, 2 * hidden)
+        self.spatial = nn.Sequential(
+            nn.Linear(geometry.CORNER_CODE_DIM, hidden), nn.ReLU(), nn.Linear(hidden, 2 * hidden), nn.ReLU()
+        )
+        self.edge = nn.Linear(2 * hidden, width)
+        self.widen = nn.Identity() if width == spec.feature_dim else xavier_linear(spec.feature_dim, width)
+
+    def forward(self, scene: Scene, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """[N, pooling_dim] and [P, pooling_dim]."""
+        pairs = scene.pairs
+        described = torch.cat(
+            [self.label_embedding(labels), scene.object_features, self.summary(self.inputs(scene))], 1
+        )
+        as_subject, as_object = self.roles(described).chunk(2, dim=1)
+        joint = torch.cat([pairs.of_subject(as_subject), pairs.of_object(as_object)], 1)
+        joint = joint * self.spatial(geometry.corner_code(scene.objects, pairs))
+        return self.node(described).relu(), self.edge(joint).relu() + self.widen(scene.union_features)
+
+
+class GraphHead(RelationHead):
+    """It reports the detector's labels, unless `classify_objects` adds a classifier of its last nodes and a loss.
+
+    FREQ is then looked up by that classifier's labels or by the detector's, as `frequency_labels` says.
+    """
+
+    embeds_labels = False
+
+    def __init__(self, spec: HeadSpec, classify_objects: bool, node_width: int, frequency_labels: FrequencyLabels):
+        super().__init__()
+        self.spec, self.frequency_labels = spec, frequency_labels
+        self.graph_inputs = GraphInputs(spec)
+        self.refines_labels = classify_objects and not spec.labels_given
+        self.object_classifier = xavier_linear(node_width, spec.num_classes) if self.refines_labels else None
+        self.unused_weights = ("object_classifier.",)
+
+    def inputs(self, scene: Scene) -> tuple[Tensor, Tensor, Tensor]:
+        """[N] labels, [N, pooling_dim] nodes and [P, pooling_dim] edges."""
+        labels, _ = detector_verdict(scene.objects, self.spec.task)
+        nodes, edges = self.graph_inputs(scene, labels)
+        return labels, nodes, edges
+
+    def name_objects(self, nodes: Tensor, detector_labels: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
+        """[N, C] object logits, and the [N] labels by which FREQ is looked up."""
+        if self.object_classifier is None:
+            return scene.objects.logits, detector_labels
+        logits = self.object_classifier(nodes)
+        if self.frequency_labels == "detector":
+            return logits, detector_labels
+        return logits, self.spec.commit_labels(logits, scene.objects)

@@ -1,0 +1,118 @@
+"""The base class of perceptions: the frozen part of a model, which turns images into objects and feature maps."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.common.errors import blame
+from maskrcnn_benchmark.common.registry import Configurable, Registry
+from maskrcnn_benchmark.modeling.perception.backbones.backbone import Backbone
+from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP
+from maskrcnn_benchmark.modeling.perception.objects import (
+    annotated_objects,
+    checked_detections,
+    detected_objects,
+    with_given_labels,
+    with_logits,
+)
+from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
+from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.objects import Objects
+from maskrcnn_benchmark.structures.prediction import Detections
+
+
+@dataclass(frozen=True)
+class Percept:
+    """What a perception found in a batch. A relation model sees nothing else of the images."""
+
+    objects: Objects  # `objects.are_detections` says whether the boxes were detected or given
+    has_labels: bool  # False for given boxes that nothing has classified yet
+    maps: Pyramid | None  # what features are pooled from; None if the model has none, or reads none
+    pixels: list[Tensor | None]  # each resized image, [H, W, 3] uint8 RGB on the host
+    object_features: Tensor | None = None  # [N, D] once the relation model has computed them
+
+
+class Perception(nn.Module, Configurable):
+    """A perception's constructor takes a PerceptionSpec, then its options as keyword-only arguments.
+
+    Objects and features are chosen apart. To supply objects, set `finds_boxes` and override `detect`. To supply
+    features, set `map_channels` and `map_scales` and override `feature_maps`; otherwise they are the backbone's.
+    """
+
+    finds_boxes: ClassVar[bool] = False  # it has `detect`, so it can do SGDet
+    classifies_boxes: ClassVar[bool] = False  # it has `classify`; otherwise SGCls trains a linear classifier
+    reads_pixels: ClassVar[bool] = True  # even where the config names no backbone
+    inference_options: ClassVar[tuple[str, ...]] = ()  # options that a test may change
+
+    device_marker: Tensor
+
+    def __init__(self, spec: PerceptionSpec):
+        super().__init__()
+        self.spec = spec
+        self.backbone = None if spec.backbone is None else Backbone(spec.backbone, spec.is_new)
+        self.map_channels = 0 if self.backbone is None else self.backbone.channels
+        self.map_scales = () if self.backbone is None else self.backbone.scales
+        self.register_buffer("device_marker", torch.zeros(0), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.device_marker.device
+
+    def feature_maps(self, batch: Batch) -> Pyramid | None:
+        """Each image's maps, with `map_channels` channels at each of `map_scales`."""
+        if self.backbone is None:
+            return None
+        return self.backbone([sample.pixels for sample in batch.samples])
+
+    def detect(self, batch: Batch, maps: Pyramid | None) -> list[Detections]:
+        """Each image's detections, in the pixels of its `sample.pixels`."""
+        raise NotImplementedError
+
+    def classify(self, objects: Objects, maps: Pyramid | None) -> Tensor:
+        """[N, C] logits for given boxes."""
+        raise NotImplementedError
+
+    def box_mlp(self) -> BoxMLP | None:
+        """A trained network on pooled boxes, if there is one, for the relation model's features to start from."""
+        return None
+
+    def speed_up(self, dtype: torch.dtype) -> None:
+        """Called once, when the frozen weights are on their device. It must not change the results."""
+        if self.backbone is not None:
+            self.backbone.speed_up(dtype)
+
+    @torch.no_grad()
+    def forward(self, batch: Batch, task: Task, with_maps: bool, for_training: bool = False) -> Percept:
+        """The objects come from the annotations, from a file of detections, or from this perception's detector."""
+        from_file = [sample.detections for sample in batch.samples if sample.detections is not None]
+        must_classify = task is Task.SGCLS and self.classifies_boxes
+        must_detect = not task.boxes_given and not from_file
+        maps = self.feature_maps(batch) if with_maps or must_classify or must_detect else None
+
+        num_classes = self.spec.vocabulary.num_objects
+        if task.boxes_given:
+            objects = annotated_objects(batch, num_classes, self.device, with_labels=task is Task.PREDCLS)
+            if must_classify:
+                objects = with_logits(objects, self.classify(objects, maps))
+        elif from_file:
+            objects = detected_objects(batch, from_file, num_classes, self.device)
+        else:
+            objects = self.find_objects(batch, maps, for_training)
+
+        has_labels = task is not Task.SGCLS or must_classify
+        pixels = [sample.pixels for sample in batch.samples]
+        return Percept(with_given_labels(batch, objects), has_labels, maps, pixels)
+
+    def find_objects(self, batch: Batch, maps: Pyramid | None, for_training: bool) -> Objects:
+        """Override this in place of `detect` to give each box a score for every class."""
+        found = self.detect(batch, maps)
+        with blame(f"{type(self).__name__}.detect"):
+            detections = checked_detections(found, batch, self.spec.vocabulary, self.spec.max_detections)
+        return detected_objects(batch, detections, self.spec.vocabulary.num_objects, self.device)
+
+
+PERCEPTIONS: Registry[Perception] = Registry("perception", "maskrcnn_benchmark.modeling.perception")

@@ -1,0 +1,125 @@
+"""Faster R-CNN (Ren et al., 2015) on a feature pyramid (Lin et al., 2017), as Scene-Graph-Benchmark builds it.
+
+Its keys are under MODEL.RPN, MODEL.ROI_HEADS and MODEL.ROI_BOX_HEAD.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.common.devices import to_device
+from maskrcnn_benchmark.common.distributed import global_mean, global_ratio
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.modeling.perception.backbones.backbone import Backbone
+from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Perception
+from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP
+from maskrcnn_benchmark.modeling.perception.faster_rcnn import box_operators
+from maskrcnn_benchmark.modeling.perception.faster_rcnn.box_head import BoxHead
+from maskrcnn_benchmark.modeling.perception.faster_rcnn.rpn import AnchorOutput, RegionProposalNetwork
+from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
+from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
+from maskrcnn_benchmark.structures.batch import Batch, Sample
+from maskrcnn_benchmark.structures.objects import Objects, Segments
+
+
+@dataclass(frozen=True)
+class _SampledProposals:
+    """The K proposals of one image on which the box head trains, foreground first."""
+
+    boxes: Tensor  # [K, 4]
+    labels: Tensor  # [K] 0 for the background
+    deltas: Tensor  # [K, 4] to the true box; 0 for the background
+
+
+@PERCEPTIONS.register("faster_rcnn", title="Faster R-CNN")
+class FasterRCNN(Perception):
+    finds_boxes = True
+    classifies_boxes = True
+    backbone: Backbone
+
+    def __init__(self, spec: PerceptionSpec):
+        super().__init__(spec)
+        self.settings = spec.faster_rcnn
+        self.rpn = RegionProposalNetwork(self.map_channels, self.settings.rpn)
+        self.box_head = BoxHead(self.map_channels, spec.vocabulary.num_objects, self.settings)
+
+    def box_mlp(self) -> BoxMLP:
+        return self.box_head.mlp
+
+    def classify(self, objects: Objects, maps: Pyramid | None) -> Tensor:
+        logits, _ = self.box_head(maps, objects.boxes, objects.segments.image)
+        return logits
+
+    def find_objects(self, batch: Batch, maps: Pyramid | None, for_training: bool) -> Objects:
+        assert maps is not None
+        with_truth = for_training and self.settings.proposes_truth
+        per_image = self._propose(batch, self._score_anchors(batch, maps), for_training, with_truth)
+        proposals = torch.cat(per_image)
+        segments = Segments.of([len(boxes) for boxes in per_image], self.device)
+        logits, deltas = self.box_head(maps, proposals, segments.image)
+
+        is_finite = logits.isfinite().all(1)
+        if not is_finite.all():  # a NaN passes no threshold, so it would read as "nothing detected"
+            sample = batch.samples[int(segments.image[~is_finite][0])]
+            raise InputError(f"image {sample.image_id}: the detector's output is NaN; check its weights and DTYPE")
+        return self.box_head.select(proposals, segments, logits, deltas, to_device(batch.sizes, self.device))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The four losses of training the detector."""
+        maps = self.backbone([sample.pixels for sample in batch.samples])
+        anchor_outputs = self._score_anchors(batch, maps)
+        proposals = self._propose(batch, anchor_outputs, for_training=True, with_truth=True)
+        anchor_losses, sampled = [], []
+        for sample, anchor_output, boxes in zip(batch.samples, anchor_outputs, proposals, strict=True):
+            truth = to_device(sample.boxes, self.device)
+            rng = sample.random("detector")
+            anchor_losses.append(self.rpn.loss_sums(anchor_output, truth, sample.size, rng))
+            sampled.append(self._sample_proposals(sample, truth, boxes, rng))
+
+        images = Segments.of([len(part.boxes) for part in sampled], self.device).image
+        logits, deltas = self.box_head(maps, torch.cat([part.boxes for part in sampled]), images)
+        labels = torch.cat([part.labels for part in sampled])
+        deltas_of_true_class = deltas.unflatten(1, (-1, 4))[torch.arange(len(labels), device=self.device), labels]
+        wanted_deltas = torch.cat([part.deltas for part in sampled])
+        regression = F.smooth_l1_loss(deltas_of_true_class, wanted_deltas, reduction="none").sum(1)
+
+        objectness = torch.stack([sums.objectness for sums in anchor_losses]).sum()
+        anchor_regression = torch.stack([sums.regression for sums in anchor_losses]).sum()
+        num_anchors = sum(sums.num_anchors for sums in anchor_losses)
+        return {
+            "objectness": global_ratio(objectness, num_anchors),
+            "proposal_boxes": global_ratio(anchor_regression, num_anchors),
+            "classes": global_mean(F.cross_entropy(logits, labels, reduction="none")),
+            "boxes": global_mean(regression * (labels > 0)),
+        }
+
+    def _score_anchors(self, batch: Batch, maps: Pyramid) -> list[AnchorOutput]:
+        return [self.rpn(maps.maps(image)) for image in range(len(batch.samples))]
+
+    def _propose(
+        self, batch: Batch, anchor_outputs: list[AnchorOutput], for_training: bool, with_truth: bool
+    ) -> list[Tensor]:
+        """Each image's [K, 4] proposals."""
+        proposals = self.rpn.propose(anchor_outputs, to_device(batch.sizes, self.device), for_training)
+        per_image = list(proposals.boxes.split(proposals.segments.counts))
+        if with_truth:
+            for image, sample in enumerate(batch.samples):
+                per_image[image] = torch.cat([per_image[image], to_device(sample.boxes, self.device)])
+        return per_image
+
+    def _sample_proposals(
+        self, sample: Sample, truth: Tensor, proposals: Tensor, rng: np.random.Generator
+    ) -> _SampledProposals:
+        rule = self.settings.matching
+        matches = box_operators.match(truth, proposals, rule.foreground_iou, rule.background_iou)
+        positive, negative = box_operators.sample_matches(matches, rule.budget, rule.positive_share, rng)
+        labels = to_device(sample.labels, self.device)[matches[positive]]
+        deltas = self.box_head.coder.encode(truth[matches[positive]], proposals[positive])
+        return _SampledProposals(
+            boxes=proposals[torch.cat([positive, negative])],
+            labels=F.pad(labels, (0, len(negative))),
+            deltas=F.pad(deltas, (0, 0, 0, len(negative))),
+        )

@@ -1,0 +1,82 @@
+"""What a perception is built from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from maskrcnn_benchmark.modeling.perception.backbones.bodies import PixelFormat, ResNetShape
+from maskrcnn_benchmark.modeling.perception.box_mlp import Pooling
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    timm_name: str  # empty for one of Scene-Graph-Benchmark's ResNets
+    resnet: ResNetShape  # read only without a `timm_name`, and so is `pixel_format`
+    pixel_format: PixelFormat
+    scales: tuple[float, ...]  # of the maps, against the image
+    fpn_channels: int | None  # None has no FPN
+    size_divisibility: int
+    from_imagenet: bool  # a new model starts from ImageNet weights
+    compiled: bool
+    cache_folder: Path
+    cache_bytes: int  # 0 has no feature cache
+
+
+@dataclass(frozen=True)
+class MatchingRule:
+    """Which boxes train as foreground and as background."""
+
+    foreground_iou: float
+    background_iou: float
+    budget: int  # boxes of an image
+    positive_share: float
+
+
+@dataclass(frozen=True)
+class ProposalLimits:
+    before_nms: int  # for each level
+    after_nms: int  # for each level
+    in_all: int
+
+
+@dataclass(frozen=True)
+class RPNSpec:
+    hidden_channels: int
+    strides: tuple[int, ...]
+    anchor_sizes: tuple[int, ...]
+    aspect_ratios: tuple[float, ...]
+    train_limits: ProposalLimits
+    test_limits: ProposalLimits
+    nms_threshold: float
+    min_size: int
+    matching: MatchingRule
+    straddle: int  # anchors that pass the image's edge by more pixels do not train; a negative value keeps all
+
+
+@dataclass(frozen=True)
+class DetectionFilter:
+    score_threshold: float
+    nms_threshold: float
+    per_class: int
+    per_image: int
+    one_class_per_proposal: bool
+
+
+@dataclass(frozen=True)
+class FasterRCNNSpec:
+    rpn: RPNSpec
+    pooling: Pooling
+    feature_dim: int
+    delta_weights: tuple[float, ...]
+    matching: MatchingRule
+    keep: DetectionFilter
+    proposes_truth: bool  # in relation training, the annotated boxes join the proposals
+
+
+@dataclass(frozen=True)
+class PerceptionSpec:
+    vocabulary: Vocabulary
+    max_detections: int  # of an image
+    backbone: BackboneSpec | None
+    faster_rcnn: FasterRCNNSpec
+    is_new: bool = True  # otherwise a checkpoint is about to replace its weights, so pretrained ones need not be read

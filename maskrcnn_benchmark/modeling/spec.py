@@ -1,0 +1,37 @@
+"""The description of a whole model, from which it is built, saved and loaded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from maskrcnn_benchmark.common.registry import Part
+from maskrcnn_benchmark.debias.scorers.base import Scorer
+from maskrcnn_benchmark.modeling.perception.base import Perception
+from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
+from maskrcnn_benchmark.modeling.relation.decoding import Decoder
+from maskrcnn_benchmark.modeling.relation.model import RelationSpec
+from maskrcnn_benchmark.modeling.relation.pairs import InferencePairs
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+
+@dataclass(frozen=True)
+class InferenceSpec:
+    """How a relation model is used at test time."""
+
+    pairs: InferencePairs
+    scorer: Part[Scorer]
+    decoder: Decoder
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that predicting needs. What the loss implies is already resolved, so it names no loss and no sampler."""
+
+    task: Task
+    stats: DatasetStats  # the class names, and the counts of the training set
+    perception: Part[Perception]
+    perception_spec: PerceptionSpec
+    relations: RelationSpec | None  # None for a detector alone
+    inference: InferenceSpec | None  # likewise
+    settings: Mapping[str, Any]  # the resolved config that gives this spec, by dotted key. A checkpoint saves it

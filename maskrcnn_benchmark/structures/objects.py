@@ -1,0 +1,92 @@
+"""Objects and pairs, flat over a batch of B images: N objects in all, and P pairs that index them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskrcnn_benchmark.common.devices import to_device
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Which image each row of a flat tensor belongs to. Rows of one image are adjacent."""
+
+    counts: tuple[int, ...]  # rows in each image
+    image: Tensor  # [rows]
+    slot: Tensor  # [rows] place within the image
+
+    @classmethod
+    def of(cls, counts: Sequence[int], device: torch.device) -> "Segments":
+        image = np.repeat(np.arange(len(counts)), counts)
+        slot = np.arange(len(image)) - np.cumsum([0, *counts])[image]
+        return cls(tuple(counts), to_device(image, device), to_device(slot, device))
+
+    @property
+    def width(self) -> int:
+        """L: the padded length. Never 0, so that reductions over it are defined."""
+        return max(1, *self.counts)
+
+    def pad(self, rows: Tensor, value: float = 0) -> Tensor:
+        """[rows, ...] to [B, L, ...]."""
+        padded = rows.new_full((len(self.counts) * self.width, *rows.shape[1:]), value)
+        return padded.index_copy(0, self.image * self.width + self.slot, rows).unflatten(0, (-1, self.width))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[B, L, ...] to [rows, ...]."""
+        return padded.flatten(0, 1).index_select(0, self.image * self.width + self.slot)
+
+    def mask(self) -> Tensor:
+        """[B, L], true where a row is real."""
+        return self.pad(torch.ones_like(self.image, dtype=torch.bool))
+
+
+@dataclass(frozen=True)
+class Objects:
+    segments: Segments
+    boxes: Tensor  # [N, 4] float32, in the resized image
+    image_sizes: Tensor  # [N, 2] width and height of each object's image
+    logits: Tensor  # [N, C] the detector's; +-1000 in PredCls
+    labels: Tensor  # [N] the detector's; the given ones in PredCls
+    scores: Tensor  # [N] confidence in those labels
+    class_boxes: Tensor | None = None  # [N, C, 4] in SGDet: the box regressed for each class
+    proposals: Tensor | None = (
+        None  # [N, 4] from Faster R-CNN: the boxes before regression, on which targets are judged
+    )
+    targets: Tensor | None = None  # [N] in training: true labels, 0 for a detection that matches nothing
+    draws: Tensor | None = None  # [N] in training: uniform numbers that follow from the seed, step and image
+    keeps_labels: bool = False  # a caller gave the labels and scores, so the head's own choice does not count
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    @property
+    def are_detections(self) -> bool:
+        """Whether the boxes were detected, and not given."""
+        return self.class_boxes is not None
+
+
+@dataclass(frozen=True)
+class Pairs:
+    segments: Segments
+    subjects: Tensor  # [P] rows of Objects
+    objects: Tensor  # [P]
+    targets: Tensor | None = None  # [P] in training: predicates; 0 for background, or IGNORED
+    supervised: Tensor | None = None  # [S] in training: the rows that are not IGNORED
+    related: Tensor | None = None  # [K, 2] in training: all related objects, sampled or not
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    def of_subject(self, per_object: Tensor) -> Tensor:
+        """[N, ...] to [P, ...]."""
+        return per_object.index_select(0, self.subjects)
+
+    def of_object(self, per_object: Tensor) -> Tensor:
+        return per_object.index_select(0, self.objects)
+
+    def within_images(self, objects: Objects) -> Tensor:
+        """[P, 2] the subject and the object, counted from their image's first."""
+        return torch.stack([self.of_subject(objects.segments.slot), self.of_object(objects.segments.slot)], 1)

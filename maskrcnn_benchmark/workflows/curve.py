@@ -1,0 +1,181 @@
+"""`sgg curve`: recall against mean recall over a range of a scorer's option, from one pass over each split."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.build.data import EvaluationSet, build_catalog, dataset_names
+from maskrcnn_benchmark.build.trained import WeightSource, checkpoint_for_config
+from maskrcnn_benchmark.build.training_images import marks_of_training, refuse_training_images
+from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.distributed import from_first_process, rank
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import write_json
+from maskrcnn_benchmark.common.output_folder import OutputFolder
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.loading import with_values
+from maskrcnn_benchmark.data.catalog import shared_images
+from maskrcnn_benchmark.debias.scorers.base import Scorer
+from maskrcnn_benchmark.engine.inference import in_original_pixels, map_images
+from maskrcnn_benchmark.engine.result_folders import aside_name
+from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
+from maskrcnn_benchmark.engine.testing import TestedWeights, load_for_testing
+from maskrcnn_benchmark.evaluation.evaluator import Result
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
+from maskrcnn_benchmark.modeling.models import SceneGraphModel
+from maskrcnn_benchmark.report.curves import Curve, Goal, curve_file, format_curve
+from maskrcnn_benchmark.report.plots import save_figure, trade_off_figure
+from maskrcnn_benchmark.report.reading import read_curve
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.record import TEST_SET, WEIGHTS, Difference, ResultRecord
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values to try."""
+
+    scorer: str | None  # None takes the config's if that has an option, and otherwise the mixture scorer
+    option: str | None  # None takes the scorer's only one
+    low: float
+    high: float
+    count: int
+
+
+def run_curve(cfg: CfgNode, weight_source: WeightSource, span: Range, goal: Goal) -> Curve:
+    """Choose a value on the validation split, and only then trace the test splits."""
+    if not cfg.MODEL.RELATION_ON:
+        raise InputError("a curve needs a relation model, and MODEL.RELATION_ON is False")
+    checkpoint, cfg = checkpoint_for_config(cfg, weight_source)
+    scorer = span.scorer or (cfg.TEST.RELATION.SCORER.NAME if schema.SCORER.entry(cfg).options else "mixture")
+    cfg = with_values(cfg, {schema.SCORER.key: scorer})
+    key = _option_key(cfg, span.option)
+    values = np.linspace(span.low, span.high, span.count).round(10).tolist()
+    scorer_parts = [schema.SCORER.part(with_values(cfg, {key: value})) for value in values]
+    output = Path(cfg.OUTPUT_DIR).expanduser()
+    path = curve_file(output, scorer)
+
+    with start_runtime(cfg) as runtime, logging_to(output):
+        splits = _read_splits(cfg, checkpoint)
+        record = _record(cfg, TestedWeights.of(checkpoint), splits, key)
+        if path.exists():
+            read_curve(path)  # refuse now if it is a file of the user's
+        model, (validation, *tests) = load_for_testing(cfg, checkpoint, splits, runtime)
+        assert isinstance(model, SceneGraphModel)
+        goal.check(validation.evaluator().metric_names())
+        scorers = [part.build(model.spec.stats).to(runtime.device) for part in scorer_parts]
+        if model.scorer.observes:
+            for variant in scorers:
+                variant.load_state_dict(model.scorer.state_dict())
+
+        on_validation = _evaluate_each(cfg, model, scorers, validation, runtime)
+        chosen = goal.choose([result["metrics"] for result in on_validation])
+        on_tests = [_evaluate_each(cfg, model, scorers, test, runtime) for test in tests]
+        traces = [_trace(results, chosen) for results in (on_validation, *on_tests)]
+        curve = Curve(scorer, key, values, goal, chosen, traces, str(checkpoint.path), record)
+        if rank() == 0:
+            _save(curve, path)
+        logger.info(f"{format_curve(curve)}\nSaved in {path}, with a plot")
+    return curve
+
+
+def _option_key(cfg: CfgNode, wanted: str | None) -> str:
+    """The config key of the scorer's option to vary."""
+    options = schema.SCORER.options(schema.SCORER.entry(cfg))
+    key_of = {key.rpartition(".")[2]: key for key, option in options.items() if isinstance(option.default, float)}
+    if wanted and wanted.upper() in key_of:
+        return key_of[wanted.upper()]
+    if not wanted and len(key_of) == 1:
+        return next(iter(key_of.values()))
+    problem = f"--option must be one of {', '.join(key_of)}" if key_of else "it has no number to vary"
+    raise InputError(f"the scorer {cfg.TEST.RELATION.SCORER.NAME}: {problem}")
+
+
+def _read_splits(cfg: CfgNode, checkpoint: Checkpoint) -> list[Split]:
+    """The validation split, and then the test splits."""
+    catalog = build_catalog(cfg)
+    validation = catalog.read_together(dataset_names(cfg, "VAL"))
+    tests = [catalog.read(name) for name in cfg.DATASETS.TEST]
+    for test in tests:
+        if leak := shared_images(validation, test, "validation"):
+            raise InputError(f"{leak}, so a value would be chosen on test images")
+    refuse_training_images(tests, marks_of_training(cfg, checkpoint), checkpoint.path)
+    return [validation, *tests]
+
+
+def _record(cfg: CfgNode, weights: TestedWeights, splits: Sequence[Split], varied_key: str) -> ResultRecord:
+    validation, *tests = splits
+    data = {
+        WEIGHTS: weights.content,
+        records.VALIDATION_SET: records.data_content(cfg, [validation]),
+        TEST_SET: records.data_content(cfg, tests),
+    }
+    return records.result_record(weights.training, records.test_record(cfg, data).without([varied_key]))
+
+
+def _evaluate_each(
+    cfg: CfgNode, model: SceneGraphModel, scorers: Sequence[Scorer], evaluation_set: EvaluationSet, runtime: Runtime
+) -> list[Result]:
+    """The split's result under each scorer."""
+    evaluators = [evaluation_set.evaluator() for _ in scorers] if rank() == 0 else []
+    compute = partial(_predictions_by_image, model, scorers)
+    with closing(map_images(cfg, model, evaluation_set.prepared, runtime, compute)) as images:
+        for image, predictions in images:
+            for number, evaluator in enumerate(evaluators):
+                evaluator.add(image, predictions[number])
+    return from_first_process([evaluator.result() for evaluator in evaluators])
+
+
+def _predictions_by_image(
+    model: SceneGraphModel, scorers: Sequence[Scorer], batch: Batch, image_records: list[ImageRecord]
+) -> list[list[Prediction]]:
+    """For each image, its prediction under each scorer."""
+    by_image: list[list[Prediction]] = [[] for _ in image_records]
+    for predictions in model.predict_with_each(batch, scorers):
+        for number, prediction in enumerate(in_original_pixels(predictions, batch, image_records, model.spec.task)):
+            by_image[number].append(prediction.top(LIST_LENGTH))
+    return by_image
+
+
+def _trace(results: Sequence[Result], chosen: int) -> Result:
+    return {**results[chosen], "points": [result["metrics"] for result in results]}
+
+
+def _save(curve: Curve, path: Path) -> None:
+    """An earlier curve moves aside as a result does, unless it is the same and its files have not been edited."""
+    plot = path.with_suffix(".png")
+    output = OutputFolder(path.parent, path.stem)
+    differences = _differences(read_curve(path), curve) if path.exists() else []
+    existing = [file for file in (path, plot) if file.exists()]
+    written = output.written_earlier()
+    if differences or any(file.name not in written for file in existing):
+        aside = aside_name(path, differences, suffixes=(".json", ".png"))
+        for file in existing:
+            file.rename(aside.with_suffix(file.suffix))
+        logger.info(f"The earlier curve is now in {aside}")
+    with output.replacing() as staging:
+        write_json(staging / path.name, asdict(curve), indent=None)
+        lines = {trace["split"]: trace["points"] for trace in curve.traces}
+        save_figure(trade_off_figure({}, lines, curve.goal.rank), staging / plot.name)
+
+
+def _differences(earlier: Curve, curve: Curve) -> list[Difference]:
+    differences = earlier.record.differences(curve.record)
+    if (earlier.key, earlier.values) != (curve.key, curve.values):
+        differences.append(Difference(earlier.key, f"{earlier.values[0]:g}-{earlier.values[-1]:g}", None))
+    if earlier.goal.metric != curve.goal.metric:
+        differences.append(Difference("best", earlier.goal.metric, curve.goal.metric))
+    if earlier.goal.min_recall != curve.goal.min_recall:
+        differences.append(Difference("min-recall", earlier.goal.min_recall, curve.goal.min_recall))
+    return differences

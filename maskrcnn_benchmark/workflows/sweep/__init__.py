@@ -1,0 +1,1 @@
+"""`sgg sweep`: planning its runs, checking which are up to date, and launching the others."""

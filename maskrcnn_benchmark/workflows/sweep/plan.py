@@ -1,0 +1,112 @@
+"""What each run of a sweep is to do, checked before any of them starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.build.data import dataset_names
+from maskrcnn_benchmark.checkpoint.folder import FINAL
+from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.keys import Role
+from maskrcnn_benchmark.config.loading import load_config, with_values
+from maskrcnn_benchmark.config.no_effect import idle_keys, idle_options, refuse_idle
+from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
+from maskrcnn_benchmark.structures.record import PLUGINS
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    run: SweepRun
+    command: str  # train or test
+    overrides: list[str]
+    cfg: CfgNode  # as the command will have it
+    parent: "PlannedRun | None"
+
+    @property
+    def name(self) -> str:
+        return name_of(self.run)
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["--config-file", str(self.run.config), *self.overrides]
+
+    @property
+    def trainer(self) -> "PlannedRun":
+        """The run that trains the model which this one tests: itself, or a row above it."""
+        return self.parent.trainer if self.parent and self.command == "test" else self
+
+    @property
+    def model(self) -> Path:
+        return Path(self.trainer.cfg.OUTPUT_DIR).expanduser() / FINAL
+
+
+def name_of(run: SweepRun) -> str:
+    return f"{run.row}, seed {run.seed}"
+
+
+def plan_sweep(sweep: Sweep) -> tuple[list[PlannedRun], list[str]]:
+    """The runs that can start, and a line for each that cannot. A key without effect stops the whole sweep."""
+    configs, failures = {}, []
+    for run in sweep.runs:
+        try:
+            configs[run.folder] = load_config(run.config, run.overrides, allow_idle=True)
+        except InputError as error:
+            failures.append(f"{name_of(run)}: {error}")
+    loaded = [(run, configs[run.folder]) for run in sweep.runs if run.folder in configs]
+    _refuse_keys_without_effect(loaded, all_runs_loaded=not failures)
+
+    planned: dict[Path, PlannedRun] = {}
+    for run, cfg in loaded:
+        try:
+            if run.parent and run.parent.folder not in planned:
+                raise InputError(f"needs the model of {name_of(run.parent)}")
+            planned[run.folder] = _plan(run, cfg, planned[run.parent.folder] if run.parent else None)
+        except InputError as error:
+            failures.append(f"{name_of(run)}: {error}")
+    return list(planned.values()), failures
+
+
+def _refuse_keys_without_effect(loaded: Sequence[tuple[SweepRun, CfgNode]], all_runs_loaded: bool) -> None:
+    """What tells a row from the others must act on it. What is set for all rows must act on one of them."""
+    idle: dict[str, str] = {}
+    acting: set[str] = set()
+    for run, cfg in loaded:
+        with blame(f"row {run.row}"):
+            refuse_idle(idle_keys(cfg, run.telling_keys))
+        options = idle_options(cfg, run.values)
+        idle |= options
+        acting |= run.values.keys() - options.keys()
+    if all_runs_loaded:
+        refuse_idle({key: need for key, need in idle.items() if key not in acting})
+
+
+def _plan(run: SweepRun, cfg: CfgNode, parent: PlannedRun | None) -> PlannedRun:
+    dataset_names(cfg, "TEST")
+    if cfg.DATASETS.TO_TEST not in ("", "test"):
+        raise InputError("a sweep scores DATASETS.TEST, so name the split there and not in DATASETS.TO_TEST")
+    idle = idle_options(cfg, run.values)  # meant for other rows
+    overrides = replace(run, values={key: value for key, value in run.values.items() if key not in idle}).overrides
+    if parent is None:
+        return PlannedRun(run, "train", overrides, cfg, None)
+
+    changed = _training_changes(load_config(parent.run.config, parent.run.overrides, allow_idle=True), cfg)
+    if not changed:
+        return PlannedRun(run, "test", [*overrides, "MODEL.WEIGHT", str(parent.model)], cfg, parent)
+    if not schema.has_first_stage(cfg):
+        raise InputError(f"it can only test the model of {parent.run.row}, yet it changes {changed[0]}")
+    first_model = {schema.FIRST_MODEL: str(parent.model)}
+    overrides += [schema.FIRST_MODEL, str(parent.model)]
+    return PlannedRun(run, "train", overrides, with_values(cfg, first_model), parent)
+
+
+def _training_changes(parent: CfgNode, cfg: CfgNode) -> list[str]:
+    """The keys by which the two would train different models. Those that a test reads too may be changed for it."""
+    before, after = (records.named_training_record(schema.flatten(each)) for each in (parent, cfg))
+    free = (records.keys_with(Role.TEST) - records.keys_with(Role.START)) | {PLUGINS}
+    if not cfg.SOLVER.VAL_METRIC:
+        free.add("SOLVER.VAL_METRIC")  # the default follows the scorer
+    return [difference.key for difference in before.differences(after) if difference.key not in free]

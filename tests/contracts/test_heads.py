@@ -1,0 +1,235 @@
+"""What every registered head must do, in every task."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import DETECTIONS, NO_PIXELS, TASKS, metrics, sgg, tiny
+from models import built, check_step, inference_output, predicted, training_output, with_boxes
+
+from maskrcnn_benchmark.debias.losses.base import LOSSES
+from maskrcnn_benchmark.modeling.heads.base import HEADS
+from maskrcnn_benchmark.modeling.relation import pooled_features
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.outputs import PairTargets
+
+CAUSAL = ["RH.PREDICTOR", "CausalAnalysisPredictor"]
+BGNN = ["RH.PREDICTOR", "BGNNPredictor"]
+OBJECTS = ["RH.REL_OBJ_MULTI_TASK_LOSS", 1]
+MODELS = {name: ["RH.PREDICTOR", name] for name in HEADS} | {
+    "causal_tree_gate": [
+        *CAUSAL,
+        "RH.CAUSAL.CONTEXT_LAYER",
+        "vctree",
+        "RH.CAUSAL.FUSION_TYPE",
+        "gate",
+        "RH.CAUSAL.EFFECT_TYPE",
+        "TE",
+    ],
+    "bgnn_objects": [
+        *BGNN,
+        "RH.BGNN_MODULE.CLASSIFY_OBJECTS",
+        1,
+        "RH.BGNN_MODULE.BLEND_OBJECTS",
+        1,
+        "RH.SAMPLER.NAME",
+        "bilevel",
+    ],
+    "bgnn_ungated": [
+        *BGNN,
+        "RH.BGNN_MODULE.RELATION_CONFIDENCE_AWARE",
+        0,
+        "RH.SAMPLER.NAME",
+        "bilevel",
+        "RH.SAMPLER.BILEVEL.REPEAT_FACTOR",
+        0.5,
+    ],
+    "msdn_objects": ["RH.PREDICTOR", "MSDNPredictor", *OBJECTS, "RH.MSDN_MODULE.SHARE_PARAMETERS_EACH_ITER", 0],
+    "gps_net_in_full": ["RH.PREDICTOR", "GPSNetPredictor", *OBJECTS, "RH.GPSNET_MODULE.NODE_PRIORITY", 4],
+    "grcnn_proposals": [
+        *("RH.PREDICTOR", "AGRCNNPredictor", *OBJECTS),
+        *("RH.GRCNN_MODULE.PROPOSED_PAIRS", 4, "RH.GRCNN_MODULE.SCORES_UPDATE_STEP", 1),
+    ],
+    "grcnn_unrectified": ["RH.PREDICTOR", "AGRCNNPredictor", "RH.GRCNN_MODULE.FORM", "unrectified"],
+    "deep_motifs": ["RH.CONTEXT_OBJ_LAYER", 2, "RH.PREDICT_USE_VISION", 0],
+}
+every_model = pytest.mark.parametrize("model", MODELS)
+every_task = pytest.mark.parametrize("task", TASKS)
+
+
+def without_pixels(model):
+    return [] if model == "DT2Predictor" else NO_PIXELS
+
+
+@every_model
+@every_task
+@pytest.mark.parametrize("loss", ["cross_entropy", "scr"], ids=["pixels", "scr_without_pixels"])
+def test_gradients_and_degenerate_images(shapes, model, task, loss):
+    source = without_pixels(model) if loss == "scr" else []
+    listed = DETECTIONS if loss == "scr" and task == "sgdet" else []
+    objective, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", loss, *source, *listed)
+    check_step(objective, training)
+    first, second, third = training.samples[:3]
+    for counts in ((0, 0), (1, 0), (0, 2)):
+        check_step(objective, Batch((with_boxes(first, counts[0]), with_boxes(second, counts[1]))))
+    check_step(objective, Batch((with_boxes(first, 1), third, with_boxes(second, 0))))
+    if task != "sgdet" or listed:
+        for counts in ((0,), (1,), (2, 0, 1)):
+            graphs = predicted(objective, Batch(tuple(with_boxes(testing.samples[0], count) for count in counts)))
+            assert [len(graph.pairs) for graph in graphs] == [count * (count - 1) for count in counts]
+            assert all(np.isfinite(graph.predicate_scores).all() for graph in graphs)
+
+
+@every_task
+def test_scr_on_objects_too(shapes, task):
+    objective, training, _ = built(shapes, *TASKS[task], "RH.LOSS.NAME", "scr", "RH.LOSS.SCR.REWEIGHT_OBJECTS", True)
+    for batch in (training, Batch((with_boxes(training.samples[0], 0), with_boxes(training.samples[1], 1)))):
+        check_step(objective, batch)
+        with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
+            check_step(objective, batch)
+
+
+@every_model
+@every_task
+def test_images_do_not_influence_each_other(shapes, model, task):
+    listed = DETECTIONS if task == "sgdet" else []
+    objective, training, batch = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr", *listed)
+    objective.train()(training, 4)  # so that running statistics are not their initial values
+    first, second, third = batch.samples
+    batch = Batch((with_boxes(first, 3), replace(second, pixels=second.pixels[:90], size=(128, 90)), third))
+    for together, sample in zip(predicted(objective, batch), batch.samples, strict=True):
+        [alone] = predicted(objective, Batch((sample,)))
+        ours, theirs = (np.lexsort(graph.pairs.T) for graph in (together, alone))
+        assert together.labels.tolist() == alone.labels.tolist()
+        np.testing.assert_allclose(together.predicate_scores[ours], alone.predicate_scores[theirs], atol=1e-5)
+
+
+@every_model
+@pytest.mark.parametrize("task", ["sgcls", "sgdet"])
+def test_predictions_do_not_read_the_answers(shapes, model, task):
+    objective, _, batch = built(
+        shapes, *MODELS[model], *TASKS[task], *(without_pixels(model) if task == "sgcls" else [])
+    )
+    hidden = [
+        replace(s, labels=s.labels % 5 + 1, boxes=s.boxes if task == "sgcls" else s.boxes / 2) for s in batch.samples
+    ]
+    for real, blind in zip(predicted(objective, batch), predicted(objective, Batch(tuple(hidden))), strict=True):
+        np.testing.assert_array_equal(real.predicate_scores, blind.predicate_scores)
+        np.testing.assert_array_equal(real.labels, blind.labels)
+
+
+@every_model
+@every_task
+def test_bfloat16_with_no_default_device(shapes, model, task):
+    objective, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr")
+    with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):  # a tensor made without its device now fails
+        check_step(objective, training)
+        assert all(np.isfinite(graph.predicate_scores).all() for graph in predicted(objective, testing))
+
+
+@pytest.mark.parametrize("head", list(HEADS))
+@pytest.mark.parametrize("loss", [name for name in LOSSES if name not in ("cross_entropy", "scr")])
+def test_every_other_loss_with_every_head(shapes, head, loss):
+    objective, training, _ = built(shapes, *MODELS[head], *without_pixels(head), "RH.LOSS.NAME", loss)
+    lonely = Batch((with_boxes(training.samples[0], 1),))
+    with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
+        check_step(objective, lonely)
+        check_step(objective, training)
+    again = LOSSES[loss].part(objective.model.spec.stats)
+    again.load_state_dict(objective.loss.state_dict())
+    output = training_output(objective, training)
+    targets = PairTargets(output.pairs.targets, 4)
+    assert again(output.relations, targets) == objective.loss(output.relations, targets)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("loss", list(LOSSES))
+def test_every_loss_on_a_gpu(shapes, loss):
+    objective, training, _ = built(shapes, "RH.LOSS.NAME", loss, device=torch.device("cuda"), dtype=torch.float16)
+    with torch.autocast("cuda", torch.float16):
+        check_step(objective, training)
+
+
+@pytest.mark.cuda
+@every_model
+@every_task
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_on_a_gpu(shapes, model, task, dtype):
+    objective, training, testing = built(
+        shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr", device=torch.device("cuda"), dtype=dtype
+    )
+    with torch.autocast("cuda", dtype):
+        check_step(objective, training)
+        assert all(np.isfinite(graph.predicate_scores).all() for graph in predicted(objective, testing))
+
+
+@every_model
+def test_a_saved_model_tests_as_it_did_after_training(shapes, model, tmp_path):
+    run = tiny(shapes, tmp_path, *MODELS[model], *TASKS["sgdet"], *DETECTIONS, "RH.LOSS.NAME", "scr")
+    sgg("train", *run)
+    trained = metrics(tmp_path)
+    (tmp_path / "inference/test/metrics.json").unlink()
+    sgg("test", *run)
+    assert metrics(tmp_path) == trained
+
+
+@pytest.mark.parametrize("fusion", ["sum", "gate"])
+@pytest.mark.parametrize("task", ["predcls", "sgcls"])
+def test_the_total_effect_is_the_direct_plus_the_indirect(shapes, fusion, task):
+    objective, training, batch = built(shapes, *CAUSAL, "RH.CAUSAL.FUSION_TYPE", fusion, *TASKS[task])
+    objective.train()(training, 4)
+    logits = {}
+    for objective.model.relation_model.head.effect in ("TDE", "NIE", "TE"):
+        logits[objective.model.relation_model.head.effect] = inference_output(
+            objective, batch
+        ).relations.predicate_logits
+    torch.testing.assert_close(logits["TE"], logits["TDE"] + logits["NIE"], atol=1e-5, rtol=0)
+    assert logits["TDE"].abs().max() > 0
+    assert (logits["NIE"].abs().max() == 0) == (task == "predcls")
+
+
+@pytest.mark.parametrize("fusion", ["sum", "smoothed"])
+def test_fusion(shapes, fusion):
+    objective, _, batch = built(shapes, "RH.PRIOR_FUSION", fusion)
+    output = inference_output(objective, batch)
+    labels, pairs, terms = (
+        torch.from_numpy(np.concatenate([s.labels for s in batch.samples])),
+        output.pairs,
+        output.relations,
+    )
+    frequency = objective.model.spec.stats.frequency_logits()[labels[pairs.subjects], labels[pairs.objects]]
+    prior = frequency
+    if fusion == "smoothed":
+        both = output.head.label_embeddings[torch.stack([pairs.subjects, pairs.objects], 1)].flatten(1)
+        prior = frequency.sigmoid() + objective.model.relation_model.fusion.embedding_map(both)
+    torch.testing.assert_close(terms.predicate_logits, terms.visual + prior)
+
+
+def test_bgnn_passes_messages_only_after_its_estimators_have_trained(shapes):
+    objective, training, _ = built(shapes, *BGNN, "RH.BGNN_MODULE.PRETRAIN_ITERS", 1)
+    for passes_messages in (False, True):
+        check_step(objective, training)
+        head = objective.model.relation_model.head
+        assert bool(head.steps[0].node_update.of_message.weight.grad.any()) == bool(head.alpha.grad) == passes_messages
+
+
+@pytest.mark.slow
+def test_a_compiled_backbone_gives_the_same_features(shapes):
+    (plain, _, batch), (compiled, _, _) = (built(shapes, "MODEL.BACKBONE.COMPILE", on) for on in (False, True))
+    with torch.no_grad():
+        torch.testing.assert_close(
+            *(objective.model.perception.feature_maps(batch).cells for objective in (plain, compiled))
+        )
+
+
+@pytest.mark.parametrize("geometry", ["masks", "layout"])
+def test_union_features_in_chunks_are_those_of_one_pass(shapes, geometry, monkeypatch):
+    objective, _, batch = built(shapes, "RH.PAIR_GEOMETRY", geometry)
+    logits = []
+    for size in (10_000, 7):
+        monkeypatch.setitem(pooled_features._CHUNK, "cpu", size)
+        monkeypatch.setattr(pooled_features, "_CPU_PART", size // 2)
+        with torch.no_grad():
+            logits.append(inference_output(objective, batch).relations.visual)
+    torch.testing.assert_close(*logits)

@@ -1,0 +1,120 @@
+"""EXIF orientation, deep pixels, and files that are not one still image."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import read, refusal, sgg, weights, write
+from PIL import Image
+from small_sets import data_set, predict, run_on, scene, with_files
+
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.data.readers.images import read_image, read_photograph
+from maskrcnn_benchmark.data.readers.json_format import read_json_split
+
+SHOWN = np.random.default_rng(0).integers(0, 255, (96, 128, 3), dtype=np.uint8)
+# By EXIF's definition: the pixels that a camera stores, so that a viewer shows SHOWN.
+STORED = {
+    1: SHOWN,
+    2: SHOWN[:, ::-1],
+    3: SHOWN[::-1, ::-1],
+    4: SHOWN[::-1],
+    5: SHOWN.transpose(1, 0, 2),
+    6: np.rot90(SHOWN),
+    7: np.rot90(SHOWN, 2).transpose(1, 0, 2),
+    8: np.rot90(SHOWN, -1),
+}
+
+
+def save_turned(path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(STORED[orientation]).save(path, exif=exif)
+    return path.name
+
+
+def pixels_of(path):
+    return np.array(read_image(read_json_split(path)[0]))
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_the_size_or_the_field_settles_the_orientation(orientation, tmp_path):
+    path, stored = tmp_path / "set.json", STORED[orientation]
+    image = {"id": 1, "file": save_turned(tmp_path / "a.png", orientation), "width": 128, "height": 96}
+    as_stored = image | {"width": stored.shape[1], "height": stored.shape[0]}
+    if orientation >= 5:
+        assert np.array_equal(pixels_of(data_set(path, [image])), SHOWN)
+        assert np.array_equal(pixels_of(data_set(path, [as_stored])), stored)
+        assert "EXIF" in refusal("check-data", data_set(path, [image], annotated_as="stored"))
+    else:
+        message = refusal("check-data", data_set(path, [image]))
+        assert f"EXIF orientation {orientation}" in message and "annotated_as" in message
+    assert np.array_equal(pixels_of(data_set(path, [image], annotated_as="shown")), SHOWN)
+    data_set(path, [as_stored | {"annotated_as": "stored"}], annotated_as="shown")
+    assert np.array_equal(pixels_of(path), stored)
+
+
+def test_turned_photographs_train_and_predict_as_upright_ones(tmp_path):
+    for name, orientations in {"upright": [1, 1, 1, 1], "turned": [3, 6, 8, 2]}.items():
+        folder = tmp_path / name
+        folder.mkdir()
+        images = [scene(n, file=save_turned(folder / f"{n}.png", turn)) for n, turn in enumerate(orientations)]
+        command = ["train", "--skip-test", *run_on(folder, pixels=True)]
+        if name == "turned":
+            data_set(folder / "train.json", images)
+            assert "EXIF orientation 3" in refusal(*command) and not list(folder.glob("run/*.pth"))
+        train = data_set(folder / "train.json", images, annotated_as="shown")
+        sgg(*command)
+        sgg(*predict(folder, train, "--no-pictures"))
+    torch.testing.assert_close(weights(tmp_path / "turned/run"), weights(tmp_path / "upright/run"), rtol=0, atol=0)
+    assert read(tmp_path / "turned/out/predictions.json") == read(tmp_path / "upright/out/predictions.json")
+
+
+def test_convert_asks_which_pixels_were_annotated(tmp_path):
+    end = {"category": 0, "bbox": [9, 40, 9, 40]}
+    name = save_turned(tmp_path / "a.png", 6)
+    source = write(tmp_path / "vrd.json", {name: [{"subject": end, "object": end, "predicate": 0}]})
+    write(tmp_path / "objects.json", ["mug"]), write(tmp_path / "predicates.json", ["on"])
+    command = ["convert", "vrd", source, "--images", tmp_path, "--output", tmp_path / "set.json"]
+    assert "--annotated-as" in refusal(*command)
+    sgg(*command, "--annotated-as", "shown")
+    assert np.array_equal(pixels_of(tmp_path / "set.json"), SHOWN)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "white"),
+    [("a.pgm", "u2", 65535), ("a.png", "u2", 65535), ("a.tif", "i4", 65535), ("a.tif", "i4", 255), ("a.tif", "f4", 1)],
+)
+def test_deep_images(name, dtype, white, tmp_path):
+    Image.fromarray((np.array([[0, 0.2, 1]]) * white).astype(dtype)).save(tmp_path / name)
+    assert np.array(read_photograph(tmp_path / name))[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"), [("i4", [0, 2**30]), ("f4", [-1, 1]), ("f4", [0, np.nan]), ("u2", [0, 900])]
+)
+def test_deep_images_without_a_known_range(dtype, values, tmp_path):
+    Image.fromarray(np.array([values], dtype)).save(tmp_path / "a.tif")
+    with pytest.raises(InputError, match="scale it to 8 bits"):
+        read_photograph(tmp_path / "a.tif")
+
+
+def test_files_that_are_no_still_image_are_named(tmp_path):
+    images = with_files(tmp_path, [scene(n) for n in range(4)])
+    data_set(tmp_path / "train.json", images)
+    sgg("train", "--skip-test", *run_on(tmp_path, "MODEL.RELATION_ON", False, pixels=True))
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for name, kind in {"camera.jpg": "MPO", "moving.gif": "GIF", "pages.tif": "TIFF"}.items():
+        Image.fromarray(SHOWN).save(folder / name, kind, save_all=True, append_images=[Image.fromarray(STORED[3])])
+    for name in ("phone.HEIC", "clip.mp4"):
+        (folder / name).write_bytes(b"\0\0\0\x18ftypheic" + bytes(99))
+
+    command = ["predict", "--weights", tmp_path / "run", "--output", tmp_path / "out", "--no-pictures", "--input"]
+    assert "4 of the files could not be read" in refusal(*command, folder)
+    assert list(read(tmp_path / "out/predictions.json")) == ["camera.jpg"]
+    for name, cause in {"phone.HEIC": "HEIC photograph", "clip.mp4": "video", "pages.tif": "several pages"}.items():
+        assert cause in refusal(*command, folder / name)
+
+    images[0]["file"], images[1]["file"] = "photos/moving.gif", "photos/phone.HEIC"
+    printed = sgg("convert", "json", data_set(tmp_path / "set.json", images), "--output", tmp_path / "copy.json")
+    assert "only the first frame" in printed and "is a HEIC photograph" in printed

@@ -1,0 +1,135 @@
+"""Whatever stops a run, the same command ends where an unbroken one does."""
+
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import (
+    NO_PIXELS,
+    PLATEAU,
+    REPOSITORY,
+    SCR,
+    TRAIN,
+    identical,
+    launch,
+    metrics,
+    refusal,
+    sgg,
+    tiny,
+    torchrun,
+    weights,
+    words,
+)
+
+from maskrcnn_benchmark.engine import training
+
+SGG = ["-m", "maskrcnn_benchmark", "train"]
+TWO = ["-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
+SETTINGS = [*NO_PIXELS, *SCR, "SOLVER.CHECKPOINT_PERIOD", 2, "SOLVER.KEEP_CHECKPOINTS", 2]
+SAME_THREADS = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+
+
+@contextmanager
+def running(output, *arguments, **environment):
+    """A process in a session of its own, from its first checkpoint on."""
+    with subprocess.Popen(
+        [sys.executable, *words(*arguments)],
+        env=os.environ | environment,
+        cwd=REPOSITORY,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            while not (output / "last_checkpoint").exists():
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.02)
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def last_step(output):
+    return int((output / "last_checkpoint").read_text()[6:13])
+
+
+def test_twenty_kills(shapes, tmp_path):
+    settings = [*SETTINGS, "SOLVER.MAX_ITER", 200, "SOLVER.TO_VAL", True, "SOLVER.VAL_PERIOD", 7]
+    printed = launch(
+        "tests/support/kill_repeatedly.py", "train", *tiny(shapes, tmp_path / "killed", *settings), **SAME_THREADS
+    )
+    assert int(re.search(r"killed during a write: (\d+)", printed.stdout)[1]) >= 2
+    assert len(set(re.findall(r"Resuming from .* at step (\d+)", printed.stdout))) > 5
+    sgg("train", *tiny(shapes, tmp_path / "whole", *settings))
+    for name in ("model_final.pth", "model_best.pth"):
+        torch.testing.assert_close(*(weights(tmp_path / run, name) for run in ("killed", "whole")), rtol=0, atol=0)
+    assert metrics(tmp_path / "killed") == metrics(tmp_path / "whole")
+    kept = {path.name for path in (tmp_path / "killed").glob("*model_*")}
+    assert kept == {"model_0000196.pth", "model_0000198.pth", "model_best.pth", "model_final.pth"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_every_process_saves_and_exits(shapes, number, tmp_path):
+    run = tiny(shapes, tmp_path / "stopped", *SETTINGS, "DATALOADER.NUM_WORKERS", 1)
+    with running(tmp_path / "stopped", *SGG, *run, "SOLVER.MAX_ITER", 100_000, **SAME_THREADS) as process:
+        if number == signal.SIGTERM:
+            assert "another run is training" in refusal("train", *run)
+        os.killpg(process.pid, number)
+        errors = process.communicate(timeout=60)[1]
+    assert f"after step {last_step(tmp_path / 'stopped')}, which is saved" in errors and "Traceback" not in errors
+    end = ["SOLVER.MAX_ITER", last_step(tmp_path / "stopped") + 3]
+    sgg("train", *run, *end)
+    sgg("train", *tiny(shapes, tmp_path / "whole", *SETTINGS, *end))
+    identical(tmp_path / "stopped", tmp_path / "whole")
+
+
+def test_a_signal_does_not_wait_for_validation(shapes, tmp_path, monkeypatch):
+    def signalled(*arguments, stop):
+        stop += [signal.SIGTERM] * (len(started) == 2)
+        started.append(evaluate(*arguments, stop=stop))
+        return started[-1]
+
+    settings, evaluate, started = [*NO_PIXELS, *PLATEAU, "SOLVER.MAX_ITER", 10], training.evaluate, []
+    sgg("train", *tiny(shapes, tmp_path / "whole", *settings))
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="stopped after step 6"):
+        patch.setattr(training, "evaluate", signalled)
+        sgg("train", *tiny(shapes, tmp_path / "stopped", *settings))
+    assert len(started) == 2
+    assert "validation after step 6" in sgg("train", *tiny(shapes, tmp_path / "stopped", *settings))
+    identical(tmp_path / "stopped", tmp_path / "whole")  # the plateau drops at that validation
+
+
+def test_torchrun_resumes_after_one_of_two_processes_dies(shapes, tmp_path):
+    settings = [*SETTINGS, "SOLVER.MAX_ITER", 60]
+    command = [*TWO, "--max-restarts=1", TRAIN, *tiny(shapes, tmp_path / "killed", *settings)]
+    with running(tmp_path / "killed", *command, OMP_NUM_THREADS="1") as process:
+        workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        os.kill(int(workers[-1]), signal.SIGKILL)
+        errors = process.communicate(timeout=200)[1]
+    assert process.returncode == 0, errors[-3000:]
+    assert "Resuming from" in (tmp_path / "killed/log.txt").read_text()
+    torchrun(2, TRAIN, *tiny(shapes, tmp_path / "whole", *settings))
+    identical(tmp_path / "killed", tmp_path / "whole")
+
+
+def test_a_write_that_fails_leaves_the_last_checkpoint_whole(shapes, tmp_path):
+    run = tiny(shapes, tmp_path / "run", *SETTINGS)
+    sgg("train", *run)
+    saved, limits = (tmp_path / "run/model_final.pth").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(saved) // 2, limits[1]))  # the disk is full halfway through
+    try:
+        message = refusal("train", *run, "SOLVER.MAX_ITER", 3)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "model_final.pth: cannot be written" in message and "File too large" in message
+    assert (tmp_path / "run/model_final.pth").read_bytes() == saved and not list(tmp_path.glob("run/.*.partial"))
+    assert "at step 2" in sgg("train", *run, "SOLVER.MAX_ITER", 3)

@@ -1,0 +1,111 @@
+"""Running the real commands, in this process or under a launcher."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import torch
+
+from maskrcnn_benchmark.cli.main import main
+
+REPOSITORY = Path(__file__).parents[2]
+REFERENCE = REPOSITORY / "tests/reference"
+TINY = Path(__file__).parent / "tiny.yaml"
+TASKS = {
+    "predcls": [],
+    "sgcls": ["RH.USE_GT_OBJECT_LABEL", False],
+    "sgdet": ["RH.USE_GT_OBJECT_LABEL", False, "RH.USE_GT_BOX", False],
+}
+NO_PIXELS = ["MODEL.BACKBONE.CONV_BODY", "none"]
+DETECTIONS = ["DATASETS.DETECTIONS", "shapes/detections.json"]
+SCR = ["RH.LOSS.NAME", "scr"]
+PLATEAU = [
+    *("SOLVER.SCHEDULE.TYPE", "WarmupReduceLROnPlateau", "SOLVER.SCHEDULE.THRESHOLD", 1, "SOLVER.SCHEDULE.COOLDOWN", 0),
+    *("SOLVER.TO_VAL", True, "SOLVER.VAL_PERIOD", 2),
+]
+TRAIN, TEST = "tools/relation_train_net.py", "tools/relation_test_net.py"
+ODD_NAMES = ["<b>", "50%_a&b", "=1+1", "$\\x$", "café"]
+
+
+def words(*arguments):
+    """`RH.` stands for the relation head's section."""
+    return ["MODEL.ROI_RELATION_HEAD." + w[3:] if w.startswith("RH.") else w for w in map(str, arguments)]
+
+
+def _run(arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        code = main(words(*arguments))
+    return code, out.getvalue(), err.getvalue()
+
+
+def sgg(*arguments):
+    code, out, err = _run(arguments)
+    assert code == 0, err
+    return out
+
+
+def refusal(*arguments):
+    """The message of a command that must fail, in at most two lines."""
+    code, _, err = _run(arguments)
+    assert code == 1
+    message = err[err.rindex("sgg: error: ") :]  # a sweep's runs print theirs before it
+    assert len(message.strip().splitlines()) <= 2
+    return message
+
+
+def tiny(root, output, *overrides):
+    """The arguments of a run of a few steps on the `shapes` fixture."""
+    return ["--config-file", TINY, "DATASETS.ROOT", root, "OUTPUT_DIR", output, *overrides]
+
+
+def launch(*arguments, check=True, cwd=REPOSITORY, **environment):
+    result = subprocess.run(
+        [sys.executable, *words(*arguments)],
+        cwd=cwd,
+        env=os.environ | {"OMP_NUM_THREADS": "1"} | environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-6000:]
+    return result
+
+
+def torchrun(processes, *arguments):
+    return launch("-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={processes}", *arguments)
+
+
+def read(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content), encoding="utf-8")
+    return path
+
+
+def edited(source, target, edit):
+    """A copy of a data set, changed by `edit`, that still finds its images."""
+    content = read(source)
+    for image in content["images"]:
+        image["file"] = str(source.parent / image["file"])
+    edit(content)
+    return write(target, content)
+
+
+def metrics(output, split="test"):
+    return read(output / "inference" / split / "metrics.json")["metrics"]
+
+
+def weights(output, name="model_final.pth"):
+    return torch.load(output / name, weights_only=True)["model"]
+
+
+def identical(first, second):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
