@@ -1,57 +1,138 @@
-"""The tutorial's commands run, and the docs' links lead somewhere."""
+"""The docs' examples run, their links lead somewhere, and the references are complete."""
 
+import dataclasses
 import json
 import re
-import shlex
+import shutil
 
 import pytest
-from helpers import REPOSITORY, read, sgg, write
+import yaml
+from doc_pages import blocks, run_page
+from helpers import REPOSITORY, launch, metrics, read, sgg, write
 from PIL import Image
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-# No download and no cache, on small images.
-QUICK = """
-INPUT: {MIN_SIZE_TRAIN: [64], MIN_SIZE_TEST: 64}
-MODEL: {WEIGHT: "", FEATURE_CACHE: {LIMIT_GB: 0}}
-SOLVER: {MAX_ITER: 3, IMS_PER_BATCH: 4}
-"""
+import maskrcnn_benchmark
+from maskrcnn_benchmark import extend
+from maskrcnn_benchmark.cli.main import main
+from maskrcnn_benchmark.data.shapes import draw_shapes
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
+from maskrcnn_benchmark.workflows.sweep import launch as sweep
+
+DOCS = REPOSITORY / "docs"
+PAGES = [
+    REPOSITORY / "README.md",
+    REPOSITORY / "CONTRIBUTING.md",
+    REPOSITORY / "CHANGELOG.md",
+    *sorted(DOCS.glob("*.md")),
+]
+WITH_EXAMPLES = [page for page in PAGES if any(language in ("bash", "python") for language, _ in blocks(page))]
+pytestmark = pytest.mark.xdist_group("docs")
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(encoding="utf-8"), re.S)
+def shorten(configs):
+    """Fewer steps, and for the tutorial's config no download, no cache and small images."""
+    for path in (configs / "demo/relations.yaml", configs / "demo/detector.yaml", configs / "resnet18_cpu.yaml"):
+        config = yaml.safe_load(path.read_text())
+        config["SOLVER"] |= {"MAX_ITER": 3, "IMS_PER_BATCH": 4}
+        if path.name == "resnet18_cpu.yaml":
+            config["INPUT"] = {"MIN_SIZE_TRAIN": [64], "MIN_SIZE_TEST": 64}
+            config["MODEL"] |= {"WEIGHT": "", "FEATURE_CACHE": {"LIMIT_GB": 0}}
+        path.write_text(yaml.safe_dump(config))
 
 
-def test_the_tutorial(shapes, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    drawn, content = read(shapes / "shapes/train.json"), json.loads(*blocks("docs/tutorial.md", "json"))
-    content["object_classes"] += drawn["object_classes"][2:]
-    content["predicate_classes"] += drawn["predicate_classes"][1:]
-    (tmp_path / "photos").mkdir()
-    Image.new("RGB", (640, 480), "green").save("photos/17.jpg")
+def lay_out_own_data(folder):
+    """The photographs and annotations that the reader brings: the tutorial's example and some drawings."""
+    shapes = folder / "checkpoints/demo/shapes"
+    drawn = read(shapes / "train.json")
+    [content] = [json.loads(code) for language, code in blocks(DOCS / "tutorial.md") if language == "json"]
+    content["object_classes"] += drawn["object_classes"]
+    content["predicate_classes"] += drawn["predicate_classes"]
+    coco = {"categories": [{"id": 1, "name": "shape"}], "images": [], "annotations": []}
+    (folder / "photos").mkdir()
+    Image.new("RGB", (640, 480), "green").save(folder / "photos/17.jpg")
     for image in drawn["images"][:12]:
-        content["images"].append(image | {"file": f"photos/{image['id']}.jpg"})
-        Image.open(shapes / "shapes" / image["file"]).save(content["images"][-1]["file"])
-    write(tmp_path / "annotations.json", content)
-    (tmp_path / "mine.yaml").write_text("".join(blocks("docs/tutorial.md", "yaml")) + QUICK)
+        name = f"{image['id']}.jpg"
+        Image.open(shapes / image["file"]).save(folder / "photos" / name)
+        labels = [drawn["object_classes"][label - 1] for label in image["labels"]]
+        relations = [[*ends, drawn["predicate_classes"][predicate - 1]] for *ends, predicate in image["relations"]]
+        content["images"].append(image | {"file": f"photos/{name}", "labels": labels, "relations": relations})
+        coco["images"].append({"id": image["id"], "file_name": name})
+        coco["annotations"].append({"image_id": image["id"], "category_id": 1, "bbox": [*image["boxes"][0][:2], 9, 9]})
+    write(folder / "annotations.json", content)
+    write(folder / "all.json", coco)
 
-    for line in "".join(blocks("docs/tutorial.md", "bash")).splitlines():
-        sgg(*shlex.split(line)[1:])
-    exec(*blocks("docs/tutorial.md", "python"), {})
+
+@pytest.fixture(scope="module")
+def after_the_demo(tmp_path_factory):
+    """A reader's folder, with a short version of what `sgg demo` leaves. Its configs/ goes before the shipped one."""
+    folder = tmp_path_factory.mktemp("reader")
+    shorten(shutil.copytree(REPOSITORY / "configs", folder / "configs"))
+    draw_shapes(folder / "checkpoints/demo/shapes", {"train": 24, "val": 4, "test": 6})
+    lay_out_own_data(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for loss in ("cross_entropy", "scr"):
+            settings = ["RH.LOSS.NAME", loss, "SOLVER.MAX_ITER", 30, "OUTPUT_DIR", f"checkpoints/demo/{loss}"]
+            sgg("train", "--config-file", "configs/demo/relations.yaml", *settings)
+    return folder
+
+
+@pytest.fixture
+def reader(after_the_demo, tmp_path, monkeypatch):
+    folder = shutil.copytree(after_the_demo, tmp_path / "reader")
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sweep, "_launch", lambda arguments, _: main(arguments) == 0)  # in this process, for speed
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in WITH_EXAMPLES if page.name not in ("tutorial.md", "extending.md", "CONTRIBUTING.md")],
+    ids=lambda page: page.name,
+)
+def test_the_examples_of_a_page_run(page, reader):
+    run_page(page)
+
+
+def test_the_tutorial(reader, capsys):
+    run_page(DOCS / "tutorial.md")
     assert "('person', " in capsys.readouterr().out
     assert [len(read(f"data/{part}.json")["images"]) for part in ("train", "val", "test")] == [9, 1, 3]
-    assert "MOTIFS + SCR" in (tmp_path / "report/tables.tex").read_text() and list(tmp_path.glob("graphs/pictures/*"))
+    assert "MOTIFS + SCR" in (reader / "report/tables.tex").read_text() and list(reader.glob("graphs/pictures/*"))
 
 
-def test_the_example_of_a_sweep(tmp_path):
-    (tmp_path / "lambda.yaml").write_text(*blocks("docs/experiments.md", "yaml"))
-    assert "[9/9] LAMBDA 0.08, seed 2" in sgg("sweep", tmp_path / "lambda.yaml", "--dry-run")
+def test_the_plugins(reader):
+    """They run in another process, to keep this one's registries clean."""
+    launch(REPOSITORY / "tests/support/doc_pages.py", DOCS / "extending.md", cwd=reader)
+    assert len((reader / "my_perception.py").read_text().splitlines()) < 60
+    truth = read(reader / "checkpoints/demo/shapes/test.json")["images"][0]
+    found = read(reader / "blob_graphs/predictions.json")["test_0000.png"]
+    assert sorted(found["bbox"]) == sorted(truth["boxes"])
+    assert read(reader / "checkpoints/my_perception/inference/test/metrics.json")["task"] == "sgdet"
+    assert metrics(reader / "checkpoints/my_method")["R@100"] > 0
+
+
+def test_the_reference_of_config_keys_is_current(reader):
+    run_page(REPOSITORY / "CONTRIBUTING.md")
+    assert (reader / "docs/config.md").read_text(encoding="utf-8") == (DOCS / "config.md").read_text(encoding="utf-8")
+
+
+def test_the_api_reference_has_every_public_name_and_field():
+    mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (DOCS / "api.md").read_text(encoding="utf-8")))))
+    public = {name: getattr(module, name) for module in (maskrcnn_benchmark, extend) for name in module.__all__}
+    containers = [value for value in (*public.values(), Objects, Pairs) if dataclasses.is_dataclass(value)]
+    fields = {field.name for container in containers for field in dataclasses.fields(container)}
+    assert (public.keys() | fields) - mentioned == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+def test_links_and_source_paths(page):
+    text = page.read_text(encoding="utf-8")
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    for path in re.findall(r"`((?:modeling|debias|build|engine|structures|data)/[\w/]*(?:\.py)?)`", text):
+        assert (REPOSITORY / "maskrcnn_benchmark" / path).exists()

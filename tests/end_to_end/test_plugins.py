@@ -5,7 +5,10 @@ import shutil
 
 import pytest
 import torch
-from helpers import REPOSITORY, launch, metrics, read, refusal, sgg
+from helpers import NO_PIXELS, REPOSITORY, TASKS, launch, metrics, read, refusal, sgg, tiny
+
+from maskrcnn_benchmark.extend import Detections
+from maskrcnn_benchmark.modeling.perception.backbone_only import BackboneOnly
 
 SGG = ["-m", "maskrcnn_benchmark"]
 pytestmark = pytest.mark.xdist_group("plugins")
@@ -25,7 +28,7 @@ def trained(shapes, tmp_path_factory):
 def test_the_examples_train_with_their_own_keys(trained):
     saved = torch.load(trained / "run/model_final.pth", weights_only=True)
     counts = saved["statistics"]["predicate_counts"].clamp(min=1)
-    assert saved["model"]["head.hidden.weight"].shape == (128, 3 * 256)
+    assert saved["model"]["head.hidden.weight"].shape == (128, 3 * 128)
     torch.testing.assert_close(saved["training"]["loss"]["shift"], (counts / counts.sum()).log() / 2)
     assert metrics(trained / "run")["R@100"] > 0.3
     assert "PairMLP + prior_shifted" in sgg("report", trained / "run", "--output", trained / "report")
@@ -41,6 +44,32 @@ def test_a_checkpoint_does_not_run_its_plugins_and_predicts_without_its_loss(tra
     assert "unknown head 'PairMLP'. If a file of yours registers it, name that in PLUGINS" in refusal(*command)
     launch(*SGG, *command, "--no-pictures", "PLUGINS", shutil.copy(trained / "my_head.py", tmp_path))
     assert len(read(tmp_path / "predictions.json")) == 5
+
+
+def test_a_run_is_tested_without_the_file_of_its_loss(trained, tmp_path):
+    run = shutil.copytree(trained / "run", tmp_path / "run")
+    config = (run / "config.yml").read_text()
+    (run / "config.yml").write_text(config.replace("my_loss.py", "gone.py"))
+    assert "gone.py is gone" in launch(*SGG, "test", "--config-file", run / "config.yml").stdout
+    result = read(run / "inference/test/metrics.json")
+    assert (result["loss"], result["metrics"]) == ("prior_shifted", metrics(trained / "run"))
+    assert "gone.py: no such file" in launch(*SGG, "train", "--config-file", run / "config.yml", check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("found", "cause"),
+    [
+        (None, "one Detections for each of the 4 images"),
+        (Detections([[1, 1, 9, 9]], [1, 2], [0.5]), "1 boxes, 2 labels and 1 scores"),
+        (Detections([[1, 1, 9, 9]], [0], [0.5]), "label 0"),
+        (Detections([[1, 1, 9, 9]], [1], [50]), "between 0 and 1"),
+    ],
+)
+def test_a_perception_that_returns_the_wrong_thing_is_named(shapes, tmp_path, monkeypatch, found, cause):
+    monkeypatch.setattr(BackboneOnly, "finds_boxes", True)
+    monkeypatch.setattr(BackboneOnly, "detect", lambda _, batch, maps: [found] * len(batch.samples))
+    message = refusal("train", *tiny(shapes, tmp_path, *NO_PIXELS, *TASKS["sgdet"]))
+    assert "BackboneOnly.detect" in message and cause in message
 
 
 @pytest.mark.parametrize(

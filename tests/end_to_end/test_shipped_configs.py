@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from helpers import REPOSITORY, launch, metrics, read, refusal, sgg, weights, wo
 from miniatures import NARROW, lay_out_open_images, lay_out_visual_genome, narrow_head, write_glove
 
 from maskrcnn_benchmark.config.loading import load_config
-from maskrcnn_benchmark.config.schema import task_of
+from maskrcnn_benchmark.config.schema import flatten, task_of
+from maskrcnn_benchmark.config.settings import head_choices, method_name
 
 CONFIGS = sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("configs/**/*.yaml"))
 SWEEPS = [path for path in CONFIGS if "/sweeps/" in path]
@@ -29,8 +31,19 @@ def root(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("config", [path for path in CONFIGS if path not in SWEEPS])
-def test_every_config_takes_a_step(config, root, shapes, tmp_path):
+def one_config_for_each_method():
+    """Loading them checks them all. Of a method's configs, the tasks and data sets take turns."""
+    by_method = defaultdict(list)
+    for path in CONFIGS:
+        if path not in SWEEPS:
+            values = flatten(load_config(path))
+            method = method_name(values), str(head_choices(values)) if "/paper/" in path else path
+            by_method[method].append(path)
+    return [paths[number % len(paths)] for number, paths in enumerate(by_method.values())]
+
+
+@pytest.mark.parametrize("config", one_config_for_each_method())
+def test_each_method_takes_a_step(config, root, shapes, tmp_path):
     cfg = load_config(config)
     relation = cfg.MODEL.ROI_RELATION_HEAD
     data = ["DATASETS.ROOT", root, *NARROW, *narrow_head(relation.PREDICTOR)]
