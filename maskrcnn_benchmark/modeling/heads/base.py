@@ -1,4 +1,4 @@
-"""The seam for relation heads."""
+"""The base class of relation heads, what a head is built from, and the registry of heads."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -22,42 +22,47 @@ IMPOSSIBLE = -1e4  # the logit of what cannot be: finite, so that a loss stays s
 
 @dataclass(frozen=True)
 class HeadSpec:
-    """The data, the task, and the widths that Scene-Graph-Benchmark's heads share."""
+    """What every head is built from: the data, the task, and the widths that Scene-Graph-Benchmark's heads share."""
 
-    stats: DatasetStats
-    task: Task
-    feature_dim: int  # D, of object and union features
-    embed_dim: int
-    hidden_dim: int
-    pooling_dim: int
-    dropout: float
-    object_layers: int
-    edge_layers: int
-    use_vision: bool
-    soft_labels: bool  # embed the head's own label distribution, as Eq. 3's fusion does
-    nms_threshold: float
-    # Only a new model has the rest.
-    word_vectors: Tensor | None = None  # [C, embed_dim]
-    predicate_vectors: Callable[[], Tensor | None] = lambda: None  # [R, embed_dim], read when asked for
+    stats: DatasetStats  # the vocabulary, and what was counted on the training set
+    task: Task  # PredCls, SGCls or SGDet
+    feature_dim: int  # D, the width of object and union features (MLP_HEAD_DIM)
+    embed_dim: int  # E, the width of a label embedding (EMBED_DIM)
+    hidden_dim: int  # the width of an object's context (CONTEXT_HIDDEN_DIM)
+    pooling_dim: int  # the width of a pair's feature (CONTEXT_POOLING_DIM)
+    dropout: float  # the rate inside the context's LSTMs (CONTEXT_DROPOUT_RATE)
+    object_layers: int  # layers of the encoder that runs before the objects are classified (CONTEXT_OBJ_LAYER)
+    edge_layers: int  # layers of the encoder that runs after that (CONTEXT_REL_LAYER)
+    use_vision: bool  # multiply a pair's feature by its union feature (PREDICT_USE_VISION)
+    soft_labels: bool  # embed an object's label distribution instead of its label, as `smoothed` fusion needs
+    nms_threshold: float  # the IoU of late NMS (LATER_NMS_PREDICTION_THRES)
+    # Initial weights, which only a new model has. Without vectors, embeddings start at random.
+    word_vectors: Tensor | None = None  # [C, E] of the object classes
+    predicate_vectors: Callable[[], Tensor | None] = lambda: None  # [R, E] of the predicates, read when asked for
     imagenet: bool = False  # a head with a body of its own starts it from ImageNet weights
 
     @property
     def num_classes(self) -> int:
+        """C, with the background."""
         return self.stats.vocabulary.num_objects
 
     @property
     def num_predicates(self) -> int:
+        """R, with the background."""
         return self.stats.vocabulary.num_predicates
 
     @property
     def labels_given(self) -> bool:
+        """Whether the task gives the objects' labels, so that a head needs no object classifier."""
         return self.task is Task.PREDCLS
 
     def label_embedding(self, start_row: bool = False) -> nn.Embedding:
-        """A new table of word vectors. With `start_row`, row 0 starts a sequence and label l is row l + 1."""
-        return self._embedding(self.num_classes + start_row, self.word_vectors)
+        """A new [C, E] table of word vectors. With `start_row`, row 0 starts a sequence and label l is row l + 1."""
+        rows = self.num_classes + 1 if start_row else self.num_classes
+        return self._embedding(rows, self.word_vectors)
 
     def predicate_embedding(self) -> nn.Embedding:
+        """A new [R, E] table of word vectors."""
         return self._embedding(self.num_predicates, self.predicate_vectors())
 
     @torch.no_grad()
@@ -70,40 +75,48 @@ class HeadSpec:
         return table
 
     def commit_labels(self, logits: Tensor, objects: Objects) -> Tensor:
-        """[N] the best foreground classes; at test time, detections go through late NMS."""
-        training = objects.targets is not None
-        return best_foreground(logits) if training else final_labels(logits, objects, self.nms_threshold)
+        """Choose [N] foreground labels from [N, C] logits. At test time, detections go through late NMS."""
+        is_training = objects.targets is not None
+        if is_training:
+            return best_foreground(logits)
+        return final_labels(logits, objects, self.nms_threshold)
 
 
 class RelationHead(nn.Module, Configurable):
-    """A head's constructor takes a HeadSpec, then its options as keyword-only arguments.
+    """A network that predicts predicate logits for the pairs of a scene.
 
+    Its constructor takes a HeadSpec, then its options as keyword-only arguments, which become its config keys.
     Every trainable parameter must get a gradient at every step, so build only what the task uses.
     """
 
-    uses_frequency: ClassVar[bool] = True  # under `sum` fusion
-    trains_frequency: ClassVar[bool] = True
-    embeds_labels: ClassVar[bool] = True  # otherwise fusion keeps a table of its own
-    inference_options: ClassVar[tuple[str, ...]] = ()  # arguments that training does not read
-    has_background: ClassVar[bool] = True  # otherwise it trains on related pairs alone
+    # These are read before the head is built, so set them on the class.
+    uses_frequency: ClassVar[bool] = True  # `sum` fusion adds FREQ to its logits, if PREDICT_USE_BIAS is on
+    trains_frequency: ClassVar[bool] = True  # the FREQ table is trained, if TRAIN_FREQUENCY_BIAS is on
+    embeds_labels: ClassVar[bool] = True  # it returns `label_embeddings`; otherwise fusion keeps a table for them
+    inference_options: ClassVar[tuple[str, ...]] = ()  # options that training does not read, so a test may change them
+    has_background: ClassVar[bool] = True  # it predicts "no relation"; otherwise it trains on related pairs alone
     default_embed_dim: ClassVar[int] = 200  # what EMBED_DIM auto stands for
-    # For the methods that retrain the last layers only.
-    output_layers: ClassVar[tuple[str, ...]] = ("classifier.",)  # the pair projection and the predicate classifier
+
+    # These serve the methods that retrain only the last layers.
+    output_layers: ClassVar[tuple[str, ...]] = ("classifier.",)  # prefixes of the pair projection and the classifier
     classifier_is_linear: ClassVar[bool] = False  # its logits are `classifier`, an nn.Linear, of its pair features
 
-    reads_objects = True
-    reads_unions = True
-    refines_labels = True  # its object logits are its own, and get a loss unless labels are given
-    feature_lr_factor = 1.0
+    # The constructor may set these, according to the task and the options.
+    reads_objects = True  # it reads `scene.object_features`; otherwise their extractor need not be built
+    reads_unions = True  # the same for `scene.union_features`
+    refines_labels = True  # it predicts object logits, which get a loss unless labels are given
+    feature_lr_factor = 1.0  # multiplies the learning rate of the two feature extractors
     unused_weights: tuple[str, ...] = ()  # prefixes of tensors that a checkpoint may have and this task does not use
-    # To load a checkpoint of a fork of Scene-Graph-Benchmark: parts of its tensors' names, and ours; None drops one.
+    # To load a checkpoint of a fork of Scene-Graph-Benchmark: a part of a tensor's name there, to what replaces it
+    # here. None drops the tensor.
     upstream_names: Mapping[str, str | None] = {}
 
     def forward(self, scene: Scene) -> HeadOutput:
+        """Predict for all pairs of the batch. The model adds the priors afterwards, unless `includes_priors` is set."""
         raise NotImplementedError
 
     def recount(self, stats: DatasetStats) -> None:
-        """A head with buffers that are counted on the training set fills them from `stats`, those of another set."""
+        """Refill the buffers that were counted on the training set, if any, from the `stats` of another set."""
 
 
 HEADS: Registry[RelationHead] = Registry("head", "maskrcnn_benchmark.modeling.heads")

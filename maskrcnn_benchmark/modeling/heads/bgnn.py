@@ -16,7 +16,7 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.focal import focused
 from maskrcnn_benchmark.common.registry import Between, Count, NonNegative, Setup, Share
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import GraphInputs, detector_verdict
+from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import GraphInputs, detector_labels
 from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.bipartite import BipartiteStep
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, idle, xavier_linear
@@ -30,53 +30,66 @@ _POSITION_DIM = 128
 
 
 class ConfidenceEstimator(nn.Module):
+    """Estimates whether each pair is related, from its feature and the labels and positions of its objects."""
+
     def __init__(self, spec: HeadSpec, width_in: int, width: int):
         super().__init__()
         self.embedding = spec.label_embedding()
         self.position = nn.Sequential(
             nn.Linear(geometry.BOX_CODE_DIM, _POSITION_DIM), nn.ReLU(), nn.Linear(_POSITION_DIM, _POSITION_DIM)
         )
-        self.of_objects, self.of_edge = PairLinear(_POSITION_DIM + spec.embed_dim, width), nn.Linear(width_in, width)
+        self.of_objects = PairLinear(_POSITION_DIM + spec.embed_dim, width)
+        self.of_edge = nn.Linear(width_in, width)
         self.mix = nn.Sequential(nn.LayerNorm(2 * width), nn.ReLU(), nn.Linear(2 * width, width))
         self.by_class = nn.Sequential(nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, spec.num_predicates - 1))
         self.overall = nn.Linear(spec.num_predicates - 1, 1)
 
     def forward(self, edges: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
-        """Logits: [P, R - 1] for each foreground predicate, and [P, 1] for any."""
+        """Two kinds of logits: [P, R - 1] for each foreground predicate, and [P, 1] for any."""
         objects = scene.objects
-        label = expected_embedding(objects.logits, self.embedding)
-        own = torch.cat([self.position(geometry.box_code(objects)), label], 1).relu()
-        parts = [self.of_edge(edges.detach().relu()), self.of_objects.of_pairs(own, own, scene.pairs)]
-        by_class = self.by_class(self.mix(torch.cat(parts, 1)))
+        embeddings = expected_embedding(objects.logits, self.embedding)
+        descriptions = torch.cat([self.position(geometry.box_code(objects)), embeddings], 1).relu()
+        from_edge = self.of_edge(edges.detach().relu())
+        from_objects = self.of_objects.of_pairs(descriptions, descriptions, scene.pairs)
+        by_class = self.by_class(self.mix(torch.cat([from_edge, from_objects], 1)))
         return by_class.float(), self.overall(by_class).float()
 
 
+def _binary_focal(logits: Tensor, targets: Tensor, alpha: float, gamma: float) -> Tensor:
+    """[P] binary focal losses, summed over the columns."""
+    errors = F.binary_cross_entropy_with_logits(logits, targets.float(), reduction="none")
+    return alpha * focused(errors, gamma).sum(1)
+
+
 def confidence_loss(by_class: Tensor, overall: Tensor, predicates: Tensor, alpha: float, gamma: float) -> Tensor:
-    """Focal losses over the number of related pairs, plus 1. A pair that resampling ignores is still related."""
+    """The focal losses of an estimator's two outputs, divided by the number of related pairs plus 1.
 
-    def focal(logits: Tensor, truth: Tensor) -> Tensor:
-        errors = F.binary_cross_entropy_with_logits(logits, truth.float(), reduction="none")
-        return alpha * focused(errors, gamma).sum(1)
+    A pair that resampling ignores still counts as related, but gets no loss on its predicate.
+    """
+    is_related = predicates[:, None] != 0  # [P, 1]
+    is_supervised = predicates >= 0
+    one_hot = predicates[:, None] == torch.arange(1, by_class.shape[1] + 1, device=predicates.device)  # [P, R - 1]
+    num_related, num_pairs = global_sum(torch.stack([is_related.sum(), torch.ones_like(is_related).sum()]))
 
-    related = predicates[:, None] != 0
-    one_hot = predicates[:, None] == torch.arange(1, by_class.shape[1] + 1, device=predicates.device)
-    num_related, num_pairs = global_sum(torch.stack([related.sum(), torch.ones_like(related).sum()]))
-    per_class = (focal(by_class, one_hot) * (predicates >= 0)).sum() / num_pairs.clamp(min=1)
-    return world_size() * (0.8 * focal(overall, related).sum() + 0.2 * per_class) / (num_related + 1)
+    class_loss = (_binary_focal(by_class, one_hot, alpha, gamma) * is_supervised).sum() / num_pairs.clamp(min=1)
+    overall_loss = _binary_focal(overall, is_related, alpha, gamma).sum()
+    # DDP averages the processes' gradients, and this is one process's part of a sum.
+    return world_size() * (0.8 * overall_loss + 0.2 * class_loss) / (num_related + 1)
 
 
 @HEADS.register("BGNNPredictor", title="BGNN", subtree="BGNN_MODULE")
 class BGNN(RelationHead):
-    """`learnable_scaling_weight` is (alpha, beta) of the gate clip(alpha * (confidence - beta), 0, 1).
+    """Passes messages between objects and pairs, gated by the estimated confidence that a pair is related.
 
+    `learnable_scaling_weight` is (alpha, beta) of the gate clip(alpha * (confidence - beta), 0, 1).
     For the first `pretrain_iters` steps no messages are passed, while the estimators learn. `classify_objects` adds an
     object classifier and its loss; with `blend_objects` it reads sigmoid(rho) of the graph's node feature and the rest
     from the node's input. alpha and rho are learned.
     """
 
     classifier_is_linear = True
-    beta: Tensor
-    num_batches_tracked: Tensor
+    beta: Tensor  # [1] the confidence at which the gate opens
+    num_batches_tracked: Tensor  # training steps so far
 
     def __init__(
         self,
@@ -96,20 +109,31 @@ class BGNN(RelationHead):
         rho: float = -5.0,
     ):
         super().__init__()
-        width, stages = graph_hidden_dim, iterate_mp_pair_refine if relation_confidence_aware else 0
-        self.task, self.focal = spec.task, (focal_loss_alpha, focal_loss_gamma)
-        self.pretrain_iters = pretrain_iters if pretrain_estimator and stages else 0
+        width = graph_hidden_dim
+        num_stages = iterate_mp_pair_refine if relation_confidence_aware else 0
+        self.task = spec.task
+        self.focal_alpha = focal_loss_alpha
+        self.focal_gamma = focal_loss_gamma
+        self.pretrain_iters = pretrain_iters if pretrain_estimator and num_stages > 0 else 0
         self.refines_labels = classify_objects and not spec.labels_given
+
         self.graph_inputs = GraphInputs(spec)
-        self.node_input, self.edge_input = nn.Linear(spec.pooling_dim, width), nn.Linear(spec.pooling_dim, width)
-        self.estimators = nn.ModuleList(
-            ConfidenceEstimator(spec, width if stage else spec.pooling_dim, width) for stage in range(stages)
-        )
+        self.node_input = nn.Linear(spec.pooling_dim, width)
+        self.edge_input = nn.Linear(spec.pooling_dim, width)
+        self.estimators = nn.ModuleList()
+        for stage in range(num_stages):
+            width_in = spec.pooling_dim if stage == 0 else width
+            self.estimators.append(ConfidenceEstimator(spec, width_in, width))
         last = graph_iteration_num - 1
-        self.steps = nn.ModuleList(BipartiteStep(width, step < last or self.refines_labels) for step in range(last + 1))
-        gate_matters = stages > 0 and (last > 0 or self.refines_labels)
+        self.steps = nn.ModuleList()
+        for step in range(graph_iteration_num):
+            self.steps.append(BipartiteStep(width, updates_nodes=step < last or self.refines_labels))
+
+        # The gate scales messages to nodes, so alpha gets a gradient only if some step updates them.
+        gate_matters = num_stages > 0 and (last > 0 or self.refines_labels)
         self.alpha = nn.Parameter(torch.tensor(learnable_scaling_weight[:1]), requires_grad=gate_matters)
         self.register_buffer("beta", torch.tensor(learnable_scaling_weight[1:]))
+
         self.classifier = xavier_linear(width, spec.num_predicates)
         self.object_classifier = xavier_linear(width, spec.num_classes) if self.refines_labels else None
         self.rho = nn.Parameter(torch.tensor(rho)) if self.refines_labels and blend_objects else None
@@ -127,45 +151,60 @@ class BGNN(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects = scene.objects
-        labels, scores = detector_verdict(objects, self.task)
+        targets = scene.pairs.targets
+        labels, scores = detector_labels(objects, self.task)
         nodes, edges = self.graph_inputs(scene, labels)
-        start = self.node_input(nodes).relu().float(), self.edge_input(edges).relu().float()
-        self.num_batches_tracked += self.training
-        bypassed = self.pretrain_iters > 0 and int(self.num_batches_tracked) <= self.pretrain_iters
+        first_nodes = self.node_input(nodes).relu().float()  # [N, width]
+        first_edges = self.edge_input(edges).relu().float()  # [P, width]
+        if self.training:
+            self.num_batches_tracked += 1
+        is_pretraining = self.pretrain_iters > 0 and int(self.num_batches_tracked) <= self.pretrain_iters
 
         losses = {}
         if not self.estimators:
-            nodes, edges = self._pass_messages(*start, scene, scores, torch.ones_like(start[1][:, :1]))
+            open_gate = torch.ones_like(first_edges[:, :1])
+            nodes, edges = self._pass_messages(first_nodes, first_edges, scene, scores, open_gate)
         for stage, estimator in enumerate(self.estimators, 1):
             by_class, overall = estimator(edges, scene)
-            if scene.pairs.targets is not None:
-                losses[f"confidence_{stage}"] = confidence_loss(by_class, overall, scene.pairs.targets, *self.focal)
-            gate = (self.alpha * (overall.sigmoid() - self.beta)).clamp(0, 1)
-            with torch.set_grad_enabled(torch.is_grad_enabled() and stage == len(self.estimators)):
-                nodes, edges = (
-                    start if bypassed else self._pass_messages(*start, scene, scores, gate * (gate > _MIN_GATE))
-                )
+            if targets is not None:
+                loss = confidence_loss(by_class, overall, targets, self.focal_alpha, self.focal_gamma)
+                losses[f"confidence_{stage}"] = loss
+            if is_pretraining:
+                nodes, edges = first_nodes, first_edges
+                continue
+            # An earlier stage only feeds the next estimator, which detaches its input.
+            is_last = stage == len(self.estimators)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and is_last):
+                nodes, edges = self._pass_messages(first_nodes, first_edges, scene, scores, self._gate(overall))
 
         logits = self.classifier(edges)
-        if bypassed and self.training:
+        if is_pretraining and self.training:
             logits = logits + idle(self)
         object_logits = objects.logits
         if self.object_classifier is not None:
-            object_logits = self.object_classifier(
-                nodes if self.rho is None else start[0].lerp(nodes, self.rho.sigmoid())
-            )
+            if self.rho is not None:
+                nodes = first_nodes.lerp(nodes, self.rho.sigmoid())
+            object_logits = self.object_classifier(nodes)
         embeddings = None if self.prior_embedding is None else expected_embedding(objects.logits, self.prior_embedding)
         return HeadOutput(logits, edges, object_logits, labels, embeddings, losses)
+
+    def _gate(self, confidence_logits: Tensor) -> Tensor:
+        """[P, 1] the share of its messages that each pair sends."""
+        gate = (self.alpha * (confidence_logits.sigmoid() - self.beta)).clamp(0, 1)
+        return gate * (gate > _MIN_GATE)
 
     def _pass_messages(
         self, nodes: Tensor, edges: Tensor, scene: Scene, scores: Tensor, gate: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """An image in which no pair sends keeps its pair features, as when PySGG tests it alone."""
+        """Run all steps, given the objects' [N] scores and the pairs' [P, 1] gate.
+
+        A pair with a doubtful object keeps its feature. So do the pairs of an image in which none sends, as when
+        PySGG tests it alone.
+        """
         pairs = scene.pairs
-        sends = (pairs.segments.pad(gate) > 0).any(1)[pairs.segments.image]
-        updated = (
-            sends & (torch.minimum(pairs.of_subject(scores), pairs.of_object(scores)) > _MIN_OBJECT_SCORE)[:, None]
-        )
+        image_sends = (pairs.segments.pad(gate) > 0).any(1)  # [B, 1]
+        is_confident = torch.minimum(pairs.of_subject(scores), pairs.of_object(scores)) > _MIN_OBJECT_SCORE
+        is_updated = image_sends[pairs.segments.image] & is_confident[:, None]
         for step in self.steps:
-            nodes, edges = step(nodes, edges, pairs, gate, updated)
+            nodes, edges = step(nodes, edges, pairs, gate, is_updated)
         return nodes, edges

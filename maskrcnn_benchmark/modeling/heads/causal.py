@@ -1,6 +1,6 @@
 """The causal head (Tang et al., Unbiased Scene Graph Generation from Biased Training, CVPR 2020).
 
-It trains as an ordinary model with three branches: context K, vision V and the priors F. At test time an effect
+It trains as an ordinary model with three branches: context, vision and the priors. At test time an effect
 subtracts what the model says when the objects' features are replaced by their training means.
 """
 
@@ -28,7 +28,11 @@ _MOMENTUM = 0.0005
 
 @HEADS.register("CausalAnalysisPredictor", title="Causal", subtree="CAUSAL")
 class Causal(RelationHead):
-    """`class_prior` is VCTree's option of that name, for the `vctree` context."""
+    """Fuses logits from context, vision and the priors, and can subtract a counterfactual at test time.
+
+    An `effect_type` needs the feature means that `effect_analysis` keeps during training. `class_prior` is VCTree's
+    option of that name, for the `vctree` context.
+    """
 
     inference_options = ("effect_type",)
     output_layers = ("joint.", "context_classifier.", "visual_classifier.", "gate.")
@@ -52,19 +56,20 @@ class Causal(RelationHead):
         self.spatial = None
         if spatial_for_vision:
             self.spatial = nn.Sequential(
-                *(xavier_linear(geometry.CORNER_CODE_DIM, spec.hidden_dim), nn.ReLU()),
-                *(xavier_linear(spec.hidden_dim, spec.pooling_dim), nn.ReLU()),
+                xavier_linear(geometry.CORNER_CODE_DIM, spec.hidden_dim),
+                nn.ReLU(),
+                xavier_linear(spec.hidden_dim, spec.pooling_dim),
+                nn.ReLU(),
             )
         self.context_classifier = xavier_linear(spec.pooling_dim, spec.num_predicates)
         self.visual_classifier = xavier_linear(spec.feature_dim, spec.num_predicates)
         self.gate = xavier_linear(spec.pooling_dim, spec.num_predicates) if fusion_type == "gate" else None
-        widths = {"decoder": self.context.decoder_width, "edge": self.context.edge_input_width}
-        widths["corners"] = geometry.CORNER_CODE_DIM
-        self.means: Any = nn.ModuleDict(
-            {name: RunningMean(width, _MOMENTUM) for name, width in widths.items() if effect_analysis}
-        )
-
-        self.unused_weights = ("means.", *(["context.decoder."] if spec.labels_given else []))
+        self.means: Any = nn.ModuleDict()
+        if effect_analysis:
+            self.means["decoder"] = RunningMean(self.context.decoder_width, _MOMENTUM)
+            self.means["edge"] = RunningMean(self.context.edge_input_width, _MOMENTUM)
+            self.means["corners"] = RunningMean(geometry.CORNER_CODE_DIM, _MOMENTUM)
+        self.unused_weights = ("means.", "context.decoder.") if spec.labels_given else ("means.",)
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
@@ -72,57 +77,73 @@ class Causal(RelationHead):
             raise InputError(f"CAUSAL.EFFECT_TYPE {options['effect_type']} needs CAUSAL.EFFECT_ANALYSIS True")
 
     def forward(self, scene: Scene) -> HeadOutput:
-        context, corners = self.context(scene), geometry.corner_code(scene.objects, scene.pairs)
+        context = self.context(scene)
+        corners = geometry.corner_code(scene.objects, scene.pairs)
         features = self._pair_features(context, corners, scene)
         if not self.training and self.effect != "none":
             return context.head_output(self._effect(context, features, scene), features, includes_priors=True)
 
-        visual = self.visual_classifier(scene.union_features)
-        prior = scene.priors(context.labels, context.label_embeddings).total
+        visual = self.visual_classifier(scene.union_features)  # [P, R]
+        prior = scene.priors(context.labels, context.label_embeddings).total  # [P, R]
         losses = {}
         if self.training:
-            inputs = {"decoder": context.decoder_input, "edge": context.edge_input, "corners": corners}
-            for name, mean in self.means.items():
-                mean.update(inputs[name])
-            branches = {"context": self.context_classifier(features)}
+            if self.means:
+                self.means.decoder.update(context.decoder_input)
+                self.means.edge.update(context.edge_input)
+                self.means.corners.update(corners)
+            # The branches also learn to classify alone.
+            losses["context_branch"] = _branch_loss(self.context_classifier(features), scene)
             if self.gate is None:
-                branches |= {"visual": visual, "prior": prior}
-            losses = {f"{name}_branch": _branch_loss(logits, scene) for name, logits in branches.items()}
+                losses["visual_branch"] = _branch_loss(visual, scene)
+                losses["prior_branch"] = _branch_loss(prior, scene)
         return context.head_output(self._fuse(features, visual, prior), features, losses, includes_priors=True)
 
     def _pair_features(self, context: Context, corners: Tensor, scene: Scene) -> Tensor:
+        """[P, pooling_dim] the input of the context branch."""
         features = self.joint.of_roles(self.roles(context.edges), scene.pairs).relu_()
         return features if self.spatial is None else features * self.spatial(corners)
 
     def _fuse(self, features: Tensor, visual: Tensor | float, prior: Tensor | float) -> Tensor:
+        """[P, R] logits of the three branches together: their sum, or the context's logits gated by all three."""
         from_context = self.context_classifier(features).float()
         if self.gate is None:
             return from_context + visual + prior
         return from_context * (self.gate(features).float() + visual + prior).sigmoid()
 
     def _effect(self, context: Context, features: Tensor, scene: Scene) -> Tensor:
-        """With k the context feature, q the label probabilities, and a bar for the counterfactual:
+        """[P, R] the effect, as a difference of logits Y.
 
-        TDE = Y(k, q) - Y(k_bar, q);  NIE = Y(k_bar, q) - Y(k_bar, q_bar);  TE is their sum.
+        With k the context feature, q the label probabilities, and a bar for the counterfactual:
+
+            TDE = Y(k, q) - Y(k_bar, q)
+            NIE = Y(k_bar, q) - Y(k_bar, q_bar)
+            TE = Y(k, q) - Y(k_bar, q_bar)
         """
+        mean_context = self.context.with_edge_input(context, self.means.edge.mean)
+        mean_features = self._pair_features(mean_context, self.means.corners.mean[None], scene)  # k_bar
 
-        def expected_prior(named: Context) -> Tensor:
-            return scene.priors(named.object_logits.softmax(1), named.label_embeddings).total
+        # Under sum fusion the visual branch cancels in every effect, which saves the union features.
+        is_sum = self.gate is None
+        visual = 0.0 if is_sum else self.visual_classifier(scene.union_features)
+        if self.effect == "TDE":
+            prior = 0.0 if is_sum else _expected_prior(context, scene)  # it cancels too
+            return self._fuse(features, visual, prior) - self._fuse(mean_features, visual, prior)
 
-        wiped = self.context.with_edge_input(context, self.means.edge.mean)
-        wiped_features = self._pair_features(wiped, self.means.corners.mean[None], scene)
-        # Under sum fusion V cancels in every effect, which saves the union features; in TDE, so does F.
-        visual = 0.0 if self.gate is None else self.visual_classifier(scene.union_features)
-        prior = wiped_prior = 0.0 if self.gate is None and self.effect == "TDE" else expected_prior(context)
-        if self.effect != "TDE":
-            wiped_prior = expected_prior(
-                self.context.with_decoder_input(context, self.means.decoder.mean, scene.objects)
-            )
-        factual = self._fuse(wiped_features if self.effect == "NIE" else features, visual, prior)
-        return factual - self._fuse(wiped_features, visual, wiped_prior)
+        prior = _expected_prior(context, scene)
+        mean_labels = self.context.with_decoder_input(context, self.means.decoder.mean, scene.objects)  # q_bar
+        mean_prior = _expected_prior(mean_labels, scene)
+        factual = self._fuse(mean_features if self.effect == "NIE" else features, visual, prior)
+        return factual - self._fuse(mean_features, visual, mean_prior)
+
+
+def _expected_prior(context: Context, scene: Scene) -> Tensor:
+    """[P, R] the priors, averaged over the context's label probabilities."""
+    return scene.priors(context.object_logits.softmax(1), context.label_embeddings).total
 
 
 def _branch_loss(logits: Tensor, scene: Scene) -> Tensor:
-    rows, targets = scene.pairs.supervised, scene.pairs.targets
+    """Cross-entropy of one branch's [P, R] logits, on the pairs that resampling does not ignore."""
+    rows = scene.pairs.supervised
+    targets = scene.pairs.targets
     assert rows is not None and targets is not None
     return global_mean(F.cross_entropy(logits.index_select(0, rows).float(), targets[rows], reduction="none"))

@@ -23,29 +23,46 @@ from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
 from maskrcnn_benchmark.structures.outputs import HeadOutput
 
-_ENTITY_DIM, _APPEARANCE_DIM = 256, 128
+_ENTITY_DIM = 256
+_APPEARANCE_DIM = 128
 _CROPS_AT_A_TIME = 128
 _SHARED_LAYERS = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3")
 
 
 def relative_geometry(objects: Objects, pairs: Pairs) -> Tensor:
     """[P, 8] corner offsets over the subject's size, and the ratios of height, width, area and perimeter."""
-    subject, object_ = pairs.of_subject(objects.boxes), pairs.of_object(objects.boxes)
-    own, other = box_ops.sides(subject).clamp(min=1), box_ops.sides(object_).clamp(min=1)
-    totals = torch.stack([other.prod(1) / own.prod(1), other.sum(1) / own.sum(1)], 1)
-    return torch.cat([(object_ - subject) / own.repeat(1, 2), (other / own).flip(1), totals], 1)
+    subject_boxes = pairs.of_subject(objects.boxes)
+    object_boxes = pairs.of_object(objects.boxes)
+    subject_sides = box_ops.sides(subject_boxes).clamp(min=1)  # [P, 2] width and height
+    object_sides = box_ops.sides(object_boxes).clamp(min=1)
+
+    offsets = (object_boxes - subject_boxes) / subject_sides.repeat(1, 2)
+    side_ratios = (object_sides / subject_sides).flip(1)
+    area_ratio = object_sides.prod(1) / subject_sides.prod(1)
+    perimeter_ratio = object_sides.sum(1) / subject_sides.sum(1)
+    return torch.column_stack([offsets, side_ratios, area_ratio, perimeter_ratio])
+
+
+def _branch(resnet: Any, width: int) -> nn.Module:
+    """A copy of the ResNet's last stage that ends in [N, width] features."""
+    return nn.Sequential(
+        deepcopy(resnet.layer4), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(resnet.num_features, width)
+    )
 
 
 @HEADS.register("DT2Predictor", title="DT2", subtree="DT2")
 class DT2(RelationHead):
-    """`body` is a ResNet of timm's, with ImageNet weights if MODEL.WEIGHT is catalog://. Its batch norms keep their
+    """Runs a ResNet on a crop of each box, and classifies a pair from its two crops, labels and geometry.
+
+    `body` is a ResNet of timm's, with ImageNet weights if MODEL.WEIGHT is catalog://. Its batch norms keep their
     statistics. `train_trunk` False trains only the two copies of its last stage.
     """
 
     uses_frequency = False
     has_background = False
     classifier_is_linear = True
-    reads_objects = reads_unions = False
+    reads_objects = False
+    reads_unions = False
     output_layers = ("mix.", "classifier.")
 
     def __init__(
@@ -57,26 +74,24 @@ class DT2(RelationHead):
         train_trunk: bool = True,
     ):
         super().__init__()
-        self.spec, self.crop_size = spec, crop_size
+        self.spec = spec
+        self.crop_size = crop_size
         with blame("DT2.BODY"):
             resnet = timm_model(body, spec.imagenet)
             if not all(hasattr(resnet, name) for name in (*_SHARED_LAYERS, "layer4")):
                 raise InputError(f"{body} is not a ResNet")
         self.pixel_format = timm_format(resnet)
         self.trunk = nn.Sequential(*(getattr(resnet, name) for name in _SHARED_LAYERS)).requires_grad_(train_trunk)
-
-        def branch(width: int) -> nn.Module:
-            pooling = nn.AdaptiveAvgPool2d(1), nn.Flatten()
-            return nn.Sequential(deepcopy(resnet.layer4), *pooling, nn.Linear(resnet.num_features, width))
-
-        self.appearance = branch(_APPEARANCE_DIM)
-        self.entity = None if spec.labels_given else branch(_ENTITY_DIM)
+        self.appearance = _branch(resnet, _APPEARANCE_DIM)
+        self.entity = None if spec.labels_given else _branch(resnet, _ENTITY_DIM)
         self.object_classifier = None if spec.labels_given else xavier_linear(_ENTITY_DIM, spec.num_classes)
+
         self.label_embedding = spec.label_embedding()
         self.label_input = nn.Sequential(nn.Linear(spec.embed_dim, _APPEARANCE_DIM), nn.Dropout(0.5))
         self.of_ends = PairLinear(2 * _APPEARANCE_DIM, 256)
         self.of_geometry = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 256, bias=False))
-        self.norm, self.mix = LocalBatchNorm(256, momentum=0.1), nn.Linear(256, 128)
+        self.norm = LocalBatchNorm(256, momentum=0.1)
+        self.mix = nn.Linear(256, 128)
         self.classifier = xavier_linear(128, spec.num_predicates)
         self.unused_weights = ("entity.", "object_classifier.") if spec.labels_given else ()
 
@@ -87,33 +102,47 @@ class DT2(RelationHead):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for part in filter(None, (self.trunk, self.appearance, self.entity)):
-            part.eval()
+        # The ResNet's batch norms keep their statistics.
+        self.trunk.eval()
+        self.appearance.eval()
+        if self.entity is not None:
+            self.entity.eval()
         return self
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
         maps = torch.cat([self.trunk(crops) for crops in self._crops(scene).split(_CROPS_AT_A_TIME)])
-        object_logits, labels, entities = objects.logits, objects.labels, None
-        if self.entity is not None and self.object_classifier is not None:
+
+        # The entity branch classifies the objects.
+        if self.entity is None or self.object_classifier is None:
+            entities = None
+            object_logits = objects.logits
+            labels = objects.labels
+        else:
             entities = self.entity(maps).relu()
             object_logits = self.object_classifier(entities).float()
             labels = self.spec.commit_labels(object_logits, objects)
-        words = self.label_embedding(labels)
-        own = torch.cat([self.appearance(maps), self.label_input(words)], 1)
-        with torch.autocast(own.device.type, enabled=False):  # a ratio of areas can overflow half precision
+
+        # The predicate branch reads the appearance and the label of both objects, and their geometry.
+        embeddings = self.label_embedding(labels)
+        descriptions = torch.cat([self.appearance(maps), self.label_input(embeddings)], 1)
+        with torch.autocast(maps.device.type, enabled=False):  # a ratio of areas can overflow half precision
             geometry = self.of_geometry(relative_geometry(objects, pairs))
-        hidden = self.of_ends.of_pairs(own, own, pairs) + geometry
-        features = self.mix(self.norm(hidden[..., None, None]).flatten(1).relu()).tanh()
-        logits = F.pad(self.classifier(features)[:, 1:].float(), (1, 0), value=IMPOSSIBLE)
-        return HeadOutput(logits, features, object_logits, labels, words, object_features=entities)
+        hidden = self.of_ends.of_pairs(descriptions, descriptions, pairs) + geometry  # [P, 256]
+        hidden = self.norm(hidden[..., None, None]).flatten(1).relu()
+        features = self.mix(hidden).tanh()
+        foreground_logits = self.classifier(features)[:, 1:].float()
+        logits = F.pad(foreground_logits, (1, 0), value=IMPOSSIBLE)
+        return HeadOutput(logits, features, object_logits, labels, embeddings, object_features=entities)
 
     def _crops(self, scene: Scene) -> Tensor:
-        """[N, 3, crop_size, crop_size]"""
-        objects, crops = scene.objects, []
-        for pixels, boxes in zip(scene.pixels, objects.boxes.split(objects.segments.counts), strict=True):
+        """[N, 3, crop_size, crop_size] each box, cut from its image and resized."""
+        boxes_by_image = scene.objects.boxes.split(scene.objects.segments.counts)
+        crops = []
+        for pixels, boxes in zip(scene.pixels, boxes_by_image, strict=True):
             assert pixels is not None
             image = self.pixel_format.apply(pixels, boxes.device).permute(2, 0, 1)[None]
-            edges = torch.cat([boxes[:, :2], torch.maximum(boxes[:, 2:], boxes[:, :2]) + 1], 1)
-            crops.append(roi_align(image, [edges], self.crop_size, aligned=True))
+            near_corner = boxes[:, :2]
+            far_corner = torch.maximum(boxes[:, 2:], near_corner) + 1  # a box includes its last pixel
+            crops.append(roi_align(image, [torch.cat([near_corner, far_corner], 1)], self.crop_size, aligned=True))
         return torch.cat(crops)

@@ -12,10 +12,14 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("FrequencyPredictor", title="FREQ", subtree="FREQUENCY")
 class Frequency(RelationHead):
+    """Predicts logits of zero, so that the FREQ table, which the model adds to them, decides alone."""
+
     trains_frequency = False
     embeds_labels = False
     output_layers = ()
-    reads_objects = reads_unions = refines_labels = False
+    reads_objects = False
+    reads_unions = False
+    refines_labels = False
 
     def __init__(self, spec: HeadSpec):
         super().__init__()
@@ -28,5 +32,5 @@ class Frequency(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects = scene.objects
-        nothing = objects.boxes.new_zeros(len(scene.pairs), self.num_predicates)
-        return HeadOutput(nothing, nothing, objects.logits, objects.labels)
+        zeros = objects.boxes.new_zeros(len(scene.pairs), self.num_predicates)
+        return HeadOutput(logits=zeros, pair_features=zeros, object_logits=objects.logits, labels=objects.labels)

@@ -24,7 +24,10 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 
 def directed_messages(scores: Tensor, values: Tensor, pairs: Pairs) -> Tensor:
-    """[N, 2 D] the neighbours' [N, D] values, weighed by attention going out, and then by attention coming in."""
+    """[N, 2 * D] sums of the neighbours' [N, D] values: over the pairs going out, and then over those coming in.
+
+    A pair's weight is the softmax of the [P] scores over the pairs of its subject.
+    """
     count = len(values)
     attention = group_log_softmax(scores, pairs.subjects, count).exp()[:, None]
     outgoing = group_sum(attention * pairs.of_object(values), pairs.subjects, count)
@@ -33,20 +36,25 @@ def directed_messages(scores: Tensor, values: Tensor, pairs: Pairs) -> Tensor:
 
 
 def node_priority_losses(logits: Tensor, objects: Objects, related: Tensor, mu: float) -> Tensor:
-    """[N] focal losses that come closer to cross-entropy the more of its image's relations an object is in."""
+    """[N] focal losses on the objects, given the [K, 2] related pairs.
+
+    The more of its image's relations an object is in, the closer its loss comes to cross-entropy.
+    """
     assert objects.targets is not None
-    ones, images = logits.new_ones(len(related)), objects.segments.image
-    touching = group_sum(ones.repeat_interleave(2), related.flatten(), len(objects))
-    in_image = group_sum(ones, images[related[:, 0]], len(objects.segments.counts))[images]
-    share = (touching / in_image.clamp(min=1)).clamp(1e-6, 1)
-    gamma = (-((1 - share) ** mu) * share.log()).clamp(max=2)
+    images = objects.segments.image
+    ones = logits.new_ones(len(related))
+    object_relations = group_sum(ones.repeat_interleave(2), related.flatten(), len(objects))  # [N]
+    image_relations = group_sum(ones, images[related[:, 0]], len(objects.segments.counts))  # [B]
+    priority = (object_relations / image_relations[images].clamp(min=1)).clamp(1e-6, 1)
+    gamma = (-((1 - priority) ** mu) * priority.log()).clamp(max=2)
     return focused(F.cross_entropy(logits.float(), objects.targets, reduction="none"), gamma)
 
 
 @HEADS.register("GPSNetPredictor", title="GPS-Net", subtree="GPSNET_MODULE")
 class GPSNet(GraphHead):
-    """`node_priority` is the mu of the paper's object loss (4 there, 5 in its code); 0 keeps cross-entropy.
+    """Updates each object from its neighbours, with an attention that knows the direction of each pair.
 
+    `node_priority` is the mu of the paper's object loss (4 there, 5 in its code); 0 keeps cross-entropy.
     `softened_prior` adds the log-softmax of FREQ's probabilities, gated by the pair, in place of FREQ.
     """
 
@@ -63,20 +71,31 @@ class GPSNet(GraphHead):
         node_priority: NonNegative = 0.0,
         softened_prior: bool = False,
     ):
-        width, hidden = spec.pooling_dim, graph_hidden_dim
+        width = spec.pooling_dim
+        hidden = graph_hidden_dim
         super().__init__(spec, classify_objects, width, frequency_labels)
         self.node_priority = node_priority if self.refines_labels else 0
-        self.refines_labels &= not self.node_priority  # the object loss is then this head's own
-        self.as_subject, self.as_object, self.as_edge = (nn.Linear(width, hidden) for _ in range(3))
+        if self.node_priority:
+            self.refines_labels = False  # `forward` returns an object loss in place of the usual one
+
+        # The attention of a pair.
+        self.as_subject = nn.Linear(width, hidden)
+        self.as_object = nn.Linear(width, hidden)
+        self.as_edge = nn.Linear(width, hidden)
         self.score = nn.Linear(hidden, 32)
-        half, quarter = max(1, width // 2), max(2, width // 4)
+
+        # The message to a node, and the node's update.
+        half = max(1, width // 2)
+        quarter = max(2, width // 4)
         self.value = nn.Linear(width, half)
         self.transform = nn.Sequential(
             nn.Linear(2 * half, quarter), nn.LayerNorm(quarter), nn.ReLU(), nn.Linear(quarter, hidden), nn.ReLU()
         )
-        self.own = nn.ModuleList(nn.Linear(width, hidden) for _ in range(graph_iteration_num))
+        self.own = nn.ModuleList(nn.Linear(width, hidden) for _ in range(graph_iteration_num))  # one for each step
         self.update = nn.Linear(hidden, width)
-        self.roles, self.joint = nn.Linear(width, 2 * hidden), PairLinear(hidden, width)
+
+        self.roles = nn.Linear(width, 2 * hidden)
+        self.joint = PairLinear(hidden, width)
         self.classifier = xavier_linear(width, spec.num_predicates)
         self.prior_gate = xavier_linear(width, spec.num_predicates) if softened_prior else None
 
@@ -90,21 +109,31 @@ class GPSNet(GraphHead):
     def forward(self, scene: Scene) -> HeadOutput:
         pairs = scene.pairs
         labels, nodes, edges = self.inputs(scene)
-        of_edge = self.as_edge(edges).relu()
-        is_subject = group_sum(torch.ones_like(edges[:, :1]), pairs.subjects, len(nodes)) > 0
-        for own in self.own:
-            ends = pairs.of_subject(self.as_subject(nodes).relu()) * pairs.of_object(self.as_object(nodes).relu())
-            scores = self.score(ends * of_edge).relu().mean(1)
-            message = self.transform(directed_messages(scores, self.value(nodes), pairs)) * is_subject
-            nodes = self.update(message + own(nodes).relu()).relu()
-
-        features = edges + self.joint.of_roles(self.roles(nodes).relu(), pairs).relu()
+        nodes = self._pass_messages(nodes, edges, pairs)
+        features = edges + self.joint.of_roles(self.roles(nodes).relu(), pairs).relu()  # [P, pooling_dim]
         logits = self.classifier(features)
         object_logits, labels = self.name_objects(nodes, labels, scene)
+
         if self.prior_gate is not None:
-            logits = logits + self.prior_gate(edges).sigmoid() * scene.priors(labels, None).total.exp().log_softmax(1)
+            gate = self.prior_gate(edges).sigmoid()
+            softened_prior = scene.priors(labels, None).total.exp().log_softmax(1)
+            logits = logits + gate * softened_prior
+
         losses = {}
         if self.node_priority and pairs.related is not None:
             object_losses = node_priority_losses(object_logits, scene.objects, pairs.related, self.node_priority)
             losses["objects"] = global_mean(object_losses)
-        return HeadOutput(logits, features, object_logits, labels, None, losses, self.prior_gate is not None)
+        includes_priors = self.prior_gate is not None
+        return HeadOutput(logits, features, object_logits, labels, losses=losses, includes_priors=includes_priors)
+
+    def _pass_messages(self, nodes: Tensor, edges: Tensor, pairs: Pairs) -> Tensor:
+        """Direction-aware message passing. It updates the [N, pooling_dim] nodes, and leaves the edges as they are."""
+        edge_terms = self.as_edge(edges).relu()  # [P, hidden]
+        is_subject = group_sum(torch.ones_like(edges[:, :1]), pairs.subjects, len(nodes)) > 0  # [N, 1]
+        for project_node in self.own:
+            subject_terms = pairs.of_subject(self.as_subject(nodes).relu())
+            object_terms = pairs.of_object(self.as_object(nodes).relu())
+            scores = self.score(subject_terms * object_terms * edge_terms).relu().mean(1)  # [P]
+            messages = self.transform(directed_messages(scores, self.value(nodes), pairs)) * is_subject
+            nodes = self.update(messages + project_node(nodes).relu()).relu()
+        return nodes

@@ -45,7 +45,8 @@ class Links:
 
 def links_between_nodes(pairs: Pairs, kept: Tensor) -> Links:
     """Each of the [P, 1] `kept` pairs links its two objects, both ways."""
-    senders, receivers = torch.cat([pairs.subjects, pairs.objects]), torch.cat([pairs.objects, pairs.subjects])
+    senders = torch.cat([pairs.subjects, pairs.objects])
+    receivers = torch.cat([pairs.objects, pairs.subjects])
     return Links(senders, receivers, kept.repeat(2, 1))
 
 
@@ -64,51 +65,68 @@ class Collect(nn.Module):
 
     def __init__(self, source_width: int, width: int, heads: int, as_pysgg: bool):
         super().__init__()
-        self.heads, self.as_pysgg = heads, as_pysgg
-        self.source, self.output = nn.Linear(source_width, width), nn.Linear(width, width)
+        self.heads = heads
+        self.as_pysgg = as_pysgg
+        self.source = nn.Linear(source_width, width)
+        self.output = nn.Linear(width, width)
         self.query = nn.Linear(width, width, bias=as_pysgg)
         # A key's bias would cancel in the softmax, and a value's is part of the output's.
-        self.key, self.value = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
 
     def forward(self, nodes: Tensor, sources: Tensor, links: Links) -> Tensor:
-        """[N, width] messages."""
+        """[N, width] the message to each node. The sources are nodes or edges."""
         sources = self.source(sources).relu()
-        queries = self.query(nodes).index_select(0, links.receivers)
-        keys, values = self.key(sources), self.value(sources)
+        queries = self.query(nodes).index_select(0, links.receivers)  # [K, width], a row for each link
+        keys = self.key(sources)
+        values = self.value(sources)
         if links.senders is not None:
-            keys, values = keys.index_select(0, links.senders), values.index_select(0, links.senders)
+            keys = keys.index_select(0, links.senders)
+            values = values.index_select(0, links.senders)
+
+        # Scaled dot-product attention, over the open links that arrive at a node.
         products = (queries * keys).unflatten(1, (self.heads, -1))  # [K, heads, width / heads]
         values = values.unflatten(1, (self.heads, -1))
         scores = products.float().sum(2) * products.shape[2] ** -0.5
         scores = scores.masked_fill(~links.is_open, IMPOSSIBLE)
-        attention = group_log_softmax(scores, links.receivers, len(nodes)).exp() * links.is_open
-        messages = self.output(group_sum(attention[..., None] * values, links.receivers, len(nodes)).flatten(1))
+        attention = group_log_softmax(scores, links.receivers, len(nodes)).exp() * links.is_open  # [K, heads]
+        attended = group_sum(attention[..., None] * values, links.receivers, len(nodes))
+
+        messages = self.output(attended.flatten(1))
         if self.as_pysgg:
             messages = messages * links.reach(len(nodes))
         return messages
 
 
 class GraphConvolution(nn.Module):
+    """The attentional graph convolution: a node hears its neighbours and its pairs, and a pair its two nodes."""
+
     def __init__(self, node_width: int, edge_width: int, heads: int, steps: int, as_pysgg: bool):
         super().__init__()
-        self.steps, self.as_pysgg = steps, as_pysgg
+        self.steps = steps
+        self.as_pysgg = as_pysgg
         self.from_nodes = Collect(node_width, node_width, heads, as_pysgg)
         self.to_subject = Collect(edge_width, node_width, heads, as_pysgg)
         self.to_object = Collect(edge_width, node_width, heads, as_pysgg)
         # A pair has one subject and one object, so its attention has nothing to choose.
-        self.from_subject, self.from_object = _two_layers(node_width, edge_width), _two_layers(node_width, edge_width)
+        self.from_subject = _two_layers(node_width, edge_width)
+        self.from_object = _two_layers(node_width, edge_width)
 
     def forward(
         self, nodes: Tensor, edges: Tensor, pairs: Pairs, kept: Tensor, nodes_are_read: bool
     ) -> tuple[Tensor, Tensor]:
-        """Only the [P, 1] `kept` pairs carry messages to nodes."""
-        to_subjects, to_objects = Links(None, pairs.subjects, kept), Links(None, pairs.objects, kept)
+        """Update the [N, node_width] nodes and the [P, edge_width] edges.
+
+        Only the [P, 1] `kept` pairs carry messages to nodes. Unless `nodes_are_read`, the last step skips the nodes.
+        """
+        to_subjects = Links(None, pairs.subjects, kept)
+        to_objects = Links(None, pairs.objects, kept)
         between_nodes = links_between_nodes(pairs, kept)
         if self.as_pysgg:
             between_nodes = without_repeats(between_nodes, len(nodes))
-        for steps_left in reversed(range(self.steps)):
+        for step in range(self.steps):
             to_edges = pairs.of_subject(self.from_subject(nodes)) + pairs.of_object(self.from_object(nodes))
-            if steps_left or nodes_are_read:
+            if step < self.steps - 1 or nodes_are_read:
                 to_nodes = self.from_nodes(nodes, nodes, between_nodes)
                 to_nodes = to_nodes + self.to_subject(nodes, edges, to_subjects)
                 to_nodes = to_nodes + self.to_object(nodes, edges, to_objects)
@@ -121,7 +139,9 @@ class GraphConvolution(nn.Module):
 
 @HEADS.register("AGRCNNPredictor", title="G-RCNN", subtree="GRCNN_MODULE")
 class GraphRCNN(GraphHead):
-    """`proposed_pairs` turns on the relation proposal network: only that many pairs of an image pass messages, and
+    """Runs an attentional graph convolution on the features of objects and pairs, and another on their logits.
+
+    `proposed_pairs` turns on the relation proposal network: only that many pairs of an image pass messages, and
     at test time the others rank last. 0 keeps all, as PySGG does.
 
     The `unrectified` form has no ReLU before the score maps and no bias on the queries. It also updates every node,
@@ -140,16 +160,20 @@ class GraphRCNN(GraphHead):
         frequency_labels: FrequencyLabels = "refined",
         form: Literal["pysgg", "unrectified"] = "pysgg",
     ):
-        width, classes, predicates = graph_hidden_dim, spec.num_classes, spec.num_predicates
+        width = graph_hidden_dim
+        classes = spec.num_classes
+        predicates = spec.num_predicates
         super().__init__(spec, classify_objects, classes, frequency_labels)
         self.as_pysgg = form == "pysgg"
-        self.node_input, self.edge_input = _two_layers(spec.pooling_dim, width), _two_layers(spec.pooling_dim, width)
+        self.node_input = _two_layers(spec.pooling_dim, width)
+        self.edge_input = _two_layers(spec.pooling_dim, width)
         self.on_features = GraphConvolution(width, width, _HEADS, feature_update_step, self.as_pysgg)
-        self.node_scores, self.edge_scores = xavier_linear(width, classes), xavier_linear(width, predicates)
+        self.node_scores = xavier_linear(width, classes)
+        self.edge_scores = xavier_linear(width, predicates)
         self.on_scores = GraphConvolution(classes, predicates, 1, scores_update_step, self.as_pysgg)
         self.classifier = xavier_linear(predicates, predicates)
         self.proposed_pairs = proposed_pairs
-        self.proposal = nn.ModuleList()
+        self.proposal = nn.ModuleList()  # a network for the subject, and one for the object
         if proposed_pairs:
             self.proposal.extend([_two_layers(classes, _PROPOSAL_DIM), _two_layers(classes, _PROPOSAL_DIM)])
 
@@ -162,30 +186,40 @@ class GraphRCNN(GraphHead):
         pairs = scene.pairs
         labels, nodes, edges = self.inputs(scene)
         kept, losses = self._propose(scene)
-        nodes, features = self.on_features(self.node_input(nodes), self.edge_input(edges), pairs, kept, True)
+
+        nodes = self.node_input(nodes)  # [N, width]
+        edges = self.edge_input(edges)  # [P, width]
+        nodes, edges = self.on_features(nodes, edges, pairs, kept, nodes_are_read=True)
         if self.as_pysgg:
-            nodes, features = nodes.relu(), features.relu()
-        nodes, edges = self.on_scores(
-            self.node_scores(nodes), self.edge_scores(features), pairs, kept, self.refines_labels
-        )
-        logits = self.classifier(edges).float()
-        if self.training and self.on_scores.steps == 1:
+            nodes = nodes.relu()
+            edges = edges.relu()
+
+        node_logits = self.node_scores(nodes)  # [N, C]
+        edge_logits = self.edge_scores(edges)  # [P, R]
+        node_logits, edge_logits = self.on_scores(node_logits, edge_logits, pairs, kept, self.refines_labels)
+
+        logits = self.classifier(edge_logits).float()
+        if self.training and self.on_scores.steps == 1:  # its only update of the nodes may have been skipped
             logits = logits + idle(self.on_scores)
         if self.proposed_pairs and not self.training:
-            logits = logits + F.pad(IMPOSSIBLE * ~kept.expand_as(logits[:, 1:]), (1, 0))
-        object_logits, labels = self.name_objects(nodes, labels, scene)
-        return HeadOutput(logits, features, object_logits, labels, None, losses)
+            foreground_penalty = torch.where(kept, 0.0, IMPOSSIBLE).expand_as(logits[:, 1:])
+            logits = logits + F.pad(foreground_penalty, (1, 0))
+        object_logits, labels = self.name_objects(node_logits, labels, scene)
+        return HeadOutput(logits, edges, object_logits, labels, losses=losses)
 
     def _propose(self, scene: Scene) -> tuple[Tensor, dict[str, Tensor]]:
-        """[P, 1] whether each pair is kept."""
+        """The relation proposal network. Returns [P, 1] whether each pair is kept, and its loss in training."""
         pairs = scene.pairs
         if not self.proposed_pairs:
             return torch.ones_like(pairs.subjects, dtype=torch.bool)[:, None], {}
-        # Probabilities, since given labels have logits of +-1000.
-        as_subject, as_object = (network(scene.objects.logits.softmax(1)) for network in self.proposal)
+        probabilities = scene.objects.logits.softmax(1)  # not logits, which are +-1000 for given labels
+        subject_network, object_network = self.proposal
+        as_subject = subject_network(probabilities)
+        as_object = object_network(probabilities)
         scores = (pairs.of_subject(as_subject) * pairs.of_object(as_object)).float().sum(1)
         order = pairs.segments.pad(scores.detach(), -torch.inf).argsort(dim=1, descending=True, stable=True)
-        kept = pairs.segments.unpad(order.argsort(1))[:, None] < self.proposed_pairs
+        rank_in_image = pairs.segments.unpad(order.argsort(1))
+        kept = rank_in_image[:, None] < self.proposed_pairs
         if pairs.targets is None:
             return kept, {}
         errors = F.binary_cross_entropy_with_logits(scores, (pairs.targets != 0).float(), reduction="none")

@@ -28,67 +28,90 @@ def predicate_shares(stats: DatasetStats) -> Tensor:
 
 
 class GatedGraph(nn.Module):
-    """The node update and the readout. The reset gate has weights of its own, which the authors' code never reads."""
+    """The node update and the readout of a gated graph network.
+
+    The reset gate has separate weights, which the authors' code creates and never reads.
+    """
 
     def __init__(self, message_width: int, width: int):
         super().__init__()
         self.of_message = nn.Linear(message_width, 3 * width, bias=False)
-        self.gates, self.candidate = nn.Linear(width, 2 * width), nn.Linear(width, width)
-        self.of_last, self.of_first = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+        self.gates = nn.Linear(width, 2 * width)
+        self.candidate = nn.Linear(width, width)
+        self.of_last = nn.Linear(width, width)
+        self.of_first = nn.Linear(width, width, bias=False)
 
     def update(self, states: Tensor, projected: Tensor) -> Tensor:
-        """`projected` is `of_message` of each node's message."""
-        to_gates, to_candidate = projected.split([2 * states.shape[-1], states.shape[-1]], -1)
+        """One GRU step of the [..., width] states. `projected` is `of_message` of each node's message."""
+        width = states.shape[-1]
+        to_gates, to_candidate = projected.split([2 * width, width], -1)
         renew, reset = (to_gates + self.gates(states)).sigmoid().chunk(2, -1)
-        return states + renew * ((to_candidate + self.candidate(reset * states)).tanh() - states)
+        candidate = (to_candidate + self.candidate(reset * states)).tanh()
+        return states + renew * (candidate - states)
 
     def read(self, last: Tensor, first: Tensor) -> Tensor:
+        """Each node's output, from its last and its first state."""
         return (self.of_last(last) + self.of_first(first)).relu()
 
 
 class ObjectGraph(nn.Module):
-    prior: Tensor  # [C, C]
+    """Classifies the objects. Each has a node for every class, linked to the nodes of the image's other objects."""
+
+    prior: Tensor  # [C, C] the weights of the links: how often two classes occur together
 
     def __init__(self, spec: HeadSpec, width: int, steps: int, counted: bool):
         super().__init__()
-        self.steps, classes = steps, spec.num_classes
-        self.start, self.graph = nn.Linear(spec.feature_dim, width), GatedGraph(2 * width, width)
-        self.classifier = xavier_linear(classes * width, classes)
-        prior = spec.stats.co_occurrence() if counted else torch.full((classes, classes), 1 / classes)
+        num_classes = spec.num_classes
+        self.steps = steps
+        self.start = nn.Linear(spec.feature_dim, width)
+        self.graph = GatedGraph(2 * width, width)
+        self.classifier = xavier_linear(num_classes * width, num_classes)
+        prior = spec.stats.co_occurrence() if counted else torch.full((num_classes, num_classes), 1 / num_classes)
         self.register_buffer("prior", prior)
 
     def messages(self, states: Tensor, segments: Segments) -> Tensor:
-        """[N, C, H] to [N, C, 2 H]: what the image's other boxes hold, routed both ways through the prior."""
-        others = group_sum(states, segments.image, len(segments.counts)).index_select(0, segments.image) - states
+        """[N, C, width] to [N, C, 2 * width]: the states of the other objects, routed both ways through the prior."""
+        image_totals = group_sum(states, segments.image, len(segments.counts))  # [B, C, width]
+        others = image_totals.index_select(0, segments.image) - states
         return torch.cat([self.prior.T @ others, self.prior @ others], 2)
 
     def forward(self, features: Tensor, segments: Segments) -> Tensor:
+        """[N, D] features to [N, C] logits."""
         first = self.start(features)[:, None]
-        states = first.expand(-1, len(self.prior), -1)
+        states = first.expand(-1, len(self.prior), -1)  # [N, C, width]
         for _ in range(self.steps):
-            states = self.graph.update(states, self.graph.of_message(self.messages(states, segments)))
+            messages = self.messages(states, segments)
+            states = self.graph.update(states, self.graph.of_message(messages))
         return self.classifier(self.graph.read(states, first).flatten(1)).float()
 
 
 class RelationGraph(nn.Module):
+    """The graph of one pair: its two ends, the subject and the object, are linked to a node for every predicate."""
+
     def __init__(self, width: int, steps: int):
         super().__init__()
-        self.steps, self.graph = steps, GatedGraph(width, width)
+        self.steps = steps
+        self.graph = GatedGraph(width, width)
 
     def forward(self, ends: Tensor, union: Tensor, prior: Tensor) -> Tensor:
-        """[P, 2, H], [P, 1, H] and the [P, R] predicate shares, to the [P, 2 + R, H] outputs."""
-        graph, first_ends, predicates = self.graph, ends, union  # all predicate nodes start alike, and broadcast
+        """[P, 2 + R, width] node outputs, from [P, 2, width] ends, [P, 1, width] unions and [P, R] link weights."""
+        first_ends = ends
+        predicates = union  # all predicate nodes start alike, and broadcast
         for _ in range(self.steps):
-            to_ends = graph.of_message((prior[..., None] * predicates).sum(1, keepdim=True))
+            to_ends = self.graph.of_message((prior[..., None] * predicates).sum(1, keepdim=True))
             # The map is linear, so it runs once a pair instead of once a predicate.
-            to_predicates = prior[..., None] * graph.of_message(ends.sum(1, keepdim=True))
-            ends, predicates = graph.update(ends, to_ends), graph.update(predicates, to_predicates)
-        return torch.cat([graph.read(ends, first_ends), graph.read(predicates, union)], 1)
+            to_predicates = prior[..., None] * self.graph.of_message(ends.sum(1, keepdim=True))
+            ends = self.graph.update(ends, to_ends)
+            predicates = self.graph.update(predicates, to_predicates)
+        return torch.cat([self.graph.read(ends, first_ends), self.graph.read(predicates, union)], 1)
 
 
 @HEADS.register("KERNPredictor", title="KERN", subtree="KERN_MODULE")
 class KERN(RelationHead):
-    """Without `statistics_prior_knowledge` all edges weigh the same. The paper adds no FREQ: PREDICT_USE_BIAS False."""
+    """Classifies objects and pairs with gated graph networks, whose edges are counted on the training set.
+
+    Without `statistics_prior_knowledge` all edges weigh the same. The paper adds no FREQ: PREDICT_USE_BIAS False.
+    """
 
     embeds_labels = False
     prior: Tensor | None  # [C * C, R]
@@ -102,11 +125,13 @@ class KERN(RelationHead):
         statistics_prior_knowledge: bool = True,
     ):
         super().__init__()
-        self.spec, width = spec, graph_hidden_dim
+        width = graph_hidden_dim
+        self.spec = spec
         self.objects = None
         if not spec.labels_given:
             self.objects = ObjectGraph(spec, width, message_passing_step, statistics_prior_knowledge)
-        self.end_input, self.union_input = nn.Linear(spec.feature_dim, width), nn.Linear(spec.feature_dim, width)
+        self.end_input = nn.Linear(spec.feature_dim, width)
+        self.union_input = nn.Linear(spec.feature_dim, width)
         self.relations = RelationGraph(width, message_passing_step)
         self.classifier = xavier_linear((2 + spec.num_predicates) * width, spec.num_predicates)
         self.register_buffer("prior", predicate_shares(spec.stats) if statistics_prior_knowledge else None)
@@ -121,27 +146,39 @@ class KERN(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
-        object_logits, labels = objects.logits, objects.labels
-        if self.objects is not None:
+        if self.objects is None:
+            object_logits = objects.logits
+            labels = objects.labels
+        else:
             object_logits = self.objects(scene.object_features, objects.segments)
             labels = self.spec.commit_labels(object_logits, objects)
-        own, unions = self.end_input(scene.object_features), self.union_input(scene.union_features)[:, None]
-        ends = torch.stack([pairs.of_subject(own), pairs.of_object(own)], 1)
+
+        nodes = self.end_input(scene.object_features)
+        unions = self.union_input(scene.union_features)[:, None]
+        ends = torch.stack([pairs.of_subject(nodes), pairs.of_object(nodes)], 1)
         if self.prior is None:
             prior = unions.new_full((len(pairs), self.spec.num_predicates), 1 / self.spec.num_predicates)
         else:
-            prior = F.embedding(pairs.of_subject(labels) * self.spec.num_classes + pairs.of_object(labels), self.prior)
-
-        size = max(1, _CHUNK_VALUES // self.classifier.in_features)
-        chunks = zip(ends.split(size), unions.split(size), prior.split(size), strict=True)
-        recompute = torch.is_grad_enabled() and len(pairs) > size
-        parts = [
-            checkpoint(self._classify, *c, use_reentrant=False) if recompute else self._classify(*c) for c in chunks
-        ]
-        logits, features = (torch.cat(column) for column in zip(*parts, strict=True))
+            class_pairs = pairs.of_subject(labels) * self.spec.num_classes + pairs.of_object(labels)
+            prior = F.embedding(class_pairs, self.prior)
+        logits, features = self._classify_in_chunks(ends, unions, prior)
         return HeadOutput(logits, features, object_logits, labels)
 
+    def _classify_in_chunks(self, ends: Tensor, unions: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+        """`_classify` a few pairs at a time. With several chunks, the backward pass computes each again."""
+        size = max(1, _CHUNK_VALUES // self.classifier.in_features)
+        recompute = torch.is_grad_enabled() and len(ends) > size
+        all_logits, all_features = [], []
+        for chunk in zip(ends.split(size), unions.split(size), prior.split(size), strict=True):
+            if recompute:
+                logits, features = checkpoint(self._classify, *chunk, use_reentrant=False)
+            else:
+                logits, features = self._classify(*chunk)
+            all_logits.append(logits)
+            all_features.append(features)
+        return torch.cat(all_logits), torch.cat(all_features)
+
     def _classify(self, ends: Tensor, union: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the mean of the nodes as a pair feature of a manageable width."""
+        """[P, R] logits, and the [P, width] mean of the nodes as a pair feature of a manageable width."""
         nodes = self.relations(ends, union, prior)
         return self.classifier(nodes.flatten(1)), nodes.mean(1)

@@ -10,6 +10,8 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("MotifPredictor", title="MOTIFS", subtree="MOTIFS")
 class Motifs(RelationHead):
+    """Gives each object a context with LSTMs, and classifies a pair from its two contexts and its union feature."""
+
     output_layers = ("product.joint.", "classifier.")
     classifier_is_linear = True
 
@@ -24,5 +26,6 @@ class Motifs(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         context = self.context(scene)
-        features = self.product(self.roles(context.edges), scene)
+        roles = self.roles(context.edges)  # [N, 2 * hidden] as a subject, and as an object
+        features = self.product(roles, scene)  # [P, pooling_dim]
         return context.head_output(self.classifier(features), features)

@@ -17,6 +17,8 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("MSDNPredictor", title="MSDN", subtree="MSDN_MODULE")
 class MSDN(GraphHead):
+    """Objects and pairs exchange gated messages for `graph_iteration_num` steps."""
+
     classifier_is_linear = True
 
     def __init__(
@@ -30,20 +32,26 @@ class MSDN(GraphHead):
         frequency_labels: FrequencyLabels = "refined",
     ):
         super().__init__(spec, classify_objects, graph_hidden_dim, frequency_labels)
-        width, last = graph_hidden_dim, graph_iteration_num - 1
+        width = graph_hidden_dim
+        last = graph_iteration_num - 1
         self.num_steps = graph_iteration_num
-        self.node_input, self.edge_input = nn.Linear(spec.pooling_dim, width), nn.Linear(spec.pooling_dim, width)
-        distinct = 1 if share_parameters_each_iter else graph_iteration_num
-        self.steps = nn.ModuleList(BipartiteStep(width, step < last or self.refines_labels) for step in range(distinct))
+        self.node_input = nn.Linear(spec.pooling_dim, width)
+        self.edge_input = nn.Linear(spec.pooling_dim, width)
+        num_distinct_steps = 1 if share_parameters_each_iter else graph_iteration_num
+        self.steps = nn.ModuleList()
+        for step in range(num_distinct_steps):
+            self.steps.append(BipartiteStep(width, updates_nodes=step < last or self.refines_labels))
         self.classifier = xavier_linear(width, spec.num_predicates)
         self.unused_weights += (f"steps.{last}.to_", f"steps.{last}.node_update.")
 
     def forward(self, scene: Scene) -> HeadOutput:
         labels, nodes, edges = self.inputs(scene)
-        nodes, edges = self.node_input(nodes).relu().float(), self.edge_input(edges).relu().float()
-        everyone = torch.ones_like(edges[:, :1])
-        for step in range(self.num_steps):
-            nodes, edges = self.steps[step % len(self.steps)](nodes, edges, scene.pairs, everyone, everyone)
+        nodes = self.node_input(nodes).relu().float()  # [N, width]
+        edges = self.edge_input(edges).relu().float()  # [P, width]
+        all_pairs = torch.ones_like(edges[:, :1])
+        for number in range(self.num_steps):
+            step = self.steps[number % len(self.steps)]  # with shared parameters there is only one
+            nodes, edges = step(nodes, edges, scene.pairs, sent=all_pairs, updated=all_pairs)
         logits = self.classifier(edges)
         object_logits, labels = self.name_objects(nodes, labels, scene)
         return HeadOutput(logits, edges, object_logits, labels)

@@ -19,7 +19,9 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 logger = logging.getLogger(__name__)
 
-_PROTOTYPE_MARGIN, _PAIR_MARGIN, _RIVALS = 7.0, 1.0, 10
+_PROTOTYPE_MARGIN = 7.0  # the squared distance that prototypes should keep from each other
+_PAIR_MARGIN = 1.0  # how much nearer a pair should be to its predicate's prototype than to the rivals
+_RIVALS = 10  # how many of the nearest other prototypes a pair is compared with
 
 
 def _mlp(width_in: int, inner: int, width_out: int, dropout: float = 0) -> nn.Module:
@@ -31,46 +33,57 @@ class Blend(nn.Module):
 
     def __init__(self, width: int, dropout: float, sign: int):
         super().__init__()
-        self.sign, self.gate = sign, nn.Linear(2 * width, width)
+        self.sign = sign
+        self.gate = nn.Linear(2 * width, width)
         self.refine = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Dropout(dropout))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, semantic: Tensor, visual: Tensor) -> Tensor:
-        blended = semantic + self.sign * self.gate(torch.cat([semantic, visual], 1)).sigmoid() * visual
+        gate = self.gate(torch.cat([semantic, visual], 1)).sigmoid()
+        blended = semantic + self.sign * gate * visual
         return self.norm(blended + self.refine(blended))
 
 
 def _squared_distances(rows: Tensor, prototypes: Tensor) -> Tensor:
+    """[K, R] from each of K rows to each prototype."""
     return rows.square().sum(1, keepdim=True) - 2 * rows @ prototypes.T + prototypes.square().sum(1)
 
 
 def prototype_losses(prototypes: Tensor) -> dict[str, Tensor]:
-    """Keep the [R, D] prototypes apart, in angle and in distance."""
-    count, directions = len(prototypes), F.normalize(prototypes, dim=1)
-    itself = torch.eye(count, dtype=torch.bool, device=prototypes.device)
-    nearest = _squared_distances(prototypes, prototypes.detach()).masked_fill(itself, torch.inf).amin(1)
+    """Two losses that keep the [R, D] prototypes apart, in angle and in distance."""
+    count = len(prototypes)
+    directions = F.normalize(prototypes, dim=1)
+    diagonal = torch.eye(count, dtype=torch.bool, device=prototypes.device)
+    nearest = _squared_distances(prototypes, prototypes.detach()).masked_fill(diagonal, torch.inf).amin(1)
+    cosines = directions @ directions.detach().T
     return {
-        "prototype_angles": (directions @ directions.detach().T).norm(dim=1).sum() / count**2,
+        "prototype_angles": cosines.norm(dim=1).sum() / count**2,
         "prototype_distances": (_PROTOTYPE_MARGIN - nearest).relu().mean(),
     }
 
 
 def margin_losses(features: Tensor, prototypes: Tensor, predicates: Tensor) -> Tensor:
-    """[P] each pair should be nearer to its own prototype than to the nearest others, on average."""
-    distances, own = _squared_distances(features, prototypes), predicates[:, None]
-    rivals = distances.scatter(1, own, torch.inf).topk(min(_RIVALS, len(prototypes) - 1), largest=False).values
-    return (_PAIR_MARGIN + distances.gather(1, own)[:, 0] - rivals.mean(1)).relu()
+    """[P] hinge losses: a pair should be nearer to its predicate's prototype than to the nearest others, on average."""
+    distances = _squared_distances(features, prototypes)  # [P, R]
+    true_column = predicates[:, None]
+    num_rivals = min(_RIVALS, len(prototypes) - 1)
+    to_rivals = distances.scatter(1, true_column, torch.inf).topk(num_rivals, largest=False).values
+    to_true = distances.gather(1, true_column)[:, 0]
+    return (_PAIR_MARGIN + to_true - to_rivals.mean(1)).relu()
 
 
 @HEADS.register("PrototypeEmbeddingNetwork", title="PE-Net", subtree="PENET")
 class PrototypeEmbedding(RelationHead):
+    """Embeds pairs and predicates in one space, and classifies a pair by its cosine to each predicate's prototype."""
+
     uses_frequency = False
     default_embed_dim = 300
     output_layers = ("project.", "prototype.")
 
     def __init__(self, spec: HeadSpec, *, hidden_dim: Count = 2048, dropout_rate: Share = 0.2):
         super().__init__()
-        self.spec, width = spec, hidden_dim
+        width = hidden_dim
+        self.spec = spec
         if spec.word_vectors is not None and spec.embed_dim != self.default_embed_dim:
             logger.warning(
                 f"EMBED_DIM is {spec.embed_dim}, but the published PE-Net reads GloVe at width {self.default_embed_dim}"
@@ -78,36 +91,61 @@ class PrototypeEmbedding(RelationHead):
         self.object_classifier = None
         if not spec.labels_given:
             inputs = ObjectInput(spec)
-            layers = nn.Linear(inputs.width, spec.hidden_dim), nn.Linear(spec.hidden_dim, spec.num_classes)
-            self.object_classifier = nn.Sequential(inputs, *layers)
-        self.label_embedding, self.predicate_embedding = spec.label_embedding(), spec.predicate_embedding()
-        self.subject, self.object, self.prototype = (_mlp(spec.embed_dim, max(1, width // 2), width) for _ in range(3))
-        self.roles, self.union = nn.Linear(spec.feature_dim, 2 * width), _mlp(spec.feature_dim, width, width)
+            self.object_classifier = nn.Sequential(
+                inputs, nn.Linear(inputs.width, spec.hidden_dim), nn.Linear(spec.hidden_dim, spec.num_classes)
+            )
+
+        # From word vectors to the semantic space.
+        self.label_embedding = spec.label_embedding()
+        self.predicate_embedding = spec.predicate_embedding()
+        half_width = max(1, width // 2)
+        self.subject = _mlp(spec.embed_dim, half_width, width)
+        self.object = _mlp(spec.embed_dim, half_width, width)
+        self.prototype = _mlp(spec.embed_dim, half_width, width)
+
+        # From visual features to the same space.
+        self.roles = nn.Linear(spec.feature_dim, 2 * width)
+        self.union = _mlp(spec.feature_dim, width, width)
         self.to_semantic = _mlp(width, 2 * width, width, dropout_rate)
-        self.blend_subject, self.blend_object = (Blend(width, dropout_rate, 1) for _ in range(2))
-        self.blend_pair = Blend(width, dropout_rate, -1)
+
+        self.blend_subject = Blend(width, dropout_rate, sign=1)
+        self.blend_object = Blend(width, dropout_rate, sign=1)
+        self.blend_pair = Blend(width, dropout_rate, sign=-1)
         self.project = nn.Sequential(nn.ReLU(), nn.Dropout(dropout_rate), _mlp(width, width, 2 * width))
-        self.log_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
+        self.log_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))  # of the cosines
         self.unused_weights = ("object_classifier.",) if spec.labels_given else ()
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
-        object_logits, labels = objects.logits, objects.labels
-        if self.object_classifier is not None:
+        if self.object_classifier is None:
+            object_logits = objects.logits
+            labels = objects.labels
+        else:
             object_logits = self.object_classifier(scene).float()
             labels = self.spec.commit_labels(object_logits, objects)
-        words = self.label_embedding(labels)
-        as_subject, as_object = self.roles(scene.object_features).chunk(2, dim=1)
-        subjects = pairs.of_subject(self.blend_subject(self.subject(words), self.to_semantic(as_subject)))
-        objects_ = pairs.of_object(self.blend_object(self.object(words), self.to_semantic(as_object)))
-        joint = (subjects + objects_).relu() - (subjects - objects_).square()
-        features = self.project(self.blend_pair(joint, self.to_semantic(self.union(scene.union_features)))).float()
-        prototypes = self.project(self.prototype(self.predicate_embedding.weight)).float()
+
+        embeddings = self.label_embedding(labels)
+        features = self._pair_features(embeddings, scene)
+        prototypes = self.project(self.prototype(self.predicate_embedding.weight)).float()  # [R, 2 * hidden]
 
         losses = {}
         with torch.autocast(features.device.type, enabled=False):  # squared distances overflow half precision
             logits = self.log_scale.exp() * F.normalize(features, dim=1) @ F.normalize(prototypes, dim=1).T
-            if pairs.targets is not None and (rows := pairs.supervised) is not None:
+            rows = pairs.supervised
+            if pairs.targets is not None and rows is not None:
                 margins = margin_losses(features.index_select(0, rows), prototypes, pairs.targets[rows])
-                losses = prototype_losses(prototypes) | {"pair_distances": global_mean(margins)}
-        return HeadOutput(logits, features, object_logits, labels, words, losses)
+                losses = prototype_losses(prototypes)
+                losses["pair_distances"] = global_mean(margins)
+        return HeadOutput(logits, features, object_logits, labels, embeddings, losses)
+
+    def _pair_features(self, embeddings: Tensor, scene: Scene) -> Tensor:
+        """[P, 2 * hidden] the pairs in the space of the prototypes, given the objects' [N, E] label embeddings."""
+        pairs = scene.pairs
+        # In each role, an object is its label's vector plus a gated part of its appearance.
+        as_subject, as_object = self.roles(scene.object_features).chunk(2, dim=1)
+        subjects = pairs.of_subject(self.blend_subject(self.subject(embeddings), self.to_semantic(as_subject)))
+        objects = pairs.of_object(self.blend_object(self.object(embeddings), self.to_semantic(as_object)))
+        # A pair is the fusion of the two, minus a gated part of its union's appearance.
+        fused = (subjects + objects).relu() - (subjects - objects).square()
+        unions = self.to_semantic(self.union(scene.union_features))
+        return self.project(self.blend_pair(fused, unions)).float()

@@ -15,6 +15,8 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("SGTransformerPredictor", title="SG-Transformer", subtree="SG_TRANSFORMER")
 class SGTransformer(RelationHead):
+    """`obj_layer` blocks of self-attention encode the objects, and in `rel_layer` blocks the pairs attend to them."""
+
     output_layers = ("feature_of_", "classifier.")
     classifier_is_linear = True
 
@@ -51,10 +53,15 @@ class SGTransformer(RelationHead):
         self.unused_weights = ("objects.classifier.",) if spec.labels_given else ()
 
     def forward(self, scene: Scene) -> HeadOutput:
-        objects, pairs = self.objects(scene), scene.pairs
-        described = torch.cat([objects.label_embeddings, objects.positions], 1)
-        tokens = self.token_of_union(scene.union_features) + self.token_of_objects.of_pairs(described, described, pairs)
+        pairs = scene.pairs
+        objects = self.objects(scene)
+
+        # A pair's token starts from its union feature, and the labels and positions of its objects.
+        descriptions = torch.cat([objects.label_embeddings, objects.positions], 1)
+        tokens = self.token_of_union(scene.union_features)  # [P, hidden]
+        tokens = tokens + self.token_of_objects.of_pairs(descriptions, descriptions, pairs)
         for block in self.blocks:
             tokens = block(tokens, pairs.segments, objects.encoded, scene.objects.segments)
+
         features = self.feature_of_token(tokens) + self.feature_of_roles.of_roles(self.roles(objects.encoded), pairs)
         return HeadOutput(self.classifier(features), features, objects.logits, objects.labels, objects.label_embeddings)

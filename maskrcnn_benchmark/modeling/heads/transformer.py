@@ -15,6 +15,8 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("TransformerPredictor", title="Transformer", subtree="TRANSFORMER")
 class Transformer(RelationHead):
+    """`obj_layer` blocks encode the objects to classify them, and `rel_layer` blocks encode them again for pairs."""
+
     output_layers = ("product.joint.", "classifier.", "role_classifier.")
 
     def __init__(
@@ -42,11 +44,15 @@ class Transformer(RelationHead):
         self.unused_weights = ("objects.classifier.",) if spec.labels_given else ()
 
     def forward(self, scene: Scene) -> HeadOutput:
-        objects, segments = self.objects(scene), scene.objects.segments
-        edges = self.project(torch.cat([scene.object_features, objects.encoded, objects.label_embeddings], 1))
+        segments = scene.objects.segments
+        objects = self.objects(scene)
+
+        # The edge context: the objects attend to each other again, now with their labels.
+        context = self.project(torch.cat([scene.object_features, objects.encoded, objects.label_embeddings], 1))
         for block in self.blocks:
-            edges = block(edges, segments, edges, segments)
-        roles = self.roles(edges)
-        features = self.product(roles, scene)
+            context = block(context, segments, context, segments)
+
+        roles = self.roles(context)  # [N, 2 * hidden] as a subject, and as an object
+        features = self.product(roles, scene)  # [P, pooling_dim]
         logits = self.classifier(features) + self.role_classifier.of_roles(roles, scene.pairs)
         return HeadOutput(logits, features, objects.logits, objects.labels, objects.label_embeddings)

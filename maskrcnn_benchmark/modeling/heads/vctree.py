@@ -10,9 +10,11 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("VCTreePredictor", title="VCTree", subtree="VCTREE")
 class VCTree(RelationHead):
-    """The tree's table of class pairs starts from FREQ's log-probabilities, by `class_prior` over the predicates.
+    """MOTIFS with tree LSTMs, over a tree of the objects that is grown from learned scores.
 
-    Scene-Graph-Benchmark's sum is near -690 on VG150. That saturates the edge scorer, which then hardly learns.
+    The tree's table of class pairs starts from FREQ's log-probabilities: their mean or their sum over the predicates,
+    as `class_prior` says. Scene-Graph-Benchmark's sum is near -690 on VG150. That saturates the edge scorer, which then
+    hardly learns.
     """
 
     output_layers = ("product.joint.", "classifier.")
@@ -28,5 +30,6 @@ class VCTree(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         context = self.context(scene)
-        features = self.product(self.roles(context.edges).relu(), scene)
+        roles = self.roles(context.edges).relu()  # [N, 2 * hidden] as a subject, and as an object
+        features = self.product(roles, scene)  # [P, pooling_dim]
         return context.head_output(self.classifier(features), features)

@@ -13,20 +13,28 @@ from maskrcnn_benchmark.modeling.relation.scene import Scene
 
 @dataclass(frozen=True)
 class AttendedObjects:
+    """The objects after self-attention, and their classes."""
+
     encoded: Tensor  # [N, width]
     positions: Tensor  # [N, POSITION_DIM]
     logits: Tensor  # [N, C]
-    labels: Tensor  # [N] the head's own, in training too
+    labels: Tensor  # [N] the predicted ones, in training too; the given ones in PredCls
     label_embeddings: Tensor  # [N, E]
 
 
 class ObjectAttention(nn.Module):
+    """Encodes each image's objects with self-attention, and classifies them."""
+
     def __init__(self, spec: HeadSpec, shape: BlockShape, layers: int):
         super().__init__()
         self.spec = spec
         position = nn.Sequential(
-            *(nn.Linear(geometry.BOX_CODE_DIM, 32), nn.ReLU(), nn.Dropout(shape.dropout)),
-            *(nn.Linear(32, POSITION_DIM), nn.ReLU(), nn.Dropout(shape.dropout)),
+            nn.Linear(geometry.BOX_CODE_DIM, 32),
+            nn.ReLU(),
+            nn.Dropout(shape.dropout),
+            nn.Linear(32, POSITION_DIM),
+            nn.ReLU(),
+            nn.Dropout(shape.dropout),
         )
         self.inputs = ObjectInput(spec, position)
         self.project = nn.Linear(self.inputs.width, shape.width)
@@ -35,12 +43,17 @@ class ObjectAttention(nn.Module):
         self.label_embedding = spec.label_embedding()
 
     def forward(self, scene: Scene) -> AttendedObjects:
-        objects, inputs = scene.objects, self.inputs(scene)
+        objects = scene.objects
+        inputs = self.inputs(scene)
         encoded = self.project(inputs)
         for block in self.blocks:
             encoded = block(encoded, objects.segments, encoded, objects.segments)
-        logits, labels = objects.logits, objects.labels
-        if self.classifier is not None:
+
+        if self.classifier is None:
+            logits = objects.logits
+            labels = objects.labels
+        else:
             logits = self.classifier(encoded).float()
             labels = self.spec.commit_labels(logits, objects)
-        return AttendedObjects(encoded, inputs[:, -POSITION_DIM:], logits, labels, self.label_embedding(labels))
+        positions = inputs[:, -POSITION_DIM:]
+        return AttendedObjects(encoded, positions, logits, labels, self.label_embedding(labels))

@@ -1,4 +1,4 @@
-"""The two-stage context of MOTIFS and VCTree: encode the objects, name them, then encode them again for the edges."""
+"""The two-stage context of MOTIFS and VCTree: encode the objects, classify them, and encode them again for pairs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ POSITION_DIM = 128
 
 
 class ObjectInput(nn.Module):
-    """[visual; label embedding; position] for each object."""
+    """Describes each object as the concatenation of its feature, its label's embedding and its position."""
 
     def __init__(self, spec: HeadSpec, position: nn.Module | None = None):
         super().__init__()
@@ -32,21 +32,26 @@ class ObjectInput(nn.Module):
         self.width = sum(self.widths)
 
     def forward(self, scene: Scene) -> Tensor:
-        labels = expected_embedding(scene.objects.logits, self.embedding)
-        return torch.cat([scene.object_features, labels, self.position(geometry.box_code(scene.objects))], 1)
+        """[N, D + E + POSITION_DIM]"""
+        embeddings = expected_embedding(scene.objects.logits, self.embedding)
+        features = scene.object_features
+        positions = self.position(geometry.box_code(scene.objects))
+        return torch.cat([features, embeddings, positions], 1)
 
 
 @dataclass(frozen=True)
 class Context:
+    """What the two stages computed for the objects of a batch."""
+
     layout: Any  # the order or the tree in which objects are read
-    encoded: Tensor  # [N, H] after the first stage
-    decoder_input: Tensor  # [N, ...]
+    encoded: Tensor  # [N, hidden] after the first stage
+    decoder_input: Tensor  # [N, decoder_width] the first stage's input and output
     object_logits: Tensor  # [N, C]
     labels: Tensor  # [N]
     label_embeddings: Tensor  # [N, E]
     edge_input: Tensor  # [N, E + D] what the second stage reads besides `encoded`
-    edges: Tensor  # [N, H]
-    losses: Mapping[str, Tensor]
+    edges: Tensor  # [N, hidden] after the second stage: the edge context, from which pair features are made
+    losses: Mapping[str, Tensor]  # of the network that learns the layout, if any
 
     def head_output(
         self,
@@ -55,14 +60,23 @@ class Context:
         losses: Mapping[str, Tensor] | None = None,
         includes_priors: bool = False,
     ) -> HeadOutput:
-        losses = {**self.losses, **(losses or {})}
+        """Join a head's [P, R] logits, pair features and losses with this context's objects and losses."""
         return HeadOutput(
-            logits, features, self.object_logits, self.labels, self.label_embeddings, losses, includes_priors
+            logits=logits,
+            pair_features=features,
+            object_logits=self.object_logits,
+            labels=self.labels,
+            label_embeddings=self.label_embeddings,
+            losses={**self.losses, **(losses or {})},
+            includes_priors=includes_priors,
         )
 
 
 class TwoStageContext(nn.Module):
-    """A subclass sets the three networks, each called with its input and the layout that `arrange` gives."""
+    """An object encoder, a label decoder and an edge encoder, run in turn.
+
+    A subclass sets the three networks. Each is called with its input and the layout that `arrange` gives.
+    """
 
     encoder: nn.Module
     decoder: nn.Module | None  # also takes the objects; gives logits and labels. None in PredCls
@@ -77,15 +91,17 @@ class TwoStageContext(nn.Module):
         self.edge_input_width = spec.embed_dim + spec.feature_dim
 
     def arrange(self, scene: Scene, inputs: Tensor) -> tuple[Any, dict[str, Tensor]]:
-        """The layout, and the losses of whatever learns it."""
+        """Choose the layout in which the objects are read. Also returns the losses of whatever learns it."""
         raise NotImplementedError
 
     def forward(self, scene: Scene) -> Context:
         inputs = self.inputs(scene)
         layout, losses = self.arrange(scene, inputs)
         encoded = self.encoder(inputs, layout)
+
         decoder_input = torch.cat([inputs, encoded], 1)
-        logits, labels, embeddings = self._name(decoder_input, layout, scene.objects)
+        logits, labels, embeddings = self._classify(decoder_input, layout, scene.objects)
+
         edge_input = torch.cat([embeddings, scene.object_features], 1)
         edges = self.edge_encoder(torch.cat([edge_input, encoded], 1), layout)
         return Context(layout, encoded, decoder_input, logits, labels, embeddings, edge_input, edges, losses)
@@ -97,22 +113,21 @@ class TwoStageContext(nn.Module):
 
     def with_decoder_input(self, real: Context, mean: Tensor, objects: Objects) -> Context:
         """The labels if every object's decoder input were `mean`."""
-        logits, labels, embeddings = self._name(mean.expand(len(objects), -1), real.layout, objects)
+        logits, labels, embeddings = self._classify(mean.expand(len(objects), -1), real.layout, objects)
         return replace(real, object_logits=logits, labels=labels, label_embeddings=embeddings)
 
-    def _name(self, decoder_input: Tensor, layout: Any, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
+    def _classify(self, decoder_input: Tensor, layout: Any, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
+        """[N, C] logits, [N] labels and their [N, E] embeddings."""
         if self.decoder is None or objects.keeps_labels:
             return objects.logits, objects.labels, self.label_embedding(objects.labels)
         logits, labels = self.decoder(decoder_input, layout, objects)
-        soft = self.soft_labels
-        return (
-            logits,
-            labels,
-            expected_embedding(logits, self.label_embedding) if soft else self.label_embedding(labels),
-        )
+        if self.soft_labels:
+            return logits, labels, expected_embedding(logits, self.label_embedding)
+        return logits, labels, self.label_embedding(labels)
 
 
 def highway(gate: Tensor, hidden: Tensor, carried: Tensor) -> Tensor:
+    """Mix a cell's output with the input that it carries through, in the proportion sigmoid(`gate`)."""
     share = gate.sigmoid()
     return share * hidden + (1 - share) * carried
 

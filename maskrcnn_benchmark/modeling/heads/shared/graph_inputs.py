@@ -1,4 +1,4 @@
-"""What the message-passing heads that come from PySGG start from."""
+"""The initial nodes and edges of the message-passing heads that come from PySGG, and their base class."""
 
 from typing import Literal
 
@@ -18,24 +18,29 @@ FrequencyLabels = Literal["refined", "detector"]
 _LABEL_NMS = 0.5
 
 
-def detector_verdict(objects: Objects, task: Task) -> tuple[Tensor, Tensor]:
-    """[N] labels and their scores. In SGCls, PySGG runs late NMS on the given boxes."""
+def detector_labels(objects: Objects, task: Task) -> tuple[Tensor, Tensor]:
+    """The detector's [N] labels and their [N] scores. In SGCls, PySGG runs late NMS on the given boxes."""
     if task is not Task.SGCLS or objects.keeps_labels:
         return objects.labels, objects.scores
-    boxes = objects.boxes[:, None].expand(-1, objects.logits.shape[1], -1)
-    labels = late_nms(objects.logits, boxes, objects.segments, _LABEL_NMS)
-    return labels, objects.logits.softmax(1).gather(1, labels[:, None])[:, 0]
+    class_boxes = objects.boxes[:, None].expand(-1, objects.logits.shape[1], -1)  # [N, C, 4]
+    labels = late_nms(objects.logits, class_boxes, objects.segments, _LABEL_NMS)
+    scores = objects.logits.softmax(1).gather(1, labels[:, None])[:, 0]
+    return labels, scores
 
 
 class GraphInputs(nn.Module):
+    """Makes a node feature for each object and an edge feature for each pair."""
+
     def __init__(self, spec: HeadSpec):
         super().__init__()
-        hidden, width = spec.hidden_dim, spec.pooling_dim
+        hidden = spec.hidden_dim
+        width = spec.pooling_dim
+        description_width = spec.embed_dim + spec.feature_dim + hidden
         self.inputs = ObjectInput(spec)
         self.label_embedding = spec.label_embedding()
         self.summary = nn.Linear(self.inputs.width, hidden)
-        described = spec.embed_dim + spec.feature_dim + hidden
-        self.node, self.roles = nn.Linear(described, width), nn.Linear(described, 2 * hidden)
+        self.node = nn.Linear(description_width, width)
+        self.roles = nn.Linear(description_width, 2 * hidden)
         self.spatial = nn.Sequential(
             nn.Linear(geometry.CORNER_CODE_DIM, hidden), nn.ReLU(), nn.Linear(hidden, 2 * hidden), nn.ReLU()
         )
@@ -43,20 +48,24 @@ class GraphInputs(nn.Module):
         self.widen = nn.Identity() if width == spec.feature_dim else xavier_linear(spec.feature_dim, width)
 
     def forward(self, scene: Scene, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """[N, pooling_dim] and [P, pooling_dim]."""
+        """[N, pooling_dim] nodes and [P, pooling_dim] edges, given [N] labels."""
         pairs = scene.pairs
-        described = torch.cat(
-            [self.label_embedding(labels), scene.object_features, self.summary(self.inputs(scene))], 1
-        )
-        as_subject, as_object = self.roles(described).chunk(2, dim=1)
-        joint = torch.cat([pairs.of_subject(as_subject), pairs.of_object(as_object)], 1)
+        embeddings = self.label_embedding(labels)
+        descriptions = torch.cat([embeddings, scene.object_features, self.summary(self.inputs(scene))], 1)
+
+        as_subject, as_object = self.roles(descriptions).chunk(2, dim=1)
+        joint = torch.cat([pairs.of_subject(as_subject), pairs.of_object(as_object)], 1)  # [P, 2 * hidden]
         joint = joint * self.spatial(geometry.corner_code(scene.objects, pairs))
-        return self.node(described).relu(), self.edge(joint).relu() + self.widen(scene.union_features)
+
+        nodes = self.node(descriptions).relu()
+        edges = self.edge(joint).relu() + self.widen(scene.union_features)
+        return nodes, edges
 
 
 class GraphHead(RelationHead):
-    """It reports the detector's labels, unless `classify_objects` adds a classifier of its last nodes and a loss.
+    """A head that passes messages between nodes (objects) and edges (pairs).
 
+    It reports the detector's labels, unless `classify_objects` adds a classifier of its last nodes and a loss.
     FREQ is then looked up by that classifier's labels or by the detector's, as `frequency_labels` says.
     """
 
@@ -64,7 +73,8 @@ class GraphHead(RelationHead):
 
     def __init__(self, spec: HeadSpec, classify_objects: bool, node_width: int, frequency_labels: FrequencyLabels):
         super().__init__()
-        self.spec, self.frequency_labels = spec, frequency_labels
+        self.spec = spec
+        self.frequency_labels = frequency_labels
         self.graph_inputs = GraphInputs(spec)
         self.refines_labels = classify_objects and not spec.labels_given
         self.object_classifier = xavier_linear(node_width, spec.num_classes) if self.refines_labels else None
@@ -72,15 +82,15 @@ class GraphHead(RelationHead):
 
     def inputs(self, scene: Scene) -> tuple[Tensor, Tensor, Tensor]:
         """[N] labels, [N, pooling_dim] nodes and [P, pooling_dim] edges."""
-        labels, _ = detector_verdict(scene.objects, self.spec.task)
+        labels, _ = detector_labels(scene.objects, self.spec.task)
         nodes, edges = self.graph_inputs(scene, labels)
         return labels, nodes, edges
 
-    def name_objects(self, nodes: Tensor, detector_labels: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
-        """[N, C] object logits, and the [N] labels by which FREQ is looked up."""
+    def name_objects(self, nodes: Tensor, detected_labels: Tensor, scene: Scene) -> tuple[Tensor, Tensor]:
+        """Classify the last nodes. Returns [N, C] object logits, and the [N] labels by which FREQ is looked up."""
         if self.object_classifier is None:
-            return scene.objects.logits, detector_labels
+            return scene.objects.logits, detected_labels
         logits = self.object_classifier(nodes)
         if self.frequency_labels == "detector":
-            return logits, detector_labels
+            return logits, detected_labels
         return logits, self.spec.commit_labels(logits, scene.objects)

@@ -8,20 +8,22 @@ from maskrcnn_benchmark.modeling.relation.scene import Scene
 
 
 class PairProduct(nn.Module):
-    """Lin[subject role; object role], times the union feature."""
+    """A linear map of the subject's and the object's role, times the pair's union feature if `use_vision`."""
 
     def __init__(self, spec: HeadSpec, use_vision: bool = True):
         super().__init__()
         self.joint = PairLinear(spec.hidden_dim, spec.pooling_dim)
         self.widen: nn.Module | None = None
         if use_vision:
-            same = spec.pooling_dim == spec.feature_dim
-            self.widen = nn.Identity() if same else xavier_linear(spec.feature_dim, spec.pooling_dim)
+            same_width = spec.pooling_dim == spec.feature_dim
+            self.widen = nn.Identity() if same_width else xavier_linear(spec.feature_dim, spec.pooling_dim)
 
     def forward(self, roles: Tensor, scene: Scene) -> Tensor:
-        """[N, 2 H] to [P, pooling_dim]."""
-        unions = None if self.widen is None else self.widen(scene.union_features)
+        """[N, 2 * hidden] roles to [P, pooling_dim] pair features."""
+        if self.widen is None:
+            return self.joint.of_roles(roles, scene.pairs)
+        unions = self.widen(scene.union_features)
         joint = self.joint.of_roles(roles, scene.pairs)
-        if unions is None:
-            return joint
-        return joint * unions if self.training else joint.mul_(unions)
+        if self.training:
+            return joint * unions
+        return joint.mul_(unions)  # in place, since a test takes all pairs
