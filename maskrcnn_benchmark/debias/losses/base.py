@@ -1,4 +1,4 @@
-"""The seam for predicate losses."""
+"""The base classes of predicate losses, the sums that they share, and their registry."""
 
 import math
 from collections.abc import Mapping
@@ -14,27 +14,29 @@ from maskrcnn_benchmark.debias.staged.base import Workshop
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
-Beta = Annotated[float, Between(0, 0.999999)]
+Beta = Annotated[float, Between(0, 0.999999)]  # the option of `class_balanced_weights`
 
 
 class RelationLoss(nn.Module, Configurable):
-    """A loss's constructor takes DatasetStats, then its options as keyword-only arguments.
+    """The loss on the predicate logits.
 
-    It returns a mean over this process's pairs; the trainer weighs the processes by their numbers of pairs.
+    Its constructor takes DatasetStats, then its options as keyword-only arguments, which become its config keys.
     """
 
-    default_fusion: ClassVar[str] = "sum"
-    allows_label_smoothing: ClassVar[bool] = False  # true of a plain mean of cross-entropies
+    default_fusion: ClassVar[str] = "sum"  # the PRIOR_FUSION of a config that sets none
+    # Whether LABEL_SMOOTHING_LOSS may be on. That is right only for a plain mean of cross-entropies.
+    allows_label_smoothing: ClassVar[bool] = False
 
     def __init__(self, stats: DatasetStats | None = None):
         super().__init__()
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        """The loss, as a mean over this process's pairs. The trainer weighs the processes by their numbers of pairs."""
         raise NotImplementedError
 
     @classmethod
     def needs_first_model(cls, options: Mapping[str, Any]) -> bool:
-        """If so, the run calls `prepare` before step 0."""
+        """Whether the loss needs a trained model with these options. If so, the run calls `prepare` before step 0."""
         return False
 
     def prepare(self, workshop: Workshop) -> None:
@@ -45,14 +47,17 @@ class RelationLoss(nn.Module, Configurable):
         return {}
 
     def of_objects(self, logits: Tensor, labels: Tensor, num_images: int) -> Tensor:
-        """The loss on the head's [N, C] object logits, as a mean over this process's objects."""
+        """The loss on the head's [N, C] object logits, as a mean over this process's objects.
+
+        `num_images` counts the batch of all processes together.
+        """
         return F.cross_entropy(logits, labels)
 
 
 class ClassWeighted(RelationLoss):
     """Cross-entropy averaged with a fixed weight for each predicate. The weights' scale does not matter."""
 
-    weights: Tensor
+    weights: Tensor  # [R], with the background's first
 
     def __init__(self, weights: Tensor):
         super().__init__()
@@ -64,21 +69,27 @@ class ClassWeighted(RelationLoss):
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
-    """The mean of `losses` with `weights` scaled to average 1 over all processes."""
-    total, count = global_sum(F.pad(weights[:, None], (0, 1), value=1).sum(0))
-    return (losses * weights).mean() * (count / total.clamp(min=1e-30))
+    """The mean of [K] `losses`, with the [K] `weights` scaled to average 1 over all processes."""
+    # A column of ones counts the rows in the same exchange.
+    total_weight, count = global_sum(F.pad(weights[:, None], (0, 1), value=1).sum(0))
+    return (losses * weights).mean() * (count / total_weight.clamp(min=1e-30))
 
 
 def class_sums(rows: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Over all processes and without gradient: the [count, D] sum of each class's rows, and their [count, 1] number."""
-    sums = global_sum(group_sum(F.pad(rows.detach(), (0, 1), value=1), labels, count))
+    """Sum [K, D] rows by their [K] labels, over all processes and without gradient.
+
+    Returns the [count, D] sum of each class's rows, and their [count, 1] number.
+    """
+    with_ones = F.pad(rows.detach(), (0, 1), value=1)  # the last column counts the rows in the same exchange
+    sums = global_sum(group_sum(with_ones, labels, count))
     return sums[:, :-1], sums[:, -1:]
 
 
 def class_balanced_weights(stats: DatasetStats, beta: float) -> Tensor:
-    """[R] (1 - beta) / (1 - beta^n) (Cui et al., 2019)."""
+    """[R] the weights (1 - beta) / (1 - beta^n), with n each predicate's count (Cui et al., 2019)."""
     counts = stats.predicate_counts.double().clamp(min=1)
-    return (beta - 1) / (counts * (math.log(beta) if beta else -math.inf)).expm1()
+    log_beta = math.log(beta) if beta else -math.inf
+    return (beta - 1) / (counts * log_beta).expm1()
 
 
 LOSSES: Registry[RelationLoss] = Registry("loss", "maskrcnn_benchmark.debias.losses")

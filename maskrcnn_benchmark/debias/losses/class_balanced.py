@@ -6,7 +6,10 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @LOSSES.register("class_balanced", title="class-balanced")
 class ClassBalanced(ClassWeighted):
-    """w = (1 - beta) / (1 - beta^n), with the unannotated pairs as the background's n."""
+    """Weighs a predicate that occurs n times by (1 - beta) / (1 - beta^n).
+
+    The background's n is the number of unannotated pairs.
+    """
 
     def __init__(self, stats: DatasetStats, *, beta: Beta = 0.999):
         super().__init__(class_balanced_weights(stats, beta))

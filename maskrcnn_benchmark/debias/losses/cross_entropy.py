@@ -9,6 +9,8 @@ from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 
 @LOSSES.register("cross_entropy")
 class CrossEntropy(RelationLoss):
+    """Softmax cross-entropy, with every pair weighing the same."""
+
     allows_label_smoothing = True
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:

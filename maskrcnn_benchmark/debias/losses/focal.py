@@ -13,11 +13,15 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @LOSSES.register("focal")
 class Focal(RelationLoss):
-    """-a (1 - p)^gamma ln p, where a is `alpha` for a related pair and 1 - `alpha` for the background."""
+    """Weighs down the pairs that are already right: -a (1 - p)^gamma ln p, with p the true predicate's probability.
+
+    The factor a is `alpha` for a related pair and 1 - `alpha` for the background.
+    """
 
     def __init__(self, stats: DatasetStats, *, gamma: NonNegative = 2.0, alpha: Share = 0.25):
         super().__init__()
-        self.gamma, self.alpha = gamma, alpha
+        self.gamma = gamma
+        self.alpha = alpha
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         errors = F.cross_entropy(output.predicate_logits, targets.predicates, reduction="none")

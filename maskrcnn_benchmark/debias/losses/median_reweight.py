@@ -10,9 +10,9 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @LOSSES.register("median_reweight", title="Rwt")
 class MedianReweight(RelationLoss):
-    """w = the median count over the predicate's count, and 1 for the background.
+    """Weighs a predicate by the median count over its count, and the background by 1.
 
-    The loss is a plain mean of w x cross-entropy over the pairs, so the scale of the weights matters.
+    The loss is a plain mean of weight x cross-entropy over the pairs, so the scale of the weights matters.
     """
 
     weights: Tensor  # [R]
@@ -22,7 +22,8 @@ class MedianReweight(RelationLoss):
         counts = stats.predicate_counts[1:].float()
         occurring = counts[counts > 0]
         median = occurring.quantile(0.5) if len(occurring) else 1.0  # a checkpoint may come without counts
-        self.register_buffer("weights", F.pad(median / counts.clamp(min=1), (1, 0), value=1), persistent=False)
+        foreground_weights = median / counts.clamp(min=1)
+        self.register_buffer("weights", F.pad(foreground_weights, (1, 0), value=1), persistent=False)
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         errors = F.cross_entropy(output.predicate_logits, targets.predicates, reduction="none")

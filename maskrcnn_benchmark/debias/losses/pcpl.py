@@ -16,11 +16,11 @@ from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss, class_su
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
-_FLOOR = 0.09
+_FLOOR = 0.09  # keeps the smallest weight above 0
 
 
 def independence_weights(centres: Tensor) -> Tensor:
-    """[R] from [R, D]: the farther a centre is from the others, the more its predicate weighs."""
+    """[R] weights from [R, D] centres: the farther a centre is from the others, the more its predicate weighs."""
     distance = torch.cdist(centres, centres, compute_mode="donot_use_mm_for_euclid_dist").mean(1)
     spread = distance.max() - distance.min()
     return torch.where(spread > 0, (distance - distance.min() + _FLOOR) / spread, 1.0)
@@ -28,7 +28,10 @@ def independence_weights(centres: Tensor) -> Tensor:
 
 @LOSSES.register("pcpl", title="PCPL")
 class PCPL(RelationLoss):
-    """Each predicate keeps a centre of its pair features, which moves by `centre_rate` at each step."""
+    """Weighs a predicate by how far its pair features lie from those of the others.
+
+    Each predicate keeps a centre of its pair features, which moves by `centre_rate` at each step.
+    """
 
     centres: Tensor  # [R, D]; D is 0 until the first features show it
 
@@ -39,14 +42,21 @@ class PCPL(RelationLoss):
         self.register_load_state_dict_pre_hook(PCPL._make_room)
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
-        features, labels = output.pair_features.detach().float(), targets.predicates
-        if not self.centres.shape[1]:
-            shape = len(self.centres), features.shape[1]
-            self.centres = to_device(np.random.default_rng(0).standard_normal(shape, np.float32), features.device)
+        features = output.pair_features.detach().float()
+        labels = targets.predicates
+        num_predicates, width = self.centres.shape
+        if width == 0:
+            drawn = np.random.default_rng(0).standard_normal((num_predicates, features.shape[1]), np.float32)
+            self.centres = to_device(drawn, features.device)
         weights = independence_weights(self.centres)
-        sums, counts = class_sums(features, labels, len(self.centres))
+
+        # Move each centre towards the features of its pairs.
+        sums, counts = class_sums(features, labels, num_predicates)
         self.centres -= self.centre_rate * (counts * self.centres - sums) / (counts + 1)
-        return weighted_mean(F.cross_entropy(output.predicate_logits, labels, reduction="none"), weights[labels])
+
+        errors = F.cross_entropy(output.predicate_logits, labels, reduction="none")
+        return weighted_mean(errors, weights[labels])
 
     def _make_room(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        """Give `centres` the width of those that are about to be loaded."""
         self.centres = self.centres.new_empty(state[f"{prefix}centres"].shape)

@@ -15,19 +15,27 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @LOSSES.register("ppdl", title="PPDL (approximate)", keys={"lam": "LAMBDA"})
 class PPDL(ClassWeighted):
-    """Class-balanced loss, plus `lam` x cross-entropy weighed by 1 - cos(p, the usual p of the pair's predicate)."""
+    """The class-balanced loss, plus `lam` x a cross-entropy that stresses unusual predictions.
+
+    There a pair weighs 1 - cos(its probabilities, the usual probabilities for its true predicate).
+    """
 
     usual: Tensor  # [R, R] the running mean prediction for each true predicate
 
     def __init__(self, stats: DatasetStats, *, lam: NonNegative = 1.0, momentum: Share = 0.9, beta: Beta = 0.999):
         super().__init__(class_balanced_weights(stats, beta))
-        self.lam, self.momentum = lam, momentum
+        self.lam = lam
+        self.momentum = momentum
         self.register_buffer("usual", torch.eye(stats.vocabulary.num_predicates))
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
-        labels, probabilities = targets.predicates, output.predicate_logits.detach().softmax(1)
-        unusual = 1 - F.cosine_similarity(probabilities, self.usual[labels])
+        labels = targets.predicates
+        probabilities = output.predicate_logits.detach().softmax(1)
+        dissimilarity = 1 - F.cosine_similarity(probabilities, self.usual[labels])  # [P]
+
         sums, counts = class_sums(probabilities, labels, len(self.usual))
-        self.usual.lerp_(sums / counts.clamp(min=1), (1 - self.momentum) * (counts > 0))
+        rates = torch.where(counts > 0, 1 - self.momentum, 0.0)  # a predicate that the batch lacks stays as it is
+        self.usual.lerp_(sums / counts.clamp(min=1), rates)
+
         errors = F.cross_entropy(output.predicate_logits, labels, reduction="none")
-        return super().forward(output, targets) + self.lam * (unusual * errors).mean()
+        return super().forward(output, targets) + self.lam * (dissimilarity * errors).mean()

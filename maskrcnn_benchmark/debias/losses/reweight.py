@@ -7,7 +7,10 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @LOSSES.register("reweight", title="Reweight")
 class Reweight(ClassWeighted):
-    """w = n^-kappa. The background's n is `background_share` of all relations; 0 takes its real count."""
+    """Weighs a predicate that occurs n times by n^-kappa.
+
+    The background's n is `background_share` of all relations; 0 takes its real count.
+    """
 
     def __init__(self, stats: DatasetStats, *, kappa: NonNegative = 1.0, background_share: NonNegative = 0.5):
         counts = stats.predicate_counts.double()

@@ -1,7 +1,7 @@
 """Skew Class-Balanced Re-Weighting (Kang and Yoo, 2023). Equation numbers are the paper's; see docs/scr.md."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
@@ -23,7 +23,7 @@ _MEMORY = 0.998  # what a step keeps of the sums for the report
 def scr_weights(prior_logits: Tensor, labels: Tensor, lam: float = 0.06, delta: float = 0.7) -> Tensor:
     """The [P] weight of each pair, without gradient.
 
-    `prior_logits` is [P, C]: F + M, the FREQ log-probabilities plus the embedding logits. `labels` is [P], with 0
+    `prior_logits` is [P, R]: F + M, the FREQ log-probabilities plus the embedding logits. `labels` is [P], with 0
     for background. The weights depend on P; the paper's were computed on the pairs of 6 images. Nothing is
     exchanged between processes.
     """
@@ -33,43 +33,61 @@ def scr_weights(prior_logits: Tensor, labels: Tensor, lam: float = 0.06, delta: 
         )
     if not 0 <= lam <= 1:
         raise ValueError(f"lam must be between 0 and 1, not {lam}")
-    return _weights(prior_logits, labels, lam, delta, size_scale=1.0, total=lambda values: values)[0]
+    weights, _ = _weights_and_skews(prior_logits, labels, lam, delta, size_scale=1.0, across_processes=False)
+    return weights
 
 
 def scr_loss(logits: Tensor, prior_logits: Tensor, labels: Tensor, lam: float = 0.06, delta: float = 0.7) -> Tensor:
-    """Cross-entropy of [P, C] `logits`, averaged with `scr_weights` (Eq. 14); 0 if there are no pairs."""
+    """Cross-entropy of [P, R] `logits`, averaged with `scr_weights` (Eq. 14); 0 if there are no pairs."""
     weights = scr_weights(prior_logits, labels, lam, delta)
-    return (weights * F.cross_entropy(logits.float(), labels, reduction="none")).sum() / weights.sum().clamp(min=1e-30)
+    errors = F.cross_entropy(logits.float(), labels, reduction="none")
+    return (weights * errors).sum() / weights.sum().clamp(min=1e-30)
+
+
+def _skew(shares: Tensor, labels: Tensor) -> Tensor:
+    """[P] the skew of each row of [P, R] shares about its true label's share (Eq. 9); 0 for a flat row."""
+    deviation = shares - shares.gather(1, labels[:, None])
+    deviation = deviation / deviation.abs().amax(1, keepdim=True).clamp(min=1e-30)  # its cube must not underflow
+    return deviation.pow(3).mean(1) / deviation.square().mean(1).pow(1.5).clamp(min=1e-30)
 
 
 @torch.no_grad()
-def _weights(
-    prior_logits: Tensor, labels: Tensor, lam: float, delta: float, size_scale: float, total: Callable[[Tensor], Tensor]
+def _weights_and_skews(
+    prior_logits: Tensor, labels: Tensor, lam: float, delta: float, size_scale: float, across_processes: bool
 ) -> tuple[Tensor, Tensor]:
-    """[P] weights and [P] skews."""
+    """[P] weights and [P] skews. `size_scale` multiplies the estimated sample sizes."""
     num_classes = prior_logits.shape[1]
-    estimate = prior_logits.float().sigmoid()  # Eq. 5
+    estimate = prior_logits.float().sigmoid()  # [P, R], Eq. 5
     shares = estimate.softmax(1)
-    entropy = -(shares * shares.log()).sum(1) / math.log(num_classes)  # Eq. 10
-    deviation = shares - shares.gather(1, labels[:, None])
-    deviation = deviation / deviation.abs().amax(1, keepdim=True).clamp(min=1e-30)  # its cube must not underflow
-    skew = deviation.pow(3).mean(1) / deviation.square().mean(1).pow(1.5).clamp(min=1e-30)  # Eq. 9
+    entropy = -(shares * shares.log()).sum(1) / math.log(num_classes)  # [P], Eq. 10
+    skew = _skew(shares, labels)
 
-    sums = total(torch.column_stack([estimate, skew, torch.ones_like(skew)]).sum(0))
-    sizes = (sums[:-2] * size_scale).clamp(min=_MIN_SAMPLE_SIZE)  # Eq. 6
-    is_skewed = skew > sums[-2] / sums[-1] - delta
-    beta_gap = torch.where(is_skewed, lam * entropy, 1.0).clamp(1e-12, 1)  # 1 - beta, Eq. 8
-    # Eq. 7. Its numerator, 1 - beta, is the same along a row and cancels when the row is scaled to sum to C.
-    weights = -1 / torch.expm1(sizes * torch.log1p(-beta_gap)[:, None])
-    return weights.gather(1, labels[:, None])[:, 0] * num_classes / weights.sum(1), skew
+    # The three sums over the batch share a tensor, so that the processes exchange them at once.
+    sums = torch.column_stack([estimate, skew, torch.ones_like(skew)]).sum(0)
+    if across_processes:
+        sums = global_sum(sums)
+    estimate_sums, skew_sum, num_pairs = sums.split([num_classes, 1, 1])
+    sample_sizes = (estimate_sums * size_scale).clamp(min=_MIN_SAMPLE_SIZE)  # [R], Eq. 6
+
+    # Eq. 8: beta is 1 - lam x entropy for a skewed pair, and 0 for the others.
+    is_skewed = skew > skew_sum / num_pairs - delta
+    one_minus_beta = torch.where(is_skewed, lam * entropy, 1.0).clamp(1e-12, 1)
+    log_beta = torch.log1p(-one_minus_beta)
+
+    # Eq. 7: (1 - beta) / (1 - beta^size). The numerator is the same along a row, and cancels when the row is scaled
+    # to sum to R.
+    class_weights = -1 / torch.expm1(sample_sizes * log_beta[:, None])  # [P, R]
+    true_weights = class_weights.gather(1, labels[:, None])[:, 0]
+    return true_weights * num_classes / class_weights.sum(1), skew
 
 
 @LOSSES.register("scr", title="SCR", keys={"lam": "LAMBDA"})
 class SkewClassBalanced(RelationLoss):
-    """Sample sizes are summed over all processes and scaled to a batch of `reference_images`.
+    """Weighs each pair by its predicate's sample size, which it estimates from the priors of the batch.
 
-    The loss is then the same for any number of processes. `reweight_objects` also weighs the object
-    loss, as the authors' code does and the paper does not.
+    Sample sizes are summed over all processes and scaled to a batch of `reference_images`, so the loss is the same for
+    any number of processes. `reweight_objects` also weighs the object loss, as the authors' code does and the paper
+    does not.
     """
 
     default_fusion = "smoothed"
@@ -86,8 +104,11 @@ class SkewClassBalanced(RelationLoss):
         reweight_objects: bool = False,
     ):
         super().__init__()
-        self.lam, self.delta, self.estimate = lam, delta, estimate
-        self.reference_images, self.reweight_objects = reference_images, reweight_objects
+        self.lam = lam
+        self.delta = delta
+        self.estimate = estimate
+        self.reference_images = reference_images
+        self.reweight_objects = reweight_objects
         self.register_buffer("recent", torch.zeros(stats.vocabulary.num_predicates, 3))
 
     @classmethod
@@ -100,24 +121,37 @@ class SkewClassBalanced(RelationLoss):
             )
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
-        terms = {"freq": output.frequency, "emb": output.embedding}
-        prior = torch.stack([term for name in self.estimate.split("+") if (term := terms[name]) is not None]).sum(0)
         labels = targets.predicates
-        weights, skew = self._weights(prior, labels, self.lam, targets.num_images)
-        self.recent.mul_(_MEMORY).add_(
-            torch.cat(class_sums(torch.stack([weights, skew], 1), labels, len(self.recent)), 1)
-        )
-        return weighted_mean(F.cross_entropy(output.predicate_logits, labels, reduction="none"), weights)
+        weights, skew = self._weights(self._prior_logits(output), labels, self.lam, targets.num_images)
+        self._record(weights, skew, labels)
+        errors = F.cross_entropy(output.predicate_logits, labels, reduction="none")
+        return weighted_mean(errors, weights)  # Eq. 14
 
     def by_predicate(self) -> dict[str, Tensor]:
-        weight, skew = (self.recent[:, :2] / self.recent[:, 2:]).T
-        return {"weight": weight, "skew": skew}
+        weight_sums, skew_sums, counts = self.recent.unbind(1)
+        return {"weight": weight_sums / counts, "skew": skew_sums / counts}
 
     def of_objects(self, logits: Tensor, labels: Tensor, num_images: int) -> Tensor:
         if not self.reweight_objects:
             return super().of_objects(logits, labels, num_images)
-        weights, _ = self._weights(logits, labels, 1.0, num_images)
+        weights, _ = self._weights(logits, labels, lam=1.0, num_images=num_images)
         return weighted_mean(F.cross_entropy(logits, labels, reduction="none"), weights)
 
+    def _prior_logits(self, output: RelationOutput) -> Tensor:
+        """[P, R] the sum of the terms that `estimate` names and the model has."""
+        wanted = self.estimate.split("+")
+        terms = []
+        if "freq" in wanted and output.frequency is not None:
+            terms.append(output.frequency)
+        if "emb" in wanted and output.embedding is not None:
+            terms.append(output.embedding)
+        return torch.stack(terms).sum(0)
+
     def _weights(self, prior: Tensor, labels: Tensor, lam: float, num_images: int) -> tuple[Tensor, Tensor]:
-        return _weights(prior, labels, lam, self.delta, self.reference_images / num_images, global_sum)
+        size_scale = self.reference_images / num_images
+        return _weights_and_skews(prior, labels, lam, self.delta, size_scale, across_processes=True)
+
+    def _record(self, weights: Tensor, skew: Tensor, labels: Tensor) -> None:
+        """Add this step's pairs to the sums that the report plots."""
+        sums, counts = class_sums(torch.stack([weights, skew], 1), labels, len(self.recent))
+        self.recent.mul_(_MEMORY).add_(torch.cat([sums, counts], 1))

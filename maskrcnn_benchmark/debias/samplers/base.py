@@ -1,4 +1,4 @@
-"""The seam for choosing what to train on."""
+"""The base class of samplers, which choose the images and the relations to train on, and their registry."""
 
 import numpy as np
 
@@ -8,10 +8,14 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
 class Sampler(Configurable):
-    """By default every image appears once an epoch, and every relation counts."""
+    """Decides how often each image appears in an epoch, and which of its relations count.
+
+    By default every image appears once, with all its relations. A sampler's constructor takes DatasetStats and a random
+    generator, then its options as keyword-only arguments, which become its config keys.
+    """
 
     def __init__(self, stats: DatasetStats, rng: np.random.Generator):
-        """`rng` is for draws that hold for the whole run."""
+        """Set up from the training set's `stats`. `rng` is for draws that hold for the whole run."""
 
     def repeats(self, record: ImageRecord) -> int:
         """How often the image appears in an epoch."""

@@ -14,8 +14,9 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @SAMPLERS.register("bilevel", title="bi-level resampling")
 class BiLevel(Sampler):
-    """`repeat_factor` is the paper's t and `instance_drop_rate` its gamma_d.
+    """Repeats an image as often as its rarest predicate asks, and drops some of its other relations each time.
 
+    `repeat_factor` is the paper's t and `instance_drop_rate` its gamma_d.
     A dropped relation gets no loss. With `dropped_as` background it trains as unrelated, as in PySGG's PredCls.
     """
 
@@ -31,15 +32,20 @@ class BiLevel(Sampler):
         counts = stats.predicate_counts.numpy()
         factors = np.sqrt(repeat_factor * counts[1:].sum() / counts.clip(min=1)).clip(min=1)
         self.factors = np.floor(factors + rng.random(len(factors))).astype(int)  # [R], rounded once for the run
-        self.drop_rate, self.dropped_as = instance_drop_rate, dropped_as
+        self.drop_rate = instance_drop_rate
+        self.dropped_as = dropped_as
 
     def repeats(self, record: ImageRecord) -> int:
-        return int(self.factors[record.relations[:, 2]].max(initial=1))
+        predicates = record.relations[:, 2]
+        return int(self.factors[predicates].max(initial=1))
 
     def thin(self, record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
+        predicates = record.relations[:, 2]
+        # The share of the image's repeats that a relation's predicate did not ask for.
+        surplus = 1 - self.factors[predicates] / self.repeats(record)
+        is_dropped = rng.random(len(predicates)) < self.drop_rate * surplus
+        if self.dropped_as == "background":
+            return replace(record, relations=record.relations[~is_dropped])
         relations = record.relations.copy()
-        dropped = rng.random(len(relations)) < self.drop_rate * (
-            1 - self.factors[relations[:, 2]] / self.repeats(record)
-        )
-        relations[dropped, 2] = IGNORED
-        return replace(record, relations=relations if self.dropped_as == "ignored" else relations[~dropped])
+        relations[is_dropped, 2] = IGNORED
+        return replace(record, relations=relations)

@@ -1,4 +1,4 @@
-"""The seam for turning logits into ranking scores."""
+"""The base class of scorers, which turn predicate logits into ranking scores, and their registry."""
 
 from typing import ClassVar
 
@@ -11,22 +11,26 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
 class Scorer(nn.Module, Configurable):
-    """A scorer's constructor takes DatasetStats, then its options as keyword-only arguments."""
+    """Turns predicate logits into the scores by which triplets are ranked at test time.
 
-    # Every run lets such a scorer `observe` its steps and saves its buffers, so that it can be chosen afterwards.
+    Its constructor takes DatasetStats, then its options as keyword-only arguments, which become its config keys.
+    """
+
+    # Whether it learns from training. Every run lets such a scorer `observe` its steps and saves its buffers, so that
+    # it can be chosen afterwards.
     observes: ClassVar[bool] = False
 
     def __init__(self, stats: DatasetStats | None = None):
         super().__init__()
 
     def observe(self, output: RelationOutput, targets: PairTargets) -> None:
-        """Called without gradient."""
+        """Update the buffers from the pairs of one training step. It is called without gradient."""
 
     def check_ready(self) -> None:
         """Raise InputError if it has not observed what it needs."""
 
     def forward(self, output: RelationOutput) -> Tensor:
-        """[P, R] scores, none negative. They need not sum to 1."""
+        """Compute [P, R] scores, none negative. They need not sum to 1."""
         raise NotImplementedError
 
 

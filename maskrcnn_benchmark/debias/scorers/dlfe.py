@@ -13,24 +13,30 @@ from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
-_START, _RATE = 0.03, 0.1
+_INITIAL_FREQUENCY = 0.03
+_RATE = 0.1  # the share of a step's estimate in the running one
 
 
 @SCORERS.register("dlfe", title="DLFE")
 class DLFE(Scorer):
+    """Divides each predicate's probability by its label frequency, which is estimated during training."""
+
     observes = True
     frequencies: Tensor  # [R]; the background's stays 1
-    steps: Tensor
+    steps: Tensor  # how many were observed
 
     def __init__(self, stats: DatasetStats):
         super().__init__()
-        self.register_buffer("frequencies", torch.tensor([1.0] + [_START] * len(stats.vocabulary.predicates)))
+        foreground = [_INITIAL_FREQUENCY] * len(stats.vocabulary.predicates)
+        self.register_buffer("frequencies", torch.tensor([1.0, *foreground]))
         self.register_buffer("steps", torch.tensor(0))
 
     def observe(self, output: RelationOutput, targets: PairTargets) -> None:
-        own = output.predicate_logits.softmax(1).gather(1, targets.predicates[:, None])
-        sums, counts = (column[1:, 0] for column in class_sums(own, targets.predicates, len(self.frequencies)))
-        self.frequencies[1:].lerp_(sums / counts.clamp(min=1), _RATE * (counts > 0))
+        true_probabilities = output.predicate_logits.softmax(1).gather(1, targets.predicates[:, None])  # [P, 1]
+        sums, counts = class_sums(true_probabilities, targets.predicates, len(self.frequencies))
+        means = (sums / counts.clamp(min=1))[:, 0]  # [R]
+        rates = torch.where(counts[:, 0] > 0, _RATE, 0.0)  # a predicate that the batch lacks stays as it is
+        self.frequencies[1:].lerp_(means[1:], rates[1:])
         self.steps += 1
 
     def check_ready(self) -> None:

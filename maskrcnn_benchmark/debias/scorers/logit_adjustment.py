@@ -11,9 +11,12 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @SCORERS.register("logit_adjustment", title="logit adjustment")
 class LogitAdjustment(Scorer):
-    """softmax(z - tau ln share). The background's logit stays as it is."""
+    """Scores with softmax(logits - tau ln share), from each predicate's share of the training relations.
 
-    shift: Tensor
+    The background's logit stays as it is.
+    """
+
+    shift: Tensor  # [R]
 
     def __init__(self, stats: DatasetStats, *, tau: NonNegative = 0.3):
         super().__init__()

@@ -1,4 +1,4 @@
-"""The model's own probabilities."""
+"""The baseline scorer."""
 
 from torch import Tensor
 
@@ -8,5 +8,7 @@ from maskrcnn_benchmark.structures.outputs import RelationOutput
 
 @SCORERS.register("softmax")
 class Softmax(Scorer):
+    """Ranks by the model's probabilities, as they are."""
+
     def forward(self, output: RelationOutput) -> Tensor:
         return output.predicate_logits.softmax(1)

@@ -6,6 +6,7 @@ The features are computed once, so this stage takes minutes and has no steps of 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,45 +20,127 @@ from maskrcnn_benchmark.common.registry import Between, Count, NonNegative, Setu
 from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
 from maskrcnn_benchmark.structures.annotations import rows_by_key
 
-_STEPS_PER_TURN, _EPOCHS_PER_HALVING = 100, 20
-_PREDICATES, _ENTITIES = "head.classifier.", "head.object_classifier."
+_STEPS_PER_TURN = 100
+_EPOCHS_PER_HALVING = 20  # of the learning rate
+_PREDICATE_CLASSIFIER = "head.classifier."
+_ENTITY_CLASSIFIER = "head.object_classifier."  # the paper calls objects entities
 
 Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """M pairs and the N objects of their images."""
+    """The frozen features of P training pairs, and of the N objects of the split."""
 
-    features: Tensor  # [M, D]
-    offsets: Tensor  # [M, R] what the model adds to its classifier's logits
-    predicates: Tensor  # [M]
-    ends: Tensor  # [M, 2] rows of the objects
-    entity_features: Tensor | None  # [N, F]
+    features: Tensor  # [P, D]
+    offsets: Tensor  # [P, R] what the model adds to its classifier's logits
+    predicates: Tensor  # [P]
+    pairs: Tensor  # [P, 2] rows of the objects
+    entity_features: Tensor | None  # [N, D]; None if the head has no linear object classifier
     labels: Tensor  # [N]
 
 
+@dataclass(frozen=True)
+class _ImageExamples:
+    """What is kept of one image's outputs."""
+
+    features: np.ndarray  # [P, D]
+    logits: np.ndarray  # [P, R]
+    predicates: np.ndarray  # [P]
+    pairs: np.ndarray  # [P, 2] rows of the image's objects
+    entity_features: np.ndarray | None  # [N, D]
+
+
+def _examples_of_image(outputs: ImageOutputs, with_background: bool) -> _ImageExamples:
+    """Keep the annotated pairs, and one unrelated pair if `with_background`."""
+    relation_rows, pair_rows = outputs.annotated
+    predicates = outputs.record.relations[relation_rows, 2]
+    unrelated = outputs.unannotated(overlapping=False)
+    if with_background and len(unrelated):
+        rng = np.random.default_rng(list(outputs.record.id.encode()))  # the same whichever process has the image
+        pair_rows = np.append(pair_rows, rng.choice(unrelated))
+        predicates = np.pad(predicates, (0, 1))  # with a 0, the background
+    return _ImageExamples(
+        features=outputs.features[pair_rows],
+        logits=outputs.logits[pair_rows],
+        predicates=predicates,
+        pairs=outputs.pairs[pair_rows],
+        entity_features=outputs.object_features,
+    )
+
+
+def _collect_examples(workshop: Workshop) -> Examples:
+    """Run the first model once over the training set."""
+    model = workshop.first_model()
+    split = workshop.split
+    images = model.collect(split, partial(_examples_of_image, with_background=model.has_background))
+    predicates = _joined([image.predicates for image in images])
+    if not len(predicates):
+        raise InputError(f"{split.name}: has no relation between two boxes")
+
+    features = _joined([image.features for image in images])
+    logits = _joined([image.logits for image in images])
+    pairs = [image.pairs + first_row for image, first_row in zip(images, split.labels.starts, strict=False)]
+    entity_features = [image.entity_features for image in images if image.entity_features is not None]
+    return Examples(
+        features=features,
+        offsets=logits - _classify(model.weights, _PREDICATE_CLASSIFIER, features),
+        predicates=predicates,
+        pairs=_joined(pairs),
+        entity_features=_joined(entity_features) if entity_features else None,
+        labels=torch.from_numpy(split.labels.rows),
+    )
+
+
+def _joined(arrays: list[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.concatenate(arrays))
+
+
 def balanced_batches(labels: np.ndarray, per_class: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Endless rows, `per_class` of every class that occurs, drawn with replacement."""
+    """Endless batches of rows, `per_class` of every class that occurs, drawn with replacement."""
     classes = rows_by_key(labels)
-    rows, sizes = np.concatenate(classes), np.array([len(own) for own in classes])[:, None]
+    rows = np.concatenate(classes)
+    sizes = np.array([len(class_rows) for class_rows in classes])[:, None]
+    starts = sizes.cumsum(0) - sizes
     while True:
-        yield rows[sizes.cumsum(0) - sizes + rng.integers(sizes, size=(len(classes), per_class))].ravel()
+        drawn = rng.integers(sizes, size=(len(classes), per_class))
+        yield rows[starts + drawn].ravel()
 
 
 def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
-    """T^2 x KL(teacher || student), the mean over [n, C] logits."""
-    ours, theirs = ((logits / temperature).log_softmax(1) for logits in (student, teacher.detach()))
-    return temperature**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+    """T^2 x KL(teacher || student) at temperature T, averaged over the rows of [N, C] logits."""
+    log_student = (student / temperature).log_softmax(1)
+    log_teacher = (teacher.detach() / temperature).log_softmax(1)
+    return temperature**2 * F.kl_div(log_student, log_teacher, reduction="batchmean", log_target=True)
 
 
 def _classify(weights: Mapping[str, Tensor], prefix: str, features: Tensor) -> Tensor:
+    """Apply the linear layer whose tensors' names start with `prefix`."""
     return F.linear(features, weights[f"{prefix}weight"], weights.get(f"{prefix}bias"))
+
+
+def _new_classifier(old: Mapping[str, Tensor], prefix: str, rng: np.random.Generator) -> Weights:
+    """Draw new tensors for the linear layer under `prefix`, from nn.Linear's initial distribution."""
+    bound = old[f"{prefix}weight"].shape[1] ** -0.5
+    new = {}
+    for name, tensor in old.items():
+        if name.startswith(prefix):
+            values = rng.uniform(-bound, bound, tensor.shape)
+            new[name] = torch.from_numpy(values).float().requires_grad_()
+    return new
+
+
+def _step(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
 
 
 @STAGED_METHODS.register("acbs", title="ACBS")
 class ACBS(StagedMethod):
-    """An epoch is 100 steps on predicates, which also train a teacher on their objects, then 100 on objects, which
+    """Retrains the first model's predicate and object classifiers in turn, on class-balanced batches.
+
+    An epoch is 100 steps on predicates, which also train a teacher on their objects, then 100 on objects, which
     distil it with weight `alpha`. For a head with a background class, that is balanced as one more predicate.
     """
 
@@ -73,8 +156,12 @@ class ACBS(StagedMethod):
         alpha: NonNegative = 0.2,
         temperature: Annotated[float, Between(1e-3)] = 10.0,
     ):
-        self.epochs, self.learning_rate, self.alpha, self.temperature = epochs, learning_rate, alpha, temperature
-        self.per_predicate, self.per_entity = per_predicate, per_entity
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.per_predicate = per_predicate
+        self.per_entity = per_entity
+        self.alpha = alpha
+        self.temperature = temperature
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
@@ -82,66 +169,45 @@ class ACBS(StagedMethod):
             raise InputError("acbs retrains a linear classifier, which this head does not end in; try DT2Predictor")
 
     def prepare(self, workshop: Workshop) -> FinalStage:
-        old, examples = workshop.first_model().weights, self._examples(workshop)
-        entities, rng = examples.entity_features, workshop.rng
+        rng = workshop.rng
+        old = workshop.first_model().weights
+        examples = _collect_examples(workshop)
+        has_entities = examples.entity_features is not None
 
-        def renewed(prefix: str) -> Weights:
-            bound = old[f"{prefix}weight"].shape[1] ** -0.5
-            drawn = {name: rng.uniform(-bound, bound, old[name].shape) for name in old if name.startswith(prefix)}
-            return {name: torch.from_numpy(values).float().requires_grad_() for name, values in drawn.items()}
-
-        new, teacher = renewed(_PREDICATES), {} if entities is None else renewed(_ENTITIES)
-        new |= {} if entities is None else renewed(_ENTITIES)
-        optimiser = torch.optim.Adam([*new.values(), *teacher.values()], self.learning_rate)
+        classifiers = _new_classifier(old, _PREDICATE_CLASSIFIER, rng)
+        teacher = {}
+        if has_entities:
+            teacher = _new_classifier(old, _ENTITY_CLASSIFIER, rng)
+            classifiers |= _new_classifier(old, _ENTITY_CLASSIFIER, rng)
+        optimiser = torch.optim.Adam([*classifiers.values(), *teacher.values()], self.learning_rate)
         schedule = torch.optim.lr_scheduler.StepLR(optimiser, _EPOCHS_PER_HALVING, 0.5)
+
         pair_batches = balanced_batches(examples.predicates.numpy(), self.per_predicate, rng)
         object_batches = balanced_batches(examples.labels.numpy(), self.per_entity, rng)
-
-        def on_predicates(rows: np.ndarray) -> Tensor:
-            logits = _classify(new, _PREDICATES, examples.features[rows]) + examples.offsets[rows]
-            loss, ends = F.cross_entropy(logits, examples.predicates[rows]), examples.ends[rows].flatten()
-            if entities is None:
-                return loss
-            return loss + F.cross_entropy(_classify(teacher, _ENTITIES, entities[ends]), examples.labels[ends])
-
-        def on_entities(rows: np.ndarray) -> Tensor:
-            assert entities is not None
-            logits, taught = (_classify(weights, _ENTITIES, entities[rows]) for weights in (new, teacher))
-            own = F.cross_entropy(logits, examples.labels[rows])
-            return own + self.alpha * distillation(logits, taught, self.temperature)
-
-        turns = [(on_predicates, pair_batches), *([] if entities is None else [(on_entities, object_batches)])]
         for _ in progress(range(self.epochs), "Balancing the classifiers", self.epochs, "epoch"):
-            for loss_of, batches in turns:
+            for _ in range(_STEPS_PER_TURN):
+                _step(optimiser, self._predicate_loss(examples, next(pair_batches), classifiers, teacher))
+            if has_entities:
                 for _ in range(_STEPS_PER_TURN):
-                    optimiser.zero_grad()
-                    loss_of(next(batches)).backward()
-                    optimiser.step()
+                    _step(optimiser, self._entity_loss(examples, next(object_batches), classifiers, teacher))
             schedule.step()
-        return FinalStage(weights={name: tensor.detach() for name, tensor in new.items()})
+        return FinalStage(weights={name: tensor.detach() for name, tensor in classifiers.items()})
 
-    def _examples(self, workshop: Workshop) -> Examples:
-        model, split = workshop.first_model(), workshop.split
+    def _predicate_loss(self, examples: Examples, rows: np.ndarray, classifiers: Weights, teacher: Weights) -> Tensor:
+        """The P-step: the predicate classifier learns from these pairs, and the teacher from their objects."""
+        logits = _classify(classifiers, _PREDICATE_CLASSIFIER, examples.features[rows]) + examples.offsets[rows]
+        loss = F.cross_entropy(logits, examples.predicates[rows])
+        if examples.entity_features is None:
+            return loss
+        objects = examples.pairs[rows].flatten()
+        teacher_logits = _classify(teacher, _ENTITY_CLASSIFIER, examples.entity_features[objects])
+        return loss + F.cross_entropy(teacher_logits, examples.labels[objects])
 
-        def keep(outputs: ImageOutputs) -> tuple[np.ndarray | None, ...]:
-            relations, rows = outputs.annotated
-            unrelated = outputs.unannotated(overlapping=False)
-            if model.has_background and len(unrelated):  # one for each image, the same whichever process has it
-                rows = np.append(rows, np.random.default_rng(list(outputs.record.id.encode())).choice(unrelated))
-            predicates = np.pad(outputs.record.relations[relations, 2], (0, len(rows) - len(relations)))
-            return (
-                outputs.features[rows],
-                outputs.logits[rows],
-                predicates,
-                outputs.pairs[rows],
-                outputs.object_features,
-            )
-
-        columns: list[Any] = list(zip(*model.collect(split, keep), strict=True))
-        columns[3] = [ends + start for ends, start in zip(columns[3], split.labels.starts, strict=False)]
-        features, logits, predicates, ends = (torch.from_numpy(np.concatenate(column)) for column in columns[:4])
-        if not len(predicates):
-            raise InputError(f"{split.name}: has no relation between two boxes")
-        entities = None if columns[4][0] is None else torch.from_numpy(np.concatenate(columns[4]))
-        offsets = logits - _classify(model.weights, _PREDICATES, features)
-        return Examples(features, offsets, predicates, ends, entities, torch.from_numpy(split.labels.rows))
+    def _entity_loss(self, examples: Examples, rows: np.ndarray, classifiers: Weights, teacher: Weights) -> Tensor:
+        """The E-step: the object classifier learns from these objects' labels, and from the teacher."""
+        assert examples.entity_features is not None
+        features = examples.entity_features[rows]
+        logits = _classify(classifiers, _ENTITY_CLASSIFIER, features)
+        teacher_logits = _classify(teacher, _ENTITY_CLASSIFIER, features)
+        loss = F.cross_entropy(logits, examples.labels[rows])
+        return loss + self.alpha * distillation(logits, teacher_logits, self.temperature)

@@ -1,4 +1,7 @@
-"""The seam for methods that train a first model, and derive from its outputs how to train the final one."""
+"""The base class of staged methods, what they work with, and their registry.
+
+A staged method trains a first model, and derives from its outputs how to train the final one.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,45 +22,64 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ImageOutputs:
-    """What a model says of all p ordered pairs of one image's annotated boxes."""
+    """A model's outputs for all P ordered pairs of one image's annotated boxes."""
 
-    record: ImageRecord
-    pairs: np.ndarray  # [p, 2]
-    logits: np.ndarray  # [p, R] after fusion
-    visual: np.ndarray  # [p, R] the head's own
-    features: np.ndarray  # [p, D]
-    object_features: np.ndarray | None  # [N, F] as in HeadOutput
+    record: ImageRecord  # the image's annotations
+    pairs: np.ndarray  # [P, 2] the subject and the object, as rows of the record's boxes
+    logits: np.ndarray  # [P, R] after the priors are added
+    visual: np.ndarray  # [P, R] the head's logits, before that
+    features: np.ndarray  # [P, D] what the classifier read
+    object_features: np.ndarray | None  # [N, D] what the object classifier read, as in HeadOutput
 
     @cached_property
     def annotated(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the record's relations, and their rows of `pairs`. A box's relation to itself has none."""
-        table = np.full((len(self.record.boxes),) * 2, -1)
-        table[self.pairs[:, 0], self.pairs[:, 1]] = np.arange(len(self.pairs))
-        rows = table[self.record.relations[:, 0], self.record.relations[:, 1]]
-        return np.flatnonzero(rows >= 0), rows[rows >= 0]
+        """The annotated relations as rows of `record.relations`, and the same ones as rows of `pairs`.
+
+        A box's relation to itself has no pair, and is left out of both.
+        """
+        num_boxes = len(self.record.boxes)
+        row_of = np.full((num_boxes, num_boxes), -1)  # by subject and object
+        row_of[self.pairs[:, 0], self.pairs[:, 1]] = np.arange(len(self.pairs))
+        subjects, objects, _ = self.record.relations.T
+        pair_rows = row_of[subjects, objects]
+        has_pair = pair_rows >= 0
+        return np.flatnonzero(has_pair), pair_rows[has_pair]
 
     def unannotated(self, overlapping: bool) -> np.ndarray:
-        """Rows of `pairs`; none in an image without relations, which is not trained on."""
-        chosen = np.full(len(self.pairs), len(self.record.relations) > 0)
-        chosen[self.annotated[1]] = False
+        """The rows of `pairs` without a relation; with `overlapping`, only those whose boxes intersect.
+
+        An image without relations has none, since it is not trained on.
+        """
+        has_relations = len(self.record.relations) > 0
+        chosen = np.full(len(self.pairs), has_relations)
+        _, annotated_rows = self.annotated
+        chosen[annotated_rows] = False
         if overlapping:
-            chosen &= box_ops.intersection(*self.record.boxes[self.pairs.T]) > 0
+            subject_boxes, object_boxes = self.record.boxes[self.pairs.T]
+            chosen &= box_ops.intersection(subject_boxes, object_boxes) > 0
         return np.flatnonzero(chosen)
 
 
 class EarlierModel(Protocol):
-    @property
-    def weights(self) -> Mapping[str, Tensor]: ...
+    """The trained model of an earlier stage."""
 
     @property
-    def has_background(self) -> bool: ...
+    def weights(self) -> Mapping[str, Tensor]:
+        """Its tensors by name, such as `head.classifier.weight`."""
+
+    @property
+    def has_background(self) -> bool:
+        """Whether its head predicts the background class."""
 
     @property
     def has_frequency(self) -> bool:
         """Whether its logits include FREQ."""
 
     def collect(self, split: Split, keep: Callable[[ImageOutputs], T]) -> list[T]:
-        """`keep` of each image, in order. It should return little, since every process gets all of it."""
+        """Run the model on each image, and list what `keep` returns for its outputs, in the split's order.
+
+        `keep` should return little, since every process gets all of it.
+        """
 
 
 class FirstModel(Protocol):
@@ -80,48 +102,63 @@ class Trainer(Protocol):
 class Workshop:
     """What a method works with. It has the training annotations alone, so it cannot touch the others."""
 
-    split: Split
-    stats: DatasetStats
-    device: torch.device
-    rng: np.random.Generator
-    first_model: FirstModel
-    train: Trainer
+    split: Split  # the training annotations
+    stats: DatasetStats  # what was counted on them
+    device: torch.device  # for the method's tensor computations
+    rng: np.random.Generator  # for all its random draws
+    first_model: FirstModel  # call it to get the first model
+    train: Trainer  # call it to train a further model
     has_frequency: bool = True  # the final model has FREQ
 
 
 @dataclass(frozen=True)
 class FinalStage:
-    relations: Ragged | None = None  # in place of the annotated ones
-    # In place of the first model's, for a method that retrains it. An [R, R] "transition" is a fixed map of the logits.
+    """What a method changes for the final stage. None changes nothing."""
+
+    relations: Ragged | None = None  # [M, 3] subject, object and predicate, to train on in place of the annotated ones
+    # Tensors in place of the first model's, for a method that retrains it. One named "transition", [R, R], becomes a
+    # fixed map of the logits.
     weights: Mapping[str, Tensor] | None = None
 
 
 class StagedMethod(Configurable):
-    """A method's constructor takes its options alone, as keyword-only arguments."""
+    """Uses earlier models to decide the labels or the weights from which the final stage starts.
+
+    Its constructor takes its options alone, as keyword-only arguments, which become its config keys.
+    """
 
     # What the final stage trains: a new model, or the first model's `output_layers`, or nothing more of it.
     trains: ClassVar[Literal["new_model", "output_layers", "nothing"]] = "new_model"
-    # FREQ is counted on the annotations or on the new relations; `at_test` is the former, left out of training.
+    # What the final model's FREQ is counted on: the annotations, or the method's new relations. `at_test` counts the
+    # annotations too, but leaves FREQ out of training.
     frequency: ClassVar[Literal["annotated", "rewritten", "at_test"]] = "annotated"
+    # Whether `prepare` calls `workshop.first_model`.
     needs_first_model: ClassVar[bool] = True
 
     def prepare(self, workshop: Workshop) -> FinalStage:
+        """Run the earlier stages, and say what the final one changes."""
         return FinalStage()
 
 
 def confusion_of(model: EarlierModel, split: Split) -> np.ndarray:
-    """[R, R] counts of each true predicate, by row, against the best foreground one."""
-
-    def keep(outputs: ImageOutputs) -> np.ndarray:
-        relations, rows = outputs.annotated
-        return np.column_stack([outputs.record.relations[relations, 2], outputs.logits[rows, 1:].argmax(1) + 1])
-
-    confusion = np.zeros((split.vocabulary.num_predicates,) * 2, np.int64)
-    np.add.at(confusion, tuple(np.concatenate(model.collect(split, keep)).T), 1)
+    """[R, R] how often the model takes each true predicate, by row, for each foreground one, by column."""
+    true, predicted = np.concatenate(model.collect(split, _true_and_predicted)).T
+    num_predicates = split.vocabulary.num_predicates
+    confusion = np.zeros((num_predicates, num_predicates), np.int64)
+    np.add.at(confusion, (true, predicted), 1)
     return confusion
 
 
+def _true_and_predicted(outputs: ImageOutputs) -> np.ndarray:
+    """[M, 2] the predicate of each annotated relation, and the model's best foreground one."""
+    relation_rows, pair_rows = outputs.annotated
+    true = outputs.record.relations[relation_rows, 2]
+    predicted = outputs.logits[pair_rows, 1:].argmax(1) + 1
+    return np.column_stack([true, predicted])
+
+
 def most_frequent(stats: DatasetStats, count: int) -> np.ndarray:
+    """The `count` foreground predicates with the most training relations, the most frequent first."""
     return np.argsort(-stats.predicate_counts[1:].numpy(), kind="stable")[:count] + 1
 
 

@@ -21,26 +21,36 @@ from maskrcnn_benchmark.debias.staged.base import (
 
 
 def transition_matrix(confusion: np.ndarray) -> np.ndarray:
-    """[R, R] float32. The background maps to itself, and so does a predicate that never occurs."""
-    counts = np.pad(confusion[1:, 1:], (1, 0))
-    mixed = counts / counts.sum(1, keepdims=True).clip(min=1) + np.eye(len(counts))
+    """SA's [R, R] float32 map of the logits: the confusion's shares plus the identity, with rows that sum to 1.
+
+    The background maps to itself, and so does a predicate that never occurs.
+    """
+    counts = np.pad(confusion[1:, 1:], (1, 0))  # zeros for the background's row and column
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    mixed = shares + np.eye(len(counts))
     return (mixed / mixed.sum(1, keepdims=True)).astype(np.float32)
 
 
 @STAGED_METHODS.register("bpl_sa", title="BPL-SA")
 class BalanceAdjustment(StagedMethod):
-    """The `common_predicates` most frequent keep `kept_relations` each, drawn at random; the rest become background."""
+    """Fine-tunes the first model's last layers on a balanced set, through a fixed map of the logits.
+
+    The `common_predicates` most frequent keep `kept_relations` each, drawn at random; the rest become background.
+    """
 
     trains = "output_layers"
 
     def __init__(self, *, common_predicates: Annotated[int, Between(0)] = 15, kept_relations: Count = 2000):
-        self.common_predicates, self.kept_relations = common_predicates, kept_relations
+        self.common_predicates = common_predicates
+        self.kept_relations = kept_relations
 
     def prepare(self, workshop: Workshop) -> FinalStage:
         transition = transition_matrix(confusion_of(workshop.first_model(), workshop.split))
+
         relations = workshop.split.relations
-        kept = np.ones(len(relations.rows), dtype=bool)
+        predicates = relations.rows[:, 2]
+        kept = np.ones(len(predicates), dtype=bool)
         for predicate in most_frequent(workshop.stats, self.common_predicates):
-            rows = workshop.rng.permutation(np.flatnonzero(relations.rows[:, 2] == predicate))
+            rows = workshop.rng.permutation(np.flatnonzero(predicates == predicate))
             kept[rows[self.kept_relations :]] = False
-        return FinalStage(relations.where(kept), {"transition": torch.from_numpy(transition)})
+        return FinalStage(relations=relations.where(kept), weights={"transition": torch.from_numpy(transition)})

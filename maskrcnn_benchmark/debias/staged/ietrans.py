@@ -5,6 +5,8 @@ background to rare ones (external transfer). The final model trains from scratch
 """
 
 import logging
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -20,29 +22,39 @@ from maskrcnn_benchmark.debias.staged.base import (
     most_frequent,
 )
 from maskrcnn_benchmark.structures.annotations import Ragged, rows_by_key
+from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 logger = logging.getLogger(__name__)
 
 
 def internal_transfer(class_pairs: np.ndarray, labels: np.ndarray, scores: np.ndarray, share: float) -> np.ndarray:
-    """[M] new predicates, from each relation's pair of classes, its predicate and its [M, R] probabilities."""
-    totals = np.bincount(labels, minlength=scores.shape[1]).clip(min=1)
+    """Move relations from general predicates to specific ones. Returns their [M] new predicates.
+
+    Each relation has a code for its two classes in `class_pairs`, its predicate in `labels`, and the first model's
+    probabilities in the [M, R] `scores`. A target predicate takes that `share` of its sources' relations.
+    """
+    num_predicates = scores.shape[1]
+    totals = np.bincount(labels, minlength=num_predicates).clip(min=1)
     new_labels = labels.copy()
     for rows in rows_by_key(class_pairs):
-        own, own_scores = labels[rows], scores[rows]
-        attraction = np.bincount(own, minlength=len(totals)) / totals
+        group_labels = labels[rows]
+        group_scores = scores[rows]
+        # [R] the share of each predicate's relations that are between these two classes.
+        attraction = np.bincount(group_labels, minlength=num_predicates) / totals
         # The most attractive triplet goes last, and so keeps a relation that several claim.
-        for target in sorted(np.unique(own), key=lambda predicate: attraction[predicate]):
-            summed = own_scores[own == target].sum(0)
+        for target in sorted(np.unique(group_labels), key=lambda predicate: attraction[predicate]):
+            # A source is a less attractive predicate that the model prefers on the target's relations.
+            summed = group_scores[group_labels == target].sum(0)
             is_source = (summed > summed[target]) & (attraction < attraction[target])
-            pool = np.flatnonzero(is_source[own])
-            best = np.argsort(-own_scores[pool, target], kind="stable")[: int(share * len(pool) + 1e-9)]
-            new_labels[rows[pool[best]]] = target
+            pool = np.flatnonzero(is_source[group_labels])
+            likeliest_first = pool[np.argsort(-group_scores[pool, target], kind="stable")]
+            num_moved = int(share * len(pool) + 1e-9)
+            new_labels[rows[likeliest_first[:num_moved]]] = target
     return new_labels
 
 
 def external_candidates(logits: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[p] the best of each pair's `allowed` [p, R] predicates, and the background's probability beside those."""
+    """[P] the best of each pair's `allowed` [P, R] predicates, and [P] the background's probability beside those."""
     restricted = np.where(allowed, logits, -np.inf)
     restricted[:, 0] = logits[:, 0]
     return restricted[:, 1:].argmax(1) + 1, _softmax(restricted)[:, 0]
@@ -52,9 +64,50 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return torch.from_numpy(logits).softmax(1).numpy()
 
 
+@dataclass(frozen=True)
+class _Evidence:
+    """What the two transfers need of one image's outputs."""
+
+    scores: np.ndarray  # [M, R] foreground probabilities of the annotated relations
+    candidates: np.ndarray  # [K, 3] subject, object and predicate of K relations that could be added
+    background: np.ndarray  # [K] the probability that each of those is unrelated
+
+
+def _evidence_of(outputs: ImageOutputs, stats: DatasetStats, frequency: np.ndarray | None) -> _Evidence:
+    """Score the annotated relations, with the [C, C, R] `frequency` logits added, and propose new ones."""
+    record = outputs.record
+    num_predicates = stats.vocabulary.num_predicates
+    relation_rows, pair_rows = outputs.annotated
+    logits = outputs.logits[pair_rows]
+    if frequency is not None:
+        subject_labels, object_labels = record.labels[outputs.pairs[pair_rows].T]
+        logits = logits + frequency[subject_labels, object_labels]
+    scores = np.zeros((len(record.relations), num_predicates), np.float32)
+    scores[relation_rows, 1:] = _softmax(logits[:, 1:])
+
+    unannotated = outputs.unannotated(overlapping=True)
+    allowed = _seen_predicates(record.labels[outputs.pairs[unannotated]], stats)
+    has_any = allowed.any(1)
+    candidate_rows = unannotated[has_any]
+    predicates, background = external_candidates(outputs.logits[candidate_rows], allowed[has_any])
+    return _Evidence(scores, np.column_stack([outputs.pairs[candidate_rows], predicates]), background)
+
+
+def _seen_predicates(labels: np.ndarray, stats: DatasetStats) -> np.ndarray:
+    """[P, R] whether the training set has each predicate between the [P, 2] subject and object labels."""
+    subject_labels, object_labels = labels.T
+    predicates = np.arange(stats.vocabulary.num_predicates)
+    codes = stats.vocabulary.triplet_codes(subject_labels[:, None], object_labels[:, None], predicates)
+    seen = stats.seen_triplets.numpy()  # sorted
+    places = np.searchsorted(seen, codes).clip(max=len(seen) - 1)
+    return seen[places] == codes
+
+
 @STAGED_METHODS.register("ietrans", title="IETrans")
 class IETrans(StagedMethod):
-    """The shares are the paper's k_I and k_E. No pair leaves the background for the `common_predicates`.
+    """Trains on labels that a first model has moved to more specific predicates, and added to unannotated pairs.
+
+    The shares are the paper's k_I and k_E. No pair leaves the background for the `common_predicates`.
 
     As in the authors' code, both models train without FREQ. That of the original annotations is added to the first
     for the internal transfer, and to the final one at test time, where it gives back to the general predicates much
@@ -70,41 +123,31 @@ class IETrans(StagedMethod):
         external_share: Share = 1.0,
         common_predicates: Annotated[int, Between(0)] = 15,
     ):
-        self.internal_share, self.external_share = internal_share, external_share
+        self.internal_share = internal_share
+        self.external_share = external_share
         self.common_predicates = common_predicates
 
     def prepare(self, workshop: Workshop) -> FinalStage:
-        split, vocabulary, seen = workshop.split, workshop.stats.vocabulary, workshop.stats.seen_triplets.numpy()
+        split, stats = workshop.split, workshop.stats
         first = workshop.first_model(with_frequency=False)
-        frequency = None  # [C, C, R]
+        frequency = None
         if first.has_frequency:
             logger.warning("The first model has FREQ, so both transfers use it; published IETrans trains it without")
         elif workshop.has_frequency:
-            frequency = workshop.stats.frequency_logits().numpy()
+            frequency = stats.frequency_logits().numpy()
+        images = first.collect(split, partial(_evidence_of, stats=stats, frequency=frequency))
 
-        def keep(outputs: ImageOutputs) -> tuple[np.ndarray, ...]:
-            record, (relations, rows) = outputs.record, outputs.annotated
-            logits = outputs.logits[rows]
-            if frequency is not None:
-                subjects, objects = record.labels[outputs.pairs[rows].T]
-                logits = logits + frequency[subjects, objects]
-            scores = np.zeros((len(record.relations), vocabulary.num_predicates), np.float32)
-            scores[relations, 1:] = _softmax(logits[:, 1:])
+        scores = np.concatenate([image.scores for image in images])
+        predicates = split.relations.rows[:, 2]
+        moved = internal_transfer(split.class_pairs(), predicates, scores, self.internal_share)
+        added = self._external_transfer(images, stats)
+        return FinalStage(relations=split.with_predicates(moved).relations.extended(added))
 
-            rows = outputs.unannotated(overlapping=True)
-            subjects, objects = record.labels[outputs.pairs[rows].T][..., None]
-            codes = vocabulary.triplet_codes(subjects, objects, np.arange(vocabulary.num_predicates))
-            allowed = seen[np.searchsorted(seen, codes).clip(max=len(seen) - 1)] == codes
-            rows, allowed = rows[allowed.any(1)], allowed[allowed.any(1)]
-            predicates, background = external_candidates(outputs.logits[rows], allowed)
-            return scores, np.column_stack([outputs.pairs[rows], predicates]), background
-
-        scores, proposed, background = zip(*first.collect(split, keep), strict=True)
-        moved = internal_transfer(
-            split.class_pairs(), split.relations.rows[:, 2], np.concatenate(scores), self.internal_share
-        )
-        candidates = Ragged.of(proposed)
-        place = np.argsort(np.concatenate(background), kind="stable").argsort()
-        is_common = np.isin(candidates.rows[:, 2], most_frequent(workshop.stats, self.common_predicates))
-        added = candidates.where((place < self.external_share * len(place)) & ~is_common)
-        return FinalStage(split.with_predicates(moved).relations.extended(added))
+    def _external_transfer(self, images: list[_Evidence], stats: DatasetStats) -> Ragged:
+        """The relations to add: the candidates least likely to be background, without those of common predicates."""
+        candidates = Ragged.of([image.candidates for image in images])
+        background = np.concatenate([image.background for image in images])
+        rank = np.argsort(background, kind="stable").argsort()
+        is_likely = rank < self.external_share * len(rank)
+        is_common = np.isin(candidates.rows[:, 2], most_frequent(stats, self.common_predicates))
+        return candidates.where(is_likely & ~is_common)

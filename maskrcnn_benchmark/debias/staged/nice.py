@@ -6,6 +6,7 @@ model's features, takes the label of its clean neighbours. The final model train
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from maskrcnn_benchmark.common.registry import Between, Count, Setup
 from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
 from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, predicate_groups
 from maskrcnn_benchmark.structures.annotations import Ragged, rows_by_key
+from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 _BLOCK_VALUES = 1 << 24  # distances at a time
 _QUANTILE_SAMPLE = 2000
@@ -26,34 +28,73 @@ Shares = Annotated[tuple[float, ...], Between(0, 1)]
 
 
 def densities(features: Tensor, quantile: float, rng: np.random.Generator) -> np.ndarray:
-    """[n] how many others are nearer than that quantile of all distances, which a sample estimates."""
+    """[M] for each of the [M, D] features, how many others are nearer than a cut-off.
+
+    The cut-off is that quantile of all distances, which a sample estimates.
+    """
     sample = features[rng.permutation(len(features))[:_QUANTILE_SAMPLE]]
     cut_off = torch.pdist(sample).quantile(quantile)
-    blocks = features.split(max(1, _BLOCK_VALUES // len(features)))
-    return torch.cat([(torch.cdist(block, features) < cut_off).sum(1) - 1 for block in blocks]).cpu().numpy()
+    block_size = max(1, _BLOCK_VALUES // len(features))
+    counts = []
+    for block in features.split(block_size):
+        is_near = torch.cdist(block, features) < cut_off
+        counts.append(is_near.sum(1) - 1)  # without the feature itself
+    return torch.cat(counts).cpu().numpy()
 
 
 def subsets(values: np.ndarray, count: int) -> np.ndarray:
-    """[n] one-dimensional k-means; subset 0 has the lowest values."""
+    """[M] the subset of each value, by one-dimensional k-means. Subset 0 has the lowest values."""
     centres = np.quantile(np.unique(values), (np.arange(count) + 0.5) / count)
     for _ in range(100):
-        members = np.searchsorted((centres[1:] + centres[:-1]) / 2, values)
-        sizes = np.bincount(members, minlength=count)
-        centres = np.where(sizes, np.bincount(members, values, count) / sizes.clip(min=1), centres)
-    return members
+        borders = (centres[1:] + centres[:-1]) / 2
+        subset = np.searchsorted(borders, values)
+        sizes = np.bincount(subset, minlength=count)
+        means = np.bincount(subset, weights=values, minlength=count) / sizes.clip(min=1)
+        centres = np.where(sizes > 0, means, centres)
+    return subset
 
 
 def vote(distances: Tensor, labels: Tensor, neighbours: int, bandwidth: float) -> Tensor:
-    """[n] winners, from [n, k] distances to candidates with [k] labels. Of too few, the nearest decides."""
-    nearest, rows = distances.topk(neighbours if len(labels) > neighbours else 1, largest=False)
-    voters, weights = labels[rows], (-(nearest - nearest[:, :1]) / bandwidth).exp()
-    support = ((voters[:, :, None] == voters[:, None]) * weights[:, None]).sum(2)
-    return voters.gather(1, support.argmax(1, keepdim=True))[:, 0]
+    """[M] labels by a weighted vote of the nearest `neighbours`, from [M, K] distances to K labelled candidates.
+
+    If there are no more candidates than that, the nearest decides.
+    """
+    num_voters = neighbours if len(labels) > neighbours else 1
+    nearest, rows = distances.topk(num_voters, largest=False)
+    votes = labels[rows]  # [M, voters]
+    weights = (-(nearest - nearest[:, :1]) / bandwidth).exp()  # relative to the nearest, lest all underflow
+    agree = votes[:, :, None] == votes[:, None]
+    support = (agree * weights[:, None]).sum(2)  # [M, voters] for each voter's label
+    return votes.gather(1, support.argmax(1, keepdim=True))[:, 0]
+
+
+def _frequency_groups(stats: DatasetStats) -> np.ndarray:
+    """[R] 0 for a head predicate, 1 for the body and 2 for the tail. The background gets 0."""
+    groups = predicate_groups(stats.vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training")
+    foreground = [list(GROUP_NAMES).index(letter) for letter in groups.letters]
+    return np.array([0, *foreground])
+
+
+def _missing_relations(outputs: ImageOutputs, thresholds: np.ndarray) -> np.ndarray:
+    """[K, 3] the unannotated relations whose confidence is above their predicate's entry in the [R] thresholds."""
+    rows = outputs.unannotated(overlapping=True)
+    predicates = outputs.logits[rows, 1:].argmax(1) + 1
+    doubt_logits = outputs.visual[rows, 0]  # as the learned_confidence loss trains them
+    confidence = torch.from_numpy(-doubt_logits).sigmoid().numpy()
+    relations = np.column_stack([outputs.pairs[rows], predicates])
+    return relations[confidence > thresholds[predicates]]
+
+
+def _annotated_features(outputs: ImageOutputs) -> np.ndarray:
+    _, pair_rows = outputs.annotated
+    return outputs.features[pair_rows]
 
 
 @STAGED_METHODS.register("nice", title="NICE")
 class NICE(StagedMethod):
-    """Both lists are for head, body and tail predicates. A pair gets a label if its confidence is above `thresholds`,
+    """Trains on labels to which missing relations were added, and in which noisy predicates were corrected.
+
+    Both lists are for head, body and tail predicates. A pair gets a label if its confidence is above `thresholds`,
     so 1 adds none. The paper lists 0.95, 0.9 and 0.6; the default is its code's.
 
     As in that code, the confidence model has no FREQ and a tenth of the learning rate, and the final model's FREQ is
@@ -69,8 +110,11 @@ class NICE(StagedMethod):
         neighbours: Count = 3,
         bandwidth: Annotated[float, Between(1e-6)] = 200.0,
     ):
-        self.thresholds, self.density_quantiles = np.array(thresholds), np.array(density_quantiles)
-        self.num_subsets, self.neighbours, self.bandwidth = num_subsets, neighbours, bandwidth
+        self.thresholds = np.array(thresholds)
+        self.density_quantiles = np.array(density_quantiles)
+        self.num_subsets = num_subsets
+        self.neighbours = neighbours
+        self.bandwidth = bandwidth
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
@@ -80,46 +124,59 @@ class NICE(StagedMethod):
             raise InputError("nice reads its confidence from the background's logit, which this head does not have")
 
     def prepare(self, workshop: Workshop) -> FinalStage:
-        split, stats = workshop.split, workshop.stats
-        letters = predicate_groups(stats.vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training").letters
-        group = np.array([0, *(list(GROUP_NAMES).index(letter) for letter in letters)])  # [R]
-
-        def missing(outputs: ImageOutputs) -> np.ndarray:
-            rows = outputs.unannotated(overlapping=True)
-            predicates = outputs.logits[rows, 1:].argmax(1) + 1
-            confidence = torch.from_numpy(-outputs.visual[rows, 0]).sigmoid().numpy()
-            return np.column_stack([outputs.pairs[rows], predicates])[confidence > self.thresholds[group[predicates]]]
-
+        split = workshop.split
+        group = _frequency_groups(workshop.stats)
         first = workshop.first_model()
+
+        # Neg-NSD: add the relations that nobody annotated.
         if self.thresholds.min() < 1:
             judge = workshop.train("learned_confidence", with_frequency=False, rate_factor=_CONFIDENCE_RATE_FACTOR)
-            added = Ragged.of(judge.collect(split, missing))
-            split = replace(split, relations=split.relations.extended(added))
-        features = np.concatenate(first.collect(split, lambda outputs: outputs.features[outputs.annotated[1]]))
+            missing = judge.collect(split, partial(_missing_relations, thresholds=self.thresholds[group]))
+            split = replace(split, relations=split.relations.extended(Ragged.of(missing)))
+
+        features = torch.from_numpy(np.concatenate(first.collect(split, _annotated_features)))
         subjects, objects, predicates = split.relations.rows.T
-        labels, has_pair = predicates.copy(), subjects != objects
-        labels[has_pair] = self.corrected(
-            torch.from_numpy(features), labels[has_pair], split.class_pairs()[has_pair], group, workshop
-        )
-        return FinalStage(split.with_predicates(labels).relations)
+        has_pair = subjects != objects  # a box's relation to itself has no feature, and keeps its label
+        labels = predicates.copy()
+        labels[has_pair] = self.corrected(features, labels[has_pair], split.class_pairs()[has_pair], group, workshop)
+        return FinalStage(relations=split.with_predicates(labels).relations)
 
     def corrected(
         self, features: Tensor, labels: np.ndarray, class_pairs: np.ndarray, group: np.ndarray, workshop: Workshop
     ) -> np.ndarray:
-        """[M] new labels. A predicate with too few different densities to divide is clean."""
-        device, densest = workshop.device, self.num_subsets - 1
-        subset, by_predicate = np.full(len(labels), densest), rows_by_key(labels)
-        for rows in progress(by_predicate, "Finding noisy labels", len(by_predicate), "predicate"):
-            if len(rows) >= self.num_subsets:
-                quantile = float(self.density_quantiles[group[labels[rows[0]]]])
-                density = densities(features[rows].to(device), quantile, workshop.rng)
-                if len(np.unique(density)) >= self.num_subsets:
-                    subset[rows] = subsets(density, self.num_subsets)
+        """NSC: [M] new labels. A noisy relation takes the vote of the clean ones between the same two classes.
+
+        `features` is [M, D], `labels` and `class_pairs` are [M], and `group` is [R]: head, body or tail.
+        """
+        device = workshop.device
+        subset = self._density_subsets(features, labels, group, workshop)
+        is_noisy = subset == 0
+        is_clean = subset == self.num_subsets - 1
 
         new_labels = labels.copy()
         for rows in rows_by_key(class_pairs):
-            noisy, clean = rows[subset[rows] == 0], rows[subset[rows] == densest]
+            noisy = rows[is_noisy[rows]]
+            clean = rows[is_clean[rows]]
             if len(noisy) and len(clean):
                 distances = torch.cdist(features[noisy].to(device), features[clean].to(device)).cpu()
                 new_labels[noisy] = vote(distances, torch.from_numpy(labels[clean]), self.neighbours, self.bandwidth)
         return new_labels
+
+    def _density_subsets(
+        self, features: Tensor, labels: np.ndarray, group: np.ndarray, workshop: Workshop
+    ) -> np.ndarray:
+        """Pos-NSD: [M] each relation's subset by its density among those of its predicate, 0 being the sparsest.
+
+        A predicate with too few different densities to divide is all in the densest subset.
+        """
+        subset = np.full(len(labels), self.num_subsets - 1)
+        by_predicate = rows_by_key(labels)
+        for rows in progress(by_predicate, "Finding noisy labels", len(by_predicate), "predicate"):
+            if len(rows) < self.num_subsets:
+                continue
+            predicate = labels[rows[0]]
+            quantile = float(self.density_quantiles[group[predicate]])
+            density = densities(features[rows].to(workshop.device), quantile, workshop.rng)
+            if len(np.unique(density)) >= self.num_subsets:
+                subset[rows] = subsets(density, self.num_subsets)
+        return subset

@@ -5,4 +5,6 @@ from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, StagedMethod
 
 @STAGED_METHODS.register("single")
 class Single(StagedMethod):
+    """Trains one model, with no stage before it."""
+
     needs_first_model = False
