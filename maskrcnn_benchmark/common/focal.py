@@ -5,6 +5,6 @@ from torch import Tensor
 
 
 def focused(errors: Tensor, gamma: Tensor | float) -> Tensor:
-    """(1 - p)^gamma x -ln p, from the cross-entropies -ln p."""
+    """Turn cross-entropies -ln p into focal losses -(1 - p)^gamma ln p."""
     miss = (-torch.expm1(-errors)).clamp(min=1e-12)  # at 0, a gamma below 1 has no finite gradient
     return miss**gamma * errors

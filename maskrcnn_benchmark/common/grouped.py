@@ -5,18 +5,23 @@ from torch import Tensor
 
 
 def group_sum(rows: Tensor, groups: Tensor, count: int) -> Tensor:
-    """[K, ...] to [count, ...] float32. `groups` is [K]; an empty group gets zeros."""
-    return rows.new_zeros(count, *rows.shape[1:], dtype=torch.float32).index_add(0, groups, rows.float())
+    """Sum [K, ...] rows by their [K] groups, to [count, ...] float32. An empty group gets zeros."""
+    totals = rows.new_zeros(count, *rows.shape[1:], dtype=torch.float32)
+    return totals.index_add(0, groups, rows.float())
 
 
 def group_max(rows: Tensor, groups: Tensor, count: int, empty: float) -> Tensor:
-    """As `group_sum`, with `empty` for an empty group."""
-    index = groups.view(-1, *[1] * (rows.ndim - 1)).expand_as(rows)
-    return rows.new_full((count, *rows.shape[1:]), empty).scatter_reduce(0, index, rows, "amax", include_self=False)
+    """The [count, ...] maximum of [K, ...] rows by their [K] groups. An empty group gets `empty`."""
+    trailing_ones = [1] * (rows.ndim - 1)
+    index = groups.view(-1, *trailing_ones).expand_as(rows)
+    maxima = rows.new_full((count, *rows.shape[1:]), empty)
+    return maxima.scatter_reduce(0, index, rows, "amax", include_self=False)
 
 
 def group_log_softmax(scores: Tensor, groups: Tensor, count: int) -> Tensor:
-    """[K, ...] float32, normalised over the rows of each group."""
+    """The log-softmax of [K, ...] scores over the rows of each group, in float32."""
     scores = scores.float()
-    shifted = scores - group_max(scores.detach(), groups, count, 0).index_select(0, groups)
-    return shifted - group_sum(shifted.exp(), groups, count).index_select(0, groups).log()
+    maxima = group_max(scores.detach(), groups, count, 0)
+    shifted = scores - maxima.index_select(0, groups)
+    totals = group_sum(shifted.exp(), groups, count)
+    return shifted - totals.index_select(0, groups).log()

@@ -6,7 +6,10 @@ from torch import Tensor, nn
 
 
 def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """By name: buffers that are not persistent, and plain attributes, also those inside lists and dictionaries."""
+    """The module's tensors that its state dict lacks, by name.
+
+    They are buffers that are not persistent, and plain attributes, also those inside lists and dictionaries.
+    """
     saved = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
     found = {}
     for prefix, submodule in module.named_modules():
@@ -19,10 +22,12 @@ def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _tensors_in(value: object, name: str) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor in `value`, at any depth, with its dotted path from `name`."""
     if isinstance(value, Tensor):
         yield name, value
     elif isinstance(value, Mapping):
         for key, item in value.items():
             yield from _tensors_in(item, f"{name}.{key}")
     elif isinstance(value, list | tuple):
-        yield from _tensors_in(dict(enumerate(value)), name)
+        for index, item in enumerate(value):
+            yield from _tensors_in(item, f"{name}.{index}")

@@ -11,16 +11,21 @@ from maskrcnn_benchmark.structures.objects import Segments
 
 @dataclass(frozen=True)
 class BlockShape:
-    width: int
+    """The sizes of an AttentionBlock."""
+
+    width: int  # of its input and its output
     heads: int
-    key_dim: int
-    value_dim: int
-    inner_dim: int
+    key_dim: int  # of one head
+    value_dim: int  # of one head
+    inner_dim: int  # of the feed-forward network
     dropout: float
 
 
 class AttentionBlock(nn.Module):
-    """Post-norm (Vaswani et al., 2017). `nn.TransformerEncoderLayer` cannot set the size of a head."""
+    """A post-norm Transformer block (Vaswani et al., 2017).
+
+    `nn.TransformerEncoderLayer` would not do, since it cannot set the size of a head.
+    """
 
     def __init__(self, shape: BlockShape):
         super().__init__()
@@ -38,20 +43,22 @@ class AttentionBlock(nn.Module):
         self.dropout = nn.Dropout(shape.dropout)
 
     def forward(self, tokens: Tensor, segments: Segments, memory: Tensor, memory_segments: Segments) -> Tensor:
-        """[T, width] tokens attend to the [M, width] memory rows of their own image."""
-
-        def by_head(rows: Tensor, owner: Segments) -> Tensor:
-            return owner.pad(rows).unflatten(2, (self.heads, -1)).transpose(1, 2)  # [B, heads, L, size]
-
-        visible = memory_segments.mask()
+        """Update [K, width] tokens, of objects or pairs. Each attends to its image's rows of the [N, width] memory."""
+        visible = memory_segments.mask()  # [B, L]
         visible[:, 0].fill_(True)  # an image with no rows must not softmax over nothing
         attended = F.scaled_dot_product_attention(
-            by_head(self.query(tokens), segments),
-            by_head(self.key(memory), memory_segments),
-            by_head(self.value(memory), memory_segments),
+            self._split_heads(self.query(tokens), segments),
+            self._split_heads(self.key(memory), memory_segments),
+            self._split_heads(self.value(memory), memory_segments),
             attn_mask=visible[:, None, None],
             dropout_p=self.dropout.p if self.training else 0.0,
         )
         attended = segments.unpad(attended.transpose(1, 2).flatten(2))
         tokens = self.attention_norm(tokens + self.dropout(self.output(attended)))
-        return self.feed_forward_norm(tokens + self.dropout(self.contract(F.relu(self.expand(tokens)))))
+
+        fed_forward = self.contract(F.relu(self.expand(tokens)))
+        return self.feed_forward_norm(tokens + self.dropout(fed_forward))
+
+    def _split_heads(self, rows: Tensor, segments: Segments) -> Tensor:
+        """[K, heads * size] to [B, heads, L, size]."""
+        return segments.pad(rows).unflatten(2, (self.heads, -1)).transpose(1, 2)

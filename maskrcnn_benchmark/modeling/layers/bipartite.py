@@ -18,39 +18,56 @@ class Gate(nn.Sequential):
 
 
 class Update(nn.Module):
+    """Computes the change of a node or an edge, from its message and its state."""
+
     def __init__(self, width: int):
         super().__init__()
-        self.of_message, self.of_state = nn.Linear(width, width), nn.Linear(width, width)
+        self.of_message = nn.Linear(width, width)
+        self.of_state = nn.Linear(width, width)
 
     def forward(self, message: Tensor, state: Tensor) -> Tensor:
         return self.of_message(message.relu()) + self.of_state(state.relu())
 
 
 class BipartiteStep(nn.Module):
+    """Updates each edge from its two nodes, and each node from its edges. Both updates read the old state.
+
+    A last step whose nodes nobody reads need not update them.
+    """
+
     def __init__(self, width: int, updates_nodes: bool):
-        """A last step whose nodes nobody reads need not update them."""
         super().__init__()
-        self.from_subject, self.from_object, self.edge_update = Gate(width), Gate(width), Update(width)
         self.updates_nodes = updates_nodes
+        self.from_subject = Gate(width)
+        self.from_object = Gate(width)
+        self.edge_update = Update(width)
         if updates_nodes:
-            self.to_subject, self.to_object, self.node_update = Gate(width), Gate(width), Update(width)
+            self.to_subject = Gate(width)
+            self.to_object = Gate(width)
+            self.node_update = Update(width)
 
     def forward(
         self, nodes: Tensor, edges: Tensor, pairs: Pairs, sent: Tensor, updated: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Both updates read the old state.
+        """The new [N, width] nodes and [P, width] edges.
 
         `sent` [P, 1] scales what a pair sends, and 0 leaves it out of the average. `updated` [P, 1] masks its update.
         """
-        subjects, objects = pairs.of_subject(nodes), pairs.of_object(nodes)
+        subjects = pairs.of_subject(nodes)
+        objects = pairs.of_object(nodes)
         to_edges = (self.from_subject.message(edges, subjects) + self.from_object.message(edges, objects)) / 2
         new_edges = edges + updated * self.edge_update(to_edges, edges)
         if not self.updates_nodes:
             return nodes, new_edges
+
         as_subject = _mean_incoming(self.to_subject.message(subjects, edges), sent, pairs.subjects, len(nodes))
         as_object = _mean_incoming(self.to_object.message(objects, edges), sent, pairs.objects, len(nodes))
-        return nodes + self.node_update((as_subject + as_object) / 2, nodes), new_edges
+        new_nodes = nodes + self.node_update((as_subject + as_object) / 2, nodes)
+        return new_nodes, new_edges
 
 
 def _mean_incoming(messages: Tensor, sent: Tensor, receivers: Tensor, num_nodes: int) -> Tensor:
-    return group_sum(messages * sent, receivers, num_nodes) / group_sum(sent > 0, receivers, num_nodes).clamp(min=1)
+    """[N, width] the mean of the [P, width] messages that are sent to each node; zeros if there are none."""
+    totals = group_sum(messages * sent, receivers, num_nodes)
+    num_senders = group_sum(sent > 0, receivers, num_nodes)
+    return totals / num_senders.clamp(min=1)

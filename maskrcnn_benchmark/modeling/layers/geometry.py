@@ -13,10 +13,18 @@ LAYOUT_CODE_DIM = 33
 
 def box_code(objects: Objects) -> Tensor:
     """[N, 9] w, h, cx, cy, x1, y1, x2, y2 and area, as shares of the image."""
-    boxes, size = objects.boxes, objects.image_sizes
+    boxes = objects.boxes
     sides = box_ops.sides(boxes)
-    lengths = torch.cat([sides, boxes[:, :2] + sides / 2, boxes], 1) / size.repeat(1, 4)
-    return torch.cat([lengths, (sides / size).prod(1, keepdim=True)], 1)
+    centres = boxes[:, :2] + sides / 2
+    lengths = torch.cat([sides, centres, boxes], 1) / objects.image_sizes.repeat(1, 4)
+    area = (sides / objects.image_sizes).prod(1, keepdim=True)
+    return torch.cat([lengths, area], 1)
+
+
+def _corners_centre_sides(boxes: Tensor) -> Tensor:
+    """[K, 4] boxes to [K, 8]."""
+    sides = box_ops.sides(boxes)
+    return torch.cat([boxes, boxes[:, :2] + sides / 2, sides], 1)
 
 
 def corner_code(objects: Objects, pairs: Pairs) -> Tensor:
@@ -24,27 +32,44 @@ def corner_code(objects: Objects, pairs: Pairs) -> Tensor:
 
     The last two add 1 to sides that are already normalised. Published weights expect that.
     """
+    longer_side = objects.image_sizes.amax(1, keepdim=True).clamp(min=100)
+    codes = _corners_centre_sides(objects.boxes) / longer_side
+    subject_codes = pairs.of_subject(codes)
+    object_codes = pairs.of_object(codes)
 
-    def described(boxes: Tensor) -> Tensor:
-        sides = box_ops.sides(boxes)
-        return torch.cat([boxes, boxes[:, :2] + sides / 2, sides], 1)
-
-    own = described(objects.boxes) / objects.image_sizes.amax(1, keepdim=True).clamp(min=100)
-    subject, object_ = pairs.of_subject(own), pairs.of_object(own)
-    union, common = box_ops.enclosing(subject[:, :4], object_[:, :4]), box_ops.shared(subject[:, :4], object_[:, :4])
-    meet = (common[:, 2:] >= common[:, :2]).all(1, keepdim=True)
-    return torch.cat([subject, object_, described(union), described(common) * meet], 1)
+    subject_boxes = subject_codes[:, :4]
+    object_boxes = object_codes[:, :4]
+    union = box_ops.enclosing(subject_boxes, object_boxes)
+    intersection = box_ops.shared(subject_boxes, object_boxes)
+    intersects = (intersection[:, 2:] >= intersection[:, :2]).all(1, keepdim=True)
+    union_codes = _corners_centre_sides(union)
+    intersection_codes = _corners_centre_sides(intersection) * intersects
+    return torch.cat([subject_codes, object_codes, union_codes, intersection_codes], 1)
 
 
 def layout_code(objects: Objects, pairs: Pairs) -> Tensor:
     """[P, 33] both box codes, and how the boxes lie to each other, whatever their size."""
-    subject, object_ = pairs.of_subject(objects.boxes), pairs.of_object(objects.boxes)
-    subject_sides, object_sides = box_ops.sides(subject).clamp(min=1), box_ops.sides(object_).clamp(min=1)
-    union = box_ops.enclosing(subject, object_)
-    origin, extent = union[:, :2].repeat(1, 2), box_ops.sides(union).clamp(min=1).repeat(1, 2)
-    offset = (object_[:, :2] + object_sides / 2 - subject[:, :2] - subject_sides / 2) / (subject_sides + object_sides)
-    common = box_ops.intersection(subject, object_)
-    overlaps = [box_ops.iou(subject, object_), common / subject_sides.prod(1), common / object_sides.prod(1)]
-    code = box_code(objects)
-    parts = [pairs.of_subject(code), pairs.of_object(code), (subject - origin) / extent, (object_ - origin) / extent]
-    return torch.cat([*parts, (2 * offset).asinh(), (object_sides / subject_sides).log(), torch.stack(overlaps, 1)], 1)
+    subject_boxes = pairs.of_subject(objects.boxes)
+    object_boxes = pairs.of_object(objects.boxes)
+    subject_sides = box_ops.sides(subject_boxes).clamp(min=1)
+    object_sides = box_ops.sides(object_boxes).clamp(min=1)
+    union = box_ops.enclosing(subject_boxes, object_boxes)
+    union_origin = union[:, :2].repeat(1, 2)
+    union_sides = box_ops.sides(union).clamp(min=1).repeat(1, 2)
+
+    centre_shift = object_boxes[:, :2] + object_sides / 2 - subject_boxes[:, :2] - subject_sides / 2
+    offset = centre_shift / (subject_sides + object_sides)
+    intersection = box_ops.intersection(subject_boxes, object_boxes)
+    codes = box_code(objects)
+    parts = [
+        pairs.of_subject(codes),  # [P, 9]
+        pairs.of_object(codes),
+        (subject_boxes - union_origin) / union_sides,  # [P, 4] corners within the union
+        (object_boxes - union_origin) / union_sides,
+        (2 * offset).asinh(),  # [P, 2]
+        (object_sides / subject_sides).log(),
+        box_ops.iou(subject_boxes, object_boxes),  # [P]
+        intersection / subject_sides.prod(1),
+        intersection / object_sides.prod(1),
+    ]
+    return torch.column_stack(parts)

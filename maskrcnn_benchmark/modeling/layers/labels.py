@@ -8,11 +8,12 @@ from maskrcnn_benchmark.structures.objects import Objects, Segments
 
 
 def best_foreground(logits: Tensor) -> Tensor:
+    """For each row of logits, the column with the highest, leaving out the background's column 0."""
     return logits[:, 1:].argmax(1) + 1
 
 
 def final_labels(logits: Tensor, objects: Objects, nms_threshold: float) -> Tensor:
-    """[N] the best foreground class; for detections, after late NMS."""
+    """[N] the labels to report: those that a caller gave, or the best foreground class, after late NMS in SGDet."""
     if objects.keeps_labels:
         return objects.labels
     if objects.class_boxes is None:
@@ -22,23 +23,28 @@ def final_labels(logits: Tensor, objects: Objects, nms_threshold: float) -> Tens
 
 @torch.no_grad()
 def late_nms(logits: Tensor, class_boxes: Tensor, segments: Segments, threshold: float) -> Tensor:
-    """[N] labels. The likeliest (box, class) is fixed, overlapping boxes lose that class, and so on.
+    """Choose [N] labels so that overlapping boxes differ in class, from [N, C] logits and [N, C, 4] boxes.
 
-    No box is removed. All images take their steps together.
+    The likeliest (box, class) is fixed, overlapping boxes lose that class, and so on. No box is removed.
+    All images take their steps together.
     """
-    done = -1.0
+    done = -1.0  # the score of padding, and of a box that has its label
     remaining = segments.pad(logits.float().softmax(1)[:, 1:], done)  # [B, L, C - 1]
-    images = torch.arange(len(remaining), device=logits.device)
+    num_images, length, num_columns = remaining.shape
+    images = torch.arange(num_images, device=logits.device)
     # Rows are read through this table, since padding [N, C, 4] would be a large copy.
     rows = segments.pad(torch.arange(len(logits), device=logits.device))  # [B, L]
     labels = torch.zeros_like(rows)
     for _ in range(max(segments.counts)):
-        score, best = remaining.flatten(1).max(1)
-        box, column = best // remaining.shape[2], best % remaining.shape[2]
-        labels[images, box] = torch.where(score > done, column + 1, labels[images, box])
-        boxes = class_boxes[rows, column[:, None] + 1]  # [B, L, 4]
+        score, best = remaining.flatten(1).max(1)  # [B]
+        box = best // num_columns
+        column = best % num_columns
+        label = column + 1
+        labels[images, box] = torch.where(score > done, label, labels[images, box])
+
+        boxes = class_boxes[rows, label[:, None]]  # [B, L, 4]
         overlapping = box_ops.iou(boxes, boxes[images, box][:, None]) >= threshold
-        of_class = remaining[images, :, column]
-        remaining[images, :, column] = torch.where(overlapping, of_class.clamp(max=0), of_class)
-        remaining.view(-1, remaining.shape[2]).index_fill_(0, images * remaining.shape[1] + box, done)
+        class_scores = remaining[images, :, column]  # [B, L]
+        remaining[images, :, column] = torch.where(overlapping, class_scores.clamp(max=0), class_scores)
+        remaining.view(-1, num_columns).index_fill_(0, images * length + box, done)
     return segments.unpad(labels)

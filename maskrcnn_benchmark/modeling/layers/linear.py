@@ -7,6 +7,7 @@ from maskrcnn_benchmark.structures.objects import Pairs
 
 
 def xavier_linear(width_in: int, width_out: int, bias: bool = True) -> nn.Linear:
+    """A linear layer with Xavier-normal weights and a bias of zero."""
     layer = nn.Linear(width_in, width_out, bias)
     nn.init.xavier_normal_(layer.weight)
     if bias:
@@ -15,7 +16,7 @@ def xavier_linear(width_in: int, width_out: int, bias: bool = True) -> nn.Linear
 
 
 def role_projection(width: int) -> nn.Linear:
-    """Maps an object's context to its two roles: the subject half, then the object half."""
+    """A linear layer from an object's context to its two roles: the subject half, then the object half."""
     layer = nn.Linear(width, 2 * width)
     nn.init.normal_(layer.weight, std=10 / width**0.5)
     nn.init.zeros_(layer.bias)
@@ -31,13 +32,13 @@ class PairLinear(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def of_pairs(self, as_subject: Tensor, as_object: Tensor, pairs: Pairs) -> Tensor:
-        """Two [N, width_each] to [P, width_out]."""
+        """[P, width_out], from each object's [N, width_each] feature as a subject and as an object."""
         subject_weight, object_weight = self.weight.chunk(2, dim=1)
         from_subjects = pairs.of_subject(F.linear(as_subject, subject_weight, self.bias))
         return from_subjects.add_(pairs.of_object(F.linear(as_object, object_weight)))
 
     def of_roles(self, roles: Tensor, pairs: Pairs) -> Tensor:
-        """`roles` is [N, 2 * width_each]: the subject half, then the object half."""
+        """As `of_pairs`, from [N, 2 * width_each] roles: the subject half, then the object half."""
         as_subject, as_object = roles.chunk(2, dim=1)
         return self.of_pairs(as_subject, as_object, pairs)
 

@@ -14,12 +14,17 @@ from maskrcnn_benchmark.common.distributed import global_sum
 
 
 def _next_rate(steps: Tensor, momentum: float, has_rows: Tensor) -> Tensor:
-    """Count a step, and return the share that it gets in a running statistic."""
+    """Count a step in `steps`, and return the share that it gets in a running statistic.
+
+    A step without rows is not counted, and gets 0. `has_rows` is a tensor, since an `if` would wait for the device.
+    """
     steps += has_rows
     return steps.clamp(min=1).reciprocal().clamp(min=momentum) * has_rows
 
 
 class RunningMean(nn.Module):
+    """The mean of the rows that training has seen."""
+
     mean: Tensor
     num_batches_tracked: Tensor
 
@@ -31,10 +36,12 @@ class RunningMean(nn.Module):
 
     @torch.no_grad()
     def update(self, rows: Tensor) -> None:
-        """`rows` is [n, width]; the mean is over all processes."""
+        """Take in one step's [K, width] rows, together with those of the other processes."""
+        # A column of ones counts the rows in the same exchange.
         sums = global_sum(F.pad(rows.float(), (0, 1), value=1).sum(0))
-        rate = _next_rate(self.num_batches_tracked, self.momentum, sums[-1] > 0)
-        self.mean.lerp_(sums[:-1] / sums[-1].clamp(min=1), rate)
+        total, count = sums[:-1], sums[-1]
+        rate = _next_rate(self.num_batches_tracked, self.momentum, count > 0)
+        self.mean.lerp_(total / count.clamp(min=1), rate)
 
 
 class NormalisedLinear(nn.Module):
@@ -50,24 +57,35 @@ class NormalisedLinear(nn.Module):
         self.norm: Any = nn.BatchNorm1d(width_out, momentum=momentum)  # holds the state; never called
 
     def forward(self, rows: Tensor) -> Tensor:
+        """[K, width_in] to [K, width_out], in float32."""
         with torch.autocast(rows.device.type, enabled=False):
-            mean, variance = (
-                self._statistics(rows) if self.training else (self.norm.running_mean, self.norm.running_var)
-            )
-            return (self.linear(rows) - mean) * (self.norm.weight * (variance + self.norm.eps).rsqrt()) + self.norm.bias
+            if self.training:
+                mean, variance = self._statistics(rows)
+            else:
+                mean, variance = self.norm.running_mean, self.norm.running_var
+            centred = self.linear(rows) - mean
+            scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
+            return centred * scale + self.norm.bias
 
     def _statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The batch's mean and variance of the linear map's output. It also updates the running ones."""
+        # With a column of ones, one product and one exchange give the count, the sums and the sums of products.
         extended = F.pad(rows.detach().double(), (0, 1), value=1)
         moments = global_sum(extended.T @ extended)
         count = moments[-1, -1]
-        centre = moments[-1, :-1] / count.clamp(min=1)
-        covariance = moments[:-1, :-1] / count.clamp(min=1) - centre.outer(centre)
+        sums = moments[-1, :-1]
+        products = moments[:-1, :-1]
+        input_mean = sums / count.clamp(min=1)
+        covariance = products / count.clamp(min=1) - input_mean.outer(input_mean)
+
         weight = self.linear.weight
-        mean, variance = self.linear(centre.float()), ((weight @ covariance.float()) * weight).sum(1).clamp(min=0)
+        mean = self.linear(input_mean.float())
+        variance = ((weight @ covariance.float()) * weight).sum(1).clamp(min=0)
         with torch.no_grad():
             rate = _next_rate(self.norm.num_batches_tracked, self.norm.momentum, count > 1)
+            unbiased_variance = variance * (count / (count - 1).clamp(min=1)).float()
             self.norm.running_mean.lerp_(mean, rate)
-            self.norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)).float(), rate)
+            self.norm.running_var.lerp_(unbiased_variance, rate)
         return mean, variance
 
 
@@ -82,8 +100,10 @@ class LocalBatchNorm(nn.BatchNorm2d):
     def forward(self, maps: Tensor) -> Tensor:
         if not self.training or len(maps) < 2:
             return F.batch_norm(maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
-        mean, variance = torch.zeros_like(self.running_mean), torch.ones_like(self.running_var)
-        maps = F.batch_norm(maps, mean, variance, self.weight, self.bias, True, 1.0, self.eps)
+        # With a momentum of 1, batch_norm overwrites these two with the batch's statistics.
+        mean = torch.zeros_like(self.running_mean)
+        variance = torch.ones_like(self.running_var)
+        maps = F.batch_norm(maps, mean, variance, self.weight, self.bias, training=True, momentum=1.0, eps=self.eps)
         rate = _next_rate(self.num_batches_tracked, self.momentum, torch.ones_like(self.num_batches_tracked))
         self.running_mean.lerp_(mean, rate)
         self.running_var.lerp_(variance, rate)

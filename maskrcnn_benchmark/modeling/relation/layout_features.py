@@ -15,6 +15,8 @@ def expected_embedding(logits: Tensor, table: nn.Embedding) -> Tensor:
 
 
 class LayoutObjects(nn.Module):
+    """[N, width] object features from each object's label distribution and box. It reads no feature maps."""
+
     def __init__(self, embedding: nn.Embedding, width: int):
         super().__init__()
         self.embedding = embedding
@@ -22,11 +24,13 @@ class LayoutObjects(nn.Module):
         self.box = NormalisedLinear(geometry.BOX_CODE_DIM, width)
 
     def forward(self, objects: Objects, _: object = None) -> Tensor:
-        labels = expected_embedding(objects.logits, self.embedding)
-        return F.relu(self.label(labels) + self.box(geometry.box_code(objects)))
+        embeddings = expected_embedding(objects.logits, self.embedding)
+        return F.relu(self.label(embeddings) + self.box(geometry.box_code(objects)))
 
 
 class LayoutUnions(nn.Module):
+    """[P, width] union features from each pair's two label distributions and its layout. It reads no feature maps."""
+
     def __init__(self, embedding: nn.Embedding, width: int, dropout: float):
         super().__init__()
         self.embedding = embedding
@@ -36,6 +40,6 @@ class LayoutUnions(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, objects: Objects, pairs: Pairs, _: object = None) -> Tensor:
-        labels = self.dropout(expected_embedding(objects.logits, self.embedding))
-        hidden = self.labels.of_pairs(labels, labels, pairs) + self.layout(geometry.layout_code(objects, pairs))
+        embeddings = self.dropout(expected_embedding(objects.logits, self.embedding))
+        hidden = self.labels.of_pairs(embeddings, embeddings, pairs) + self.layout(geometry.layout_code(objects, pairs))
         return F.relu(self.mix(F.relu(hidden)))

@@ -12,25 +12,31 @@ from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
 @dataclass(frozen=True)
 class Scene:
-    """Features are computed when first read, so a head pays only for those it uses."""
+    """The input of a head: the objects and the pairs of a batch, and their features.
+
+    Features are computed when first read, so a head pays only for those it uses.
+    """
 
     objects: Objects
     pairs: Pairs
-    compute_object_features: Callable[[], Tensor]
-    compute_union_features: Callable[[], Tensor]
-    fusion: PriorFusion
+    compute_object_features: Callable[[], Tensor]  # a head reads `object_features` instead
+    compute_union_features: Callable[[], Tensor]  # a head reads `union_features` instead
+    fusion: PriorFusion  # a head calls `priors` instead
     pixels: Sequence[Tensor | None]  # each resized image, [H, W, 3] uint8 RGB on the host; None if there are none
 
     @cached_property
     def object_features(self) -> Tensor:
-        """[N, D]"""
+        """[N, D] a feature of each object's box."""
         return self.compute_object_features()
 
     @cached_property
     def union_features(self) -> Tensor:
-        """[P, D]"""
+        """[P, D] a feature of each pair, from the box that encloses its two objects and from their layout."""
         return self.compute_union_features()
 
     def priors(self, labels: Tensor, embeddings: Tensor | None) -> Priors:
-        """For a head that fuses the priors itself. `labels` is [N], or [N, C] probabilities."""
+        """The priors of the pairs, for a head that fuses them itself.
+
+        `labels` is [N], or [N, C] probabilities. `embeddings` is [N, E], or None unless the head sets `embeds_labels`.
+        """
         return self.fusion(self.objects, self.pairs, labels, embeddings)

@@ -9,8 +9,8 @@ from torch.fx.experimental.optimization import fuse
 
 @torch.no_grad()
 def folded_copy(body: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """Each batch norm folded into its convolution, in channels-last memory."""
-    # The copy starts with the body's own tensors, which are then replaced and never changed.
+    """Copy a body with each batch norm folded into its convolution, in `dtype` and channels-last memory."""
+    # As deepcopy's memo, this makes the copy share the body's tensors. They are then replaced, and never changed.
     shared = {id(tensor): tensor for tensor in (*body.parameters(), *body.buffers())}
     try:
         with torch.autocast(next(body.parameters()).device.type, enabled=False):

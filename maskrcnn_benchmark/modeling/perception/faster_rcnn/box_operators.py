@@ -15,10 +15,13 @@ _FAR = 1 << 16  # more than any side of a network's input
 
 
 def _move_far_corner(boxes: Tensor, by: int) -> Tensor:
+    """Add `by` to x2 and y2: 1 gives torchvision's convention, and -1 comes back from it."""
     return torch.cat([boxes[..., :2], boxes[..., 2:] + by], -1)
 
 
 class BoxCoder:
+    """Converts between boxes and their regression deltas from reference boxes."""
+
     def __init__(self, weights: tuple[float, ...]):
         self._coder = detection.BoxCoder(weights)
 
@@ -27,49 +30,59 @@ class BoxCoder:
         return self._coder.encode_single(_move_far_corner(targets, 1), _move_far_corner(references, 1))
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
-        """[K, n * 4] deltas to [K, n, 4] boxes."""
+        """Apply [K, classes * 4] deltas to the [K, 4] references, to give [K, classes, 4] boxes."""
         decoded = self._coder.decode_single(deltas.float(), _move_far_corner(references, 1))
         return _move_far_corner(decoded.unflatten(1, (-1, 4)), -1)
 
 
 def clip(boxes: Tensor, image_sizes: Tensor) -> Tensor:
-    """`image_sizes` is [..., 2], and broadcasts against the boxes."""
+    """Clip [..., 4] boxes to their images. `image_sizes` is [..., 2], and broadcasts against the boxes."""
     return torch.minimum(boxes.clamp(min=0), torch.cat([image_sizes, image_sizes], -1) - 1)
 
 
 def nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
     """[K] whether each box survives. Boxes suppress each other only within a group, such as an image's class."""
     boxes = _move_far_corner(boxes, 1)
-    kept = (
-        _nms_by_group(boxes, scores, groups, threshold)
-        if boxes.is_cpu
-        else nms_at_once(boxes, scores, groups, threshold)
-    )
+    if boxes.is_cpu:
+        kept = _nms_by_group(boxes, scores, groups, threshold)
+    else:
+        kept = nms_at_once(boxes, scores, groups, threshold)
     return torch.zeros_like(groups, dtype=torch.bool).index_fill_(0, kept, True)
 
 
 def _nms_by_group(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
-    """A CPU is best served by never comparing boxes of different groups."""
-    members = groups.argsort(stable=True).split(groups.unique(return_counts=True)[1].tolist())
-    return torch.cat([groups[:0], *(rows[ops.nms(boxes[rows], scores[rows], threshold)] for rows in members)])
+    """The rows that survive, with one call for each group. A CPU is best served by never comparing across groups."""
+    _, sizes = groups.unique(return_counts=True)
+    kept = [groups.new_empty(0)]  # torch.cat needs a tensor, even if there are no boxes
+    for rows in groups.argsort(stable=True).split(sizes.tolist()):
+        kept.append(rows[ops.nms(boxes[rows], scores[rows], threshold)])
+    return torch.cat(kept)
 
 
 def nms_at_once(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, most: int = 65_536) -> Tensor:
-    """A GPU is best served by one call, with the groups shifted apart; in float32 that would round the corners.
+    """The rows that survive, with the groups shifted apart so that one call does all. That serves a GPU best.
 
-    The call needs a bit for each pair of boxes, so more than `most` are divided.
+    The call needs a bit of memory for each pair of boxes, so more than `most` are divided by group.
     """
-    if len(boxes) > most and (low := groups.min()) < (high := groups.max()):
-        is_low = groups <= (low + high) // 2
-        halves = (half.nonzero()[:, 0] for half in (is_low, ~is_low))
-        return torch.cat(
-            [rows[nms_at_once(boxes[rows], scores[rows], groups[rows], threshold, most)] for rows in halves]
-        )
-    return ops.nms(boxes.double() + groups[:, None] * _FAR, scores.double(), threshold)
+    if len(boxes) > most:
+        lowest, highest = groups.min(), groups.max()
+        if lowest < highest:
+            is_low = groups <= (lowest + highest) // 2
+            kept = []
+            for half in (is_low, ~is_low):
+                rows = half.nonzero()[:, 0]
+                kept.append(rows[nms_at_once(boxes[rows], scores[rows], groups[rows], threshold, most)])
+            return torch.cat(kept)
+    shifted = boxes.double() + groups[:, None] * _FAR  # float32 would round the corners
+    return ops.nms(shifted, scores.double(), threshold)
 
 
 def match(truth: Tensor, boxes: Tensor, foreground: float, background: float, keep_best: bool = False) -> Tensor:
-    """[K] each box's row of `truth`, or BACKGROUND, or UNDECIDED. `keep_best` matches each true box's best box."""
+    """[K] each box's row of `truth`, or BACKGROUND, or UNDECIDED.
+
+    A box matches from an IoU of `foreground`, and is background below `background`. With `keep_best`, the best box of
+    each true box matches whatever its IoU.
+    """
     if not len(truth) or not len(boxes):
         return torch.full((len(boxes),), BACKGROUND, device=boxes.device)
     return detection.Matcher(foreground, background, keep_best)(box_ops.iou(truth[:, None], boxes[None]))
@@ -78,7 +91,7 @@ def match(truth: Tensor, boxes: Tensor, foreground: float, background: float, ke
 def sample_matches(
     matches: Tensor, budget: int, positive_share: float, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Rows of foreground and of background boxes to train on."""
+    """Draw the rows to train on from the result of `match`: foreground, and background for the rest of the budget."""
     on_host = matches.cpu().numpy()
     positive = rng.permutation(np.flatnonzero(on_host >= 0))[: int(budget * positive_share)]
     negative = np.flatnonzero(on_host == BACKGROUND)
