@@ -76,9 +76,9 @@ def test_gradients_and_degenerate_images(shapes, model, task, loss):
     check_step(objective, Batch((with_boxes(first, 1), third, with_boxes(second, 0))))
     if task != "sgdet" or listed:
         for counts in ((0,), (1,), (2, 0, 1)):
-            graphs = predicted(objective, Batch(tuple(with_boxes(testing.samples[0], count) for count in counts)))
-            assert [len(graph.pairs) for graph in graphs] == [count * (count - 1) for count in counts]
-            assert all(np.isfinite(graph.predicate_scores).all() for graph in graphs)
+            predictions = predicted(objective, Batch(tuple(with_boxes(testing.samples[0], count) for count in counts)))
+            assert [len(prediction.pairs) for prediction in predictions] == [count * (count - 1) for count in counts]
+            assert all(np.isfinite(prediction.predicate_scores).all() for prediction in predictions)
 
 
 @every_task
@@ -100,9 +100,10 @@ def test_images_do_not_influence_each_other(shapes, model, task):
     batch = Batch((with_boxes(first, 3), replace(second, pixels=second.pixels[:90], size=(128, 90)), third))
     for together, sample in zip(predicted(objective, batch), batch.samples, strict=True):
         [alone] = predicted(objective, Batch((sample,)))
-        ours, theirs = (np.lexsort(graph.pairs.T) for graph in (together, alone))
+        scores_together = together.predicate_scores[np.lexsort(together.pairs.T)]
+        scores_alone = alone.predicate_scores[np.lexsort(alone.pairs.T)]
         assert together.labels.tolist() == alone.labels.tolist()
-        np.testing.assert_allclose(together.predicate_scores[ours], alone.predicate_scores[theirs], atol=1e-5)
+        np.testing.assert_allclose(scores_together, scores_alone, atol=1e-5)
 
 
 @every_model
@@ -125,7 +126,7 @@ def test_bfloat16_with_no_default_device(shapes, model, task):
     objective, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr")
     with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):  # a tensor made without its device now fails
         check_step(objective, training)
-        assert all(np.isfinite(graph.predicate_scores).all() for graph in predicted(objective, testing))
+        assert all(np.isfinite(prediction.predicate_scores).all() for prediction in predicted(objective, testing))
 
 
 @pytest.mark.parametrize("head", list(HEADS))
@@ -161,7 +162,7 @@ def test_on_a_gpu(shapes, model, task, dtype):
     )
     with torch.autocast("cuda", dtype):
         check_step(objective, training)
-        assert all(np.isfinite(graph.predicate_scores).all() for graph in predicted(objective, testing))
+        assert all(np.isfinite(prediction.predicate_scores).all() for prediction in predicted(objective, testing))
 
 
 @every_model

@@ -62,9 +62,9 @@ def test_counted_on_a_cpu(shapes, head, task, monkeypatch):
     monkeypatch.setattr(box_operators, "_nms_by_group", box_operators.nms_at_once)
     objective, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS)
     counts = []
-    for own in small_and_large(batch):
+    for sized_batch in small_and_large(batch):
         with CountWaits() as waits:
-            step_and_prediction(objective, own)
+            step_and_prediction(objective, sized_batch)
         counts.append(waits.count)
     assert 0 < counts[0] == counts[1]
 
@@ -76,12 +76,12 @@ def test_counted_by_cuda(shapes, head, task):
     objective, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS, device=torch.device("cuda"))
     step_and_prediction(objective, batch)  # the first call sets the device up
     counts = []
-    for own in small_and_large(batch.pin_memory()):
+    for sized_batch in small_and_large(batch.pin_memory()):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
-                step_and_prediction(objective, own)
+                step_and_prediction(objective, sized_batch)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
         counts.append(sum("synchroniz" in str(warning.message) for warning in caught))

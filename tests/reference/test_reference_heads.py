@@ -59,8 +59,8 @@ def under(prefix, case):
     return {name.removeprefix(prefix): tensor for name, tensor in case.items() if name.startswith(prefix)}
 
 
-def close(ours, theirs):
-    torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=0)
+def close(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=2e-5, rtol=0)
 
 
 def objects_of(case, task):

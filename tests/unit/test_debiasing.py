@@ -77,12 +77,13 @@ def test_a_scorer_by_hand(name, options, expected):
 @pytest.mark.parametrize("loss", list(LOSSES))
 def test_every_loss_is_finite_in_bfloat16_and_zero_without_pairs(shapes, loss):
     objective, batch, _ = built(shapes, *NO_PIXELS, "RH.LOSS.NAME", loss)
-    for own, has_pairs in ((batch, True), (Batch((with_boxes(batch.samples[0], 1),)), False)):
+    one_box = Batch((with_boxes(batch.samples[0], 1),))
+    for inputs, has_pairs in ((batch, True), (one_box, False)):
         with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
-            value = objective(own, 4)["predicates"]
+            value = objective(inputs, 4)["predicates"]
         value.backward()
         assert value.isfinite() and (value > 0) == has_pairs
-        assert all(each.grad.isfinite().all() for each in objective.parameters() if each.requires_grad)
+        assert all(parameter.grad.isfinite().all() for parameter in objective.parameters() if parameter.requires_grad)
 
 
 def test_a_scorer_is_chosen_at_test_time_and_recorded(shapes, tmp_path):

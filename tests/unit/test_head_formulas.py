@@ -22,9 +22,9 @@ TWO_BOXES = [[0, 0, 9, 19], [10, 0, 29, 9]]
 
 def objects_of(boxes, targets=None):
     boxes = torch.tensor(boxes).float()
-    return Objects(
-        Segments.of([len(boxes)], CPU), boxes, torch.full((len(boxes), 2), 100.0), None, None, None, None, targets
-    )
+    segments = Segments.of([len(boxes)], CPU)
+    image_sizes = torch.full((len(boxes), 2), 100.0)
+    return Objects(segments, boxes, image_sizes, logits=None, labels=None, scores=None, targets=targets)
 
 
 def pairs_of(*pairs):
@@ -77,11 +77,11 @@ def test_msdn_is_bgnn_with_tied_steps_and_full_confidence(shapes):
     bgnn, _, _ = built(
         shapes, *NO_PIXELS, "RH.PREDICTOR", "BGNNPredictor", "RH.BGNN_MODULE.RELATION_CONFIDENCE_AWARE", 0
     )
-    theirs, ours = bgnn.model.weights(), msdn.model.weights()
-    tied = {
-        name: ours.get(name.replace("steps.1", "steps.0").replace("steps.2", "steps.0"), own)
-        for name, own in theirs.items()
-    }
+    msdn_weights = msdn.model.weights()
+    tied = {}
+    for name, bgnn_weight in bgnn.model.weights().items():
+        msdn_name = name.replace("steps.1", "steps.0").replace("steps.2", "steps.0")
+        tied[name] = msdn_weights.get(msdn_name, bgnn_weight)
     bgnn.model.load_weights(tied)
     torch.testing.assert_close(*(inference_output(objective, batch).relations.visual for objective in (msdn, bgnn)))
 
@@ -145,7 +145,8 @@ def test_pairs_that_graph_rcnn_does_not_propose_score_nothing(shapes):
         shapes, *NO_PIXELS, "RH.PREDICTOR", "AGRCNNPredictor", "RH.GRCNN_MODULE.PROPOSED_PAIRS", 4
     )
     with torch.no_grad():
-        assert [(graph.best_triplet_scores() > 0).sum() for graph in predicted(objective, batch)] == [4, 4, 4]
+        predictions = predicted(objective, batch)
+    assert [(prediction.best_triplet_scores() > 0).sum() for prediction in predictions] == [4, 4, 4]
 
 
 def test_gps_nets_messages():
@@ -217,8 +218,8 @@ def test_dt2_sees_only_its_boxes_and_has_no_background(shapes, tmp_path):
         near[max(0, y1 - 2) : y2 + 3, max(0, x1 - 2) : x2 + 3] = 1
     outside, inside = (replace(sample, pixels=sample.pixels * mask) for mask in (near, 1 - near))
     same, outside, inside = (
-        inference_output(objective, replace(batch, samples=(own,))).relations.predicate_logits
-        for own in (sample, outside, inside)
+        inference_output(objective, replace(batch, samples=(variant,))).relations.predicate_logits
+        for variant in (sample, outside, inside)
     )
     assert same.equal(outside) and not same.equal(inside) and not same.softmax(1)[:, 0].any()
     assert "reads pixels" in refusal("train", *tiny(shapes, tmp_path, *NO_PIXELS, "RH.PREDICTOR", "DT2Predictor"))

@@ -76,21 +76,18 @@ def test_box_arithmetic():
 def test_roi_align_and_its_gradient_are_torchvisions():
     maps = [[torch.randn(side, side + 3, 4, requires_grad=True) for side in sides] for sides in ((16, 8), (12, 6))]
     boxes, images = random_boxes(40), torch.arange(2).repeat_interleave(20)
-    ours = Pyramid(maps, (0.25, 0.125)).pool_all_levels(boxes, images, 3, 2)
-    theirs = torch.cat(
-        [
-            torch.cat(
-                [
-                    roi_align(m.permute(2, 0, 1)[None], [own], 3, scale, 2)
-                    for m, scale in zip(levels, (0.25, 0.125), strict=True)
-                ],
-                1,
-            )
-            for levels, own in zip(maps, boxes.split(20), strict=True)
+    scales = (0.25, 0.125)
+    actual = Pyramid(maps, scales).pool_all_levels(boxes, images, 3, 2)
+    by_image = []
+    for levels, image_boxes in zip(maps, boxes.split(20), strict=True):
+        by_level = [
+            roi_align(level.permute(2, 0, 1)[None], [image_boxes], 3, scale, 2)
+            for level, scale in zip(levels, scales, strict=True)
         ]
-    )
-    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
-    gradients = [torch.autograd.grad(pooled.square().sum(), maps[1]) for pooled in (ours, theirs)]
+        by_image.append(torch.cat(by_level, 1))
+    expected = torch.cat(by_image)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+    gradients = [torch.autograd.grad(pooled.square().sum(), maps[1]) for pooled in (actual, expected)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
@@ -108,8 +105,9 @@ def test_anchors_are_upstreams():
     expected = [
         np.reshape(manifest[f"rpn.anchor_generator.cell_anchors.{level}"]["values"], (4, 4)) for level in range(5)
     ]
-    ours = cell_anchors((4, 8, 16, 32, 64), (32, 64, 128, 256, 512), (0.23232838, 0.63365731, 1.28478321, 3.15089189))
-    np.testing.assert_array_equal(ours, expected)
+    ratios = (0.23232838, 0.63365731, 1.28478321, 3.15089189)
+    actual = cell_anchors((4, 8, 16, 32, 64), (32, 64, 128, 256, 512), ratios)
+    np.testing.assert_array_equal(actual, expected)
 
 
 def test_imagenet_weights_give_timms_features_from_bgr_pixels(monkeypatch):
@@ -121,27 +119,29 @@ def test_imagenet_weights_give_timms_features_from_bgr_pixels(monkeypatch):
         ResNetShape("R-50", 1, 64, 64, 256, False), PixelFormat((2, 1, 0), mean, (1, 1, 1)), True
     ).module.eval()
     rgb = torch.rand(1, 3, 128, 128) * 255
-    their_mean, their_std = (torch.tensor(source.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    timm_mean, timm_std = (torch.tensor(source.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     with torch.no_grad():
-        theirs = source.forward_intermediates(
-            (rgb / 255 - their_mean) / their_std, indices=[1], intermediates_only=True
+        expected = source.forward_intermediates(
+            (rgb / 255 - timm_mean) / timm_std, indices=[1], intermediates_only=True
         )[0]
-        ours = body(rgb.flip(1) - torch.tensor(mean)[:, None, None])[0]
+        actual = body(rgb.flip(1) - torch.tensor(mean)[:, None, None])[0]
     # The zero padding means a slightly different colour to each, so only the inside is equal.
-    torch.testing.assert_close(ours[..., 6:-6, 6:-6], theirs[..., 6:-6, 6:-6], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(actual[..., 6:-6, 6:-6], expected[..., 6:-6, 6:-6], atol=1e-4, rtol=1e-4)
 
 
 def test_normalised_linear_is_a_linear_map_and_a_batch_norm():
-    ours = NormalisedLinear(5, 3)
-    theirs, mix = nn.Sequential(ours.linear, nn.BatchNorm1d(3, momentum=None)), torch.randn(20, 3)
+    layer = NormalisedLinear(5, 3)
+    reference = nn.Sequential(layer.linear, nn.BatchNorm1d(3, momentum=None))
+    mix = torch.randn(20, 3)
     for _ in range(3):
         rows = torch.randn(20, 5) + 4
-        outputs = ours(rows), theirs(rows)
+        outputs = layer(rows), reference(rows)
         torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
-        gradients = [torch.autograd.grad((output * mix).sum(), ours.linear.weight) for output in outputs]
+        gradients = [torch.autograd.grad((output * mix).sum(), layer.linear.weight) for output in outputs]
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
-    ours(rows[:0]), ours(rows[:1])
-    torch.testing.assert_close(ours.eval()(rows), theirs.eval()(rows), atol=1e-4, rtol=0)
+    layer(rows[:0])
+    layer(rows[:1])
+    torch.testing.assert_close(layer.eval()(rows), reference.eval()(rows), atol=1e-4, rtol=0)
 
 
 def test_a_running_mean_averages_until_its_momentum_takes_over():

@@ -16,27 +16,29 @@ from maskrcnn_benchmark.structures.prediction import Prediction
 NMS = ["TEST.RELATION.RELATION_NMS", True]
 
 
-def graph_of(boxes, labels, pairs, foreground, scores=None):
+def prediction_of(boxes, labels, pairs, foreground, scores=None):
     predicate_scores = np.pad(np.array(foreground, np.float32), ((0, 0), (1, 0)), constant_values=0.9)
     scores = np.ones(len(boxes)) if scores is None else np.array(scores)
     return Prediction(np.array(boxes, np.float32), np.array(labels), scores, np.array(pairs), predicate_scores)
 
 
-def triplets(graph):
+def triplets(prediction):
     return [
-        (*pair, row[1:].argmax() + 1) for pair, row in zip(graph.pairs.tolist(), graph.predicate_scores, strict=True)
+        (*pair, row[1:].argmax() + 1)
+        for pair, row in zip(prediction.pairs.tolist(), prediction.predicate_scores, strict=True)
     ]
 
 
-def by_definition(graph):
+def by_definition(prediction):
     """Each pair's predicate, found with a table of all conflicts."""
-    alike = (box_ops.iou(graph.boxes[:, None], graph.boxes[None]) >= 0.6) & (graph.labels[:, None] == graph.labels)
-    subjects, objects = graph.pairs.T
+    overlapping = box_ops.iou(prediction.boxes[:, None], prediction.boxes[None]) >= 0.6
+    alike = overlapping & (prediction.labels[:, None] == prediction.labels)
+    subjects, objects = prediction.pairs.T
     conflicts = alike[subjects][:, subjects] & alike[objects][:, objects]
-    remaining, given = graph.predicate_scores[:, 1:].copy(), []
+    remaining, given = prediction.predicate_scores[:, 1:].copy(), []
     while remaining.any():
         row, column = np.unravel_index(remaining.argmax(), remaining.shape)
-        given.append((*graph.pairs[row].tolist(), column + 1))
+        given.append((*prediction.pairs[row].tolist(), column + 1))
         remaining[conflicts[row], column] = 0
         remaining[row] = 0
     return given
@@ -46,19 +48,19 @@ def test_a_chain_of_conflicts_by_hand():
     """Boxes 0 and 1 have an IoU of 80 / 120, as have 1 and 2, while 0 and 2 have 60 / 140. Box 3 has another label."""
     boxes = [[0, 0, 9, 9], [2, 0, 11, 9], [4, 0, 13, 9], [0, 0, 9, 9], [50, 50, 59, 59]]
     foreground = [[0.5, 0.1, 0.05], [0.4, 0.3, 0.02], [0.35, 0.2, 0.01], [0.25, 0.1, 0.1]]
-    graph = graph_of(boxes, [1, 1, 1, 2, 3], [[0, 4], [1, 4], [2, 4], [3, 4]], foreground, [0.5, 1, 1, 1, 1])
-    result = relation_nms(graph)
+    prediction = prediction_of(boxes, [1, 1, 1, 2, 3], [[0, 4], [1, 4], [2, 4], [3, 4]], foreground, [0.5, 1, 1, 1, 1])
+    result = relation_nms(prediction)
     # Only the second pair yields. Since it then does not have predicate 1, the third may.
     foreground[1][0] = 0
     np.testing.assert_allclose(result.predicate_scores, [[0.9, *row] for row in foreground], rtol=1e-6)
     assert triplets(result.ranked()) == [(2, 4, 1), (1, 4, 2), (0, 4, 1), (3, 4, 1)]
-    assert graph.predicate_scores[1, 1] == np.float32(0.4)
+    assert prediction.predicate_scores[1, 1] == np.float32(0.4)
 
 
 def test_a_pair_that_loses_every_predicate_is_dropped():
     boxes = [[0, 0, 9, 9]] * 3 + [[50, 50, 59, 59]]
-    graph = graph_of(boxes, [1, 1, 1, 2], [[0, 3], [1, 3], [2, 3]], [[0.3, 0.1], [0.5, 0.4], [0.2, 0.15]])
-    assert triplets(relation_nms(graph)) == [(1, 3, 1), (2, 3, 2)]
+    prediction = prediction_of(boxes, [1, 1, 1, 2], [[0, 3], [1, 3], [2, 3]], [[0.3, 0.1], [0.5, 0.4], [0.2, 0.15]])
+    assert triplets(relation_nms(prediction)) == [(1, 3, 1), (2, 3, 2)]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -67,20 +69,21 @@ def test_it_gives_what_its_definition_does(seed):
     corners = rng.integers(0, 4, (9, 2))
     pairs = rng.permutation(list(itertools.permutations(range(9), 2)))[:60]
     foreground = rng.integers(1, 30, (60, 5)) / 30  # with ties
-    graph = graph_of(np.hstack([corners, corners + 9]), rng.integers(1, 3, 9), pairs, foreground)
-    assert sorted(triplets(relation_nms(graph))) == sorted(by_definition(graph)) != sorted(triplets(graph))
+    prediction = prediction_of(np.hstack([corners, corners + 9]), rng.integers(1, 3, 9), pairs, foreground)
+    expected = sorted(by_definition(prediction))
+    assert sorted(triplets(relation_nms(prediction))) == expected != sorted(triplets(prediction))
 
 
 @pytest.mark.parametrize(("copies", "pairs_left"), [(2, 6320), (80, 50)])
 def test_80_boxes_need_little_time_and_memory(copies, pairs_left):
     pairs = list(itertools.permutations(range(80), 2))
     foreground = np.random.default_rng(0).uniform(0.01, 1, (6320, 50))
-    graph = graph_of([[0, 0, 9, 9]] * 80, np.arange(80) // copies, pairs, foreground)
+    prediction = prediction_of([[0, 0, 9, 9]] * 80, np.arange(80) // copies, pairs, foreground)
     start = time.process_time()
-    assert len(relation_nms(graph).pairs) == pairs_left
+    assert len(relation_nms(prediction).pairs) == pairs_left
     assert time.process_time() - start < 2
     tracemalloc.start()
-    relation_nms(graph)
+    relation_nms(prediction)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6320 * 6320 / 4  # a table of conflicts would take a byte for every two pairs
