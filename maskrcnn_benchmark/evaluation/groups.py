@@ -9,10 +9,15 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.structures.vg150 import VG150_GROUPS
 
 GROUP_NAMES = {"h": "head", "b": "body", "t": "tail"}
+# Of VG150's 50 predicates, BGNN calls the first 7 the head and the next 21 the body.
+_HEAD_ENDS_AT = 7 / 50
+_BODY_ENDS_AT = 28 / 50
 
 
 @dataclass(frozen=True)
 class PredicateGroups:
+    """A division of the foreground predicates into head, body and tail."""
+
     letters: tuple[str, ...]  # a key of GROUP_NAMES for each foreground predicate
     source: str
 
@@ -20,13 +25,26 @@ class PredicateGroups:
 def predicate_groups(
     predicates: Sequence[str], counts: np.ndarray, counted_on: str, given: Sequence[str] = ()
 ) -> PredicateGroups:
-    """`given` if there is one; else BGNN's groups for VG150; else its proportions, by the [P] `counts`."""
-    if letters := tuple(letter for letter in given if letter in GROUP_NAMES):
-        if len(letters) != len(predicates):
-            raise InputError(f"LONGTAIL_PART_DICT has {len(letters)} groups for {len(predicates)} predicates")
-        return PredicateGroups(letters, "LONGTAIL_PART_DICT")
+    """Divide the predicates into head, body and tail.
+
+    The `given` letters come first. Without them, VG150 gets BGNN's groups, and any other vocabulary is divided in
+    BGNN's proportions by the [R - 1] `counts`.
+    """
+    given_letters = tuple(letter for letter in given if letter in GROUP_NAMES)
+    if given_letters:
+        if len(given_letters) != len(predicates):
+            raise InputError(f"LONGTAIL_PART_DICT has {len(given_letters)} groups for {len(predicates)} predicates")
+        return PredicateGroups(given_letters, "LONGTAIL_PART_DICT")
     if set(predicates) == VG150_GROUPS.keys():
         return PredicateGroups(tuple(VG150_GROUPS[name] for name in predicates), "BGNN's division of VG150")
-    share_ahead = np.argsort(-counts, kind="stable").argsort() / len(predicates)
-    letters = tuple("h" if share < 7 / 50 else "b" if share < 28 / 50 else "t" for share in share_ahead)
+    ranks = np.argsort(-counts, kind="stable").argsort()  # 0 for the most frequent
+    letters = tuple(_group_letter(rank / len(predicates)) for rank in ranks)
     return PredicateGroups(letters, f"frequency in {counted_on}")
+
+
+def _group_letter(share_more_frequent: float) -> str:
+    if share_more_frequent < _HEAD_ENDS_AT:
+        return "h"
+    if share_more_frequent < _BODY_ENDS_AT:
+        return "b"
+    return "t"

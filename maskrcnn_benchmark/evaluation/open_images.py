@@ -11,55 +11,90 @@ from maskrcnn_benchmark.structures.prediction import Prediction
 
 _PREDICATES_PER_PAIR = 2
 _MIN_SCORE = 1e-5
+_RECALL_RANK = 50
 
 
 class OpenImagesEvaluator:
+    """Collects the triplets of each image, then gives R@50, the average precisions and their weighted sum.
+
+    In relation detection (rel) the subject's and the object's box must both match. In phrase detection (phr) the box
+    that encloses the two must.
+    """
+
     def __init__(self, num_predicates: int):
+        self._num_predicates = num_predicates
         self._true_counts = np.zeros(num_predicates, dtype=int)
         self._recalled = 0
-        self._ranked = {"rel": RankedHits(), "phr": RankedHits()}
+        self._relation_hits = RankedHits()
+        self._phrase_hits = RankedHits()
 
-    def add(self, record: ImageRecord, graph: Prediction, matcher: Matcher, image: int) -> None:
-        """The image must have a relation."""
-        triplets, scores = unconstrained_triplets(graph, _PREDICATES_PER_PAIR)
+    def add(self, record: ImageRecord, prediction: Prediction, matcher: Matcher, image: int) -> None:
+        """Count one image, which must have a relation."""
+        triplets, scores = unconstrained_triplets(prediction, _PREDICATES_PER_PAIR)
         kept = scores > _MIN_SCORE
-        triplets, scores = Triplets(triplets.pairs[kept], triplets.predicates[kept]), scores[kept]
-        self._true_counts += np.bincount(record.relations[:, 2], minlength=len(self._true_counts))
-        self._recalled += int((matcher.ranks(triplets) < 50).sum())
+        triplets = Triplets(triplets.pairs[kept], triplets.predicates[kept])
+        scores = scores[kept]
 
-        # All of the following are [true relation, triplet].
-        subjects, objects = (np.ix_(record.relations[:, end], triplets.pairs[:, end]) for end in (0, 1))
-        alike = matcher.same_label[subjects] & matcher.same_label[objects]
-        alike &= record.relations[:, 2:] == triplets.predicates
-        true_phrases = box_ops.enclosing(*record.boxes[record.relations[:, :2].T])
-        phrases = box_ops.enclosing(*graph.boxes.astype(np.float32)[triplets.pairs.T])
-        overlaps = {
-            "rel": np.minimum(matcher.overlap[subjects], matcher.overlap[objects]),
-            "phr": box_ops.iou(true_phrases[:, None], phrases[None]),
-        }
-        for kind, overlap in overlaps.items():
-            overlap = overlap * alike
-            close = np.flatnonzero(overlap.max(0) > MATCH_IOU)
-            # Only the first triplet to pick a relation hits it; later ones do not try the next best.
-            _, first = np.unique(overlap.argmax(0)[close], return_index=True)
-            self._ranked[kind].add(image, triplets.predicates, scores, np.isin(np.arange(len(scores)), close[first]))
+        true_subjects, true_objects, true_predicates = record.relations.T
+        self._true_counts += np.bincount(true_predicates, minlength=self._num_predicates)
+        self._recalled += int(np.count_nonzero(matcher.ranks(triplets) < _RECALL_RANK))
+
+        # The comparisons below are [M, K]: true relations by triplets.
+        subjects, objects = triplets.pairs.T
+        subject_grid = np.ix_(true_subjects, subjects)
+        object_grid = np.ix_(true_objects, objects)
+        same_labels = matcher.same_label[subject_grid] & matcher.same_label[object_grid]
+        same_labels &= true_predicates[:, None] == triplets.predicates
+
+        relation_overlap = np.minimum(matcher.overlap[subject_grid], matcher.overlap[object_grid])
+        self._relation_hits.add(image, triplets.predicates, scores, _hits(relation_overlap, same_labels))
+
+        boxes = prediction.boxes.astype(np.float32)
+        phrases = box_ops.enclosing(boxes[subjects], boxes[objects])
+        true_phrases = box_ops.enclosing(record.boxes[true_subjects], record.boxes[true_objects])
+        phrase_overlap = box_ops.iou(true_phrases[:, None], phrases[None])
+        self._phrase_hits.add(image, triplets.predicates, scores, _hits(phrase_overlap, same_labels))
 
     def per_predicate(self) -> dict[str, np.ndarray]:
-        counts = np.maximum(self._true_counts, 1)
+        """The [R - 1] average precisions of both kinds."""
         return {
-            f"AP_{kind}": (np.array([curve.sum() for curve in ranked.curves(len(counts))]) / counts)[1:]
-            for kind, ranked in self._ranked.items()
+            "AP_rel": self._average_precisions(self._relation_hits),
+            "AP_phr": self._average_precisions(self._phrase_hits),
         }
 
     def metrics(self) -> Metrics:
-        shares = self._true_counts[1:] / self._true_counts.sum()
-        recall, precision = self._recalled / self._true_counts.sum(), self.per_predicate()
-        weighted = {f"wm{name}": values @ shares for name, values in precision.items()}
-        plain = {f"m{name}": values.mean() for name, values in precision.items()}
+        total = self._true_counts.sum()
+        recall = self._recalled / total
+        shares = self._true_counts[1:] / total
+        relation_ap = self._average_precisions(self._relation_hits)
+        phrase_ap = self._average_precisions(self._phrase_hits)
+        weighted_relation_ap = relation_ap @ shares
+        weighted_phrase_ap = phrase_ap @ shares
         return {
             "R@50": recall,
-            **weighted,
-            **plain,
-            "score_wtd": 0.2 * recall + 0.4 * sum(weighted.values()),
-            "score_unweighted": 0.2 * recall + 0.4 * sum(plain.values()),
+            "wmAP_rel": weighted_relation_ap,
+            "wmAP_phr": weighted_phrase_ap,
+            "mAP_rel": relation_ap.mean(),
+            "mAP_phr": phrase_ap.mean(),
+            "score_wtd": 0.2 * recall + 0.4 * (weighted_relation_ap + weighted_phrase_ap),
+            "score_unweighted": 0.2 * recall + 0.4 * (relation_ap.mean() + phrase_ap.mean()),
         }
+
+    def _average_precisions(self, hits: RankedHits) -> np.ndarray:
+        precision_sums = np.array([curve.sum() for curve in hits.curves(self._num_predicates)])
+        return (precision_sums / np.maximum(self._true_counts, 1))[1:]
+
+
+def _hits(overlap: np.ndarray, same_labels: np.ndarray) -> np.ndarray:
+    """[K] whether each triplet hits a true relation. Both arguments are [M, K].
+
+    A triplet picks the relation that it overlaps most. Only the first to pick a relation hits it; later ones do not
+    try the next best.
+    """
+    overlap = np.where(same_labels, overlap, 0)
+    close_triplets = np.flatnonzero(overlap.max(0) > MATCH_IOU)
+    picked_relations = overlap.argmax(0)[close_triplets]
+    _, first_to_pick = np.unique(picked_relations, return_index=True)
+    hits = np.zeros(overlap.shape[1], dtype=bool)
+    hits[close_triplets[first_to_pick]] = True
+    return hits

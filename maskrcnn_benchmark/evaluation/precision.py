@@ -6,23 +6,40 @@ import numpy as np
 
 
 class RankedHits:
-    """Seventeen bytes for each prediction."""
+    """The scored detections or triplets of a whole split, each a hit or a miss.
+
+    They are kept in packed arrays, at 17 bytes each, since there may be millions.
+    """
 
     def __init__(self) -> None:
-        self._columns: tuple[array, ...] = array("i"), array("i"), array("d"), array("B")
+        self._images = array("i")
+        self._classes = array("i")
+        self._scores = array("d")
+        self._hits = array("B")
 
     def add(self, image: int, classes: np.ndarray, scores: np.ndarray, hits: np.ndarray) -> None:
-        """`image` is its place in the split, which decides ties."""
-        for column, values in zip(self._columns, (np.full(len(hits), image), classes, scores, hits), strict=True):
-            column.frombytes(values.astype(column.typecode).tobytes())
+        """Add the [K] detections or triplets of one image. `image` is its row in the split, which decides ties."""
+        _extend(self._images, np.full(len(hits), image))
+        _extend(self._classes, classes)
+        _extend(self._scores, scores)
+        _extend(self._hits, hits)
 
     def curves(self, num_classes: int) -> list[np.ndarray]:
-        """For each class, and each of its hits from best to worst, the best precision at that rank or a later one."""
-        images, classes, scores, hits = (np.array(column) for column in self._columns)
-        order = np.lexsort((images, -scores, classes))
+        """The precision curve of each class.
+
+        For each hit, from best to worst, it holds the best precision at that rank or a later one.
+        """
+        classes = np.array(self._classes)
+        order = np.lexsort((np.array(self._images), -np.array(self._scores), classes))
+        hits = np.array(self._hits)[order]
+        class_starts = np.searchsorted(classes[order], np.arange(1, num_classes))
         curves = []
-        for own in np.split(hits[order], np.searchsorted(classes[order], np.arange(1, num_classes))):
-            ranks = np.flatnonzero(own) + 1
+        for class_hits in np.split(hits, class_starts):
+            ranks = np.flatnonzero(class_hits) + 1
             precision = np.arange(1, len(ranks) + 1) / ranks
             curves.append(np.maximum.accumulate(precision[::-1])[::-1])
         return curves
+
+
+def _extend(packed: array, values: np.ndarray) -> None:
+    packed.frombytes(values.astype(packed.typecode).tobytes())

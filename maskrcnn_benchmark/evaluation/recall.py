@@ -1,80 +1,121 @@
 """The Visual Genome metrics: R, mR, zR, their unconstrained forms, A and F."""
 
-from typing import Any
-
 import numpy as np
 
 from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, PredicateGroups
-from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matcher, constrained_triplets, unconstrained_triplets
+from maskrcnn_benchmark.evaluation.matching import (
+    LIST_LENGTH,
+    Matcher,
+    Triplets,
+    constrained_triplets,
+    unconstrained_triplets,
+)
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.prediction import RANKS, Prediction
 
 Metrics = dict[str, float | None]
-_LISTS = ("", "ng-")  # with and without the graph constraint
 
 
 class RecallEvaluator:
-    """Keeps sums only. Arrays of recalls are [list, K]."""
+    """Collects the recalls of each image, then gives the metrics. It keeps sums only."""
 
     def __init__(self, num_predicates: int, boxes_given: bool, zero_shot: ZeroShot | None):
         self.zero_shot = zero_shot
-        self.images = self.zero_shot_images = self.relations = 0
-        self._recall = np.zeros((len(_LISTS), len(RANKS)))
-        self._zero_shot_recall = np.zeros_like(self._recall)
-        self._predicate_recall = np.zeros((num_predicates, *self._recall.shape))
-        self._predicate_images = np.zeros(num_predicates, dtype=int)
-        self._accuracy_hits: np.ndarray | None = np.zeros(len(RANKS)) if boxes_given else None
+        self.images = 0
+        self.zero_shot_images = 0
+        self.relations = 0
+        self._num_predicates = num_predicates
+        self._predicate_images = np.zeros(num_predicates, dtype=int)  # [R] how many images have each predicate
+        self._constrained = _RecallSums(num_predicates)
+        self._unconstrained = _RecallSums(num_predicates)
+        self._sums_by_prefix = {"": self._constrained, "ng-": self._unconstrained}
+        self._accuracy_hits = np.zeros(len(RANKS))
+        self._has_accuracy = boxes_given
 
-    def add(self, record: ImageRecord, graph: Prediction, matcher: Matcher) -> None:
-        """The image must have a relation."""
-        lists = constrained_triplets(graph), unconstrained_triplets(graph)[0]
-        recalled = np.stack([matcher.ranks(triplets) for triplets in lists], 1)[..., None] < RANKS  # [M, list, K]
+    def add(self, record: ImageRecord, prediction: Prediction, matcher: Matcher) -> None:
+        """Count one image, which must have a relation."""
+        _, _, predicates = record.relations.T
+        predicate_counts = np.bincount(predicates, minlength=self._num_predicates)
+        is_zero_shot = np.zeros(len(predicates), dtype=bool)
+        if self.zero_shot is not None:
+            is_zero_shot = self.zero_shot(record)
+
         self.images += 1
-        self.relations += len(recalled)
-        self._recall += recalled.sum(0) / len(recalled)
-
-        predicates = record.relations[:, 2]
-        counts = np.bincount(predicates, minlength=len(self._predicate_images))
-        np.add.at(self._predicate_recall, predicates, recalled / counts[predicates, None, None])
-        self._predicate_images += counts > 0
-
-        if self.zero_shot is not None and len(unseen := recalled[self.zero_shot(record)]):
+        self.relations += len(predicates)
+        self._predicate_images[predicate_counts > 0] += 1
+        if is_zero_shot.any():
             self.zero_shot_images += 1
-            self._zero_shot_recall += unseen.sum(0) / len(unseen)
 
-        if graph.is_cut and not graph.has_annotated_pairs:
-            self._accuracy_hits = None
-        if self._accuracy_hits is not None:
-            annotated = np.flatnonzero(graph.is_annotated(record.relations))[:LIST_LENGTH]
-            self._accuracy_hits += (matcher.ranks(constrained_triplets(graph, annotated))[:, None] < RANKS).sum(0)
+        constrained = constrained_triplets(prediction)
+        unconstrained, _ = unconstrained_triplets(prediction)
+        self._constrained.add(_recalled(matcher, constrained), predicates, predicate_counts, is_zero_shot)
+        self._unconstrained.add(_recalled(matcher, unconstrained), predicates, predicate_counts, is_zero_shot)
 
-    @property
-    def present(self) -> np.ndarray:
-        """[P] whether each foreground predicate has a true relation."""
-        return self._predicate_images[1:] > 0
+        # A@K ranks the annotated pairs alone, so it needs every one of them.
+        if prediction.is_cut and not prediction.has_annotated_pairs:
+            self._has_accuracy = False
+        if self._has_accuracy:
+            annotated = np.flatnonzero(prediction.is_annotated(record.relations))[:LIST_LENGTH]
+            self._accuracy_hits += _recalled(matcher, constrained_triplets(prediction, annotated)).sum(0)
 
-    def per_predicate(self) -> dict[str, Any]:
-        recall = self._predicate_recall[1:] / np.maximum(self._predicate_images[1:], 1)[:, None, None]
-        return {
-            f"{prefix}R@{k}": recall[:, row, column]
-            for row, prefix in enumerate(_LISTS)
-            for column, k in enumerate(RANKS)
-        }
+    def per_predicate(self) -> dict[str, np.ndarray]:
+        """The [R - 1] recalls of the foreground predicates, under names such as R@20 and ng-R@20."""
+        image_counts = np.maximum(self._predicate_images[1:], 1)
+        recalls = {}
+        for prefix, sums in self._sums_by_prefix.items():
+            for column, k in enumerate(RANKS):
+                recalls[f"{prefix}R@{k}"] = sums.by_predicate[1:, column] / image_counts
+        return recalls
 
     def metrics(self, groups: PredicateGroups) -> Metrics:
-        per_predicate, letters = self.per_predicate(), np.array(groups.letters)
+        per_predicate = self.per_predicate()
+        subsets = {"present": self._predicate_images[1:] > 0}  # masks of the foreground predicates
+        for letter, name in GROUP_NAMES.items():
+            subsets[name] = np.array(groups.letters) == letter
+
         metrics: Metrics = {}
         for column, k in enumerate(RANKS):
-            for row, prefix in enumerate(_LISTS):
-                recall, mean_recall = self._recall[row, column] / self.images, per_predicate[f"{prefix}R@{k}"].mean()
-                metrics[f"{prefix}R@{k}"], metrics[f"{prefix}mR@{k}"] = recall, mean_recall
-                metrics[f"{prefix}F@{k}"] = 2 * recall * mean_recall / (recall + mean_recall) if recall else 0.0
-                unseen = self._zero_shot_recall[row, column]
-                metrics[f"{prefix}zR@{k}"] = unseen / self.zero_shot_images if self.zero_shot_images else None
-            if self._accuracy_hits is not None:
+            for prefix, sums in self._sums_by_prefix.items():
+                recall = sums.overall[column] / self.images
+                mean_recall = per_predicate[f"{prefix}R@{k}"].mean()
+                zero_shot_recall = sums.zero_shot[column] / self.zero_shot_images if self.zero_shot_images else None
+                metrics[f"{prefix}R@{k}"] = recall
+                metrics[f"{prefix}mR@{k}"] = mean_recall
+                metrics[f"{prefix}F@{k}"] = _harmonic_mean(recall, mean_recall)
+                metrics[f"{prefix}zR@{k}"] = zero_shot_recall
+            if self._has_accuracy:
                 metrics[f"A@{k}"] = self._accuracy_hits[column] / self.relations
-            subsets = {"present": self.present, **{name: letters == letter for letter, name in GROUP_NAMES.items()}}
-            for name, chosen in subsets.items():
-                metrics[f"{name}-mR@{k}"] = per_predicate[f"R@{k}"][chosen].mean() if chosen.any() else None
+            for name, in_subset in subsets.items():
+                recalls = per_predicate[f"R@{k}"][in_subset]
+                metrics[f"{name}-mR@{k}"] = recalls.mean() if len(recalls) else None
         return metrics
+
+
+class _RecallSums:
+    """The recalls of one kind of list, summed over images. The last axis has an entry for each of the RANKS."""
+
+    def __init__(self, num_predicates: int):
+        self.overall = np.zeros(len(RANKS))
+        self.zero_shot = np.zeros(len(RANKS))
+        self.by_predicate = np.zeros((num_predicates, len(RANKS)))
+
+    def add(
+        self, recalled: np.ndarray, predicates: np.ndarray, predicate_counts: np.ndarray, is_zero_shot: np.ndarray
+    ) -> None:
+        """Add one image. `recalled` is [M, ranks], `predicate_counts` is [R], and the other two are [M]."""
+        self.overall += recalled.mean(0)
+        np.add.at(self.by_predicate, predicates, recalled / predicate_counts[predicates, None])
+        if is_zero_shot.any():
+            self.zero_shot += recalled[is_zero_shot].mean(0)
+
+
+def _recalled(matcher: Matcher, triplets: Triplets) -> np.ndarray:
+    """[M, ranks] whether each true relation is among the first 20, 50 and 100 triplets."""
+    return matcher.ranks(triplets)[:, None] < RANKS
+
+
+def _harmonic_mean(recall: float, mean_recall: float) -> float:
+    if recall == 0:
+        return 0.0
+    return 2 * recall * mean_recall / (recall + mean_recall)

@@ -15,6 +15,8 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_p
 
 @dataclass(frozen=True)
 class ZeroShot:
+    """Tells the zero-shot relations of an image, by a list of seen triplets or of unseen ones."""
+
     vocabulary: Vocabulary
     codes: np.ndarray  # sorted `Vocabulary.triplet_codes`
     codes_are_seen: bool  # they list the training triplets, not the zero-shot ones
@@ -22,42 +24,47 @@ class ZeroShot:
 
     @classmethod
     def unseen_in_training(cls, vocabulary: Vocabulary, seen: np.ndarray) -> "ZeroShot":
-        return cls(vocabulary, seen, True, "triplets absent from the training annotations")
+        return cls(vocabulary, seen, codes_are_seen=True, source="triplets absent from the training annotations")
 
     def __call__(self, record: ImageRecord) -> np.ndarray:
-        """[M] for each relation of the image."""
+        """[M] whether each relation of the image is zero-shot."""
         codes = self.vocabulary.triplet_codes(*record.triplets())
-        listed = np.searchsorted(self.codes, codes, "right") > np.searchsorted(self.codes, codes, "left")
-        return listed != self.codes_are_seen
+        # A binary search, since np.isin would go through the whole list for every image.
+        is_listed = np.searchsorted(self.codes, codes, "right") > np.searchsorted(self.codes, codes, "left")
+        return ~is_listed if self.codes_are_seen else is_listed
 
 
 def read_zero_shot(path: Path, file_vocabulary: Vocabulary, vocabulary: Vocabulary, has_lists: bool = True) -> ZeroShot:
-    """Rows of [subject, object, predicate], as JSON or as Scene-Graph-Benchmark's tensor file.
+    """Read a list of zero-shot triplets: rows of [subject, object, predicate].
 
-    They are names, or labels of `file_vocabulary`. Labels need a data set that `has_lists` of its classes.
+    The file is JSON or Scene-Graph-Benchmark's tensor file. The rows hold names, or labels of `file_vocabulary`.
+    Labels need a data set that `has_lists` of its classes.
     """
     content = _read_rows(path)
-    has_lists = (
+    labels_have_meaning = (
         has_lists
         and not is_renumbered_part(file_vocabulary.objects, vocabulary.objects)
         and not is_renumbered_part(file_vocabulary.predicates, vocabulary.predicates)
     )
     with blame(path), blame("a triplet is [subject, object, predicate]"):
-        names = content if _is_by_name(content, file_vocabulary) else _named(content, file_vocabulary, has_lists)
-        subjects = labels_of([row[0] for row in names], vocabulary.objects)
-        objects = labels_of([row[1] for row in names], vocabulary.objects)
-        predicates = labels_of([row[2] for row in names], vocabulary.predicates)
+        if _is_by_name(content, file_vocabulary):
+            names = content
+        else:
+            names = _labels_as_names(content, file_vocabulary, labels_have_meaning)
+        subjects = labels_of([subject for subject, _, _ in names], vocabulary.objects)
+        objects = labels_of([object_ for _, object_, _ in names], vocabulary.objects)
+        predicates = labels_of([predicate for _, _, predicate in names], vocabulary.predicates)
         unknown = np.flatnonzero((subjects == 0) | (objects == 0) | (predicates == 0))
         if len(unknown):
             raise InputError(f"{names[unknown[0]]} has a name that is no such class or predicate")
     codes = vocabulary.triplet_codes(subjects, objects, predicates)
-    return ZeroShot(vocabulary, np.unique(codes), False, f"the list in {path.name}")
+    return ZeroShot(vocabulary, np.unique(codes), codes_are_seen=False, source=f"the list in {path.name}")
 
 
 def _read_rows(path: Path) -> Any:
     if path.suffix.lower() not in (".pytorch", ".pth", ".pt"):
         return read_json(path)
-    from maskrcnn_benchmark.common.torch_files import read_torch_file
+    from maskrcnn_benchmark.common.torch_files import read_torch_file  # importing torch takes seconds
 
     content = read_torch_file(path)
     if not hasattr(content, "tolist"):
@@ -66,20 +73,28 @@ def _read_rows(path: Path) -> Any:
 
 
 def _is_by_name(content: Any, vocabulary: Vocabulary) -> bool:
-    """Digits in quotes are labels, unless the row's predicate is a name."""
-    if not isinstance(content, list) or not all(isinstance(row, list) and len(row) == 3 for row in content):
+    """Whether the rows hold names. Digits in quotes are labels, unless some row's predicate is a name."""
+    if not isinstance(content, list) or not all(_is_three_strings(row) for row in content):
         return False
-    if not all(isinstance(cell, str) for row in content for cell in row):
-        return False
-    return any(row[2] in vocabulary.predicates or not row[2].strip()[:1].isdigit() for row in content)
+    for _, _, predicate in content:
+        starts_with_digit = predicate.strip()[:1].isdigit()
+        if predicate in vocabulary.predicates or not starts_with_digit:
+            return True
+    return False
 
 
-def _named(content: Any, vocabulary: Vocabulary, has_lists: bool) -> list[list[str]]:
+def _is_three_strings(row: Any) -> bool:
+    return isinstance(row, list) and len(row) == 3 and all(isinstance(cell, str) for cell in row)
+
+
+def _labels_as_names(content: Any, vocabulary: Vocabulary, labels_have_meaning: bool) -> list[list[str]]:
     rows = parsing.whole_numbers(content, "triplets", 3)
-    if len(rows) and not has_lists:
+    if len(rows) and not labels_have_meaning:
         raise InputError("the data set does not list all the classes, so these numbers have no meaning; write names")
-    parsing.check_labels(rows[:, :2].ravel(), len(vocabulary.objects), "label")
-    parsing.check_labels(rows[:, 2], len(vocabulary.predicates), "predicate")
+    object_labels = rows[:, :2].ravel()
+    predicate_labels = rows[:, 2]
+    parsing.check_labels(object_labels, len(vocabulary.objects), "label")
+    parsing.check_labels(predicate_labels, len(vocabulary.predicates), "predicate")
     return [
         [vocabulary.objects[subject - 1], vocabulary.objects[object_ - 1], vocabulary.predicates[predicate - 1]]
         for subject, object_, predicate in rows.tolist()

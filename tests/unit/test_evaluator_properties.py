@@ -21,60 +21,68 @@ def scene(rng, name):
     copied = rng.integers(len(boxes), size=rng.integers(0, 15))
     pairs = rng.permutation(np.argwhere(~np.eye(len(copied), dtype=bool)))
     found = boxes[copied] + rng.integers(-2, 3, (len(copied), 4))
-    graph = Prediction(
+    prediction = Prediction(
         found, labels[copied], rng.random(len(copied)).round(1) + 0.1, pairs, rng.random((len(pairs), 4))
     )
-    return ImageRecord(name, 40, 40, boxes, labels, relations), graph
+    return ImageRecord(name, 40, 40, boxes, labels, relations), prediction
 
 
 def evaluated(seed):
     rng = np.random.default_rng(seed)
-    records, graphs = zip(*(scene(rng, str(number)) for number in range(6)), strict=True)
+    records, predictions = zip(*(scene(rng, str(number)) for number in range(6)), strict=True)
     evaluator = Evaluator(Split.of("random", VOCABULARY, records), Task.SGDET)
     for image in rng.permutation(len(records)):
-        evaluator.add(image, graphs[image])
-    return records, graphs, evaluator.result()["metrics"]
+        evaluator.add(image, predictions[image])
+    return records, predictions, evaluator.result()["metrics"]
 
 
 def pixels(box):
     return {(x, y) for x in range(int(box[0]), int(box[2]) + 1) for y in range(int(box[1]), int(box[3]) + 1)}
 
 
-def naive_recalled(record, graph, constrained, k):
+def naive_recalled(record, prediction, constrained, k):
     def finds(true, found):
-        a, b = pixels(record.boxes[true]), pixels(graph.boxes[found])
-        return record.labels[true] == graph.labels[found] and len(a & b) >= 0.5 * len(a | b)
+        a, b = pixels(record.boxes[true]), pixels(prediction.boxes[found])
+        return record.labels[true] == prediction.labels[found] and len(a & b) >= 0.5 * len(a | b)
 
-    found = {(true, row) for true in range(len(record.boxes)) for row in range(len(graph.boxes)) if finds(true, row)}
+    found = {
+        (true, row) for true in range(len(record.boxes)) for row in range(len(prediction.boxes)) if finds(true, row)
+    }
     triplets = []
-    for (s, o), row in zip(graph.pairs, graph.predicate_scores, strict=True):
-        own = [(graph.scores[s] * graph.scores[o] * row[p], s, o, p) for p in (1, 2, 3)]
-        triplets += [max(own)] if constrained else own
+    for (s, o), row in zip(prediction.pairs, prediction.predicate_scores, strict=True):
+        of_pair = [(prediction.scores[s] * prediction.scores[o] * row[p], s, o, p) for p in (1, 2, 3)]
+        triplets += [max(of_pair)] if constrained else of_pair
     best = (triplets if constrained else sorted(triplets, reverse=True))[:k]
     return [any((s, i) in found and (o, j) in found and p == q for _, i, j, q in best) for s, o, p in record.relations]
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_recalls(seed):
-    records, graphs, metrics = evaluated(seed)
+    records, predictions, metrics = evaluated(seed)
     for prefix, k in [("", 20), ("", 100), ("ng-", 20), ("ng-", 100)]:
-        hits = [np.array(naive_recalled(*image, not prefix, k)) for image in zip(records, graphs, strict=True)]
-        by_predicate = [
-            [own[r.relations[:, 2] == p].mean() for own, r in zip(hits, records, strict=True) if p in r.relations[:, 2]]
-            for p in (1, 2, 3)
-        ]
-        assert metrics[f"{prefix}R@{k}"] == pytest.approx(np.mean([own.mean() for own in hits]))
-        assert metrics[f"{prefix}mR@{k}"] == pytest.approx(np.mean([np.mean(own or 0) for own in by_predicate]))
+        image_recalls = []
+        predicate_recalls = {1: [], 2: [], 3: []}
+        for record, prediction in zip(records, predictions, strict=True):
+            hits = np.array(naive_recalled(record, prediction, constrained=not prefix, k=k))
+            image_recalls.append(hits.mean())
+            _, _, predicates = record.relations.T
+            for predicate in set(predicates):
+                predicate_recalls[predicate].append(hits[predicates == predicate].mean())
+        mean_recall = np.mean([np.mean(recalls) if recalls else 0 for recalls in predicate_recalls.values()])
+        assert metrics[f"{prefix}R@{k}"] == pytest.approx(np.mean(image_recalls))
+        assert metrics[f"{prefix}mR@{k}"] == pytest.approx(mean_recall)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_detection_map(seed):
-    records, graphs, metrics = evaluated(seed)
+    records, predictions, metrics = evaluated(seed)
 
     def entries(images):
-        for image, own in enumerate(images):
-            scores = getattr(own, "scores", np.ones(len(own.labels)))
-            for (x1, y1, x2, y2), label, score in zip(own.boxes.tolist(), own.labels.tolist(), scores, strict=True):
+        for image, objects in enumerate(images):
+            scores = getattr(objects, "scores", np.ones(len(objects.labels)))
+            for (x1, y1, x2, y2), label, score in zip(
+                objects.boxes.tolist(), objects.labels.tolist(), scores, strict=True
+            ):
                 box = [x1, y1, x2 - x1 + 1, y2 - y1 + 1]
                 yield {"image_id": image, "category_id": label, "bbox": box, "score": score, "area": 1, "iscrowd": 0}
 
@@ -83,7 +91,7 @@ def test_detection_map(seed):
     images = [{"id": number} for number in range(len(records))]
     truth.dataset = {"info": {}, "images": images, "categories": [{"id": 1}, {"id": 2}], "annotations": annotations}
     truth.createIndex()
-    oracle = COCOeval(truth, truth.loadRes(list(entries(graphs))), "bbox")
+    oracle = COCOeval(truth, truth.loadRes(list(entries(predictions))), "bbox")
     oracle.evaluate()
     oracle.accumulate()
     assert metrics["mAP@0.5"] == pytest.approx(oracle.eval["precision"][0, :, :, 0, -1].mean(), abs=1e-9)
