@@ -28,15 +28,25 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Drawing shapes in {output / 'shapes'}. The backbone stays random: that is enough to tell colours apart.")
     with OutputFolder(output / "shapes", "shapes").replacing() as staging:
         draw_shapes(staging)
+
     metrics = {}
     for name, loss in _LOSSES.items():
         print(f"\n== MOTIFS with {name} ==")
-        overrides = ["DATASETS.ROOT", str(output), "OUTPUT_DIR", str(output / loss)]
-        overrides += ["INPUT.HORIZONTAL_FLIP_PROB_TRAIN", "0.5"]  # none of the drawings' predicates has a side
-        cfg = load_config(SHIPPED / "demo/relations.yaml", [*overrides, "MODEL.ROI_RELATION_HEAD.LOSS.NAME", loss])
+        settings = {
+            "DATASETS.ROOT": str(output),
+            "OUTPUT_DIR": str(output / loss),
+            "INPUT.HORIZONTAL_FLIP_PROB_TRAIN": "0.5",  # none of the drawings' predicates has a side
+            "MODEL.ROI_RELATION_HEAD.LOSS.NAME": loss,
+        }
+        overrides = []
+        for key, value in settings.items():
+            overrides += [key, value]
+        cfg = load_config(SHIPPED / "demo/relations.yaml", overrides)
         [result] = run_training(cfg)
         metrics[name] = result["metrics"]
+
     print("\nPredCls on the drawn test images. Mean recall (mR) counts every predicate alike, however rare.\n")
     print(format_comparison(metrics, ["R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "F@100"]))
     runs = find_runs([output / loss / "inference/test" for loss in _LOSSES.values()])
-    print(f"\nOpen {save_report(runs, list(paper_tables(runs)), output)} for plots and pictures.")
+    page = save_report(runs, list(paper_tables(runs)), output)
+    print(f"\nOpen {page} for plots and pictures.")

@@ -5,9 +5,14 @@ example:
 """
 
 import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from maskrcnn_benchmark.cli.arguments import positive_integer
 from maskrcnn_benchmark.common.errors import InputError, first_few, suggestion
+
+if TYPE_CHECKING:
+    from maskrcnn_benchmark.report.runs import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,15 +31,24 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.workflows.sweep.launch import run_sweep
 
     sweep = read_sweep(arguments.file, arguments.overrides)
-    results, failures = run_sweep(sweep, arguments.nproc, arguments.dry_run)
-    known = {name for run in results for name in run.result["metrics"]}
-    if results and (unknown := [name for name in sweep.metrics if name not in known]):
-        raise InputError(f"METRICS: no run has {unknown[0]}.{suggestion(unknown[0], known)} The runs are kept")
-    results = told_apart(results)
-    tables = list(summary_tables(results, sweep.metrics))
-    if results:
+    runs, failures = run_sweep(sweep, arguments.nproc, arguments.dry_run)
+    runs = told_apart(runs)
+    tables = list(summary_tables(runs, sweep.metrics))
+    if runs:
+        _check_metrics(sweep.metrics, runs)
         print(f"\n{formats.terminal(tables)}")
-    if not arguments.dry_run and (saved := save_summary(results, tables, sweep.output)):
-        print(f"Saved in {sweep.output}: {', '.join(saved)}")
+    if not arguments.dry_run:
+        saved = save_summary(runs, tables, sweep.output)
+        if saved:
+            print(f"Saved in {sweep.output}: {', '.join(saved)}")
     if failures:
         raise InputError(f"{len(failures)} of {len(sweep.runs)} runs failed. {first_few(failures, 10, '; ')}")
+
+
+def _check_metrics(names: Sequence[str], runs: Sequence["Run"]) -> None:
+    known: set[str] = set()
+    for finished_run in runs:
+        known.update(finished_run.result["metrics"])
+    for name in names:
+        if name not in known:
+            raise InputError(f"METRICS: no run has {name}.{suggestion(name, known)} The runs are kept")

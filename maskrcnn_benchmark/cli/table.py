@@ -21,6 +21,6 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.list:
         print("\n".join(table.runs()))
         return
-    from maskrcnn_benchmark.report.paper_runs import our_rows
+    from maskrcnn_benchmark.report.paper_runs import measured_rows  # slow, and --list does not need it
 
-    print(format_beside_paper(table, our_rows(table, arguments.runs)))
+    print(format_beside_paper(table, measured_rows(table, arguments.runs)))

@@ -15,15 +15,19 @@ _SCORER = "TEST.RELATION.SCORER."
 
 @dataclass(frozen=True)
 class Goal:
+    """What makes a point of a curve the best."""
+
     metric: str  # to maximise
     min_recall: float = 0  # in percent, at that metric's K
 
     @property
     def rank(self) -> str:
-        """K; Open Images' score has none, and holds R@50."""
-        return self.metric.partition("@")[2] or "50"
+        """The metric's K. Open Images' weighted score has none, and holds R@50."""
+        _, _, k = self.metric.partition("@")
+        return k or "50"
 
     def check(self, names: Sequence[str]) -> None:
+        """Refuse a metric that a curve with these metrics cannot be judged by."""
         # A@K reads every annotated pair, and a curve keeps only the best pairs of each image.
         known = [name for name in names if name != "mAP@0.5" and not name.startswith("A@")]
         if self.metric.startswith("A@"):
@@ -32,30 +36,46 @@ class Goal:
             raise InputError(f"--best {self.metric} is not a relation metric here.{suggestion(self.metric, known)}")
 
     def choose(self, points: Sequence[Metrics]) -> int:
+        """The index of the best point that keeps enough recall."""
         recalls = [100 * point[f"R@{self.rank}"] for point in points]
-        allowed = [n for n, recall in enumerate(recalls) if recall >= self.min_recall]
+        allowed = [index for index, recall in enumerate(recalls) if recall >= self.min_recall]
         if not allowed:
             raise InputError(
                 f"no value reaches R@{self.rank} {self.min_recall:g} on validation; the best is {max(recalls):.2f}"
             )
-        return max(allowed, key=lambda n: points[n][self.metric] or 0)
+        return max(allowed, key=lambda index: points[index][self.metric] or 0)
 
 
 @dataclass(frozen=True)
 class Curve:
+    """The metrics of one model as an option of its scorer varies."""
+
     scorer: str
     key: str  # the config key that varies
     values: list[float]
     goal: Goal
-    chosen: int  # of the values, on validation
+    chosen: int  # the index of the value that was best on validation
     traces: list[dict[str, Any]]  # for the validation split and then each test split: its result, with `points`
     weights: str
     record: ResultRecord
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any], record: ResultRecord) -> "Curve":
-        fields = {name: content[name] for name in ("scorer", "key", "values", "chosen", "traces", "weights")}
-        return cls(**fields, goal=Goal(**content["goal"]), record=record)
+        return cls(
+            scorer=content["scorer"],
+            key=content["key"],
+            values=content["values"],
+            goal=Goal(**content["goal"]),
+            chosen=content["chosen"],
+            traces=content["traces"],
+            weights=content["weights"],
+            record=record,
+        )
+
+    @property
+    def option(self) -> str:
+        """The last part of the key, such as A."""
+        return self.key.split(".")[-1]
 
     def belongs_to(self, result: ResultRecord) -> bool:
         """Whether that result is of the same weights and settings, the scorer aside."""
@@ -68,17 +88,22 @@ def curve_file(run_folder: Path, scorer: str) -> Path:
 
 
 def format_curve(curve: Curve) -> str:
-    goal, option = curve.goal, curve.key.rpartition(".")[2]
-    wanted = dict.fromkeys([f"R@{goal.rank}", f"mR@{goal.rank}", goal.metric])
+    """A table of the points on validation, the test metrics of the chosen one, and the keys that select it."""
+    goal = curve.goal
+    metrics = list(dict.fromkeys([f"R@{goal.rank}", f"mR@{goal.rank}", goal.metric]))
     validation, *tests = curve.traces
-    rows = [
-        [f"{value:g}", *(percent(point[name]) for name in wanted), "chosen" * (n == curve.chosen)]
-        for n, (value, point) in enumerate(zip(curve.values, validation["points"], strict=True))
-    ]
+
+    rows = []
+    for index, (value, point) in enumerate(zip(curve.values, validation["points"], strict=True)):
+        cells = [percent(point[name]) for name in metrics]
+        remark = "chosen" if index == curve.chosen else ""
+        rows.append([f"{value:g}", *cells, remark])
     condition = f" with R@{goal.rank} at least {goal.min_recall:g}" if goal.min_recall else ""
-    value = f"{curve.values[curve.chosen]:g}"
-    lines = [f"Best {goal.metric}{condition} on {validation['split']}", text_table([option, *wanted, ""], rows)]
+    lines = [f"Best {goal.metric}{condition} on {validation['split']}", text_table([curve.option, *metrics, ""], rows)]
+
+    chosen_value = f"{curve.values[curve.chosen]:g}"
     for test in tests:
-        figures = "  ".join(f"{name} {percent(test['metrics'].get(name))}" for name in wanted)
-        lines.append(f"With {option} {value}, on {test['split']}: {figures}")
-    return "\n".join([*lines, f"To use it: {_SCORER}NAME {curve.scorer} {curve.key} {value}"])
+        figures = "  ".join(f"{name} {percent(test['metrics'].get(name))}" for name in metrics)
+        lines.append(f"With {curve.option} {chosen_value}, on {test['split']}: {figures}")
+    lines.append(f"To use it: {_SCORER}NAME {curve.scorer} {curve.key} {chosen_value}")
+    return "\n".join(lines)

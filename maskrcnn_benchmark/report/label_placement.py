@@ -1,6 +1,6 @@
 """Writing labels near their anchors so that none covers another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,47 +8,80 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])  # [directions, 2] unit vectors
 _NEAR = 128  # places that are tried before all the others
 _LEADER_FROM = 9  # pixels between a label and its anchor, past which a line joins them
+_POINTS_PER_INCH = 72
 
 
 class LabelPlacer:
-    """The axes' limits and position must be final: it works in pixels."""
+    """Writes labels on one axes, each where it covers no earlier one.
+
+    It works in pixels, so the limits and the position of the axes must be final.
+    """
 
     def __init__(self, axes: Axes):
-        self.axes = axes
         axes.apply_aspect()
-        self.taken = np.zeros((0, 4))
+        self.axes = axes
+        self.taken = np.zeros((0, 4))  # [K, 4] the K boxes that a label must not cover, in pixels
 
-    def keep_clear(self, points: Any, radius: float) -> None:
-        centres = self.axes.transData.transform(np.reshape(points, (-1, 2)))
-        self.taken = np.vstack([self.taken, np.hstack([centres - radius, centres + radius])])
+    def keep_boxes_clear(self, boxes: np.ndarray) -> None:
+        """Keep labels off a [4] box or [K, 4] boxes, in pixels."""
+        self.taken = np.vstack([self.taken, boxes])
+
+    def keep_points_clear(self, points: Any, radius: float) -> None:
+        """Keep labels `radius` pixels away from [K, 2] points in the coordinates of the data."""
+        centres = self._in_pixels(points)
+        self.keep_boxes_clear(np.hstack([centres - radius, centres + radius]))
 
     def place(self, text: str, anchors: Sequence[Any], *, leader: bool = True, margin: float = 1, **style: Any) -> None:
-        """On the first free anchor, or else as near to the first anchor as there is room. `margin` is in pixels."""
-        axes, to_data = self.axes, self.axes.transData.inverted()
-        label = axes.text(0, 0, text, ha="center", va="center", zorder=5, **style)
+        """Write a label on the first free anchor, or else as near to the first anchor as there is room.
+
+        With `leader`, a line joins a distant label to that anchor. `margin` is in pixels, and `style` is matplotlib's.
+        """
+        label = self.axes.text(0, 0, text, ha="center", va="center", zorder=5, **style)
         frame = style.get("bbox")
-        padding = frame["pad"] * axes.figure.dpi / 72 if isinstance(frame, Mapping) else 0
-        half = np.array(label.get_window_extent().size) / 2 + padding + margin
-        wanted, bounds = axes.transData.transform(np.reshape(anchors, (-1, 2))), np.array(axes.bbox.extents)
+        padding = frame["pad"] * self.axes.figure.dpi / _POINTS_PER_INCH if frame else 0
+        half_size = np.array(label.get_window_extent().size) / 2 + padding + margin
 
-        directions = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-        to_edge = directions / (np.abs(directions) / half).max(1, keepdims=True)
-        rings = [wanted[0] + to_edge + gap * directions for gap in np.arange(6, max(axes.bbox.size), 5)]
-        centres = np.vstack([wanted, *rings]).clip(bounds[:2] + half, np.maximum(bounds[2:] - half, bounds[:2] + half))
-        boxes = np.hstack([centres - half, centres + half])
-        covered = self._covered(boxes[:_NEAR])
-        best = (covered if covered.min() == 0 else self._covered(boxes)).argmin()  # the first that covers least
+        anchor_points = self._in_pixels(anchors)
+        centres = self._candidate_centres(anchor_points, half_size)
+        boxes = np.hstack([centres - half_size, centres + half_size])
+        best = self._first_covering_least(boxes)
+        self.keep_boxes_clear(boxes[best])
+        label.set_position(tuple(self.axes.transData.inverted().transform(centres[best])))
 
-        self.taken = np.vstack([self.taken, boxes[best]])
-        label.set_position(tuple(to_data.transform(centres[best])))
-        nearest = wanted[0].clip(boxes[best, :2], boxes[best, 2:])
-        if leader and best >= len(wanted) and np.hypot(*(nearest - wanted[0])) > _LEADER_FROM:
-            xs, ys = to_data.transform([wanted[0], nearest]).T
-            colour = frame["edgecolor"] if isinstance(frame, Mapping) else style.get("color", "0.6")
-            axes.add_artist(Line2D(xs, ys, color=colour, linewidth=0.5, zorder=4))
+        is_on_an_anchor = best < len(anchor_points)
+        if leader and not is_on_an_anchor:
+            colour = frame["edgecolor"] if frame else style.get("color", "0.6")
+            self._draw_leader(anchor_points[0], boxes[best], colour)
 
-    def _covered(self, boxes: np.ndarray) -> np.ndarray:
-        shared = np.minimum(boxes[:, None, 2:], self.taken[:, 2:]) - np.maximum(boxes[:, None, :2], self.taken[:, :2])
-        return shared.clip(min=0).prod(2).sum(1)
+    def _in_pixels(self, points: Any) -> np.ndarray:
+        return self.axes.transData.transform(np.reshape(points, (-1, 2)))
+
+    def _candidate_centres(self, anchors: np.ndarray, half_size: np.ndarray) -> np.ndarray:
+        """[places, 2] the anchors, then widening rings around the first. All keep the label inside the axes."""
+        bounds = self.axes.bbox
+        centre_to_edge = _DIRECTIONS / (np.abs(_DIRECTIONS) / half_size).max(1, keepdims=True)
+        rings = [anchors[0] + centre_to_edge + gap * _DIRECTIONS for gap in np.arange(6, max(bounds.size), 5)]
+        lowest = bounds.p0 + half_size
+        highest = np.maximum(bounds.p1 - half_size, lowest)
+        return np.vstack([anchors, *rings]).clip(lowest, highest)
+
+    def _first_covering_least(self, boxes: np.ndarray) -> int:
+        covered = self._covered_area(boxes[:_NEAR])
+        if covered.min() > 0:
+            covered = self._covered_area(boxes)
+        return int(covered.argmin())
+
+    def _covered_area(self, boxes: np.ndarray) -> np.ndarray:
+        """[places] how much of the taken boxes each of [places, 4] boxes would cover."""
+        starts = np.maximum(boxes[:, None, :2], self.taken[:, :2])
+        ends = np.minimum(boxes[:, None, 2:], self.taken[:, 2:])
+        return (ends - starts).clip(min=0).prod(2).sum(1)
+
+    def _draw_leader(self, anchor: np.ndarray, box: np.ndarray, colour: Any) -> None:
+        nearest = anchor.clip(box[:2], box[2:])
+        if np.linalg.norm(nearest - anchor) > _LEADER_FROM:
+            xs, ys = self.axes.transData.inverted().transform([anchor, nearest]).T
+            self.axes.add_artist(Line2D(xs, ys, color=colour, linewidth=0.5, zorder=4))

@@ -14,6 +14,8 @@ ZERO_SHOT_LIST = "the list in zeroshot_triplet.pytorch"
 
 @dataclass(frozen=True)
 class PublishedTable:
+    """One table of the paper, as published.yaml holds it. Its figures are in percent."""
+
     number: int
     title: str
     metrics: list[str]
@@ -26,12 +28,20 @@ class PublishedTable:
         return cls(number, **tables[number])
 
     def fractions(self, row: str, setting: str) -> dict[str, float | None]:
+        """The figures of a row and setting by metric, as fractions."""
         figures = zip(self.metrics, self.rows[row][setting], strict=True)
         return {name: None if figure is None else figure / 100 for name, figure in figures}
 
     def runs(self) -> list[str]:
-        """Each names a config under configs/paper, and a folder of results."""
-        return [f"{row}/{setting}" for row, settings in self.rows.items() for setting in settings]
+        """The table's runs as row/setting. Each names a config under configs/paper, and a folder of results."""
+        names = []
+        for row, settings in self.rows.items():
+            names += [f"{row}/{setting}" for setting in settings]
+        return names
+
+    def settings(self) -> list[str]:
+        """The settings that any row has, such as predcls or open_images_v6."""
+        return sorted(set().union(*self.rows.values()))
 
 
 def paper_setting(result: Mapping[str, Any]) -> str | None:
@@ -39,34 +49,41 @@ def paper_setting(result: Mapping[str, Any]) -> str | None:
     split = result["split"]
     if split.startswith("VG_stanford") and split.endswith("_test") and result["protocol"] == "vg":
         return result["task"]
-    if (result["task"], result["protocol"]) != ("sgdet", "open_images"):
+    if result["task"] != "sgdet" or result["protocol"] != "open_images":
         return None
     if split in ("openimage_v4_val", "openimage_v4_test"):  # V4 has no test annotations of its own
         return "open_images_v4"
-    return "open_images_v6" if split == "openimage_v6_test" else None
+    if split == "openimage_v6_test":
+        return "open_images_v6"
+    return None
 
 
 @dataclass(frozen=True)
-class OurRow:
+class MeasuredRow:
+    """The user's result for one row and setting of a published table."""
+
     metrics: Mapping[str, float | None]  # empty unless the recipe has been run
-    is_approximate: bool  # our version of the method is
+    is_approximate: bool  # this package has only an approximate version of the method
     notes: list[str]
 
 
-def format_beside_paper(table: PublishedTable, ours: Mapping[tuple[str, str], OurRow]) -> str:
-    """`ours` is by row and setting."""
-    parts, notes = [f"Table {table.number}: {table.title}. Ours, then the paper's in brackets."], [table.note]
-    for setting in sorted({setting for settings in table.rows.values() for setting in settings}):
+def format_beside_paper(table: PublishedTable, measured: Mapping[tuple[str, str], MeasuredRow]) -> str:
+    """The table as text, with a block for each setting. `measured` is by row and setting."""
+    blocks = [f"Table {table.number}: {table.title}. Ours, then the paper's in brackets."]
+    notes = [table.note] if table.note else []
+    for setting in table.settings():
         lines = []
-        for row, settings in table.rows.items():
-            if setting in settings:
-                our_row = ours[row, setting]
-                notes += our_row.notes
-                published = ("-" if figure is None else str(figure) for figure in settings[setting])
-                cells = [
-                    f"{percent(our_row.metrics.get(name))} ({figure})"
-                    for name, figure in zip(table.metrics, published, strict=True)
-                ]
-                lines.append([f"{row} (approximate)" if our_row.is_approximate else row, *cells])
-        parts.append(text_table([setting, *table.metrics], lines))
-    return "\n\n".join([*parts, *filter(None, notes)])
+        for row, figures in table.rows.items():
+            if setting in figures:
+                lines.append(_line(row, table.metrics, measured[row, setting], figures[setting]))
+                notes += measured[row, setting].notes
+        blocks.append(text_table([setting, *table.metrics], lines))
+    return "\n\n".join(blocks + notes)
+
+
+def _line(row: str, metrics: list[str], measured: MeasuredRow, published: list[float | None]) -> list[str]:
+    cells = [f"{row} (approximate)" if measured.is_approximate else row]
+    for metric, figure in zip(metrics, published, strict=True):
+        published_text = "-" if figure is None else str(figure)
+        cells.append(f"{percent(measured.metrics.get(metric))} ({published_text})")
+    return cells

@@ -28,20 +28,21 @@ _STYLE = {
     "legend.frameon": False,
 }
 _SIGNATURE = "Drawn by sgg-scr"
-_JPEG = {"pil_kwargs": {"quality": 88, "comment": _SIGNATURE}}
+_JPEG_OPTIONS = {"pil_kwargs": {"quality": 88, "comment": _SIGNATURE}}
 _FORMAT_OPTIONS: dict[str, dict[str, Any]] = {
-    "jpg": _JPEG,
-    "jpeg": _JPEG,
+    "jpg": _JPEG_OPTIONS,
+    "jpeg": _JPEG_OPTIONS,
     "png": {"metadata": {"Software": _SIGNATURE}},
     "svg": {"metadata": {"Creator": _SIGNATURE}},
     "pdf": {"metadata": {"Creator": _SIGNATURE}},
 }
 _INKS = ("#1c1e21", "#1f5fa8", "#b3261e", "#1b7837", "#7b3294", "#a6611a", "#01787a")
+_CROWDED_ABOVE = 12  # points in a trade-off plot
 
 
 @contextmanager
 def plain_style() -> Iterator[None]:
-    """Whatever the user's matplotlibrc says."""
+    """Draw in one fixed style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
@@ -55,6 +56,7 @@ def new_figure(width: float, height: float, layout: Any = "constrained") -> Figu
 
 @plain_style()
 def encoded(figure: Figure, kind: str = "png") -> bytes:
+    """The figure as the content of a file of that kind."""
     stream = io.BytesIO()
     figure.savefig(stream, format=kind, **_FORMAT_OPTIONS.get(kind, {}))
     return stream.getvalue()
@@ -71,7 +73,12 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def shortened(name: str, limit: int = 70) -> str:
-    return name if len(name) <= limit else f"{name[: limit // 2]}…{name[-limit // 2 + 1 :]}"
+    """The name with its middle left out, if it has more than `limit` characters."""
+    if len(name) <= limit:
+        return name
+    start_length = limit // 2
+    end_length = limit - start_length - 1
+    return f"{name[:start_length]}…{name[-end_length:]}"
 
 
 def add_legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str], **style: Any) -> None:
@@ -83,54 +90,87 @@ def add_legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str
 def trade_off_figure(
     points: Mapping[str, Sequence[Metrics]], lines: Mapping[str, Sequence[Metrics]], rank: str, title: str = ""
 ) -> Figure:
-    """mR against R. A point is a method, with the metrics of each of its seeds."""
+    """Plot mR against R at K = `rank`.
 
-    def coordinates(own: Sequence[Metrics]) -> np.ndarray:
-        return 100 * np.array([(metrics[f"R@{rank}"], metrics[f"mR@{rank}"]) for metrics in own])
-
-    is_crowded = len(points) > 12
-    figure = new_figure(*((11, 8) if is_crowded else (7.5, 4.8)))
+    Each of `points` is a method, with the metrics of each of its seeds. Each of `lines` is a trade-off curve.
+    """
+    is_crowded = len(points) > _CROWDED_ABOVE
+    figure = new_figure(11, 8) if is_crowded else new_figure(7.5, 4.8)
     axes = figure.subplots()
     axes.set(xlabel=f"R@{rank}", ylabel=f"mR@{rank}", title=title)
     axes.grid(color="0.92")
-    traces = [coordinates(own) for own in lines.values()]
-    handles = [axes.plot(*trace.T, ".-", linewidth=1.2, markersize=3)[0] for trace in traces]
-    means = {name: coordinates(own).mean(0) for name, own in points.items()}
+
+    traces = [_coordinates(line, rank) for line in lines.values()]
+    handles = []
+    for trace in traces:
+        recalls, mean_recalls = trace.T
+        handles += axes.plot(recalls, mean_recalls, ".-", linewidth=1.2, markersize=3)
+
     colours = dict(zip(points, itertools.cycle(_INKS), strict=False))  # they tie a label to its point in a crowd
-    for name, own in points.items():
-        (x, y), (dx, dy) = means[name], coordinates(own).std(0, ddof=len(own) > 1)
-        axes.errorbar(x, y, dy, dx, "o", color=colours[name], markersize=3.5, linewidth=0.8, zorder=3)
-    axes.margins(0.2 if points else 0.05, 0.1)
+    means = {}
+    for name, seeds in points.items():
+        means[name] = _draw_mean_of_seeds(axes, _coordinates(seeds, rank), colours[name])
+    axes.margins(x=0.2 if points else 0.05, y=0.1)
     if is_crowded:  # the points get the room, and the curves run off the edge
-        low, high = (end(recall for recall, _ in means.values()) for end in (min, max))
+        low = min(recall for recall, _ in means.values())
+        high = max(recall for recall, _ in means.values())
         axes.set_xlim(low - 0.05 * (high - low) - 0.1, high + 0.2 * (high - low) + 0.1)
     if handles:
         add_legend(axes, handles, list(lines))
 
+    # Labels are placed in pixels, so the layout must not change after this.
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     placer = LabelPlacer(axes)
-    placer.keep_clear(list(means.values()), 4)
-    placer.keep_clear(np.concatenate([np.zeros((0, 2)), *traces]), 2)
+    placer.keep_points_clear(list(means.values()), radius=4)
+    for trace in traces:
+        placer.keep_points_clear(trace, radius=2)
     if legend := axes.get_legend():
-        placer.taken = np.vstack([placer.taken, legend.get_window_extent().extents])
+        placer.keep_boxes_clear(np.array(legend.get_window_extent().extents))
     for name, mean in means.items():
         placer.place(shortened(name, 50), [mean], fontsize=7, color=colours[name])
     return figure
 
 
+def _coordinates(results: Sequence[Metrics], rank: str) -> np.ndarray:
+    """[results, 2] R and mR, in percent."""
+    return 100 * np.array([(metrics[f"R@{rank}"], metrics[f"mR@{rank}"]) for metrics in results])
+
+
+def _draw_mean_of_seeds(axes: Axes, coordinates: np.ndarray, colour: str) -> np.ndarray:
+    """Draw the mean of [seeds, 2] coordinates with their standard deviations, and return it."""
+    mean = coordinates.mean(0)
+    x, y = mean
+    x_deviation, y_deviation = coordinates.std(0, ddof=1) if len(coordinates) > 1 else (0.0, 0.0)
+    axes.errorbar(
+        x, y, xerr=x_deviation, yerr=y_deviation, fmt="o", color=colour, markersize=3.5, linewidth=0.8, zorder=3
+    )
+    return mean
+
+
 def trade_off_of(runs: Sequence[Run]) -> Figure | None:
-    """For runs of one task on one benchmark."""
+    """The trade-off plot of runs of one task on one benchmark, or None if none has both recalls."""
     benchmark = runs[0].benchmark
     rank = "50" if benchmark.protocol == "open_images" else "100"
     points: dict[str, list[Metrics]] = {}
     lines = {}
     for run in runs:
-        if None not in (run.result["metrics"].get(f"{name}@{rank}") for name in ("R", "mR")):
-            points.setdefault(run.name, []).append(run.result["metrics"])
-        for curve in run.curves:
-            for trace in curve.traces:
-                if Benchmark.of(trace) in (benchmark, Benchmark.of(run.result, by_content=False)):
-                    option = f"{curve.key.rpartition('.')[2]} {curve.values[0]:g} to {curve.values[-1]:g}"
-                    lines[f"{run.name}, {curve.scorer} scorer, {option}"] = trace["points"]
-    return trade_off_figure(points, lines, rank, f"{TASK_TITLES[runs[0].task]} on {benchmark}") if points else None
+        metrics = run.result["metrics"]
+        if metrics.get(f"R@{rank}") is not None and metrics.get(f"mR@{rank}") is not None:
+            points.setdefault(run.name, []).append(metrics)
+        lines.update(_curve_lines(run, benchmark))
+    if not points:
+        return None
+    return trade_off_figure(points, lines, rank, f"{TASK_TITLES[runs[0].task]} on {benchmark}")
+
+
+def _curve_lines(run: Run, benchmark: Benchmark) -> dict[str, Sequence[Metrics]]:
+    """The points of the run's curves on this benchmark, by their text in the legend."""
+    benchmark_by_name = Benchmark.of(run.result, by_content=False)  # a curve of release 0.2 has no digest of its split
+    lines = {}
+    for curve in run.curves:
+        name = f"{run.name}, {curve.scorer} scorer, {curve.option} {curve.values[0]:g} to {curve.values[-1]:g}"
+        for trace in curve.traces:
+            if Benchmark.of(trace) in (benchmark, benchmark_by_name):
+                lines[name] = trace["points"]
+    return lines

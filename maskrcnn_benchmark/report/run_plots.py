@@ -1,36 +1,46 @@
 """The plots that look inside runs: by predicate, and over the steps of training."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from maskrcnn_benchmark.report.plots import add_legend, new_figure, plain_style, shortened
 
 _MOST_BARS = 5  # runs side by side; more become a heat map
 _MOST_NAMED = 80  # predicates along an axis
-_TRAINING_TAGS = {"train/loss": 1, "val/R@100": 100, "val/mR@100": 100, "val/score_wtd": 100, "val/mAP@0.5": 100}
+_TRAINING_TAGS = ("train/loss", "val/R@100", "val/mR@100", "val/score_wtd", "val/mAP@0.5")
+_MOST_PANELS = 3  # of those tags
+_LEGEND_COLUMNS = 3
+_COLOURS = 10  # in matplotlib's cycle; further runs get another line style
+_LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def _name_predicates(axes: Axes, names: Sequence[str], along_y: bool = False) -> None:
-    places = range(0, len(names), -(-len(names) // _MOST_NAMED))
-    labels, size = [shortened(names[place], 24) for place in places], 8 if len(places) <= 55 else 6
+    """Write the predicates along an axis, skipping some if they are too many."""
+    step = math.ceil(len(names) / _MOST_NAMED)
+    ticks = range(0, len(names), step)
+    labels = [shortened(names[tick], 24) for tick in ticks]
+    font_size = 8 if len(ticks) <= 55 else 6
     if along_y:
-        axes.set_yticks(places, labels, fontsize=size)
+        axes.set_yticks(ticks, labels, fontsize=font_size)
     else:
-        axes.set_xticks(places, labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=size)
+        axes.set_xticks(ticks, labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=font_size)
         axes.set_xlim(-0.7, len(names) - 0.3)
 
 
 @plain_style()
-def distribution_figure(names: Sequence[str], counts: Sequence[int], of: str) -> Figure:
+def distribution_figure(names: Sequence[str], counts: Sequence[int], counted_on: str) -> Figure:
+    """Bars of the number of relations of each predicate."""
     figure = new_figure(10, 3.4)
     axes = figure.subplots()
     axes.bar(range(len(names)), counts)
-    axes.set(ylabel=f"relations in {of}", yscale="log", ylim=(0.7, None))
+    axes.set(ylabel=f"relations in {counted_on}", yscale="log", ylim=(0.7, None))
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.set_minor_formatter("")
     _name_predicates(axes, names)
@@ -39,30 +49,48 @@ def distribution_figure(names: Sequence[str], counts: Sequence[int], of: str) ->
 
 @plain_style()
 def recall_figure(names: Sequence[str], recalls: Mapping[str, np.ndarray], metric: str) -> Figure:
-    """`recalls` holds each run's fractions, with NaN for a predicate that the split lacks."""
-    as_bars = len(recalls) <= _MOST_BARS
-    figure = new_figure(10, 3.8 if as_bars else 1.6 + 0.19 * len(recalls))
+    """The recall of each predicate in each run: as bars for a few runs, and as a heat map for many.
+
+    `recalls` holds each run's [R - 1] fractions, with NaN for a predicate that the split lacks.
+    """
+    if len(recalls) <= _MOST_BARS:
+        return _recall_bars(names, recalls, metric)
+    return _recall_heat_map(names, recalls, metric)
+
+
+def _recall_bars(names: Sequence[str], recalls: Mapping[str, np.ndarray], metric: str) -> Figure:
+    figure = new_figure(10, 3.8)
     axes = figure.subplots()
-    if as_bars:
-        width = 0.84 / len(recalls)
-        starts = np.arange(len(names)) - 0.42
-        bars = [axes.bar(starts + n * width, 100 * own, width, align="edge") for n, own in enumerate(recalls.values())]
-        axes.set(ylabel=metric, ylim=(0, 100))
-        add_legend(figure, bars, list(recalls), loc="outside upper center", ncols=min(3, len(bars)))
-    else:
-        cells = axes.imshow(100 * np.array(list(recalls.values())), aspect="auto", cmap="viridis", vmin=0, vmax=100)
-        axes.set_yticks(range(len(recalls)), [shortened(name, 44) for name in recalls], fontsize=8)
-        figure.colorbar(cells, label=metric, pad=0.01)
+    group_width = 0.84
+    bar_width = group_width / len(recalls)
+    group_starts = np.arange(len(names)) - group_width / 2
+    bars = []
+    for number, run_recalls in enumerate(recalls.values()):
+        bars.append(axes.bar(group_starts + number * bar_width, 100 * run_recalls, bar_width, align="edge"))
+    axes.set(ylabel=metric, ylim=(0, 100))
+    add_legend(figure, bars, list(recalls), loc="outside upper center", ncols=min(_LEGEND_COLUMNS, len(bars)))
+    _name_predicates(axes, names)
+    return figure
+
+
+def _recall_heat_map(names: Sequence[str], recalls: Mapping[str, np.ndarray], metric: str) -> Figure:
+    figure = new_figure(10, 1.6 + 0.19 * len(recalls))
+    axes = figure.subplots()
+    cells = axes.imshow(100 * np.array(list(recalls.values())), aspect="auto", cmap="viridis", vmin=0, vmax=100)
+    axes.set_yticks(range(len(recalls)), [shortened(name, 44) for name in recalls], fontsize=8)
+    figure.colorbar(cells, label=metric, pad=0.01)
     _name_predicates(axes, names)
     return figure
 
 
 @plain_style()
 def confusion_figure(names: Sequence[str], counts: np.ndarray) -> Figure:
+    """A heat map of [R - 1, R - 1] counts of true against predicted predicates."""
     side = float(np.clip(2.5 + 0.13 * len(names), 4.5, 9))
     figure = new_figure(side + 0.9, side)
     axes = figure.subplots()
-    cells = axes.imshow(100 * counts / counts.sum(1, keepdims=True).clip(min=1), cmap="Blues", vmin=0, vmax=100)
+    row_percentages = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
+    cells = axes.imshow(row_percentages, cmap="Blues", vmin=0, vmax=100)
     axes.set(xlabel="predicted", ylabel="true")
     _name_predicates(axes, names)
     _name_predicates(axes, names, along_y=True)
@@ -72,6 +100,7 @@ def confusion_figure(names: Sequence[str], counts: np.ndarray) -> Figure:
 
 @plain_style()
 def loss_figure(names: Sequence[str], quantities: Mapping[str, Sequence[float | None]]) -> Figure:
+    """A panel for each quantity of the loss, with a bar for each predicate."""
     figure = new_figure(10, 1.2 + 1.9 * len(quantities))
     panels = figure.subplots(len(quantities), sharex=True, squeeze=False)[:, 0]
     for axes, (quantity, values) in zip(panels, quantities.items(), strict=True):
@@ -83,19 +112,36 @@ def loss_figure(names: Sequence[str], quantities: Mapping[str, Sequence[float | 
 
 @plain_style()
 def training_figure(folders: Mapping[str, Path]) -> Figure | None:
-    """From the TensorBoard events in each run's folder."""
+    """The loss and the validation metrics by step, from the TensorBoard events in each run's folder, if any."""
     events = {name: EventAccumulator(str(folder), {"scalars": 2000}).Reload() for name, folder in folders.items()}
-    present = [tag for tag in _TRAINING_TAGS if any(tag in own.Tags()["scalars"] for own in events.values())][:3]
-    if not present:
+    logged_tags = set()
+    for run_events in events.values():
+        logged_tags.update(run_events.Tags()["scalars"])
+    tags = [tag for tag in _TRAINING_TAGS if tag in logged_tags][:_MOST_PANELS]
+    if not tags:
         return None
-    figure, handles = new_figure(10, 3 + 0.2 * -(-len(folders) // 3)), {}
-    for axes, tag in zip(figure.subplots(1, len(present), squeeze=False)[0], present, strict=True):
+
+    legend_rows = math.ceil(len(folders) / _LEGEND_COLUMNS)
+    figure = new_figure(10, 3 + 0.2 * legend_rows)
+    [panels] = figure.subplots(1, len(tags), squeeze=False)
+    lines = {}
+    for axes, tag in zip(panels, tags, strict=True):
         axes.set(xlabel="step", title=tag.replace("val/", "validation ").replace("train/", "training "))
-        for number, (name, own) in enumerate(events.items()):
-            if tag in own.Tags()["scalars"]:
-                steps, values = np.array([(event.step, event.value) for event in own.Scalars(tag)]).T
-                line = ("-", "--", ":", "-.")[number // 10 % 4]
-                style = {"color": f"C{number % 10}", "linestyle": line, "marker": "." * (len(steps) < 30) or None}
-                [handles[name]] = axes.plot(steps, _TRAINING_TAGS[tag] * values, linewidth=1.1, **style)
-    add_legend(figure, list(handles.values()), list(handles), loc="outside lower center", ncols=3)
+        for run_number, (name, run_events) in enumerate(events.items()):
+            if tag in run_events.Tags()["scalars"]:
+                lines[name] = _plot_scalar(axes, run_events, tag, run_number)
+    add_legend(figure, list(lines.values()), list(lines), loc="outside lower center", ncols=_LEGEND_COLUMNS)
     return figure
+
+
+def _plot_scalar(axes: Axes, events: EventAccumulator, tag: str, run_number: int) -> Line2D:
+    scalars = events.Scalars(tag)
+    steps = [scalar.step for scalar in scalars]
+    values = np.array([scalar.value for scalar in scalars])
+    if tag.startswith("val/"):  # a metric, which is shown in percent
+        values = 100 * values
+    colour = f"C{run_number % _COLOURS}"
+    line_style = _LINE_STYLES[run_number // _COLOURS % len(_LINE_STYLES)]
+    marker = "." if len(steps) < 30 else None
+    [line] = axes.plot(steps, values, linewidth=1.1, color=colour, linestyle=line_style, marker=marker)
+    return line

@@ -15,6 +15,7 @@ _PAGE = "report.html"
 
 
 def save_report(runs: Sequence[Run], tables: Sequence[Table], folder: Path) -> Path:
+    """Write the tables and the page, and return the page's path."""
     with OutputFolder(folder, "tables").replacing() as staging:
         _write_tables(tables, staging)
         write_text(staging / _PAGE, render_page(runs, tables))
@@ -22,15 +23,23 @@ def save_report(runs: Sequence[Run], tables: Sequence[Table], folder: Path) -> P
 
 
 def save_summary(runs: Sequence[Run], tables: Sequence[Table], folder: Path) -> list[str]:
-    """A sweep's tables and plots; returns their names. Without runs, it only removes the earlier ones."""
+    """Write a sweep's tables and plots, and return their names. Without runs, it only removes the earlier ones."""
     with OutputFolder(folder, "tables").replacing() as staging:
         if runs:
             _write_tables(tables, staging)
-        figures = filter(None, map(trade_off_of, by_column(runs)))
-        for number, figure in enumerate(figures, 1):
-            save_figure(figure, staging / ("trade_off.png" if number == 1 else f"trade_off_{number}.png"))
+            _write_trade_offs(runs, staging)
         names = sorted(path.name for path in staging.iterdir())
     return names
+
+
+def _write_trade_offs(runs: Sequence[Run], folder: Path) -> None:
+    number = 1
+    for column in by_column(runs):
+        figure = trade_off_of(column)
+        if figure is not None:
+            name = "trade_off.png" if number == 1 else f"trade_off_{number}.png"
+            save_figure(figure, folder / name)
+            number += 1
 
 
 def _write_tables(tables: Sequence[Table], folder: Path) -> None:

@@ -20,7 +20,9 @@ def percent(value: float | None) -> str:
 
 
 def text_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return tabulate(rows, headers, disable_numparse=True, colalign=["left"] + ["right"] * (len(headers) - 1))
+    """A table with its first column to the left, and the others to the right."""
+    alignment = ["left"] + ["right"] * (len(headers) - 1)
+    return tabulate(rows, headers, disable_numparse=True, colalign=alignment)
 
 
 def format_result(result: Mapping[str, Any]) -> str:
@@ -28,12 +30,26 @@ def format_result(result: Mapping[str, Any]) -> str:
     metrics = result["metrics"]
     lines = [f"{result['task']} on {result['split']}: {result['images']:,} images, {result['protocol']} protocol"]
     if "R@100" in metrics:
-        rows = [[name, *(percent(metrics[f"{name}@{k}"]) for k in RANKS)] for name in _ROWS if f"{name}@100" in metrics]
-        lines += [text_table(["", *(f"@{k}" for k in RANKS)], rows), f"mAP@0.5: {percent(metrics['mAP@0.5'])}"]
+        lines.append(_table_by_rank(metrics))
+        lines.append(f"mAP@0.5: {percent(metrics['mAP@0.5'])}")
         if source := result["zero_shot_source"]:
             lines.append(f"Zero-shot: {source}, in {result['images_scored_zero_shot']:,} images")
     else:
-        lines.append(text_table(["", "%"], [[name, percent(value)] for name, value in metrics.items()]))
+        rows = [[name, percent(value)] for name, value in metrics.items()]
+        lines.append(text_table(["", "%"], rows))
+    return "\n".join(lines + _cautions(result))
+
+
+def _table_by_rank(metrics: Mapping[str, float | None]) -> str:
+    rows = []
+    for name in _ROWS:
+        if f"{name}@100" in metrics:
+            rows.append([name] + [percent(metrics[f"{name}@{k}"]) for k in RANKS])
+    return text_table([""] + [f"@{k}" for k in RANKS], rows)
+
+
+def _cautions(result: Mapping[str, Any]) -> list[str]:
+    lines = []
     if absent := result.get("absent_predicates"):
         lines.append(f"Not in this split, and so 0 in mR: {first_few(absent, 12)}")
     if shortlist := result.get("pair_shortlist"):
@@ -46,49 +62,58 @@ def format_result(result: Mapping[str, Any]) -> str:
         lines.append(
             f"The predictions were cut to {result['pairs_cut_to']} pairs, so metrics at a larger K are left out"
         )
-    return "\n".join(lines)
+    return lines
 
 
 def format_per_predicate(result: Mapping[str, Any]) -> str:
-    """Most frequent predicate first."""
+    """The metrics of each predicate, most frequent first."""
     columns = {name: values for name, values in result["per_predicate"].items() if not name.startswith("ng-")}
-    rows = [
-        [
-            name,
-            result["predicate_groups"][n],
-            str(result["predicate_counts"][n]),
-            *(percent(c[n]) for c in columns.values()),
-        ]
-        for n, name in enumerate(result["predicates"])
-    ]
-    return text_table(["predicate", "group", "relations", *columns], sorted(rows, key=lambda row: -int(row[2])))
+    counts = result["predicate_counts"]
+    rows = []
+    for index in sorted(range(len(counts)), key=lambda index: -counts[index]):
+        cells = [percent(values[index]) for values in columns.values()]
+        rows.append([result["predicates"][index], result["predicate_groups"][index], str(counts[index]), *cells])
+    return text_table(["predicate", "group", "relations", *columns], rows)
 
 
 def format_comparison(runs: Mapping[str, Mapping[str, float | None]], names: Sequence[str]) -> str:
-    """One row for each run's metrics."""
-    return text_table(
-        ["", *names], [[run, *(percent(metrics[name]) for name in names)] for run, metrics in runs.items()]
-    )
+    """One row for each run, with the metrics of these names."""
+    rows = []
+    for run_name, metrics in runs.items():
+        rows.append([run_name] + [percent(metrics[name]) for name in names])
+    return text_table(["", *names], rows)
 
 
 def format_counts(splits: Sequence[Split]) -> str:
-    def counts(split: Split) -> tuple[int, ...]:
-        used = (len(np.unique(labels)) for labels in (split.labels.rows, split.relations.rows[:, 2]))
-        return len(split), len(split.boxes.rows), len(split.relations.rows), *used
-
-    headers = ["", "images", "boxes", "relations", "classes used", "predicates used"]
-    return text_table(headers, [[split.name, *(f"{count:,}" for count in counts(split))] for split in splits])
+    """One row for each split, with its size."""
+    rows = []
+    for split in splits:
+        _, _, predicates = split.relations.rows.T
+        classes_used = len(np.unique(split.labels.rows))
+        predicates_used = len(np.unique(predicates))
+        counts = [len(split), len(split.boxes.rows), len(predicates), classes_used, predicates_used]
+        rows.append([split.name] + [f"{count:,}" for count in counts])
+    return text_table(["", "images", "boxes", "relations", "classes used", "predicates used"], rows)
 
 
 def format_distribution(splits: Sequence[Split]) -> str:
-    """The relations of each predicate, most frequent first."""
-    counts = [
-        Counter(split.vocabulary.predicates[own - 1] for own in split.relations.rows[:, 2].tolist()) for split in splits
-    ]
-    total = sum(counts, Counter[str]())
-    names = dict.fromkeys(name for split in splits for name in split.vocabulary.predicates)
-    rows = [
-        [name, *(f"{own[name]:,}" for own in counts), percent(total[name] / max(1, total.total()))]
-        for name in sorted(names, key=lambda name: -total[name])
-    ]
-    return text_table(["predicate", *(PurePath(split.name).name for split in splits), "% of all"], rows)
+    """The relations of each predicate in each split, most frequent first."""
+    counts_by_split = [_predicate_counts(split) for split in splits]
+    totals: Counter[str] = Counter()
+    for counts in counts_by_split:
+        totals.update(counts)
+    num_relations = max(1, totals.total())
+
+    rows = []
+    for name, total in totals.most_common():
+        cells = [f"{counts.get(name, 0):,}" for counts in counts_by_split]
+        rows.append([name, *cells, percent(total / num_relations)])
+    split_names = [PurePath(split.name).name for split in splits]
+    return text_table(["predicate", *split_names, "% of all"], rows)
+
+
+def _predicate_counts(split: Split) -> dict[str, int]:
+    """The number of relations of every predicate of the split's vocabulary, by name."""
+    _, _, predicates = split.relations.rows.T
+    counts = np.bincount(predicates, minlength=split.vocabulary.num_predicates)
+    return dict(zip(split.vocabulary.predicates, counts[1:].tolist(), strict=True))

@@ -104,8 +104,8 @@ def test_python_gives_what_the_command_does(models, photo, tmp_path):
         == predictor(np.array(photo))
         == NamedGraph.from_dict(json.loads(json.dumps(graph.to_dict())))
     )
-    assert [list(own.box) for own in graph.objects] == written["bbox"]
-    assert [[own.subject, own.object] for own in graph.relations] == written["rel_pairs"]
+    assert [list(thing.box) for thing in graph.objects] == written["bbox"]
+    assert [[relation.subject, relation.object] for relation in graph.relations] == written["rel_pairs"]
     assert np.array_equal(graph.object_features, features["objects"]) and len(features["objects"]) == len(graph.objects)
     assert np.array_equal(graph.pair_features, features["pairs"])
     network, best = graph.to_networkx(), graph.relations[0]
@@ -123,11 +123,10 @@ def test_each_row_of_features_belongs_to_its_item(shapes):
     with torch.no_grad():
         graph = predicted(objective, batch, with_features=True)[1].top(5)
         scores = objective.model.relation_model.head.classifier(torch.from_numpy(graph.pair_features)).softmax(1)
-        own = inference_output(objective, batch).scene.object_features.split(
-            [len(sample.boxes) for sample in batch.samples]
-        )[1]
+        object_features = inference_output(objective, batch).scene.object_features
+    features_by_image = object_features.split([len(sample.boxes) for sample in batch.samples])
     np.testing.assert_allclose(scores, graph.predicate_scores, atol=1e-6)
-    np.testing.assert_array_equal(own, graph.object_features)
+    np.testing.assert_array_equal(features_by_image[1], graph.object_features)
 
 
 def test_models_that_are_given_boxes(models, photo, tmp_path):
@@ -141,9 +140,9 @@ def test_models_that_are_given_boxes(models, photo, tmp_path):
         predictor = Predictor(models / name)
         alone = predictor(photo)
         graph = predictor(photo, boxes, ["<b>", "café"])
-        np.testing.assert_allclose([own.box for own in graph.objects], boxes, atol=1e-3)
+        np.testing.assert_allclose([thing.box for thing in graph.objects], boxes, atol=1e-3)
         assert len(graph.relations) == 2 and predictor(photo) == alone
-        assert [own.name for own in graph.objects] == ["<b>", "café"]
+        assert [thing.name for thing in graph.objects] == ["<b>", "café"]
     for arguments, cause in [
         ((photo, boxes), "needs `labels`"),
         ((photo, boxes, ["<b>", "cafe"]), "Did you mean café"),
@@ -214,20 +213,18 @@ def test_upstreams_custom_evaluation(models, photo, tmp_path):
     photo.save(tmp_path / "a.png")
     custom = ["TEST.CUSTUM_EVAL", True, "TEST.CUSTUM_PATH", tmp_path, "DETECTED_SGG_DIR", tmp_path / "out"]
     sgg("test", "--config-file", models / "sgdet/config.yml", *custom)
-    info, [(key, theirs)] = (
-        read(tmp_path / "out/custom_data_info.json"),
-        read(tmp_path / "out/custom_prediction.json").items(),
-    )
+    info = read(tmp_path / "out/custom_data_info.json")
+    [(key, custom)] = read(tmp_path / "out/custom_prediction.json").items()
     assert key == "0" and info["idx_to_files"] == [str(tmp_path / "a.png")]
-    assert all(theirs[name] == sorted(theirs[name], reverse=True) for name in ("bbox_scores", "rel_scores"))
+    assert all(custom[name] == sorted(custom[name], reverse=True) for name in ("bbox_scores", "rel_scores"))
 
-    ours = Predictor(models / "sgdet")(photo, top_k=1000)
-    names = [info["ind_to_classes"][label] for label in theirs["bbox_labels"]]
-    rows = zip(theirs["rel_pairs"], theirs["rel_labels"], strict=True)
+    graph = Predictor(models / "sgdet")(photo, top_k=1000)
+    names = [info["ind_to_classes"][label] for label in custom["bbox_labels"]]
+    rows = zip(custom["rel_pairs"], custom["rel_labels"], strict=True)
     triplets = [(names[s], info["ind_to_predicates"][p], names[o]) for (s, o), p in rows]
-    assert sorted(triplets) == sorted(triplet[:3] for triplet in ours.triplets())
-    resized = np.array(max(ours.objects, key=lambda own: own.score).box) * ([128 / 300, 77 / 180] * 2)
-    np.testing.assert_allclose(theirs["bbox"][0], resized, rtol=0.02)
+    assert sorted(triplets) == sorted(triplet[:3] for triplet in graph.triplets())
+    resized = np.array(max(graph.objects, key=lambda thing: thing.score).box) * ([128 / 300, 77 / 180] * 2)
+    np.testing.assert_allclose(custom["bbox"][0], resized, rtol=0.02)
 
 
 @pytest.mark.parametrize(("objects", "size"), [(40, (500, 375)), (21, (60, 900)), (7, (500, 375))])

@@ -1,0 +1,63 @@
+"""Where the nodes of a drawn graph go.
+
+Stress majorisation moves them until their distances on the page are close to their distances in the graph.
+networkx's force layouts crowd or tangle a graph of many parts, and its Kamada-Kawai layout needs SciPy.
+"""
+
+import itertools
+
+import networkx
+import numpy as np
+
+_STARTS = 6  # random layouts that are improved side by side, since one may end tangled
+_STEPS = 120
+
+
+def graph_layout(num_nodes: int, edges: list[tuple[int, int]]) -> np.ndarray:
+    """[nodes, 2] positions in the unit square. One graph always gets the same ones."""
+    graph = networkx.empty_graph(num_nodes)
+    graph.add_edges_from(edges)
+    positions = _least_stressed_layout(_target_distances(graph))
+    return _in_unit_square(positions)
+
+
+def _target_distances(graph: networkx.Graph) -> np.ndarray:
+    """[nodes, nodes] how far apart each two nodes should be, in edges."""
+    distances = networkx.floyd_warshall_numpy(graph)
+    # Parts that are not connected stay near each other.
+    is_unconnected = np.isinf(distances)
+    distances[is_unconnected] = 0.6 * distances[~is_unconnected].max() + 1.5
+
+    # Two predicates between the same two objects must not lie on one line.
+    neighbours = {node: set(graph[node]) for node in graph}
+    for first, second in itertools.permutations(graph, 2):
+        if len(neighbours[first]) == 2 and neighbours[first] == neighbours[second]:
+            distances[first, second] = 1
+    return distances
+
+
+def _least_stressed_layout(targets: np.ndarray) -> np.ndarray:
+    """[nodes, 2] positions whose distances come nearest to the [nodes, nodes] `targets`."""
+    weights = targets.clip(min=1) ** -2.0  # near nodes matter most
+    np.fill_diagonal(weights, 0)
+    total_weights = weights.sum(1, keepdims=True).clip(min=1e-9)
+
+    layouts = np.random.default_rng(0).normal(size=(_STARTS, len(targets), 2))
+    for _ in range(_STEPS):
+        offsets = layouts[:, :, None] - layouts[:, None]  # [starts, nodes, nodes, 2]
+        distances = np.linalg.norm(offsets, axis=3).clip(min=1e-6)
+        # Every other node proposes the position at the right distance from it, and a node moves to their mean.
+        proposals = layouts[:, None] + offsets * (targets / distances)[..., None]
+        layouts = (weights[..., None] * proposals).sum(2) / total_weights
+    stress = (weights * (distances - targets) ** 2).sum((1, 2))  # [starts]
+    return layouts[stress.argmin()]
+
+
+def _in_unit_square(positions: np.ndarray) -> np.ndarray:
+    """Turn [nodes, 2] positions so that their longer way lies across, then scale them to fit."""
+    positions = positions - positions.mean(0)
+    _, principal_axes = np.linalg.eigh(positions.T @ positions)  # the shorter first
+    positions = positions @ principal_axes[:, ::-1]
+    middle = (positions.max(0) + positions.min(0)) / 2
+    extent = np.ptp(positions, axis=0).clip(min=2)  # a small graph is not stretched
+    return 0.5 + (positions - middle) / extent
