@@ -7,9 +7,6 @@ example:
 import argparse
 from pathlib import Path
 
-from maskrcnn_benchmark.common.errors import InputError
-from maskrcnn_benchmark.common.files import read_json, write_json
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ground-truth", required=True, metavar="FILE", help="a data set JSON, or a catalogue name")
@@ -27,30 +24,28 @@ def run(arguments: argparse.Namespace) -> None:
 
     from maskrcnn_benchmark.common.output_folder import OutputFolder
     from maskrcnn_benchmark.data.catalog import Catalog
+    from maskrcnn_benchmark.evaluation.metrics_file import is_unedited_metrics_file, write_metrics_file
     from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
     from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
     from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
     from maskrcnn_benchmark.structures.annotations import Protocol, Task
 
-    task, output = Task(arguments.task), arguments.output
+    task = Task(arguments.task)
+    output = arguments.output
     if output:
-        earlier_output = [output.name] if _holds_scores(output) else []
-        OutputFolder(output.parent, "scores", adopted=earlier_output).check_free([output.name])
+        replaceable = [output.name] if is_unedited_metrics_file(output) else []
+        OutputFolder(output.parent, "scores", adopted=replaceable).check_free([output.name])
+
     split = Catalog(arguments.root, keep_empty=task is Task.DETECTION).read(arguments.ground_truth)
-    split = replace(split, protocol=Protocol(arguments.protocol or split.protocol))
-    zero_shot = arguments.zero_shot and read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary)
+    if arguments.protocol:
+        split = replace(split, protocol=Protocol(arguments.protocol))
+    zero_shot = None
+    if arguments.zero_shot:
+        zero_shot = read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary)
     result = evaluate_file(split, arguments.predictions, task, zero_shot)
+
     print(format_result(result))
     if arguments.per_predicate and "per_predicate" in result:
         print(f"\n{format_per_predicate(result)}")
     if output:
-        write_json(output, result)
-
-
-def _holds_scores(path: Path) -> bool:
-    """Whether it is an earlier output of this command. A run's metrics.json is not: it also names its weights."""
-    try:
-        content = read_json(path)
-    except InputError:
-        return False
-    return isinstance(content, dict) and content.keys() >= {"metrics", "task", "protocol"} and "weights" not in content
+        write_metrics_file(output, result)

@@ -21,6 +21,7 @@ from maskrcnn_benchmark.data.loader import InferenceBatches, PreparedSplit
 from maskrcnn_benchmark.evaluation.details import Details
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
 from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
 from maskrcnn_benchmark.modeling.models import Model
@@ -69,10 +70,11 @@ def evaluate(
     runtime: Runtime,
     keep_in: Path | None = None,
     stop: Sequence[int] = (),
+    marks: ResultMarks | None = None,
 ) -> Result:
     """The model's metrics. The first process computes them, and keeps predictions and details in `keep_in`.
 
-    It raises Interrupted soon after `stop` gains an entry on any process.
+    The kept predictions carry `marks`. It raises Interrupted soon after `stop` gains an entry on any process.
     """
     split, task = evaluation_set.split, model.spec.task
     predictions = map_images(cfg, model, evaluation_set.prepared, runtime, partial(_best_pairs, model))
@@ -80,7 +82,7 @@ def evaluate(
     write = details = None
     with closing(predictions), ExitStack() as stack:
         if keep_in is not None and rank() == 0:
-            write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, task))
+            write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, task, marks))
             details = None if task is Task.DETECTION else Details(split)
         for image, prediction in predictions:
             if image % _IMAGES_PER_STOP_CHECK == 0 and any(gather(bool(stop))):
@@ -94,6 +96,13 @@ def evaluate(
     if keep_in is not None and details is not None:
         write_json(keep_in / "details.json", details.result(), indent=None)
     return from_first_process(evaluator.result() if evaluator else {})
+
+
+def result_marks(cfg: CfgNode, training_images: int) -> ResultMarks:
+    """The marks of predictions made with this config, on images of which the model was trained on so many."""
+    if not cfg.MODEL.RELATION_ON:
+        return ResultMarks(training_images)
+    return ResultMarks(training_images, cfg.TEST.RELATION.PAIR_SHORTLIST, cfg.TEST.RELATION.RELATION_NMS)
 
 
 def in_original_pixels(

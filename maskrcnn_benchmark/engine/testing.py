@@ -19,7 +19,7 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import dump_config
 from maskrcnn_benchmark.config.no_effect import log_idle_options
-from maskrcnn_benchmark.engine.inference import evaluate
+from maskrcnn_benchmark.engine.inference import evaluate, result_marks
 from maskrcnn_benchmark.engine.result_folders import METRICS, new_result
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.modeling.models import Model
@@ -75,7 +75,9 @@ def test_and_save(
         return evaluate(cfg, model, evaluation_set, runtime)
     test_record = records.test_record(cfg, records.test_inputs(cfg, weights.content, evaluation_set.split))
     with new_result(output) as staging:
-        result = evaluate(cfg, model, evaluation_set, runtime, keep_in=staging)
+        result = evaluate(
+            cfg, model, evaluation_set, runtime, keep_in=staging, marks=result_marks(cfg, training_images)
+        )
         result["weights"] = str(weights.path)
         result["step"] = weights.step
         result["seed"] = cfg.SEED

@@ -1,6 +1,7 @@
 """Scoring a file of predictions from any model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -12,31 +13,45 @@ from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator, Result
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
 from maskrcnn_benchmark.evaluation.formats.json_predictions import read_json_predictions
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, MATCH_IOU
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
 from maskrcnn_benchmark.structures.prediction import Prediction
 
+_MarkedPredictions = Iterator[tuple[str, Prediction, ResultMarks]]  # with each image's id
+_ROUNDING = 2  # pixels by which a model may move a box that it was given
+
 
 def evaluate_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | None) -> Result:
-    """Predictions for images outside the split are passed over, so that a subset can be scored."""
+    """The metrics of a predictions file, and the marks that it carries.
+
+    Predictions for images outside the split are passed over, so that a subset can be scored.
+    """
     evaluator = Evaluator(split, task, zero_shot)
     row_of = {image_id: row for row, image_id in enumerate(split.ids.tolist())}
+    predictions, marks = _read(path, split, task)
     seen: set[str] = set()
     shortest_cut = LIST_LENGTH
-    for position, (image_id, graph) in enumerate(progress(_read(path, split, task), "Scoring", len(split), "image")):
+    bar = progress(predictions, "Scoring", len(split), "image")
+    for position, (image_id, prediction, image_marks) in enumerate(bar):
         with blame(path), blame(f"image {image_id}"):
             if image_id in seen:
                 raise InputError("is given twice")
             seen.add(image_id)
             if image_id == str(position):
-                _refuse_custom_prediction(graph)
-            if image_id in row_of:
-                _check_graph(graph, split[row_of[image_id]], split, task)
-                evaluator.add(row_of[image_id], graph)
-                shortest_cut = min(shortest_cut, len(graph.pairs)) if graph.is_cut else shortest_cut
-    if missing := [image_id for image_id in row_of if image_id not in seen]:
+                _refuse_custom_prediction(prediction)
+            if image_id not in row_of:
+                continue
+            _check_prediction(prediction, split[row_of[image_id]], split, task)
+            evaluator.add(row_of[image_id], prediction)
+        marks = marks.together_with(image_marks)
+        if prediction.is_cut:
+            shortest_cut = min(shortest_cut, len(prediction.pairs))
+
+    missing = [image_id for image_id in row_of if image_id not in seen]
+    if missing:
         hint = ""
         if len(missing) == len(row_of) and "0" in seen:
             hint = "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids"
@@ -44,69 +59,106 @@ def evaluate_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | No
     result = evaluator.result()
     if shortest_cut < LIST_LENGTH:
         _withhold_past(shortest_cut, result)
-    return result
+    return result | marks.to_fields()
 
 
-def _read(path: Path, split: Split, task: Task) -> Iterable[tuple[str, Prediction]]:
+def _read(path: Path, split: Split, task: Task) -> tuple[_MarkedPredictions, ResultMarks]:
+    """The predictions in the split's vocabulary, and the marks of the whole file. JSON marks each image instead."""
     if not (path.is_file() and h5py.is_hdf5(path)):
-        return read_json_predictions(path, split.vocabulary, task)
+        return read_json_predictions(path, split.vocabulary, task), ResultMarks()
     stored = StoredPredictions(path)
     if stored.task is not task:
         raise InputError(f"{path}: holds {stored.task} predictions, not {task}")
     with blame(split.name):
         split.vocabulary.translation(stored.vocabulary)  # refuses other class names
+    predictions = (
+        (image_id, prediction.translated(stored.vocabulary, split.vocabulary), ResultMarks())
+        for image_id, prediction in stored
+    )
+    # The file does not say which of its images were trained on, so a subset may hold any of them.
+    training_images = min(stored.marks.training_images, len(split))
+    return predictions, replace(stored.marks, training_images=training_images)
 
-    return ((image_id, graph.translated(stored.vocabulary, split.vocabulary)) for image_id, graph in stored)
 
-
-def _check_graph(graph: Prediction, record: ImageRecord, split: Split, task: Task) -> None:
-    if not len(graph.boxes) == len(graph.labels) == len(graph.scores):
-        raise InputError(f"has {len(graph.boxes)} boxes, {len(graph.labels)} labels and {len(graph.scores)} box scores")
-    parsing.check_box_count(len(graph.boxes))
-    if len(graph.pairs) != len(graph.predicate_scores):
-        raise InputError(f"has {len(graph.pairs)} pairs but {len(graph.predicate_scores)} rows of scores")
-    if min(graph.scores.min(initial=0), graph.predicate_scores.min(initial=0)) < 0:
+def _check_prediction(prediction: Prediction, record: ImageRecord, split: Split, task: Task) -> None:
+    num_boxes = len(prediction.boxes)
+    num_pairs = len(prediction.pairs)
+    if not num_boxes == len(prediction.labels) == len(prediction.scores):
+        raise InputError(
+            f"has {num_boxes} boxes, {len(prediction.labels)} labels and {len(prediction.scores)} box scores"
+        )
+    parsing.check_box_count(num_boxes)
+    if num_pairs != len(prediction.predicate_scores):
+        raise InputError(f"has {num_pairs} pairs but {len(prediction.predicate_scores)} rows of scores")
+    if prediction.scores.min(initial=0) < 0 or prediction.predicate_scores.min(initial=0) < 0:
         raise InputError("has a negative score; scores are multiplied, so logits must become probabilities first")
-    parsing.check_labels(graph.labels, len(split.vocabulary.objects), "label")
-    parsing.check_box_rows(graph.pairs, len(graph.boxes), "pair")
-    repeats = np.bincount(graph.pairs[:, 0] * len(graph.boxes) + graph.pairs[:, 1])
-    if repeats.max(initial=0) > 1:
-        raise InputError(f"lists the pair {list(divmod(int(repeats.argmax()), len(graph.boxes)))} more than once")
+    parsing.check_labels(prediction.labels, len(split.vocabulary.objects), "label")
+    parsing.check_box_rows(prediction.pairs, num_boxes, "pair")
+    _check_no_pair_repeats(prediction.pairs, num_boxes)
     if not task.boxes_given:
-        parsing.check_boxes(graph.boxes, *record.size, predicted=True)
-    elif len(graph.boxes):
-        if len(graph.boxes) != len(record.boxes):
-            raise InputError(f"has {len(graph.boxes)} boxes, but in {task} they are the {len(record.boxes)} true ones")
-        # A model may hand them back clipped or rounded.
-        predicted, true = (box_ops.clip(boxes.astype(float), *record.size) for boxes in (graph.boxes, record.boxes))
-        moved = np.flatnonzero((box_ops.iou(predicted, true) < MATCH_IOU) & (abs(predicted - true).max(1) > 2))
-        if len(moved):
-            raise InputError(f"box {moved[0]} is not true box {moved[0]}; in {task} they keep their order and pixels")
+        parsing.check_boxes(prediction.boxes, record.width, record.height, predicted=True)
+    elif num_boxes:
+        _check_are_true_boxes(prediction.boxes, record, task)
 
 
-def _refuse_custom_prediction(graph: Prediction) -> None:
-    """For an image keyed by its position: that file sorts boxes by confidence, and pairs by predicate score alone."""
-    pairs = graph.pairs
-    if len(pairs) < 6 or pairs.max() >= len(graph.scores) or len(pairs) != len(graph.predicate_scores):
+def _check_no_pair_repeats(pairs: np.ndarray, num_boxes: int) -> None:
+    subjects, objects = pairs.T
+    counts = np.bincount(subjects * num_boxes + objects)
+    if counts.max(initial=0) > 1:
+        subject, object_ = divmod(int(counts.argmax()), num_boxes)
+        raise InputError(f"lists the pair [{subject}, {object_}] more than once")
+
+
+def _check_are_true_boxes(boxes: np.ndarray, record: ImageRecord, task: Task) -> None:
+    """Refuse other boxes than the given ones. A model may hand them back clipped or rounded."""
+    if len(boxes) != len(record.boxes):
+        raise InputError(f"has {len(boxes)} boxes, but in {task} they are the {len(record.boxes)} true ones")
+    predicted = box_ops.clip(boxes.astype(float), record.width, record.height)
+    true = box_ops.clip(record.boxes.astype(float), record.width, record.height)
+    overlaps_too_little = box_ops.iou(predicted, true) < MATCH_IOU
+    is_beyond_rounding = abs(predicted - true).max(1) > _ROUNDING
+    moved = np.flatnonzero(overlaps_too_little & is_beyond_rounding)
+    if len(moved):
+        raise InputError(f"box {moved[0]} is not true box {moved[0]}; in {task} they keep their order and pixels")
+
+
+def _refuse_custom_prediction(prediction: Prediction) -> None:
+    """Refuse SGB's custom_prediction.json, which sorts boxes by score and pairs by predicate score alone."""
+    pairs = prediction.pairs
+    if len(pairs) < 6:  # so few may be in that order by chance
         return
-
-    def falls(values: np.ndarray) -> bool:
-        return bool((values[1:] <= values[:-1] * (1 + 1e-4)).all())
-
-    if falls(graph.scores) and falls(graph.predicate_scores[:, 1:].max(1)) and not falls(graph.best_triplet_scores()):
+    if pairs.max() >= len(prediction.scores) or len(pairs) != len(prediction.predicate_scores):
+        return  # a later check names the fault
+    if (
+        _is_descending(prediction.scores)
+        and _is_descending(prediction.predicate_scores[:, 1:].max(1))
+        and not _is_descending(prediction.best_triplet_scores())
+    ):
         raise InputError(
             "looks like SGB's custom_prediction.json, which is keyed by position, has boxes at the network's scale "
             "and does not rank by triplet score; `sgg predict` writes a file that can be scored"
         )
 
 
-def _withhold_past(pairs: int, result: Result) -> None:
-    """A list that was cut to fewer than K pairs would give too low a recall at K."""
+def _is_descending(scores: np.ndarray) -> bool:
+    return bool((scores[1:] <= scores[:-1] * (1 + 1e-4)).all())
 
-    def reads_past_cut(name: str) -> bool:
-        _, _, k = name.partition("@")
-        return name != "mAP@0.5" and (not k or int(k) > pairs)
 
-    result["metrics"] |= {name: None for name in result["metrics"] if reads_past_cut(name)}
-    result["per_predicate"] = {name: row for name, row in result["per_predicate"].items() if not reads_past_cut(name)}
-    result["pairs_cut_to"] = pairs
+def _withhold_past(num_pairs: int, result: Result) -> None:
+    """Take out of `result` the metrics that would be too low, since the lists were cut to `num_pairs`."""
+    for name in result["metrics"]:
+        if _reads_past(num_pairs, name):
+            result["metrics"][name] = None
+    for name in list(result["per_predicate"]):
+        if _reads_past(num_pairs, name):
+            del result["per_predicate"][name]
+    result["pairs_cut_to"] = num_pairs
+
+
+def _reads_past(num_pairs: int, metric: str) -> bool:
+    if metric == "mAP@0.5":
+        return False
+    if "@" not in metric:  # Open Images' average precisions read the whole list
+        return True
+    _, k = metric.split("@")
+    return int(k) > num_pairs

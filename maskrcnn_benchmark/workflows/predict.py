@@ -11,6 +11,7 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.data import prepare_split
 from maskrcnn_benchmark.build.trained import model_vocabulary, vocabulary_without_data
+from maskrcnn_benchmark.build.training_images import marks_of_training
 from maskrcnn_benchmark.checkpoint.files import Checkpoint
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
@@ -22,8 +23,11 @@ from maskrcnn_benchmark.data.loader import PreparedSplit
 from maskrcnn_benchmark.data.readers.images import image_files, read_image
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput, photograph_records
 from maskrcnn_benchmark.data.readers.problems import split_of
+from maskrcnn_benchmark.data.seen_images import seen_ids
+from maskrcnn_benchmark.engine.inference import result_marks
 from maskrcnn_benchmark.engine.prediction import check_finds_boxes, load_for_prediction, predict_split
 from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.report.prediction_files import Extras, PredictionFiles
 from maskrcnn_benchmark.structures.annotations import Split, Task, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -64,7 +68,8 @@ def run_prediction(checkpoint: Checkpoint, cfg: CfgNode, given: Path, output: Pa
         with predict_split(cfg, model, prepared, runtime, task, top_k, extras.features) as predictions:
             if rank() == 0:
                 renumbered = ((record, found.translated(model_names, output_names)) for record, found in predictions)
-                files.write(renumbered, task, partial(read_image, is_photograph=images.as_shown))
+                marks_by_id = _marks_by_id(cfg, checkpoint, images)
+                files.write(renumbered, task, marks_by_id, partial(read_image, is_photograph=images.as_shown))
     logger.info(f"Predictions for {len(images.split):,} images are in {output}")
     _report(images.failures)
 
@@ -145,6 +150,17 @@ def _prepared(cfg: CfgNode, images: _Input) -> PreparedSplit:
     split = images.split
     prepared = prepare_split(cfg, split, split.vocabulary, training=False, file_vocabulary=images.file_vocabulary)
     return replace(prepared, resize=replace(prepared.resize, of_photographs=images.as_shown))
+
+
+def _marks_by_id(cfg: CfgNode, checkpoint: Checkpoint, images: _Input) -> dict[str, ResultMarks]:
+    """The marks of each image's prediction, which `sgg score` carries into its result."""
+    marks_by_id = dict.fromkeys(images.split.ids.tolist(), result_marks(cfg, training_images=0))
+    # Unless the checkpoint knows its images, the training set must be read. That is too slow for a few photographs.
+    knows_its_images = checkpoint.run is not None and checkpoint.run.origin.training_images is not None
+    if knows_its_images or images.is_annotated:
+        for image_id in seen_ids(images.split, marks_of_training(cfg, checkpoint)):
+            marks_by_id[image_id] = result_marks(cfg, training_images=1)
+    return marks_by_id
 
 
 def _report(failures: list[str]) -> None:

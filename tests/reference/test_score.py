@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import REFERENCE, read, refusal, sgg, write
 
-from maskrcnn_benchmark.evaluation.formats import json_predictions
+from maskrcnn_benchmark.evaluation.formats import json_stream
 
 METRICS = REFERENCE / "metrics"
 SMALL = {case["name"]: case for case in read(METRICS / "vg/small_cases.json")}
@@ -48,18 +48,18 @@ def test_visual_genome_metrics(task, tmp_path):
     corrected = variants["empty_predictions_count_as_zero"]
     expected = corrected["metrics"] | variants["first_box_matchable"]["metrics"]
     result = score(folder, task, tmp_path, "--zero-shot", folder / "zero_shot.json")
-    ours = result["metrics"]
+    measured = result["metrics"]
 
-    assert {name: ours[name] for name in expected} == exactly(expected)
-    assert ("A@20" in ours) == (task != "sgdet")
-    assert ours["F@50"] == exactly(2 / (1 / expected["R@50"] + 1 / expected["mR@50"]))
+    assert {name: measured[name] for name in expected} == exactly(expected)
+    assert ("A@20" in measured) == (task != "sgdet")
+    assert measured["F@50"] == exactly(2 / (1 / expected["R@50"] + 1 / expected["mR@50"]))
     for name, values in corrected["per_predicate"].items():
         assert result["per_predicate"][name] == exactly(values)
     assert result["images_scored"] == corrected["images_scored"]
     assert result["images_scored_zero_shot"] == corrected["images_scored_zero_shot"]
     count = len(result["predicates"])
     assert len(result["absent_predicates"]) == 1
-    assert ours["present-mR@50"] == exactly(expected["mR@50"] * count / (count - 1))
+    assert measured["present-mR@50"] == exactly(expected["mR@50"] * count / (count - 1))
 
 
 def test_open_images_metrics(tmp_path):
@@ -76,26 +76,25 @@ def test_open_images_metrics(tmp_path):
 @pytest.mark.parametrize("name", sorted(SMALL.keys() - {"repeated_pair_is_accepted"}))
 def test_one_rule_at_a_time(name, tmp_path):
     case = SMALL[name]
-    ours = score(laid_out(case, tmp_path), case["mode"], tmp_path, "--zero-shot", tmp_path / "zero_shot.json")[
-        "metrics"
-    ]
+    laid_out(case, tmp_path)
+    measured = score(tmp_path, case["mode"], tmp_path, "--zero-shot", tmp_path / "zero_shot.json")["metrics"]
     expected = {name: value for name, value in case["metrics"].items() if name != "mAP@0.5"}
-    assert {name: ours[name] for name in expected} == exactly(expected)
-    assert case["mode"] != "predcls" or ours["mAP@0.5"] == 1
+    assert {name: measured[name] for name in expected} == exactly(expected)
+    assert case["mode"] != "predcls" or measured["mAP@0.5"] == 1
 
 
 def test_a_pair_with_two_true_predicates(case, tmp_path):
     case["ground_truth"]["images"][0]["relations"] = [[0, 2, 1], [0, 2, 2]]
-    ours = score(laid_out(case, tmp_path), "predcls", tmp_path)["metrics"]
-    assert (ours["R@20"], ours["ng-R@20"], ours["zR@20"]) == (0.5, 1, None)
-    assert (ours["head-mR@20"], ours["body-mR@20"], ours["tail-mR@20"]) == (1, 0, None)
+    measured = score(laid_out(case, tmp_path), "predcls", tmp_path)["metrics"]
+    assert (measured["R@20"], measured["ng-R@20"], measured["zR@20"]) == (0.5, 1, None)
+    assert (measured["head-mR@20"], measured["body-mR@20"], measured["tail-mR@20"]) == (1, 0, None)
 
 
 @pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
 def test_an_empty_prediction_scores_zero(case, task, tmp_path):
     case["predictions"]["1"] = {name: [] for name in case["predictions"]["1"]}
-    ours = score(laid_out(case, tmp_path), task, tmp_path)["metrics"]
-    assert ours["R@100"] == ours["ng-mR@100"] == ours["F@100"] == ours.get("A@100", 0) == 0
+    measured = score(laid_out(case, tmp_path), task, tmp_path)["metrics"]
+    assert measured["R@100"] == measured["ng-mR@100"] == measured["F@100"] == measured.get("A@100", 0) == 0
 
 
 def test_the_benchmarks_zero_shot_file(case, tmp_path):
@@ -127,7 +126,7 @@ def test_files_as_people_save_them(tmp_path, monkeypatch):
     for name, content in (("ground_truth", truth), ("predictions", dict(reversed(predictions.items())))):
         (messy / f"{name}.json").write_text(json.dumps(content, indent=1), encoding="utf-8-sig", newline="\r\n")
     expected = score(folder, "sgdet", tmp_path)["metrics"]
-    monkeypatch.setattr(json_predictions, "_BLOCK", 97)  # so that blocks end inside keys and numbers
+    monkeypatch.setattr(json_stream, "_BLOCK", 97)  # so that blocks end inside keys and numbers
     assert score(messy, "sgdet", tmp_path)["metrics"] == exactly(expected)
 
 
@@ -137,6 +136,8 @@ def test_files_as_people_save_them(tmp_path, monkeypatch):
         ({"rel_pairs": [[0, 2], [0, 2]], "rel_all_scores": [[0, 1, 0], [0, 0, 1]]}, "pair [0, 2] more than once"),
         ({"rel_all_scores": [[0.1, math.nan, 0.2]]}, "NaN"),
         ({"bbox_scores": [1, math.inf, 1]}, "NaN or an infinity"),
+        ({"bbox_scores": [1, -math.inf, 1]}, "'bbox_scores' holds a NaN or an infinity"),
+        ({"pair_shortlist": "some"}, "'pair_shortlist' must be a whole number"),
         ({"rel_all_scores": [[0.8, 0.2]]}, "background's score"),
         ({"rel_all_scores": [[-2.0, 3.0, 1.0]]}, "logits"),
         ({"rel_pairs": [[0, 3]]}, "points to box 3"),
@@ -157,8 +158,14 @@ def test_bad_predictions_are_refused_by_image(case, fields, cause, tmp_path):
         ("{}", "no prediction for image 1"),
         ('{"0": GRAPH}', "keys are positions"),
         ('{"1": GRAPH, "1": GRAPH}', "given twice"),
-        ('{"1": GRAPH', "cut short"),
+        ('{"1": GRAPH', "cut short or not valid JSON, at image 1"),
+        ('{"1": GRAPH, "2": {"bbox": [[0, 0', "cut short or not valid JSON, at image 2"),
+        ('{"1": GRAPH, "2": {"note": "NaN', "cut short or not valid JSON, at image 2"),
+        ('{"1": GRAPH, "2": {"bbox": nan}}', "cut short or not valid JSON, at image 2"),
+        ('{"1": {"bbox_scores": [1e999]}}', "number that is too large, at image 1"),
+        ('{"1": {"bbox": [], "bbox": []}}', "the key 'bbox' is given twice"),
         ('{"1": GRAPH} {"2": GRAPH}', "more text follows"),
+        ('{"1": GRAPH} "', "more text follows"),
         ("[GRAPH]", "keyed by image id"),
     ],
 )
@@ -166,6 +173,22 @@ def test_bad_prediction_files(case, text, cause, tmp_path):
     laid_out(case, tmp_path)
     (tmp_path / "predictions.json").write_text(text.replace("GRAPH", json.dumps(case["predictions"]["1"])))
     assert cause in refusal(*arguments(tmp_path, "predcls"))
+
+
+def test_predictions_in_utf_16_are_refused(case, tmp_path):
+    laid_out(case, tmp_path)
+    (tmp_path / "predictions.json").write_text(json.dumps(case["predictions"]), encoding="utf-16")
+    assert "save it as UTF-8" in refusal(*arguments(tmp_path, "predcls"))
+
+
+@pytest.mark.parametrize("block", [1, 7, 1000])
+@pytest.mark.parametrize("image_id", ["a\ud83d", "\ude00b", "\ud83dé", "😀", 'NaN "-Infinity" \\', "\\ud83d"])
+def test_odd_ids_match_and_a_nan_that_is_not_read_does_no_harm(case, image_id, block, tmp_path, monkeypatch):
+    monkeypatch.setattr(json_stream, "_BLOCK", block)
+    case["ground_truth"]["images"][0]["id"] = image_id
+    case["predictions"] = {image_id: {"losses": [math.nan, -math.inf]} | case["predictions"]["1"]}
+    result = score(laid_out(case, tmp_path), "predcls", tmp_path)
+    assert result["metrics"]["R@20"] == exactly(case["metrics"]["R@20"])
 
 
 def test_custom_prediction_json_is_refused_even_if_its_keys_fit(case, tmp_path):
@@ -214,3 +237,28 @@ def test_output_never_replaces_an_input(case, tmp_path):
     assert "would be overwritten" in refusal(
         *arguments(laid_out(case, tmp_path), "predcls", "--output", tmp_path / "predictions.json")
     )
+
+
+@pytest.mark.parametrize(
+    ("from_release_0_2", "edit"),
+    [
+        (False, lambda result: result.update(note="for Table 2")),
+        (False, lambda result: result["metrics"].update({"R@20": 0.123})),
+        (False, lambda result: result.pop("content_digest")),
+        (True, lambda result: result.update(note="for Table 2")),
+        (True, lambda result: result["metrics"].update(mine=0.5)),
+    ],
+)
+def test_output_replaces_only_an_unedited_output(case, from_release_0_2, edit, tmp_path):
+    output = tmp_path / "metrics.json"
+    earlier = score(laid_out(case, tmp_path), "predcls", tmp_path)
+    if from_release_0_2:
+        del earlier["content_digest"], earlier["split_digest"]
+    write(output, earlier)
+    assert score(tmp_path, "sgcls", tmp_path)["task"] == "sgcls"
+
+    edit(earlier)
+    write(output, earlier)
+    assert "would be overwritten" in refusal(*arguments(tmp_path, "sgcls", "--output", output))
+    assert read(output) == earlier
+    assert not list(tmp_path.glob(".*"))

@@ -11,57 +11,80 @@ import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import atomic_path
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 _BLOCK = 256  # images read or written at a time
-# Each table, its type, and the column of `counts` that gives an image's number of rows.
-_TABLES = {
-    "boxes": ("f4", 0),
-    "labels": ("i4", 0),
-    "scores": ("f4", 0),
-    "pairs": ("i4", 1),
-    "predicate_scores": ("f4", 1),
-}
 
 
 @contextmanager
-def prediction_writer(path: Path, vocabulary: Vocabulary, task: Task) -> Iterator[Callable[[str, Prediction], None]]:
-    pending: list[tuple[str, Prediction]] = []
+def prediction_writer(
+    path: Path, vocabulary: Vocabulary, task: Task, marks: ResultMarks | None = None
+) -> Iterator[Callable[[str, Prediction], None]]:
+    """Yield a function that adds one image's prediction under its id."""
     # Through a Python file, a full disk is an ordinary OSError.
     with atomic_path(path) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
-        file.attrs.update(format_version=FORMAT_VERSION, task=task.value, vocabulary=json.dumps(asdict(vocabulary)))
-
-        def flush() -> None:
-            ids, graphs = zip(*pending, strict=True)
-            _append(file, "ids", np.array(ids, dtype=h5py.string_dtype()))
-            _append(file, "counts", np.array([(len(graph.boxes), len(graph.pairs)) for graph in graphs]))
-            _append(file, "is_cut", np.array([graph.is_cut for graph in graphs]))
-            for name, (dtype, _) in _TABLES.items():
-                _append(file, name, np.concatenate([getattr(graph, name) for graph in graphs]).astype(dtype))
-            pending.clear()
-
-        def write(image_id: str, graph: Prediction) -> None:
-            if len(pending) == _BLOCK:
-                flush()
-            pending.append((image_id, graph))
-
-        yield write
-        flush()
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["task"] = task.value
+        file.attrs["vocabulary"] = json.dumps(asdict(vocabulary))
+        if marks is not None and marks.to_fields():
+            file.attrs["marks"] = json.dumps(marks.to_fields())
+        writer = _BlockWriter(file)
+        yield writer.add
+        writer.flush()
 
 
-def _append(file: h5py.File, name: str, rows: np.ndarray) -> None:
-    if name not in file:
-        row = rows.shape[1:]
-        file.create_dataset(name, (0, *row), rows.dtype, maxshape=(None, *row), chunks=(1024, *row))
-    table = file[name]
-    table.resize(len(table) + len(rows), axis=0)
-    table[len(table) - len(rows) :] = rows
+class _BlockWriter:
+    """Collects predictions, and appends them to the file's tables a block at a time."""
+
+    def __init__(self, file: h5py.File):
+        self._file = file
+        self._ids: list[str] = []
+        self._predictions: list[Prediction] = []
+
+    def add(self, image_id: str, prediction: Prediction) -> None:
+        if len(self._ids) == _BLOCK:
+            self.flush()
+        self._ids.append(image_id)
+        self._predictions.append(prediction)
+
+    def flush(self) -> None:
+        predictions = self._predictions
+        # A row for each image
+        self._append("ids", np.array(self._ids, dtype=h5py.string_dtype()))
+        self._append("counts", np.array([(len(prediction.boxes), len(prediction.pairs)) for prediction in predictions]))
+        self._append("is_cut", np.array([prediction.is_cut for prediction in predictions]))
+        # A row for each object
+        self._append("boxes", self._joined("boxes", np.float32))
+        self._append("labels", self._joined("labels", np.int32))
+        self._append("scores", self._joined("scores", np.float32))
+        # A row for each pair
+        self._append("pairs", self._joined("pairs", np.int32))
+        self._append("predicate_scores", self._joined("predicate_scores", np.float32))
+        self._ids.clear()
+        self._predictions.clear()
+
+    def _joined(self, field: str, dtype: type) -> np.ndarray:
+        return np.concatenate([getattr(prediction, field) for prediction in self._predictions]).astype(dtype)
+
+    def _append(self, name: str, rows: np.ndarray) -> None:
+        if name not in self._file:
+            row_shape = rows.shape[1:]
+            self._file.create_dataset(
+                name, shape=(0, *row_shape), dtype=rows.dtype, maxshape=(None, *row_shape), chunks=(1024, *row_shape)
+            )
+        table = self._file[name]
+        start = len(table)
+        table.resize(start + len(rows), axis=0)
+        table[start:] = rows
 
 
 class StoredPredictions:
+    """Reads a predictions.h5. Iterating gives each image's id and prediction."""
+
     def __init__(self, path: Path):
         self.path = path
         with self._opened() as file:
@@ -70,19 +93,32 @@ class StoredPredictions:
             names = json.loads(file.attrs["vocabulary"])
             self.vocabulary = Vocabulary(tuple(names["objects"]), tuple(names["predicates"]))
             self.task = Task(file.attrs["task"])
+            self.marks = ResultMarks.from_fields(json.loads(file.attrs.get("marks", "{}")))
 
     def __iter__(self) -> Iterator[tuple[str, Prediction]]:
         with self._opened() as file:
-            ids, is_cut = file["ids"].asstr()[:], file["is_cut"][:]
-            starts = np.vstack([[0, 0], file["counts"][:].cumsum(0)])
+            ids = file["ids"].asstr()[:]
+            is_cut = file["is_cut"][:]
+            object_counts, pair_counts = file["counts"][:].T
+            object_starts = np.concatenate([[0], object_counts.cumsum()])  # [I + 1]
+            pair_starts = np.concatenate([[0], pair_counts.cumsum()])  # [I + 1]
             for first in range(0, len(ids), _BLOCK):
-                bounds = starts[first : first + _BLOCK + 1].T
-                columns = [
-                    np.split(file[name][bounds[side, 0] : bounds[side, -1]], bounds[side, 1:-1] - bounds[side, 0])
-                    for name, (_, side) in _TABLES.items()
-                ]
-                for image, (boxes, labels, scores, pairs, predicates) in enumerate(zip(*columns, strict=True), first):
-                    yield ids[image], Prediction(boxes, labels, scores, pairs, predicates, bool(is_cut[image]))
+                block = slice(first, first + _BLOCK + 1)  # one more, where the last image ends
+                boxes = _rows_by_image(file["boxes"], object_starts[block])
+                labels = _rows_by_image(file["labels"], object_starts[block])
+                scores = _rows_by_image(file["scores"], object_starts[block])
+                pairs = _rows_by_image(file["pairs"], pair_starts[block])
+                predicate_scores = _rows_by_image(file["predicate_scores"], pair_starts[block])
+                for offset in range(len(boxes)):
+                    prediction = Prediction(
+                        boxes=boxes[offset],
+                        labels=labels[offset],
+                        scores=scores[offset],
+                        pairs=pairs[offset],
+                        predicate_scores=predicate_scores[offset],
+                        is_cut=bool(is_cut[first + offset]),
+                    )
+                    yield ids[first + offset], prediction
 
     @contextmanager
     def _opened(self) -> Iterator[h5py.File]:
@@ -91,3 +127,9 @@ class StoredPredictions:
                 yield file
         except (OSError, KeyError):
             raise InputError(f"{self.path}: is cut short, or not a predictions file") from None
+
+
+def _rows_by_image(table: h5py.Dataset, starts: np.ndarray) -> list[np.ndarray]:
+    """Read the rows of consecutive images at once, and split them. The last of `starts` is where they end."""
+    rows = table[starts[0] : starts[-1]]
+    return np.split(rows, starts[1:-1] - starts[0])

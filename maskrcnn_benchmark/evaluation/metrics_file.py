@@ -1,0 +1,59 @@
+"""The file that `sgg score --output` writes. It holds a digest of itself, which shows whether it has been edited."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import read_json, write_json
+from maskrcnn_benchmark.evaluation.evaluator import Result
+
+_DIGEST = "content_digest"
+# Release 0.2 wrote no digest, so its files are known by their keys.
+_REQUIRED_KEYS_OF_0_2 = {"metrics", "task", "protocol", "split", "images"}
+_OPTIONAL_KEYS_OF_0_2 = {
+    "images_scored",
+    "images_scored_zero_shot",
+    "zero_shot_source",
+    "groups_source",
+    "absent_predicates",
+    "predicates",
+    "predicate_counts",
+    "predicate_groups",
+    "per_predicate",
+    "pairs_cut_to",
+}
+_METRIC_OF_0_2 = re.compile(
+    r"((ng-)?(R|mR|F|zR)|A|(present|head|body|tail)-mR)@(20|50|100)"  # Visual Genome
+    r"|(wm|m)?AP_(rel|phr)|score_wtd|score_unweighted"  # Open Images
+    r"|mAP@0\.5"
+)
+
+
+def write_metrics_file(path: Path, result: Result) -> None:
+    write_json(path, result | {_DIGEST: data_digest(result)})
+
+
+def is_unedited_metrics_file(path: Path) -> bool:
+    """Whether the file is as `sgg score` left it. A run's metrics.json is not: it has other keys, and no digest."""
+    try:
+        content = read_json(path)
+    except InputError:
+        return False
+    if not isinstance(content, dict):
+        return False
+    if _DIGEST not in content:
+        return _has_only_keys_of_release_0_2(content)
+    digest = content.pop(_DIGEST)
+    return digest == data_digest(content)
+
+
+def _has_only_keys_of_release_0_2(content: dict[str, Any]) -> bool:
+    if not _REQUIRED_KEYS_OF_0_2 <= content.keys() <= _REQUIRED_KEYS_OF_0_2 | _OPTIONAL_KEYS_OF_0_2:
+        return False
+    return _is_keyed_by_metrics(content["metrics"]) and _is_keyed_by_metrics(content.get("per_predicate", {}))
+
+
+def _is_keyed_by_metrics(section: Any) -> bool:
+    return isinstance(section, dict) and all(_METRIC_OF_0_2.fullmatch(name) for name in section)
