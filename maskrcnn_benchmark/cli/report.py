@@ -23,10 +23,12 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.formats import FORMATS
     from maskrcnn_benchmark.report.reading import find_runs, with_published
     from maskrcnn_benchmark.report.saving import save_report
-    from maskrcnn_benchmark.report.seeds import told_apart
+    from maskrcnn_benchmark.report.seeds import told_apart, without_copies
 
-    runs = with_published(told_apart(find_runs(arguments.runs)))
+    runs = without_copies(find_runs(arguments.runs))
+    runs = with_published(told_apart(runs))
     tables = list(paper_tables(runs))
     print(FORMATS[arguments.format](tables), end="")
     if not arguments.no_page:
-        print(f"\nWrote {save_report(runs, tables, arguments.output)}, and the tables beside it", file=sys.stderr)
+        page = save_report(runs, tables, arguments.output)
+        print(f"\nWrote {page}, and the tables beside it", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Finding results on disk, with the records of what gave them."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ import yaml
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.checkpoint.migration import former_defaults, history_of
 from maskrcnn_benchmark.common.digests import data_digest
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError, printable
 from maskrcnn_benchmark.common.files import open_text, read_json
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.loading import SHIPPED, load_config
@@ -23,31 +24,64 @@ from maskrcnn_benchmark.report.paper import PublishedTable, paper_setting
 from maskrcnn_benchmark.report.runs import Benchmark, Run, with_known_benchmarks
 from maskrcnn_benchmark.structures.record import TEST_SET, WEIGHTS, Content, ResultRecord
 
+_RESULT_KEYS = {"metrics", "task", "protocol", "split", "images"}
+
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
-    """Each path is a metrics file, a run's folder, or a folder with runs anywhere below it."""
-    files: dict[Path, Path] = {}
+    """Read the results at these paths. Each is a metrics file, or a folder with runs anywhere below it."""
+    files: dict[Path, Path] = {}  # by real path, so that a file that is reached twice is read once
     for path in paths:
         found = sorted(path.rglob("metrics.json")) if path.is_dir() else [path]
         found = [file for file in found if file.parent.suffix != ".partial"]  # a test that is under way
+        if path.is_dir():
+            found = _without_foreign_files(found)
         if not found:
             raise InputError(f"{path}: holds no metrics.json; `sgg test` writes one")
-        files |= {file.resolve(): file for file in found}
+        for file in found:
+            files[file.resolve()] = file
     return with_known_benchmarks([read_run(file) for file in files.values()])
 
 
-def read_run(file: Path, name: str = "") -> Run:
-    """Unless given, the name is the method's, or that of a file which the user has named."""
+def _without_foreign_files(files: Sequence[Path]) -> list[Path]:
+    """Skip each metrics.json of another program. One in a run's inference folder is a damaged result, and an error."""
+    kept = []
+    for file in files:
+        try:
+            _read_result(file)
+        except InputError as error:
+            folder = file.parent.resolve()
+            if "inference" in (folder.name, folder.parent.name):
+                raise
+            # The log goes to the standard output, where it would spoil a table that is piped into a file.
+            print(printable(f"sgg: warning: skipped {error}"), file=sys.stderr)
+        else:
+            kept.append(file)
+    return kept
+
+
+def _read_result(file: Path) -> dict[str, Any]:
     result = read_json(file)
-    if not (isinstance(result, dict) and result.keys() >= {"metrics", "task", "protocol", "split", "images"}):
+    if not isinstance(result, dict) or not result.keys() >= _RESULT_KEYS:
         raise InputError(f"{file}: is not a metrics file of `sgg test` or `sgg score`")
+    return result
+
+
+def read_run(file: Path, name: str = "") -> Run:
+    """Read one metrics file, with its record and its curves.
+
+    Without a `name`, a file that the user has named gives its stem. A metrics.json gives its method or its folder.
+    """
+    result = _read_result(file)
     record = _record_of(result, file)
-    if record is None:
-        return Run(name or (file.parent.name if file.stem == "metrics" else file.stem), file, result)
-    method = method_name(record.settings)
-    name = name or (method if file.stem == "metrics" else file.stem)
+    method = method_name(record.settings) if record else ""
+    if not name and file.stem != "metrics":
+        name = file.stem
+    name = name or method or file.parent.name
     run = Run(_marked(name, method, result), file, result, record)
-    return replace(run, curves=tuple(curve for curve in _curves_in(run.folder) if curve.belongs_to(record)))
+    if record is None:
+        return run
+    curves = [curve for curve in _curves_in(run.folder) if curve.belongs_to(record)]
+    return replace(run, curves=tuple(curves))
 
 
 def _curves_in(run_folder: Path) -> list[Curve]:
@@ -59,26 +93,31 @@ def _curves_in(run_folder: Path) -> list[Curve]:
 
 
 def _marked(name: str, method: str, result: dict[str, Any]) -> str:
-    """What a reader must know of a row stands in its name, which every format of a table keeps."""
-    marks = {
-        "approximate": "approximate" in method or result.get("pair_shortlist"),
-        "relation NMS": result.get("relation_nms"),
-        "on training images": result.get("training_images"),
-    }
-    missing = [mark for mark, applies in marks.items() if applies and mark.casefold() not in name.casefold()]
-    return f"{name} ({', '.join(missing)})" if missing else name
+    """The name with what a reader must know of the row, since every format of a table keeps the name."""
+    marks = []
+    if "approximate" in method or result.get("pair_shortlist"):
+        marks.append("approximate")
+    if result.get("relation_nms"):
+        marks.append("relation NMS")
+    if result.get("training_images"):
+        marks.append("on training images")
+    missing = [mark for mark in marks if mark.casefold() not in name.casefold()]
+    if not missing:
+        return name
+    return f"{name} ({', '.join(missing)})"
 
 
 def _record_of(result: dict[str, Any], file: Path) -> ResultRecord | None:
-    """None for a file of `sgg score`."""
+    """What gave the result, or None for a file of `sgg score`."""
     if "record" in result:
         try:
             return ResultRecord.from_dict(result["record"])
         except (KeyError, TypeError, AttributeError):
             raise InputError(f"{file}: its record is not one that `sgg test` writes") from None
-    if "weights" not in result or not file.with_name("config.yml").is_file():
+    config_file = file.with_name("config.yml")
+    if "weights" not in result or not config_file.is_file():
         return None
-    with open_text(file.with_name("config.yml")) as stream:
+    with open_text(config_file) as stream:
         try:
             values = schema.flatten(yaml.safe_load(stream))
         except (yaml.YAMLError, AttributeError, TypeError):
@@ -87,55 +126,75 @@ def _record_of(result: dict[str, Any], file: Path) -> ResultRecord | None:
 
 
 def _record_from_config(values: Flat, result: dict[str, Any]) -> ResultRecord:
-    """Release 0.2 saved a config with each result, and no record. Its files are known by their names only."""
+    """A record for a result of release 0.2, which saved a config instead. Its inputs are known by their names only."""
     values = schema.defaults() | values
     values |= former_defaults(values)
     weights = Path(result["weights"])
     if Path(values["MODEL.WEIGHT"]).expanduser() in (weights, weights.parent):
         values["MODEL.WEIGHT"] = ""  # it names what was tested, not where training started
     test = records.named_test_record(values, {WEIGHTS: Content(weights.name), TEST_SET: Content(result["split"])})
-    if result.get("step", 0) is None:  # another framework's checkpoint
+    if "step" in result and result["step"] is None:  # another framework's checkpoint
         return ResultRecord(None, test)
     training = records.named_training_record(values)
     inputs = dict(training.inputs)
     if counts := result.get("training_counts"):
         inputs[records.TRAINING_SET] = Content(inputs[records.TRAINING_SET].name, {"counts": data_digest(counts)})
-    return records.result_record(replace(training, inputs=inputs, history=history_of(values)), test)
+    training = replace(training, inputs=inputs, history=history_of(values))
+    return records.result_record(training, test)
 
 
 def read_curve(path: Path) -> Curve:
     content = read_json(path)
     try:
         if "record" in content:
-            return Curve.from_dict(content, ResultRecord.from_dict(content["record"]))
-        settings = schema.flatten(content["settings"])
-        return Curve.from_dict(content, _record_from_config(settings, {"weights": content["weights"], "split": ""}))
+            record = ResultRecord.from_dict(content["record"])
+        else:  # release 0.2
+            settings = schema.flatten(content["settings"])
+            record = _record_from_config(settings, {"weights": content["weights"], "split": ""})
+        return Curve.from_dict(content, record)
     except (TypeError, KeyError, AttributeError):
         raise InputError(f"{path}: is not a file of `sgg curve`") from None
 
 
 def with_published(runs: Sequence[Run]) -> list[Run]:
     """For runs on a standard benchmark, add what the paper's Tables 1 to 3 give for the same method."""
-    on_benchmarks = [run for run in runs if run.record and paper_setting(run.result)]
-    tables = [PublishedTable.read(number) for number in (1, 2, 3)] if on_benchmarks else []
     quoted: dict[tuple[str, Benchmark, str], Run] = {}
-    for run in on_benchmarks:
-        setting, method = paper_setting(run.result), _method(run.settings)
-        for table in tables:
-            for row, figures in table.rows.items():
-                if setting in figures and _paper_method(row, next(iter(figures))) == method:
-                    key = row, run.benchmark, setting
-                    known = quoted[key].result["metrics"] if key in quoted else {}
-                    title = method_name(run.settings)
-                    quoted[key] = run.quoting(title, known | table.fractions(row, setting))
+    for run in runs:
+        setting = paper_setting(run.result) if run.record else None
+        if setting is None:
+            continue
+        for table in _main_tables():
+            for row in _rows_of_method(table, setting, _method(run.settings)):
+                key = (row, run.benchmark, setting)
+                metrics = table.fractions(row, setting)
+                if key in quoted:  # each table has some of a row's metrics
+                    metrics = quoted[key].result["metrics"] | metrics
+                quoted[key] = run.quoting(method_name(run.settings), metrics)
     return [*runs, *quoted.values()]
 
 
+@cache
+def _main_tables() -> list[PublishedTable]:
+    return [PublishedTable.read(number) for number in (1, 2, 3)]
+
+
+def _rows_of_method(table: PublishedTable, setting: str, method: tuple[str, Flat]) -> list[str]:
+    """The rows of the table that have figures for this method in this setting."""
+    rows = []
+    for row, figures in table.rows.items():
+        any_setting = next(iter(figures))  # a row's method is the same in all
+        if setting in figures and _paper_method(row, any_setting) == method:
+            rows.append(row)
+    return rows
+
+
 def paper_config(row: str, setting: str) -> Flat:
+    """The shipped config of one of the paper's runs."""
     return schema.flatten(load_config(SHIPPED / "paper" / row / f"{setting}.yaml"))
 
 
 def _method(settings: Flat) -> tuple[str, Flat]:
+    """What two runs must share to be of one method."""
     return method_name(settings), head_choices(settings)
 
 

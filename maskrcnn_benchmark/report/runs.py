@@ -19,20 +19,29 @@ class Benchmark:
 
     protocol: str
     images: int
-    relations: frozenset[tuple[str, int]]  # by predicate
+    relations: frozenset[tuple[str, int]]  # each predicate with its count
     content: str  # the digest of its annotations, or else its file's name
     path: str = field(compare=False)
 
     @classmethod
     def of(cls, result: Mapping[str, Any], by_content: bool = True) -> "Benchmark":
-        relations = frozenset(zip(result.get("predicates", ()), result.get("predicate_counts", ()), strict=True))
-        path = PureWindowsPath(result["split"])
-        content = result.get("split_digest", path.name) if by_content else path.name
-        return cls(result["protocol"], result["images"], relations, content, "/".join(path.parts[-2:]))
+        """The benchmark of a result. Without `by_content`, its file's name stands for its annotations."""
+        predicates = result.get("predicates", ())
+        counts = result.get("predicate_counts", ())
+        path = PureWindowsPath(result["split"])  # it splits at either kind of slash
+        return cls(
+            protocol=result["protocol"],
+            images=result["images"],
+            relations=frozenset(zip(predicates, counts, strict=True)),
+            content=result.get("split_digest", path.name) if by_content else path.name,
+            path="/".join(path.parts[-2:]),
+        )
 
     def __str__(self) -> str:
-        relations = f", {sum(count for _, count in self.relations):,} relations" if self.relations else ""
-        return f"{self.path} ({self.images:,} images{relations}, {self.protocol} protocol)"
+        size = f"{self.images:,} images"
+        if self.relations:
+            size += f", {sum(count for _, count in self.relations):,} relations"
+        return f"{self.path} ({size}, {self.protocol} protocol)"
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,8 @@ class Run:
     result: dict[str, Any]
     record: ResultRecord | None = None  # None for a file of `sgg score`
     curves: tuple[Curve, ...] = ()
-    is_quoted: bool = False
+    is_quoted: bool = False  # its metrics are the paper's
+    copies: tuple[Path, ...] = ()  # other files with the same result, which do not count
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -52,7 +62,11 @@ class Run:
 
     @property
     def folder(self) -> Path:
-        return self.file.parents[2] if self.file.parent.parent.name == "inference" else self.file.parent
+        """The run's folder for a file in `inference/<data set>`, and else the file's."""
+        above_result = self.file.parent.parent
+        if above_result.name == "inference":
+            return above_result.parent
+        return self.file.parent
 
     @property
     def benchmark(self) -> Benchmark:
@@ -62,6 +76,12 @@ class Run:
     def task(self) -> str:
         return self.result["task"]
 
+    def has_record_of(self, other: "Run") -> bool:
+        """Whether both runs have a record, and the records agree."""
+        if self.record is None or other.record is None:
+            return False
+        return not self.record.differences(other.record)
+
     def quoting(self, method: str, metrics: Mapping[str, float | None]) -> "Run":
         """The paper's figures for this run's method and benchmark."""
         result = self.result | {"metrics": metrics, "zero_shot_source": ZERO_SHOT_LIST}
@@ -69,38 +89,48 @@ class Run:
 
 
 def short_key(key: str) -> str:
-    return ".".join(key.removeprefix("MODEL.ROI_RELATION_HEAD.").split(".")[-2:])
+    """At most the last two parts of a config key, such as LOSS.NAME."""
+    parts = key.removeprefix("MODEL.ROI_RELATION_HEAD.").split(".")
+    return ".".join(parts[-2:])
 
 
 def with_known_benchmarks(runs: Sequence[Run]) -> list[Run]:
-    """A result of release 0.2 has no digest of its split. It takes that of a split with its name and counts."""
+    """Give a result of release 0.2, which has no digest of its split, that of the split with its name and counts."""
     digests = defaultdict(set)
     for run in runs:
         if "split_digest" in run.result:
             digests[Benchmark.of(run.result, by_content=False)].add(run.result["split_digest"])
 
-    def completed(result: dict[str, Any]) -> dict[str, Any]:
-        candidates = digests[Benchmark.of(result, by_content=False)]
-        return {"split_digest": next(iter(candidates))} | result if len(candidates) == 1 else result
-
-    return [replace(run, result=completed(run.result)) for run in runs]
+    completed = []
+    for run in runs:
+        candidates = digests[Benchmark.of(run.result, by_content=False)]
+        if "split_digest" not in run.result and len(candidates) == 1:
+            [digest] = candidates
+            run = replace(run, result=run.result | {"split_digest": digest})
+        completed.append(run)
+    return completed
 
 
 def by_benchmark(runs: Iterable[Run]) -> dict[Benchmark, list[Run]]:
-    """Different splits that look alike get their digests into their titles."""
+    """Group the runs by benchmark. Different splits that look alike get their digests into their titles."""
     groups = defaultdict(list)
     for run in runs:
         groups[run.benchmark].append(run)
-    titles = Counter(str(benchmark) for benchmark in groups)
+    title_counts = Counter(str(benchmark) for benchmark in groups)
     titled = {}
     for benchmark, group in groups.items():
-        if titles[str(benchmark)] > 1:
+        if title_counts[str(benchmark)] > 1:
             benchmark = replace(benchmark, path=f"{benchmark.path} #{benchmark.content[:6]}")
         titled[benchmark] = group
     return titled
 
 
 def by_column(runs: Iterable[Run]) -> list[list[Run]]:
-    """The runs that can be compared: those of one task on one benchmark."""
-    of_task = ([run for run in own if run.task == task] for own in by_benchmark(runs).values() for task in TASK_TITLES)
-    return [own for own in of_task if own]
+    """Group the runs that can be compared: those of one task on one benchmark."""
+    columns = []
+    for benchmark_runs in by_benchmark(runs).values():
+        for task in TASK_TITLES:
+            column = [run for run in benchmark_runs if run.task == task]
+            if column:
+                columns.append(column)
+    return columns

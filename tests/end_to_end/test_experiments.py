@@ -112,6 +112,20 @@ ROWS:
     assert not list(output.glob("t*.*"))  # neither the tables nor the plot stay
 
 
+def test_a_sweep_says_when_a_key_had_no_effect(shapes, tmp_path, launched):
+    (tmp_path / "sweep.yaml").write_text(
+        f"""
+CONFIG: {TINY}
+SEEDS: [0, 1]
+SET: {{MODEL.BACKBONE.CONV_BODY: none, MODEL.ROI_RELATION_HEAD.PREDICTOR: TransformerPredictor}}
+GRID: {{MODEL.ROI_RELATION_HEAD.CONTEXT_REL_LAYER: [1, 2]}}
+"""
+    )
+    printed = sgg("sweep", tmp_path / "sweep.yaml", "DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path / "out")
+    assert "CONTEXT_REL_LAYER 1; CONTEXT_REL_LAYER 2. What tells these rows apart had no effect" in printed
+    assert "had no effect on the result" in (tmp_path / "out/tables.md").read_text()
+
+
 def test_a_sweep_notices_an_edited_plugin(shapes, tmp_path):
     (tmp_path / "mine.py").write_text("RATE = 1\n")
     (tmp_path / "sweep.yaml").write_text(f"CONFIG: {TINY}\nSET: {{PLUGINS: [mine.py], MODEL.BACKBONE.CONV_BODY: none}}")

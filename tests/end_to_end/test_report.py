@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from helpers import NO_PIXELS, ODD_NAMES, TASKS, edited, read, refusal, sgg, tiny, words, write
 
+from maskrcnn_benchmark.cli.main import main
+
 pytestmark = pytest.mark.xdist_group("report")
 
 
@@ -122,14 +124,15 @@ def test_the_page(runs, tmp_path):
     assert all(link.startswith(("data:image/", "#")) for link in links) and not tags & {"script", "link"}
     assert "&lt;b&gt;&amp;test.json" in page and "Image &lt;b&gt;" in page and "<b>&" not in page
     assert re.findall(r"<h2[^>]*>(.*)</h2>", page) == [
-        *(
-            "Tables",
-            "Config differences",
-            "Mean recall against recall",
-            "Recall by predicate",
-            "Predicate distribution",
-        ),
-        *("Confusions", "Training", "The loss by predicate", "Predicted against true graphs"),
+        "Tables",
+        "Config differences",
+        "Mean recall against recall",
+        "Recall by predicate",
+        "Predicate distribution",
+        "Confusions",
+        "Training",
+        "The loss by predicate",
+        "Predicted against true graphs",
     ]
     assert "MODEL.ROI_RELATION_HEAD.LOSS.NAME <b>scr</b>" in page and "SOLVER.BASE_LR" not in page
     assert {path.name for path in tmp_path.glob("[!.]*")} == {"report.html", "tables.md", "tables.tex", "tables.csv"}
@@ -146,3 +149,73 @@ def test_the_confusions_add_up_to_the_accuracy(runs):
 def test_what_is_no_run_is_refused(runs, tmp_path):
     assert "holds no metrics.json" in refusal("report", tmp_path)
     assert "is not a metrics file" in refusal("report", write(tmp_path / "a.json", [1]))
+
+
+@pytest.mark.parametrize("text", ['{"loss": 0.5}', '{"step": 1}\n{"step": 2}\n'])
+def test_a_foreign_metrics_file_is_skipped_only_where_it_was_searched_for(runs, tmp_path, capsys, text):
+    run = tmp_path / "inference/runs/plain"
+    variant(runs, run)
+    command = ["report", str(run), "--format", "csv", "--no-page"]
+    expected = sgg(*command)
+    foreign = run / "wandb/metrics.json"
+    foreign.parent.mkdir()
+    foreign.write_text(text)
+    assert main(command) == 0
+    printed = capsys.readouterr()
+    assert printed.out == expected and f"warning: skipped {foreign}" in printed.err
+
+    assert str(foreign) in refusal("report", run, foreign, "--no-page")
+    assert "holds no metrics.json" in refusal("report", foreign.parent, "--no-page")
+    damaged = foreign.parent.rename(run / "inference/val")
+    assert str(damaged / "metrics.json") in refusal(*command)
+
+
+def test_a_copy_of_a_seed_counts_once(runs, tmp_path):
+    for seed, recall in enumerate([0.5, 0.7]):
+        variant(runs, tmp_path / f"seed_{seed}", figures={"R@100": recall}, config={"SEED": seed})
+    shutil.copytree(tmp_path / "seed_0", tmp_path / "seed_0_backup")
+    assert [(row["model"], row["mean"], row["seeds"]) for row in cells(tmp_path)] == [("MOTIFS", "60.0", "2")]
+    note = "seed_0_backup/inference/test/metrics.json has the same record and metrics as"
+    assert note in sgg("report", tmp_path, "--no-page")
+
+    variant(runs, tmp_path / "seed_2", figures={"R@100": 0.5}, config={"SEED": 2})  # equal, and yet no copy
+    assert [row["seeds"] for row in cells(tmp_path)] == ["3"]
+
+
+@pytest.mark.parametrize(("first", "second", "has_note"), [(0.5, 0.5, True), (0.5, 0.5001, False), (1, 1, False)])
+def test_rows_with_other_records_and_equal_metrics_get_a_note(runs, tmp_path, first, second, has_note):
+    [file] = runs.glob("plain/inference/*/metrics.json")
+    zeros = dict.fromkeys(read(file)["metrics"], 0)
+    variant(runs, tmp_path / "a", figures=zeros | {"R@100": first})
+    variant(runs, tmp_path / "b", figures=zeros | {"R@100": second}, config={"RH.LOSS.NAME": "scr"})
+    note = "MOTIFS; MOTIFS + SCR. What tells these rows apart had no effect on the result."
+    assert (note in sgg("report", tmp_path, "--no-page")) == has_note
+
+
+@pytest.mark.parametrize("predictions", ["run/inference/train/predictions.h5", "graphs/predictions.json"])
+def test_scored_predictions_keep_the_marks_of_their_run(shapes, tmp_path, predictions):
+    train = shapes / "shapes/train.json"
+    marked = ["TEST.RELATION.PAIR_SHORTLIST", 5, "TEST.RELATION.RELATION_NMS", True]
+    run = tiny(shapes, tmp_path / "run", *NO_PIXELS, *marked)
+    sgg("train", "--skip-test", *run)
+    sgg("test", *run, "DATASETS.TO_TEST", "train")
+    sgg("predict", "--weights", tmp_path / "run", "--input", train, "--output", tmp_path / "graphs", "--no-pictures")
+
+    command = ["score", "--predictions", tmp_path / predictions, "--task", "predcls", "--ground-truth"]
+    printed = sgg(*command, train, "--output", tmp_path / "again.json")
+    assert "trained on 24 of these images" in printed and "a shortlist of 5 pairs" in printed
+    [row] = cells(tmp_path / "again.json", metric="R@20")
+    assert row["model"] == "again (approximate, relation NMS, on training images)"
+
+    subset = edited(train, tmp_path / "subset.json", lambda content: content["images"].pop())
+    assert "trained on 23 of these images" in sgg(*command, subset)
+
+
+def test_scored_predictions_of_a_plain_run_have_no_marks(shapes, tmp_path):
+    test = shapes / "shapes/test.json"
+    sgg("train", *tiny(shapes, tmp_path, *NO_PIXELS))
+    sgg("predict", "--weights", tmp_path, "--input", test, "--output", tmp_path / "graphs", "--no-pictures")
+    command = ["score", "--ground-truth", test, "--task", "predcls", "--output", tmp_path / "again.json"]
+    for predictions in ("inference/test/predictions.h5", "graphs/predictions.json"):
+        sgg(*command, "--predictions", tmp_path / predictions)
+        assert [row["model"] for row in cells(tmp_path / "again.json")] == ["again"]

@@ -1,0 +1,84 @@
+"""The notes under a table, which say what is needed to read its rows right."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+
+# By the field of a result that calls for each
+_CAUTIONS = {
+    "pair_shortlist": "Approximate, from a shortlist of pairs",
+    "relation_nms": "With relation NMS, which raises the recall of any model",
+    "training_images": "Tested on images that the model was trained on",
+}
+
+
+def notes_on_runs(runs: Sequence[Run]) -> list[str]:
+    """The notes on the measured runs of one table."""
+    notes = _cautions(runs) + _histories(runs) + _copies(runs) + _equal_rows(runs)
+    return list(dict.fromkeys(notes))
+
+
+def absent_predicates_note(run: Run) -> str:
+    absent = len(run.result["absent_predicates"])
+    total = len(run.result["predicates"])
+    return (
+        f"The split lacks {absent} of {total} predicates, which count as 0 in mR. "
+        f"present-mR is the mean over the other {total - absent}."
+    )
+
+
+def _cautions(runs: Sequence[Run]) -> list[str]:
+    notes = []
+    for field, caution in _CAUTIONS.items():
+        names = dict.fromkeys(run.name for run in runs if run.result.get(field))
+        if names:
+            notes.append(f"{caution}: {'; '.join(names)}.")
+    return notes
+
+
+def _histories(runs: Sequence[Run]) -> list[str]:
+    """How each run's training departed from its settings, unless its name says so."""
+    notes = []
+    for run in runs:
+        if run.record and run.record.training:
+            notes += [f"{run.name}: {entry}." for entry in run.record.training.history if entry not in run.name]
+    return notes
+
+
+def _copies(runs: Sequence[Run]) -> list[str]:
+    notes = []
+    for run in runs:
+        for copy in run.copies:
+            notes.append(f"{run.name}: {copy} has the same record and metrics as {run.file}, so they count once.")
+    return notes
+
+
+def _equal_rows(runs: Sequence[Run]) -> list[str]:
+    """A note for each set of rows that have different records and yet the same metrics, seed for seed."""
+    rows = defaultdict(list)
+    for run in runs:
+        if run.record is not None:
+            rows[run.name, run.task].append(run)
+
+    equal_rows = defaultdict(list)  # one run stands for each row
+    for (_, task), seeds in rows.items():
+        if not all(_is_all_or_nothing(run) for run in seeds):
+            metrics_digests = sorted(data_digest(run.result["metrics"]) for run in seeds)
+            equal_rows[task, tuple(metrics_digests)].append(min(seeds, key=lambda run: run.settings.get("SEED", 0)))
+
+    notes = []
+    for first, *others in equal_rows.values():
+        if not all(first.has_record_of(other) for other in others):
+            names = "; ".join(run.name for run in [first, *others])
+            notes.append(
+                f"Exactly the same metrics in {TASK_TITLES[first.task]}: {names}. "
+                "What tells these rows apart had no effect on the result."
+            )
+    return notes
+
+
+def _is_all_or_nothing(run: Run) -> bool:
+    """Whether every metric is 0 or 1, as those of quite different models can be."""
+    return all(value in (None, 0, 1) for value in run.result["metrics"].values())
