@@ -35,8 +35,8 @@ class SavedRun:
     """All that our checkpoints hold besides the weights."""
 
     config: dict[str, Any]  # by dotted key, with the fusion and the perception resolved
-    stats: DatasetStats
-    step: int
+    stats: DatasetStats  # of the training set
+    step: int  # how many updates the weights have had
     training: dict[str, Any]  # the state of the optimiser, the schedule, the loss and the scorers; rewritten relations
     origin: Origin
     saved_as: str  # such as model_best.pth, whatever the file is called now
@@ -44,6 +44,8 @@ class SavedRun:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint file's content, whichever framework wrote it."""
+
     path: Path
     weights: Mapping[str, Tensor]
     run: SavedRun | None  # None for Scene-Graph-Benchmark's and PySGG's files, whose head keeps their names
@@ -87,7 +89,10 @@ def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: SavedRun) -
 
 
 def read_checkpoint(path: Path, verify: bool = True) -> Checkpoint:
-    """Without `verify`, the file's checksums are skipped, and only the tensors that get used are read from the disk."""
+    """Read a checkpoint of ours, of Scene-Graph-Benchmark or of PySGG.
+
+    Without `verify`, the file's checksums are skipped, and only the tensors that get used are read from the disk.
+    """
     content = read_torch_file(path, verify)
     with blame(path):
         if not isinstance(content, dict) or "format_version" not in content:
@@ -108,12 +113,14 @@ def read_checkpoint(path: Path, verify: bool = True) -> Checkpoint:
 
 
 def _run_of(content: dict[str, Any]) -> SavedRun:
-    record = content["origin"]["record"]
+    origin = {**content["origin"]}
+    if origin["record"]:
+        origin["record"] = Record.from_dict(origin["record"])
     return SavedRun(
         config=dict(content["config"]),
         stats=DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"]),
         step=int(content["iteration"]),
         training=dict(content["training"]),
-        origin=Origin(**content["origin"] | {"record": record and Record.from_dict(record)}),
+        origin=Origin(**origin),
         saved_as=content["saved_as"],
     )

@@ -6,7 +6,8 @@ from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import open_text, write_text
 
-FINAL, BEST = "model_final.pth", "model_best.pth"
+FINAL = "model_final.pth"
+BEST = "model_best.pth"
 _POINTER = "last_checkpoint"
 
 
@@ -19,9 +20,11 @@ def _numbered(folder: Path) -> list[Path]:
 
 
 def last_checkpoint(folder: Path) -> Path | None:
+    """The checkpoint that the folder's pointer file names; without one, the final or the newest numbered."""
     pointer = folder / _POINTER
     if not pointer.is_file():
-        return next((path for path in [folder / FINAL, *reversed(_numbered(folder))] if path.is_file()), None)
+        candidates = [folder / FINAL, *reversed(_numbered(folder))]
+        return next((path for path in candidates if path.is_file()), None)
     with open_text(pointer) as file:
         named = file.read().strip()
     # Scene-Graph-Benchmark writes the path on the machine that trained, with either kind of slash.
@@ -51,7 +54,7 @@ def mark_last(path: Path, keep: int) -> None:
 
 
 def _was_saved_under_its_name(path: Path) -> bool:
-    """Otherwise the user has put it there, as a copy of a final model that a longer run would replace."""
+    """Whether a run wrote the file under this name. Otherwise it is the user's copy, to be kept."""
     try:
         run = read_checkpoint(path, verify=False).run
     except InputError:
@@ -60,7 +63,7 @@ def _was_saved_under_its_name(path: Path) -> bool:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """What a killed run left behind. Call it only while holding the folder's lock."""
+    """Delete what a killed run left half written. Call it only while holding the folder's lock."""
     for path in folder.glob(".*.[0-9]*.partial"):
         if path.is_file():
             path.unlink()

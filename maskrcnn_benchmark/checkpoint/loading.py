@@ -29,6 +29,7 @@ def fitting_weights(
 
 
 def _first_misfit(weights: Mapping[str, Tensor], wanted: Mapping[str, Tensor], unused: tuple[str, ...]) -> str:
+    """Why the weights do not fit, or an empty string if they do."""
     missing = [name for name in wanted if name not in weights]
     if missing:
         return f"it has no tensor {first_few(missing, 2)}"

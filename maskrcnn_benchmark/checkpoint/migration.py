@@ -3,7 +3,8 @@
 from typing import Any
 
 _RELATION = "MODEL.ROI_RELATION_HEAD"
-_HEAD, _STAGES = f"{_RELATION}.PREDICTOR", f"{_RELATION}.STAGES.NAME"
+_HEAD = f"{_RELATION}.PREDICTOR"
+_STAGES = f"{_RELATION}.STAGES.NAME"
 
 # Options that format 2 does not have, with the values that its models were built with.
 _ADDED_OPTIONS = {
@@ -29,9 +30,13 @@ _SUBTREES = {
 
 def former_defaults(config: dict[str, Any]) -> dict[str, Any]:
     """The values that a config of format 2 had by default, where today's defaults would give another run."""
-    former = {key: value for key, value in _FORMER_DEFAULTS.items() if config.get(key) == value} | _ADDED_OPTIONS
+    left_at_default = {key: value for key, value in _FORMER_DEFAULTS.items() if config.get(key) == value}
     subtree = f"{_RELATION}.{_SUBTREES.get(config[_HEAD])}."
-    former = {key: value for key, value in former.items() if key.count(".") < 3 or key.startswith(subtree)}
+    former = {}
+    for key, value in (left_at_default | _ADDED_OPTIONS).items():
+        is_head_option = key.count(".") >= 3
+        if not is_head_option or key.startswith(subtree):
+            former[key] = value
 
     # Where such an option makes no difference, the run equals one with today's default.
     if not config.get(f"{subtree}CLASSIFY_OBJECTS"):
@@ -39,9 +44,10 @@ def former_defaults(config: dict[str, Any]) -> dict[str, Any]:
     if config.get(f"{_RELATION}.CAUSAL.CONTEXT_LAYER") != "vctree":
         former.pop(f"{_RELATION}.CAUSAL.CLASS_PRIOR", None)
 
-    on_open_images = config["DATASETS.PROTOCOL"] == "open_images" or (
-        not config["DATASETS.PROTOCOL"] and any(name.startswith("openimage_v") for name in config["DATASETS.VAL"])
-    )
+    if config["DATASETS.PROTOCOL"]:
+        on_open_images = config["DATASETS.PROTOCOL"] == "open_images"
+    else:
+        on_open_images = any(name.startswith("openimage_v") for name in config["DATASETS.VAL"])
     if config["MODEL.RELATION_ON"] and not config["SOLVER.VAL_METRIC"] and not on_open_images:
         former["SOLVER.VAL_METRIC"] = "R@100"
     return former
@@ -58,11 +64,16 @@ def history_of(config: dict[str, Any]) -> tuple[str, ...]:
 
 
 def migrate_from_2(content: dict[str, Any], file_name: str) -> None:
-    """Format 2 has no record and no list of the training images, and does not say if its detector was trained."""
-    config, kept = content["config"], former_defaults(content["config"])
+    """Bring a checkpoint's content from format 2 to today's, in place.
+
+    Format 2 has no record and no list of the training images, and does not say if its detector was trained.
+    """
+    config = content["config"]
+    kept = former_defaults(config)
     start = config["MODEL.PRETRAINED_DETECTOR_CKPT"] or config["MODEL.WEIGHT"]
-    detector_is_trained = not config["MODEL.RELATION_ON"] or (bool(start) and not start.startswith("catalog://"))
-    # It also left the fusion to the loss, which may be a plug-in's. The weights show what that chose.
+    started_from_checkpoint = bool(start) and not start.startswith("catalog://")
+    detector_is_trained = not config["MODEL.RELATION_ON"] or started_from_checkpoint
+    # Format 2 left the fusion to the loss, which may be a plug-in's. The weights show what that chose.
     fusion = "smoothed" if "fusion.embedding_map.weight" in content["model"] else "sum"
     content["config"] = config | kept | {f"{_RELATION}.PRIOR_FUSION": fusion}
     optimiser = content["training"]["optimiser"]

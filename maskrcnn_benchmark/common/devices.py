@@ -21,6 +21,7 @@ class Runtime:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def seed(self, *numbers: int) -> None:
+        """Seed torch's generators from several numbers, such as the run's seed and the step."""
         seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
@@ -30,7 +31,9 @@ class Runtime:
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy a host array without making the host wait for the device."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def by_image(rows: Tensor, counts: Sequence[int]) -> list[np.ndarray]:

@@ -29,6 +29,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def from_first_process(value: T) -> T:
+    """The first process's value, in every process."""
     values = [value]
     if world_size() > 1:
         dist.broadcast_object_list(values, 0)
@@ -49,7 +50,9 @@ def global_ratio(total: Tensor, count: Tensor | float) -> Tensor:
 
     It is scaled so that the average over processes, which DDP takes of the gradients, is that ratio.
     """
-    count = count.float() if isinstance(count, Tensor) else torch.full((), float(count), device=total.device)
+    if not isinstance(count, Tensor):
+        count = torch.full((), float(count), device=total.device)
+    count = count.float()
     return total * (world_size() / global_sum(count).clamp(min=1e-12))
 
 

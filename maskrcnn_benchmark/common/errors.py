@@ -30,10 +30,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def first_few(items: Sequence[object], limit: int = 3, separator: str = ", ") -> str:
+    """The first items as text, such as "a, b, c and 7 more"."""
     shown = separator.join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
 def printable(text: str) -> str:
-    """Half an emoji and a NUL become their escapes, since neither can be written as UTF-8 or into HDF5."""
+    """The text with half an emoji or a NUL replaced by its escape, since UTF-8 or HDF5 cannot hold them."""
     return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")

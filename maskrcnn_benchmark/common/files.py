@@ -25,6 +25,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def without_repeated_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The dict of a JSON object's items. Left alone, `json` would keep the last value of a repeated key."""
     mapping = dict(items)
     if len(mapping) < len(items):
         [(key, _)] = Counter(key for key, _ in items).most_common(1)

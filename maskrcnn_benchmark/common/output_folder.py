@@ -21,7 +21,9 @@ class OutputFolder:
 
     def __init__(self, folder: Path, kind: str, adopted: Collection[str] = ()):
         """`adopted` are the files that the caller has recognised as a command's own, listed or not."""
-        self.folder, self.kind, self.adopted = folder, kind, adopted
+        self.folder = folder
+        self.kind = kind
+        self.adopted = adopted
         self._list = folder / f".sgg-{kind}"
 
     def check_free(self, names: Iterable[str], inputs: Iterable[str | Path] = ()) -> None:
@@ -29,7 +31,10 @@ class OutputFolder:
         earlier = self.written_earlier()
         self._refuse_taken(names, earlier)
         to_be_replaced = {os.path.realpath(self.folder / name) for name in earlier}
-        if to_be_replaced and (needed := [path for path in inputs if os.path.realpath(path) in to_be_replaced]):
+        if not to_be_replaced:
+            return
+        needed = [path for path in inputs if os.path.realpath(path) in to_be_replaced]
+        if needed:
             raise InputError(f"{first_few(needed, 2)}: is an input, and would be overwritten; choose another folder")
 
     def written_earlier(self) -> dict[str, str]:
@@ -37,7 +42,8 @@ class OutputFolder:
         listed = read_json(self._list) if self._list.is_file() else {}
         intact = {}
         for name in [*listed, *self.adopted]:
-            path, is_inside = self.folder / name, not (PurePosixPath(name).is_absolute() or ".." in Path(name).parts)
+            path = self.folder / name
+            is_inside = not PurePosixPath(name).is_absolute() and ".." not in Path(name).parts
             if is_inside and path.is_file() and not path.is_symlink():
                 digest = file_digest(path)
                 if name in self.adopted or digest in listed[name]:
@@ -63,7 +69,9 @@ class OutputFolder:
         self._refuse_taken(changing, earlier)
 
         # A command that is killed from here on leaves a mix of both outputs, and both are listed.
-        both = {name: [digests[name] for digests in (earlier, new) if name in digests] for name in earlier | new}
+        both = {name: [digest] for name, digest in earlier.items()}
+        for name, digest in new.items():
+            both.setdefault(name, []).append(digest)
         write_json(self._list, both, indent=None)
         for name in earlier.keys() - new.keys():
             self._delete(name)
@@ -76,6 +84,7 @@ class OutputFolder:
         return (self.folder / name).is_file() and file_digest(self.folder / name) == digest
 
     def _delete(self, name: str) -> None:
+        """Delete a file, and the subfolders that this leaves empty."""
         (self.folder / name).unlink(missing_ok=True)
         for subfolder in Path(name).parents[:-1]:
             with suppress(OSError):  # it holds other files

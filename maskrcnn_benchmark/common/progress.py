@@ -10,9 +10,18 @@ T = TypeVar("T")
 
 
 def progress(items: Iterable[T], label: str, total: int, unit: str, *, done: int = 0, shown: bool = True) -> "tqdm[T]":
-    """Quick work shows no bar, and one that goes to a job's log file is redrawn seldom."""
+    """A progress bar over `items`. Quick work shows none, and one that goes to a log file is redrawn seldom."""
     pause = 0.2 if sys.stderr.isatty() else 10
     return tqdm(
-        items, label, total, False, unit=unit, initial=done, disable=not shown, mininterval=pause, maxinterval=60,
-        delay=1, dynamic_ncols=True,
-    )  # fmt: skip
+        items,
+        desc=label,
+        total=total,
+        leave=False,
+        unit=unit,
+        initial=done,
+        disable=not shown,
+        mininterval=pause,
+        maxinterval=60,
+        delay=1,
+        dynamic_ncols=True,
+    )

@@ -39,6 +39,8 @@ class Setup:
 
 
 class Configurable:
+    """The base class of every part that a config can name."""
+
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
         """Raise InputError if the part cannot work in `setup` with `options`, which are by argument name."""
@@ -46,20 +48,22 @@ class Configurable:
 
 @dataclass(frozen=True)
 class Option:
-    argument: str
+    """A keyword-only argument of a part, which a config can set."""
+
+    argument: str  # its name in the constructor
     default: Any
-    choices: tuple[Any, ...] = ()
-    bounds: Between | None = None
+    choices: tuple[Any, ...] = ()  # from a `Literal` annotation
+    bounds: Between | None = None  # from an `Annotated` one
 
 
 @dataclass(frozen=True)
 class Entry(Generic[T]):
     """A registered class, and the config keys that it declares."""
 
-    name: str
+    name: str  # by which a config chooses it
     part: type[T]
-    title: str
-    subtree: str
+    title: str  # for tables
+    subtree: str  # the config section that holds its options
     options: Mapping[str, Option]  # by config key
 
     def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,6 +80,7 @@ class Part(Generic[T]):
     options: Mapping[str, Any]  # by argument name
 
     def build(self, *needs: Any) -> T:
+        """An instance, from the positional arguments that every part of its kind takes."""
         return self.cls(*needs, **self.options)
 
     @property
@@ -84,6 +89,8 @@ class Part(Generic[T]):
 
 
 class Registry(Generic[T]):
+    """The parts of one kind, by name. The modules of `package` are imported when it is first asked for one."""
+
     def __init__(self, kind: str, package: str):
         self.kind = kind
         self._package = package
@@ -93,7 +100,10 @@ class Registry(Generic[T]):
     def register(
         self, name: str, *, title: str | None = None, subtree: str | None = None, keys: Mapping[str, str] | None = None
     ) -> Callable[[Class], Class]:
-        """`title` is for tables. `subtree` is the name in capitals unless given; `keys` renames arguments' keys."""
+        """A class decorator that adds a part under `name`.
+
+        `title` is for tables. `subtree` is the name in capitals unless given; `keys` renames arguments' keys.
+        """
 
         def add(part: Class) -> Class:
             entry: Entry[T] = Entry(name, part, title or name, subtree or name.upper(), _options(part, keys or {}))
@@ -121,6 +131,7 @@ class Registry(Generic[T]):
 
 
 def _options(part: type, keys: Mapping[str, str]) -> dict[str, Option]:
+    """The part's keyword-only arguments, by config key."""
     options = {}
     for name, parameter in inspect.signature(part, eval_str=True).parameters.items():
         if parameter.kind is not parameter.KEYWORD_ONLY:
@@ -129,10 +140,16 @@ def _options(part: type, keys: Mapping[str, str]) -> dict[str, Option]:
             raise InputError(f"the option {name!r} of {part.__name__} needs a default")
         if not isinstance(parameter.default, bool | int | float | str | tuple):
             raise InputError(f"the default of {name!r} in {part.__name__} must be a bool, a number, a str or a tuple")
-        hint = parameter.annotation
-        choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
-        bounds = next((note for note in getattr(hint, "__metadata__", ()) if isinstance(note, Between)), None)
-        is_float = hint is float or getattr(hint, "__origin__", None) is float
-        default: Any = parameter.default
-        options[keys.get(name, name.upper())] = Option(name, float(default) if is_float else default, choices, bounds)
+        options[keys.get(name, name.upper())] = _option(name, parameter.default, parameter.annotation)
     return options
+
+
+def _option(argument: str, default: Any, annotation: Any) -> Option:
+    choices = typing.get_args(annotation) if typing.get_origin(annotation) is Literal else ()
+    bounds = None
+    if typing.get_origin(annotation) is Annotated:
+        annotation, *notes = typing.get_args(annotation)
+        bounds = next((note for note in notes if isinstance(note, Between)), None)
+    if annotation is float:
+        default = float(default)  # a config's value is read as the type of the default
+    return Option(argument, default, choices, bounds)

@@ -17,16 +17,17 @@ def _no_logger(*_: object) -> None:
 
 
 def _verify_checksums(path: Path) -> None:
-    """torch does not, so a damaged copy would load as other weights. It writes 0 when told to compute none."""
+    """Read every entry, so that zipfile checks it. torch does not, and would load a damaged copy."""
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
-            if entry.CRC:
+            if entry.CRC:  # torch writes 0 when told to compute none
                 with archive.open(entry) as stream:
                     while stream.read(1 << 22):
                         pass
 
 
 def read_torch_file(path: Path, verify: bool = True) -> Any:
+    """The tensors and plain data of a file, on the CPU. `verify` checks the file's checksums first."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     try:

@@ -15,30 +15,54 @@ _THOUSANDS_WITH_A_POINT = re.compile(r"[1-9]\d{0,2}\.000")
 
 
 def coerce(value: Any, default: Any) -> Any:
-    """`value` is text or a sequence of texts from YAML or the command line, or an already typed value."""
+    """`value` as the type of `default`. It is text or a sequence of texts, as a user wrote it, or is typed already."""
     if isinstance(default, tuple):
-        items, example = _items(value), default[0] if default else ""
-        if not isinstance(example, str):
-            refuse_separators(items)
-        return tuple(coerce(item, example) for item in items)
+        return _as_tuple(value, default)
     if isinstance(value, list | tuple | dict):
         raise InputError(f"takes a single value, not {value!r}")
     text = str(value).strip()
     if isinstance(default, str):
-        is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-        return "" if text in _UNSET else text[1:-1] if is_quoted else text
+        return _as_string(text)
     if isinstance(default, bool):
-        if text.lower() not in _BOOLEANS:
-            raise InputError(f"must be True or False, not {text!r}")
-        return _BOOLEANS[text.lower()]
+        return _as_bool(text)
+    if isinstance(default, float):
+        return _as_float(text)
+    return _as_int(text)
+
+
+def _as_tuple(value: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:
+    items = _items(value)
+    example = default[0] if default else ""
+    if not isinstance(example, str):
+        refuse_separators(items)
+    return tuple(coerce(item, example) for item in items)
+
+
+def _as_string(text: str) -> str:
+    if text in _UNSET:
+        return ""
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if is_quoted else text
+
+
+def _as_bool(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise InputError(f"must be True or False, not {text!r}")
+    return _BOOLEANS[text.lower()]
+
+
+def _as_float(text: str) -> float:
     try:
         number = float(text)
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
         raise InputError(f"must be a number, not {text!r}")
-    if isinstance(default, float):
-        return number
+    return number
+
+
+def _as_int(text: str) -> int:
+    number = _as_float(text)  # so that 4e4 is read too
     if _THOUSANDS_WITH_A_POINT.fullmatch(text):
         raise InputError(f"{text} would read as {number:g}; write a whole number as plain digits")
     if not number.is_integer():
@@ -47,7 +71,7 @@ def coerce(value: Any, default: Any) -> Any:
 
 
 def refuse_separators(items: list[Any]) -> None:
-    """(30,000, 45,000) would read as four numbers, and so would (0,03, 0,06)."""
+    """Refuse commas inside numbers: (30,000, 45,000) and (0,03, 0,06) would each read as four."""
     if any(isinstance(item, str) and _GROUP_OF_THOUSANDS.fullmatch(item) for item in items[1:]):
         raise InputError(f"a comma ends a number, so this reads as {', '.join(items)}; write numbers as 30000 and 0.03")
 
@@ -57,8 +81,10 @@ def _items(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
     text = str(value).strip()
-    if text[:1] + text[-1:] not in ("()", "[]"):
-        return [text] if text and text not in _UNSET else []
+    if not text or text in _UNSET:
+        return []
+    if (text[0], text[-1]) not in (("(", ")"), ("[", "]")):
+        return [text]
     try:
         return yaml.load(f"[{text[1:-1]}]", yaml.BaseLoader)
     except yaml.YAMLError:

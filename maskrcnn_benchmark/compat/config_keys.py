@@ -11,11 +11,21 @@ Flat = dict[str, Any]  # by dotted key
 
 
 def _under(node: str, names: str) -> set[str]:
+    """The dotted keys of the `names`, which are separated by spaces, in the section `node`."""
     return {f"{node}.{name}" for name in names.split()}
 
 
+def _fixed_at(value: Any, node: str, names: str) -> Flat:
+    """Those keys, each with `value`."""
+    return dict.fromkeys(_under(node, names), value)
+
+
 _PROPOSAL = f"{RELATION}.RELATION_PROPOSAL_MODEL"
-_BGNN, _GPSNET, _GRCNN, _KERN, _MSDN = (f"{RELATION}.{name}_MODULE" for name in "BGNN GPSNET GRCNN KERN MSDN".split())
+_BGNN = f"{RELATION}.BGNN_MODULE"
+_GPSNET = f"{RELATION}.GPSNET_MODULE"
+_GRCNN = f"{RELATION}.GRCNN_MODULE"
+_KERN = f"{RELATION}.KERN_MODULE"
+_MSDN = f"{RELATION}.MSDN_MODULE"
 
 _RENAMED = {
     f"{RELATION}.FREQUENCY_BAIS": f"{RELATION}.PREDICT_USE_BIAS",
@@ -67,9 +77,9 @@ _OFF = {
 # The one value that we have for each.
 _FIXED: dict[str, Any] = {
     **dict.fromkeys(_OFF, False),
-    **dict.fromkeys(_under("INPUT", "BRIGHTNESS CONTRAST HUE SATURATION VERTICAL_FLIP_PROB_TRAIN"), 0.0),
-    **dict.fromkeys(_under("MODEL", "RPN.USE_FPN ROI_HEADS.USE_FPN"), True),
-    **dict.fromkeys(_under(f"{RELATION}.CAUSAL", "AUXILIARY_LOSS OBJ_PAIR_LABEL_FREQUENCY_BIAS_BRANCH"), True),
+    **_fixed_at(0.0, "INPUT", "BRIGHTNESS CONTRAST HUE SATURATION VERTICAL_FLIP_PROB_TRAIN"),
+    **_fixed_at(True, "MODEL", "RPN.USE_FPN ROI_HEADS.USE_FPN"),
+    **_fixed_at(True, f"{RELATION}.CAUSAL", "AUXILIARY_LOSS OBJ_PAIR_LABEL_FREQUENCY_BIAS_BRANCH"),
     "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",
     "MODEL.RESNETS.RES5_DILATION": 1,
     "MODEL.RESNETS.STAGE_WITH_DCN": (False,) * 4,
@@ -85,36 +95,34 @@ _FIXED: dict[str, Any] = {
     f"{RELATION}.OBJECT_CLASSIFICATION_MANNER": "replace",
 }
 _GRAPH_INPUTS: dict[str, Any] = {
-    **dict.fromkeys(_under(RELATION, "GEOMETRIC_FEATURES WORD_EMBEDDING_FEATURES"), True),
+    **_fixed_at(True, RELATION, "GEOMETRIC_FEATURES WORD_EMBEDDING_FEATURES"),
     f"{RELATION}.EDGE_FEATURES_REPRESENTATION": "fusion",
 }
-
-
-def _off(node: str, names: str) -> dict[str, Any]:
-    return dict.fromkeys(_under(node, names), False)
 
 
 # These matter to one head alone, and the group after them to BGNN while it estimates confidences.
 _FIXED_FOR_HEAD = {
     "BGNNPredictor": _GRAPH_INPUTS
-    | _off(_BGNN, "APPLY_GT SHARE_PARAMETERS_EACH_ITER SKIP_CONNECTION_ON_OUTPUT SPLIT_GRAPH4OBJ_REL"),
-    "GPSNetPredictor": _GRAPH_INPUTS | _off(_GPSNET, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"),
-    "AGRCNNPredictor": _GRAPH_INPUTS | _off(_GRCNN, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"),
-    "MSDNPredictor": _GRAPH_INPUTS | _off(_MSDN, "APPLY_GT"),
-    "KERNPredictor": _off(_KERN, "AVERAGE_GRAPH_SUMMARY FUSE_PAIRWISE_OBJ_FEATURES"),
+    | _fixed_at(False, _BGNN, "APPLY_GT SHARE_PARAMETERS_EACH_ITER SKIP_CONNECTION_ON_OUTPUT SPLIT_GRAPH4OBJ_REL"),
+    "GPSNetPredictor": _GRAPH_INPUTS | _fixed_at(False, _GPSNET, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"),
+    "AGRCNNPredictor": _GRAPH_INPUTS | _fixed_at(False, _GRCNN, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"),
+    "MSDNPredictor": _GRAPH_INPUTS | _fixed_at(False, _MSDN, "APPLY_GT"),
+    "KERNPredictor": _fixed_at(False, _KERN, "AVERAGE_GRAPH_SUMMARY FUSE_PAIRWISE_OBJ_FEATURES"),
 }
 _FIXED_FOR_CONFIDENCE: dict[str, Any] = {
-    **dict.fromkeys(_under(_BGNN, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"), True),
-    **dict.fromkeys(_under(_BGNN, "GATING_WITH_RELNESS_LOGITS SHARE_RELATED_MODEL_ACROSS_REFINE_ITER"), False),
-    **dict.fromkeys(_under(_PROPOSAL, "SET_ON VISUAL_FEATURES_ON"), True),
-    **dict.fromkeys(_under(_PROPOSAL, "IGNORE_FOREGROUND_BOXES_PAIRS USE_SAME_LABEL_WITH_CLSER"), False),
+    **_fixed_at(True, _BGNN, "MP_ON_VALID_PAIRS RELNESS_MP_WEIGHTING"),
+    **_fixed_at(False, _BGNN, "GATING_WITH_RELNESS_LOGITS SHARE_RELATED_MODEL_ACROSS_REFINE_ITER"),
+    **_fixed_at(True, _PROPOSAL, "SET_ON VISUAL_FEATURES_ON"),
+    **_fixed_at(False, _PROPOSAL, "IGNORE_FOREGROUND_BOXES_PAIRS USE_SAME_LABEL_WITH_CLSER"),
     f"{_PROPOSAL}.USE_RELATEDNESS_FOR_PREDICTION_RANKING": False,
     f"{_PROPOSAL}.METHOD": "RelAwareRelFeature",
     f"{_PROPOSAL}.PRE_CLSER_LOSS": "focal_fgbg_norm",
     f"{_PROPOSAL}.REL_AWARE_PREDICTOR_TYPE": "hybrid",
     f"{_BGNN}.RELNESS_MP_WEIGHTING_SCORE_RECALIBRATION_METHOD": "learnable_scaling",
 }
-FIXED = _FIXED | _FIXED_FOR_CONFIDENCE | {key: value for own in _FIXED_FOR_HEAD.values() for key, value in own.items()}
+FIXED = _FIXED | _FIXED_FOR_CONFIDENCE
+for _fixed_for_one_head in _FIXED_FOR_HEAD.values():
+    FIXED |= _fixed_for_one_head
 _NOT_PASSED_ON = {*_RENAMED, _RESAMPLING, _OBJECT_LOSS, *_IGNORED}
 # The scripts of SCR's repository pass these. They cannot be translated, since its code turns SCR on without any key.
 _FORK_KEYS = tuple(_under(RELATION, "RECT_BOX_EMB LOSS.USE_NBDT_LOSS LOSS.USE_CLASS_BALANCED_LOSS LOSS.NBDT. LOSS.CB_"))
@@ -125,30 +133,35 @@ FORK_ADVICE = (
 
 
 def our_name(key: str) -> str:
+    """Our key for one of theirs. Most are the same."""
     return _RENAMED.get(key, key)
 
 
 def is_ignored(key: str) -> bool:
+    """Whether the key is accepted, but has no effect here."""
     return key in _IGNORED or key.startswith(_IGNORED_SUBTREES)
 
 
 def is_fork_key(key: str) -> bool:
+    """Whether the key is one that SCR's or CogTree's repository adds."""
     return key.startswith(_FORK_KEYS)
 
 
 def translate(layer: Flat) -> Flat:
     """One file's keys, or the command line's, under our names. Fixed keys stay, for `refuse_unsupported`."""
-    ours = {
-        key: value
-        for key, value in layer.items()
-        if key not in _NOT_PASSED_ON and not key.startswith(_IGNORED_SUBTREES)
-    }
-    ours |= {new: layer[old] for old, new in _RENAMED.items() if old in layer}
+    ours = {}
+    for key, value in layer.items():
+        if key not in _NOT_PASSED_ON and not key.startswith(_IGNORED_SUBTREES):
+            ours[key] = value
+    for old, new in _RENAMED.items():
+        if old in layer:
+            ours[new] = layer[old]
     if _OBJECT_LOSS in layer:
         ours |= {f"{head}.CLASSIFY_OBJECTS": layer[_OBJECT_LOSS] for head in (_BGNN, _GPSNET, _GRCNN, _MSDN)}
     if _RESAMPLING in layer:
         with blame(_RESAMPLING):
-            ours.setdefault(f"{RELATION}.SAMPLER.NAME", "bilevel" if coerce(layer[_RESAMPLING], False) else "uniform")
+            resamples = coerce(layer[_RESAMPLING], False)
+        ours.setdefault(f"{RELATION}.SAMPLER.NAME", "bilevel" if resamples else "uniform")
     # A config that a run saved has every key, so its "cuda" is their default and not a choice.
     if "PATHS_CATALOG" in layer and ours.get("MODEL.DEVICE") == "cuda":
         ours["MODEL.DEVICE"] = "auto"
@@ -156,6 +169,7 @@ def translate(layer: Flat) -> Flat:
 
 
 def refuse_unsupported(values: Flat) -> None:
+    """Refuse a fixed key that has another value than the one which we implement."""
     head = values[f"{RELATION}.PREDICTOR"]
     fixed = _FIXED | _FIXED_FOR_HEAD.get(head, {})
     if head == "BGNNPredictor" and values[f"{_BGNN}.RELATION_CONFIDENCE_AWARE"]:

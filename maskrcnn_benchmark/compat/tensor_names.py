@@ -1,13 +1,14 @@
 """Scene-Graph-Benchmark's and PySGG's tensor names, translated to ours."""
 
 from collections.abc import Mapping
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
 
 from maskrcnn_benchmark.common.errors import InputError
 
-Renames = Mapping[str, str | None]
+Renames = Mapping[str, str | None]  # a part of a name to its replacement, applied in order; None drops the tensor
 
 _UNION = "roi_heads.relation.union_feature_extractor"
 _SHARED: Renames = {
@@ -34,7 +35,7 @@ _SHARED: Renames = {
     "roi_heads.relation.predictor.freq_bias.obj_baseline.weight": "fusion.frequency_bias",
     "roi_heads.relation.predictor.": "head.",
 }
-_LONG_TRAINED = 10**6
+_LONG_TRAINED = 10**6  # batches, for a batch norm whose file has no count
 
 
 def _renamed(name: str, renames: Renames) -> str | None:
@@ -46,15 +47,25 @@ def _renamed(name: str, renames: Renames) -> str | None:
     return name
 
 
+def _is_state_dict(state: object) -> TypeGuard[dict[str, Tensor]]:
+    if not isinstance(state, dict):
+        return False
+    return all(isinstance(name, str) and isinstance(tensor, Tensor) for name, tensor in state.items())
+
+
 def upstream_weights(content: object) -> dict[str, Tensor]:
     """The tensors of a file or of a bare state dict. Those of the head still need `complete_translation`."""
     state = content.get("model", content) if isinstance(content, dict) else None
-    if not isinstance(state, dict) or not all(isinstance(n, str) and isinstance(t, Tensor) for n, t in state.items()):
+    if not _is_state_dict(state):
         raise InputError("is not a checkpoint: it holds no table of named tensors")
     if not any("roi_heads." in name for name in state):
         raise InputError("is not a checkpoint of this framework, Scene-Graph-Benchmark or PySGG: it has no RoI heads")
-    renamed = {_renamed(name.removeprefix("module."), _SHARED): tensor for name, tensor in state.items()}
-    return {name: tensor for name, tensor in renamed.items() if name is not None}
+    weights = {}
+    for name, tensor in state.items():
+        ours = _renamed(name.removeprefix("module."), _SHARED)
+        if ours is not None:
+            weights[ours] = tensor
+    return weights
 
 
 def complete_translation(

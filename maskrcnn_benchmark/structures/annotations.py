@@ -15,6 +15,8 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_names_kno
 
 
 class Task(StrEnum):
+    """What a model is given, and so what it must predict."""
+
     PREDCLS = "predcls"  # boxes and labels are given
     SGCLS = "sgcls"  # boxes are given
     SGDET = "sgdet"  # only the image is given
@@ -26,6 +28,8 @@ class Task(StrEnum):
 
 
 class Protocol(StrEnum):
+    """Whose metrics a split is scored with: Visual Genome's or Open Images'."""
+
     VG = "vg"
     OPEN_IMAGES = "open_images"
 
@@ -40,14 +44,16 @@ class View(StrEnum):
 
 @dataclass(frozen=True)
 class ImageRecord:
-    id: str
-    width: int
-    height: int
-    boxes: np.ndarray  # [N, 4] float32, in the image's own pixels
-    labels: np.ndarray  # [N]
+    """The ground truth of one image."""
+
+    id: str  # unique within its split
+    width: int  # in pixels
+    height: int  # in pixels
+    boxes: np.ndarray  # [N, 4] float32 x1, y1, x2, y2, in the image's own pixels
+    labels: np.ndarray  # [N] object classes, from 1
     relations: np.ndarray  # [M, 3] subject row, object row, predicate; may repeat
-    file: str = ""
-    annotated_as: View = View.UNSTATED
+    file: str = ""  # the image's path; empty if there is none
+    annotated_as: View = View.UNSTATED  # which pixels the boxes are on
 
     @property
     def size(self) -> tuple[int, int]:
@@ -60,10 +66,10 @@ class ImageRecord:
 
 @dataclass(frozen=True)
 class Ragged:
-    """Rows that belong to images, in one array."""
+    """The rows of all images in one array, where each image has its own number of rows."""
 
-    rows: np.ndarray  # [total, ...]
-    starts: np.ndarray  # [I + 1]
+    rows: np.ndarray  # [K, ...] the K rows of all images, image after image
+    starts: np.ndarray  # [I + 1] each image's first row, and then K
 
     @classmethod
     def of(cls, parts: Sequence[np.ndarray]) -> "Ragged":
@@ -74,26 +80,33 @@ class Ragged:
 
     @property
     def counts(self) -> np.ndarray:
+        """[I] the number of rows of each image."""
         return np.diff(self.starts)
 
     @property
     def images(self) -> np.ndarray:
-        """[total] the image of each row."""
+        """[K] the image of each row."""
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
     def where(self, kept: np.ndarray) -> "Ragged":
-        return Ragged(self.rows[kept], np.append(0, kept.cumsum())[self.starts])
+        """Only the rows where the [K] mask `kept` is true."""
+        kept_before = np.append(0, kept.cumsum())  # [K + 1]
+        return Ragged(self.rows[kept], kept_before[self.starts])
 
     def extended(self, more: "Ragged") -> "Ragged":
         """Each image's rows, and then its rows of `more`."""
         order = np.argsort(np.append(self.images, more.images), kind="stable")
-        return Ragged(np.concatenate([self.rows, more.rows.astype(self.rows.dtype)])[order], self.starts + more.starts)
+        rows = np.concatenate([self.rows, more.rows.astype(self.rows.dtype)])
+        return Ragged(rows[order], self.starts + more.starts)
 
 
 def rows_by_key(keys: np.ndarray) -> list[np.ndarray]:
     """The rows that share each key, lowest key first."""
+    if not len(keys):
+        return []
     order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+    group_starts = np.flatnonzero(np.diff(keys[order])) + 1
+    return np.split(order, group_starts)
 
 
 @dataclass(frozen=True)
@@ -104,22 +117,22 @@ class Split:
     """
 
     name: str  # what the user called it: a path or a catalogue name
-    vocabulary: Vocabulary
+    vocabulary: Vocabulary  # the names of the labels and the predicates
     ids: np.ndarray  # [I] str
-    files: Ragged  # UTF-8 bytes
+    files: Ragged  # each image's path, as bytes
     sizes: np.ndarray  # [I, 2] width, height
-    boxes: Ragged
-    labels: Ragged
-    relations: Ragged
-    protocol: Protocol = Protocol.VG
+    boxes: Ragged  # [N, 4] for each image; these three are as in ImageRecord
+    labels: Ragged  # [N] for each image
+    relations: Ragged  # [M, 3] for each image
+    protocol: Protocol = Protocol.VG  # whose metrics apply
     # The benchmarks count FREQ on the boxes as their files hold them, before scaling and clipping.
-    stored_boxes: Ragged | None = None
-    frequency_needs_overlap: bool = False
+    stored_boxes: Ragged | None = None  # [N, 4] for each image
+    frequency_needs_overlap: bool = False  # FREQ counts only the relations whose two boxes overlap
     views: np.ndarray | None = None  # [I] str, each image's `annotated_as`
     sizes_are_trusted: bool = False  # a run need not compare them with the image files before it starts
     # Without a list, the vocabulary has the names in use, and their numbers mean nothing to any other file.
-    lists_objects: bool = True
-    lists_predicates: bool = True
+    lists_objects: bool = True  # the file has a list of object classes
+    lists_predicates: bool = True  # the file has a list of predicates
     category_ids: Mapping[str, int] = field(default_factory=dict)  # by class, in the file that this was converted from
 
     @classmethod
@@ -161,32 +174,38 @@ class Split:
         return [os.fsdecode(joined[start:end]) for start, end in itertools.pairwise(self.files.starts.tolist())]
 
     def class_pairs(self) -> np.ndarray:
-        """[total relations] one integer for each subject class and object class."""
+        """[M] for each relation of the split, one integer that stands for its subject and object classes."""
         rows = self.relations.rows[:, :2] + self.labels.starts[self.relations.images, None]
         subjects, objects = self.labels.rows[rows].T
         return subjects.astype(np.int64) * self.vocabulary.num_objects + objects
 
     def with_predicates(self, predicates: np.ndarray) -> "Split":
+        """The same split with these [M] predicates, one for each relation of the split."""
         rows = self.relations.rows.copy()
         rows[:, 2] = predicates
         return replace(self, relations=replace(self.relations, rows=rows))
 
     def digest(self) -> str:
-        """Changes with any box, label or relation, and with the order of the images."""
-        tables = (self.boxes, self.labels, self.relations)
-        return hashlib.sha256(b"".join(table.rows.tobytes() + table.starts.tobytes() for table in tables)).hexdigest()
+        """A hash that changes with any box, label or relation, and with the order of the images."""
+        digest = hashlib.sha256()
+        for table in (self.boxes, self.labels, self.relations):
+            digest.update(table.rows.tobytes())
+            digest.update(table.starts.tobytes())
+        return digest.hexdigest()
 
     def without_relations(self, predicates: tuple[str, ...]) -> "Split":
         """The objects alone, in a vocabulary with these predicates."""
-        none = Ragged(self.relations.rows[:0], np.zeros_like(self.relations.starts))
-        return replace(self, vocabulary=Vocabulary(self.vocabulary.objects, predicates), relations=none)
+        no_relations = Ragged(self.relations.rows[:0], np.zeros_like(self.relations.starts))
+        return replace(self, vocabulary=Vocabulary(self.vocabulary.objects, predicates), relations=no_relations)
 
     def in_vocabulary(self, vocabulary: Vocabulary, whose: str = "the model's") -> "Split":
         """The same annotations, numbered as in a vocabulary that has their names, and perhaps more."""
         if vocabulary == self.vocabulary:
             return self
-        objects, predicates = self.vocabulary.objects, self.vocabulary.predicates
-        labels, predicate_labels = self.labels.rows, self.relations.rows[:, 2]
+        objects = self.vocabulary.objects
+        predicates = self.vocabulary.predicates
+        labels = self.labels.rows
+        predicate_labels = self.relations.rows[:, 2]
         needed_objects = objects if self.lists_objects else _names_in_use(objects, labels)
         needed_predicates = predicates if self.lists_predicates else _names_in_use(predicates, predicate_labels)
         with blame(self.name):
@@ -203,11 +222,19 @@ def _names_in_use(names: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]
 
 
 def annotations_digest(split: Split) -> str:
-    """It is the same in whatever order the classes are listed."""
+    """A digest of the sizes and annotations that is the same in whatever order the classes are listed."""
     objects, labels = _by_name(split.labels.rows, split.vocabulary.objects)
     predicates, predicate_labels = _by_name(split.relations.rows[:, 2], split.vocabulary.predicates)
-    ends = split.relations.rows[:, :2]
-    arrays = (split.sizes, split.boxes.rows, split.boxes.starts, labels, ends, predicate_labels, split.relations.starts)
+    pairs = split.relations.rows[:, :2]
+    arrays = (
+        split.sizes,
+        split.boxes.rows,
+        split.boxes.starts,
+        labels,
+        pairs,
+        predicate_labels,
+        split.relations.starts,
+    )
     return data_digest([objects, predicates, arrays_digest(arrays)])
 
 

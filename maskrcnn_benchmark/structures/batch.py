@@ -14,24 +14,26 @@ IGNORED = -1  # the predicate of a pair that stays in the graph but has no loss
 class Sample:
     """One image, resized and perhaps flipped. Annotations stay on the host, where pairs are chosen."""
 
-    image_id: str
+    image_id: str  # the id of its ImageRecord
     size: tuple[int, int]  # width and height after resizing
     pixels: Tensor | None  # [H, W, 3] uint8 RGB; None if the model reads no pixels
     boxes: np.ndarray  # [N, 4] float32, in the resized image
-    labels: np.ndarray  # [N]
-    relations: np.ndarray  # [M, 3] in training, one predicate per pair; otherwise empty
+    labels: np.ndarray  # [N] object classes
+    relations: np.ndarray  # [M, 3] subject row, object row, predicate. One for each pair in training; otherwise empty
     detections: Detections | None = None  # another detector's, in the resized image
     given_scores: np.ndarray | None = None  # [N] a caller's confidence in `labels`, which the model then keeps
     seed: tuple[int, ...] = ()  # the run's seed, the step and the image's place in the global batch
 
     def random(self, purpose: str) -> np.random.Generator:
-        """Draws that do not depend on which process has the image, nor on draws made for other purposes."""
+        """A generator whose draws depend neither on the process nor on draws made for other purposes."""
         return np.random.default_rng([*self.seed, *purpose.encode()])
 
 
 @dataclass(frozen=True)
 class Batch:
-    samples: tuple[Sample, ...]
+    """The images that one process works on in one step."""
+
+    samples: tuple[Sample, ...]  # B of them
 
     @property
     def sizes(self) -> np.ndarray:
@@ -39,6 +41,10 @@ class Batch:
         return np.array([sample.size for sample in self.samples], dtype=np.float32)
 
     def pin_memory(self) -> "Batch":
-        """Called by the DataLoader."""
-        pinned = (s if s.pixels is None else replace(s, pixels=s.pixels.pin_memory()) for s in self.samples)
+        """The same batch with its pixels in pinned memory. The DataLoader calls this."""
+        pinned = []
+        for sample in self.samples:
+            if sample.pixels is not None:
+                sample = replace(sample, pixels=sample.pixels.pin_memory())
+            pinned.append(sample)
         return Batch(tuple(pinned))

@@ -45,6 +45,7 @@ def shared(a: Array, b: Array) -> Array:
 
 
 def intersection(a: Array, b: Array) -> Array:
+    """[...] the area that both boxes cover."""
     lib = _library(a)
     width = lib.minimum(a[..., 2], b[..., 2]) - lib.maximum(a[..., 0], b[..., 0]) + 1
     height = lib.minimum(a[..., 3], b[..., 3]) - lib.maximum(a[..., 1], b[..., 1]) + 1
@@ -52,23 +53,30 @@ def intersection(a: Array, b: Array) -> Array:
 
 
 def iou(a: Array, b: Array) -> Array:
-    both = intersection(a, b)
+    """[...] intersection over union."""
+    overlap = intersection(a, b)
+    union = area(a) + area(b) - overlap
     # Regression can cross a box's corners; two such boxes have no area and overlap by 0.
-    return both / (area(a) + area(b) - both).clip(min=1e-12)
+    return overlap / union.clip(min=1e-12)
 
 
 def clip(boxes: Array, width: int, height: int) -> Array:
-    limits = (width - 1, height - 1, width - 1, height - 1)
-    return _library(boxes).stack([boxes[..., i].clip(0, limit) for i, limit in enumerate(limits)], -1)
+    """The same boxes with their corners moved inside the image."""
+    x1 = boxes[..., 0].clip(0, width - 1)
+    y1 = boxes[..., 1].clip(0, height - 1)
+    x2 = boxes[..., 2].clip(0, width - 1)
+    y2 = boxes[..., 3].clip(0, height - 1)
+    return _library(boxes).stack([x1, y1, x2, y2], -1)
 
 
 def mirror(boxes: Array, width: int) -> Array:
     """The same boxes in the image flipped from left to right."""
-    x1, y1, x2, y2 = (boxes[..., i] for i in range(4))
+    x1, y1, x2, y2 = boxes[..., 0], boxes[..., 1], boxes[..., 2], boxes[..., 3]
     return _library(boxes).stack([width - 1 - x2, y1, width - 1 - x1, y2], -1)
 
 
 def rescale(boxes: np.ndarray, size: tuple[int, int], new_size: tuple[int, int]) -> np.ndarray:
     """Move boxes from an image of one (width, height) to the same image at another."""
-    ratios = [new_size[0] / size[0], new_size[1] / size[1]] * 2
-    return boxes * np.array(ratios, dtype=boxes.dtype)
+    x_ratio = new_size[0] / size[0]
+    y_ratio = new_size[1] / size[1]
+    return boxes * np.array([x_ratio, y_ratio, x_ratio, y_ratio], dtype=boxes.dtype)

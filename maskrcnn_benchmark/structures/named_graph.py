@@ -16,61 +16,76 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SceneObject:
-    name: str
-    score: float
+    """A node of a scene graph."""
+
+    name: str  # of its class
+    score: float  # the confidence in that class
     box: tuple[float, ...]  # x1, y1, x2, y2 in the image's own pixels
 
 
 @dataclass(frozen=True)
 class Relation:
+    """An edge of a scene graph, from its subject to its object."""
+
     subject: int  # a position in the graph's objects
-    predicate: str
-    object: int
+    predicate: str  # its name
+    object: int  # a position in the graph's objects
     score: float  # the predicate's times both objects'; relations are ranked by it
-    predicate_score: float
+    predicate_score: float  # the predicate's alone
 
 
 @dataclass(frozen=True)
 class NamedGraph:
-    width: int
-    height: int
-    objects: tuple[SceneObject, ...]
-    relations: tuple[Relation, ...]  # best first
+    """One image's objects and relations, with names in place of labels."""
+
+    width: int  # of the image, in pixels
+    height: int  # of the image, in pixels
+    objects: tuple[SceneObject, ...]  # N of them
+    relations: tuple[Relation, ...]  # P of them, best first
     # On request. Row i belongs to object i, or to relation i.
-    object_features: np.ndarray | None = field(default=None, repr=False, compare=False)
-    pair_features: np.ndarray | None = field(default=None, repr=False, compare=False)
+    object_features: np.ndarray | None = field(default=None, repr=False, compare=False)  # [N, D]
+    pair_features: np.ndarray | None = field(default=None, repr=False, compare=False)  # [P, D]
 
     @classmethod
-    def of(cls, graph: Prediction, vocabulary: Vocabulary, size: tuple[int, int]) -> "NamedGraph":
-        foreground = graph.predicate_scores[:, 1:]
-        columns = graph.pairs, foreground.argmax(1), graph.best_triplet_scores(), foreground.max(1)
-        relations = tuple(
-            Relation(subject, vocabulary.predicates[predicate], object_, score, own)
-            for (subject, object_), predicate, score, own in zip(*(column.tolist() for column in columns), strict=True)
-        )
-        objects = _objects(graph.boxes, graph.labels, graph.scores, vocabulary)
-        return cls(*size, objects, relations, graph.object_features, graph.pair_features)
+    def of(cls, prediction: Prediction, vocabulary: Vocabulary, size: tuple[int, int]) -> "NamedGraph":
+        """The graph in which each predicted pair has its best foreground predicate."""
+        foreground = prediction.predicate_scores[:, 1:]  # [P, R - 1]
+        predicates = [vocabulary.predicates[column] for column in foreground.argmax(1).tolist()]
+        predicate_scores = foreground.max(1).tolist()
+        triplet_scores = prediction.best_triplet_scores().tolist()
+        relations = [
+            Relation(subject, predicates[row], object_, triplet_scores[row], predicate_scores[row])
+            for row, (subject, object_) in enumerate(prediction.pairs.tolist())
+        ]
+        objects = _objects(prediction.boxes, prediction.labels, prediction.scores, vocabulary)
+        width, height = size
+        return cls(width, height, objects, tuple(relations), prediction.object_features, prediction.pair_features)
 
     @classmethod
     def of_truth(cls, record: ImageRecord, vocabulary: Vocabulary) -> "NamedGraph":
-        relations = (Relation(s, vocabulary.predicates[p - 1], o, 1.0, 1.0) for s, o, p in record.relations.tolist())
+        """The graph of an image's annotations, in which every score is 1."""
+        relations = [
+            Relation(subject, vocabulary.predicates[predicate - 1], object_, score=1.0, predicate_score=1.0)
+            for subject, object_, predicate in record.relations.tolist()
+        ]
         objects = _objects(record.boxes, record.labels, np.ones(len(record.boxes)), vocabulary)
-        return cls(*record.size, objects, tuple(relations))
+        return cls(record.width, record.height, objects, tuple(relations))
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "NamedGraph":
-        objects = tuple(SceneObject(own["name"], own["score"], tuple(own["box"])) for own in content["objects"])
-        return cls(content["width"], content["height"], objects, tuple(Relation(**own) for own in content["relations"]))
+        objects = tuple(SceneObject(entry["name"], entry["score"], tuple(entry["box"])) for entry in content["objects"])
+        relations = tuple(Relation(**entry) for entry in content["relations"])
+        return cls(content["width"], content["height"], objects, relations)
 
     def triplets(self) -> list[tuple[str, str, str, float]]:
         """Subject, predicate, object and score, best first."""
-        names = [own.name for own in self.objects]
-        return [(names[own.subject], own.predicate, names[own.object], own.score) for own in self.relations]
+        names = [node.name for node in self.objects]
+        return [(names[edge.subject], edge.predicate, names[edge.object], edge.score) for edge in self.relations]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON. It leaves out the features."""
-        objects = [asdict(own) | {"box": list(own.box)} for own in self.objects]
-        relations = [asdict(own) for own in self.relations]
+        objects = [asdict(node) | {"box": list(node.box)} for node in self.objects]
+        relations = [asdict(edge) for edge in self.relations]
         return {"width": self.width, "height": self.height, "objects": objects, "relations": relations}
 
     def to_networkx(self) -> "networkx.MultiDiGraph[int]":
@@ -78,10 +93,15 @@ class NamedGraph:
         import networkx
 
         graph: networkx.MultiDiGraph[int] = networkx.MultiDiGraph(width=self.width, height=self.height)
-        graph.add_nodes_from((number, asdict(own)) for number, own in enumerate(self.objects))
-        for own in self.relations:
+        for number, node in enumerate(self.objects):
+            graph.add_node(number, **asdict(node))
+        for edge in self.relations:
             graph.add_edge(
-                own.subject, own.object, predicate=own.predicate, score=own.score, predicate_score=own.predicate_score
+                edge.subject,
+                edge.object,
+                predicate=edge.predicate,
+                score=edge.score,
+                predicate_score=edge.predicate_score,
             )
         return graph
 

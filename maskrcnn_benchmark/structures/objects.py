@@ -14,14 +14,15 @@ from maskrcnn_benchmark.common.devices import to_device
 class Segments:
     """Which image each row of a flat tensor belongs to. Rows of one image are adjacent."""
 
-    counts: tuple[int, ...]  # rows in each image
-    image: Tensor  # [rows]
-    slot: Tensor  # [rows] place within the image
+    counts: tuple[int, ...]  # the number of rows in each of the B images
+    image: Tensor  # [K] the image of each of the K rows
+    slot: Tensor  # [K] each row's place within its image
 
     @classmethod
     def of(cls, counts: Sequence[int], device: torch.device) -> "Segments":
         image = np.repeat(np.arange(len(counts)), counts)
-        slot = np.arange(len(image)) - np.cumsum([0, *counts])[image]
+        first_rows = np.cumsum([0, *counts])
+        slot = np.arange(len(image)) - first_rows[image]
         return cls(tuple(counts), to_device(image, device), to_device(slot, device))
 
     @property
@@ -30,12 +31,12 @@ class Segments:
         return max(1, *self.counts)
 
     def pad(self, rows: Tensor, value: float = 0) -> Tensor:
-        """[rows, ...] to [B, L, ...]."""
+        """[K, ...] to [B, L, ...]."""
         padded = rows.new_full((len(self.counts) * self.width, *rows.shape[1:]), value)
         return padded.index_copy(0, self.image * self.width + self.slot, rows).unflatten(0, (-1, self.width))
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """[B, L, ...] to [rows, ...]."""
+        """[B, L, ...] to [K, ...]."""
         return padded.flatten(0, 1).index_select(0, self.image * self.width + self.slot)
 
     def mask(self) -> Tensor:
@@ -45,16 +46,16 @@ class Segments:
 
 @dataclass(frozen=True)
 class Objects:
-    segments: Segments
+    """The objects of all the images of a batch: given boxes, or detections."""
+
+    segments: Segments  # the image of each object
     boxes: Tensor  # [N, 4] float32, in the resized image
     image_sizes: Tensor  # [N, 2] width and height of each object's image
     logits: Tensor  # [N, C] the detector's; +-1000 in PredCls
     labels: Tensor  # [N] the detector's; the given ones in PredCls
     scores: Tensor  # [N] confidence in those labels
     class_boxes: Tensor | None = None  # [N, C, 4] in SGDet: the box regressed for each class
-    proposals: Tensor | None = (
-        None  # [N, 4] from Faster R-CNN: the boxes before regression, on which targets are judged
-    )
+    proposals: Tensor | None = None  # [N, 4] Faster R-CNN's boxes before regression, on which targets are judged
     targets: Tensor | None = None  # [N] in training: true labels, 0 for a detection that matches nothing
     draws: Tensor | None = None  # [N] in training: uniform numbers that follow from the seed, step and image
     keeps_labels: bool = False  # a caller gave the labels and scores, so the head's own choice does not count
@@ -70,21 +71,24 @@ class Objects:
 
 @dataclass(frozen=True)
 class Pairs:
-    segments: Segments
+    """The ordered pairs of objects, over a batch, for which a head predicts predicates."""
+
+    segments: Segments  # the image of each pair
     subjects: Tensor  # [P] rows of Objects
-    objects: Tensor  # [P]
+    objects: Tensor  # [P] rows of Objects
     targets: Tensor | None = None  # [P] in training: predicates; 0 for background, or IGNORED
-    supervised: Tensor | None = None  # [S] in training: the rows that are not IGNORED
-    related: Tensor | None = None  # [K, 2] in training: all related objects, sampled or not
+    supervised: Tensor | None = None  # [K] in training: the K rows that are not IGNORED
+    related: Tensor | None = None  # [K, 2] in training: all K related pairs of objects, sampled or not
 
     def __len__(self) -> int:
         return len(self.subjects)
 
     def of_subject(self, per_object: Tensor) -> Tensor:
-        """[N, ...] to [P, ...]."""
+        """[N, ...] to [P, ...]: the row of each pair's subject."""
         return per_object.index_select(0, self.subjects)
 
     def of_object(self, per_object: Tensor) -> Tensor:
+        """[N, ...] to [P, ...]: the row of each pair's object."""
         return per_object.index_select(0, self.objects)
 
     def within_images(self, objects: Objects) -> Tensor:

@@ -6,7 +6,10 @@ from typing import Any
 
 from maskrcnn_benchmark.common.digests import data_digest
 
-PLUGINS, HISTORY, WEIGHTS, TEST_SET = "PLUGINS", "history", "weights", "DATASETS.TEST"
+PLUGINS = "PLUGINS"
+HISTORY = "history"
+WEIGHTS = "weights"
+TEST_SET = "DATASETS.TEST"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Content:
     digests: Mapping[str, str] = field(default_factory=dict)  # by aspect, such as "annotations" or "pixels"
 
     def differing_aspects(self, other: "Content") -> list[str]:
+        """The aspects that both have, with different digests. If they share none, their names are compared."""
         shared = [aspect for aspect in self.digests if aspect in other.digests]
         if not shared:
             return [] if self.name == other.name else ["name"]
@@ -28,9 +32,11 @@ UNSET = Content("")
 
 @dataclass(frozen=True)
 class Difference:
-    key: str
+    """An entry in which two records differ. As a string, it tells the user what has changed."""
+
+    key: str  # a dotted config key, or one of the names above
     old: Any  # a setting's value, a Content, the plug-ins' Contents, or the history
-    new: Any
+    new: Any  # of the same kind as `old`
 
     def __str__(self) -> str:
         if self.key == PLUGINS:
@@ -70,10 +76,14 @@ class Record:
         )
 
     def entries(self) -> dict[str, Any]:
+        """All that is compared, by key."""
         return {**self.settings, **self.inputs, PLUGINS: self.plugins, HISTORY: self.history}
 
     def differences(self, new: "Record") -> list[Difference]:
-        """A key that one of the two does not use is no difference; the key that puts it to use is."""
+        """The entries that differ in `new`.
+
+        A key that one of the two does not use is no difference; the key that puts it to use is.
+        """
         before, after = self.entries(), new.entries()
         shared = [key for key in names_first(after) if key in before]
         return [Difference(key, before[key], after[key]) for key in shared if differ(before[key], after[key])]
@@ -92,12 +102,14 @@ class Record:
 
 @dataclass(frozen=True)
 class ResultRecord:
+    """What produced a result: a run's training, and a test of its weights."""
+
     training: Record | None  # None for another framework's checkpoint
     test: Record  # its inputs include the weights
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "ResultRecord":
-        training = content["training"] and Record.from_dict(content["training"])
+        training = Record.from_dict(content["training"]) if content["training"] else None
         return cls(training, Record.from_dict(content["test"]))
 
     def to_dict(self) -> dict[str, Any]:
@@ -105,17 +117,23 @@ class ResultRecord:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {**(self.training.settings if self.training else {}), **self.test.settings}
+        """Those of the training and of the test; the test's win."""
+        if self.training is None:
+            return dict(self.test.settings)
+        return {**self.training.settings, **self.test.settings}
 
     def differences(self, new: "ResultRecord") -> list[Difference]:
-        """Those of the training first, and each key once."""
-        of_training = self.training.differences(new.training) if self.training and new.training else []
+        """The entries that differ in `new`: those of the training first, and each key once."""
+        of_training = []
+        if self.training and new.training:
+            of_training = self.training.differences(new.training)
         known = {difference.key for difference in of_training}
-        return of_training + [each for each in self.test.differences(new.test) if each.key not in known]
+        of_test = [difference for difference in self.test.differences(new.test) if difference.key not in known]
+        return of_training + of_test
 
 
 def differ(first: Any, second: Any) -> bool:
-    """For two entries of one key."""
+    """Whether two entries of one key differ."""
     if isinstance(first, Content):
         return bool(first.differing_aspects(second))
     if _are_plugins(first) and _are_plugins(second):
@@ -124,6 +142,7 @@ def differ(first: Any, second: Any) -> bool:
 
 
 def shown(entry: Any) -> str:
+    """An entry as a message shows it."""
     if isinstance(entry, Content):
         entry = entry.name
     if isinstance(entry, tuple):
@@ -132,7 +151,7 @@ def shown(entry: Any) -> str:
 
 
 def names_first(keys: Iterable[str]) -> list[str]:
-    """A part's name explains more than the keys that follow from it."""
+    """The keys, with those that name a part first, since they explain more than the part's options."""
     return sorted(keys, key=lambda key: not key.endswith((".NAME", ".PREDICTOR")))
 
 
@@ -141,6 +160,7 @@ def _are_plugins(entry: Any) -> bool:
 
 
 def _unmatched(files: tuple[Content, ...], others: tuple[Content, ...]) -> list[str]:
+    """The names of the `files` whose content none of the `others` has."""
     return [file.name for file in files if all(file.differing_aspects(other) for other in others)]
 
 
@@ -149,7 +169,15 @@ def _source_digests(plugins: tuple[Content, ...]) -> list[str]:
 
 
 def _plugin_changes(old: tuple[Content, ...], new: tuple[Content, ...]) -> str:
-    gone, come = _unmatched(old, new), _unmatched(new, old)
-    changes = [f"the plug-in {name} {'has been edited' if name in gone else 'is new'}" for name in come]
-    changes += [f"the plug-in {name} is no longer loaded" for name in gone if name not in come]
+    only_old = _unmatched(old, new)
+    only_new = _unmatched(new, old)
+    changes = []
+    for name in only_new:
+        if name in only_old:
+            changes.append(f"the plug-in {name} has been edited")
+        else:
+            changes.append(f"the plug-in {name} is new")
+    for name in only_old:
+        if name not in only_new:
+            changes.append(f"the plug-in {name} is no longer loaded")
     return "; ".join(changes)

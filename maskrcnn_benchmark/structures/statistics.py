@@ -13,21 +13,33 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class DatasetStats:
-    """Counts are sparse, because a dense table for GQA would have almost a billion entries."""
+    """The counts of a training set.
 
-    vocabulary: Vocabulary
+    They are sparse, because a dense table for GQA would have almost a billion entries. Each sparse table has its
+    own number K of distinct codes.
+    """
+
+    vocabulary: Vocabulary  # the names of the classes and predicates that are counted
     predicate_counts: Tensor  # [R] relations of each predicate; entry 0 counts the unannotated pairs
-    seen_triplets: Tensor  # [T] sorted `Vocabulary.triplet_codes` of all training relations
-    frequency_codes: Tensor  # [F] the triplets that FREQ counts; predicate 0 stands for a candidate pair
-    frequency_counts: Tensor  # [F]
+    seen_triplets: Tensor  # [K] sorted `Vocabulary.triplet_codes` of all training relations
+    frequency_codes: Tensor  # [K] the triplets that FREQ counts; predicate 0 stands for a candidate pair
+    frequency_counts: Tensor  # [K] how often each occurs
     together_codes: Tensor  # [K] a x C + b, for the classes a and b of two boxes in one image
     together_counts: Tensor  # [K] in how many images. With b = 0, the images that have class a at all
 
     @classmethod
     def unknown(cls, vocabulary: Vocabulary) -> "DatasetStats":
-        """For a checkpoint that came without its training annotations."""
+        """Empty statistics, for a checkpoint that came without its training annotations."""
         nothing = torch.zeros(0, dtype=torch.int64)
-        return cls(vocabulary, torch.zeros(vocabulary.num_predicates, dtype=torch.int64), *[nothing] * 5)
+        return cls(
+            vocabulary=vocabulary,
+            predicate_counts=torch.zeros(vocabulary.num_predicates, dtype=torch.int64),
+            seen_triplets=nothing,
+            frequency_codes=nothing,
+            frequency_counts=nothing,
+            together_codes=nothing,
+            together_counts=nothing,
+        )
 
     @property
     def is_known(self) -> bool:
@@ -40,11 +52,13 @@ class DatasetStats:
         """[C, C] the share of the images with class a that have another box of class b."""
         counts = torch.zeros(self.vocabulary.num_objects, self.vocabulary.num_objects)
         counts.view(-1)[self.together_codes.to(counts.device)] = self.together_counts.to(counts)
-        return F.pad(counts[:, 1:] / counts[:, :1].clamp(min=1), (1, 0))
+        images_with_class = counts[:, :1].clamp(min=1)  # [C, 1]
+        return F.pad(counts[:, 1:] / images_with_class, (1, 0))
 
     def frequency_matrix(self) -> Tensor:
         """[C, C, R] counts by subject label, object label and predicate. Background counts start at 1."""
-        classes, predicates = self.vocabulary.num_objects, self.vocabulary.num_predicates
+        classes = self.vocabulary.num_objects
+        predicates = self.vocabulary.num_predicates
         if classes * classes * predicates > MAX_FREQUENCY_ENTRIES:
             raise InputError(
                 f"{classes - 1:,} object classes and {predicates - 1:,} predicates need a FREQ table of "

@@ -12,10 +12,13 @@ from maskrcnn_benchmark.common.errors import InputError, first_few, printable, s
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Label n names entry n - 1; label 0 is the background, which has no entry."""
+    """The names of a data set's object classes and predicates.
 
-    objects: tuple[str, ...]
-    predicates: tuple[str, ...]
+    Label n names entry n - 1; label 0 is the background, which has no entry.
+    """
+
+    objects: tuple[str, ...]  # C - 1 names
+    predicates: tuple[str, ...]  # R - 1 names
 
     @classmethod
     def from_lists(cls, objects: object, predicates: object) -> "Vocabulary":
@@ -56,7 +59,7 @@ def plain_name(name: str) -> str:
 
 
 def labels_of(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
-    """[len(names)] the label of each name in `target`, or 0 for a name that it lacks."""
+    """[K] the label of each of the K names in `target`, or 0 for a name that it lacks."""
     exact = {name: label for label, name in enumerate(target, 1)}
     plain = {plain_name(name): label for name, label in exact.items()}
     return np.array([exact.get(name) or plain.get(plain_name(name), 0) for name in names], np.int64)
@@ -68,17 +71,20 @@ def absent_names(names: Sequence[str], target: Sequence[str]) -> list[str]:
 
 def is_renumbered_part(names: Sequence[str], whole: Sequence[str]) -> bool:
     """Whether `names` lacks some of `whole` and numbers the rest differently, so a bare label could be either's."""
-    return bool(absent_names(whole, names)) and labels_of(names, whole).tolist() != list(range(1, len(names) + 1))
+    if not absent_names(whole, names):
+        return False
+    return labels_of(names, whole).tolist() != list(range(1, len(names) + 1))
 
 
 def check_names_known(names: Sequence[str], target: Sequence[str], kind: str, whose: str) -> None:
+    """Refuse `names` that `target` lacks. `kind` and `whose` word the message."""
     if extra := absent_names(names, target):
         shown = first_few([repr(name) for name in extra])
         raise InputError(f"its {kind} differ from {whose}, which has no {shown}.{suggestion(extra[0], target)}")
 
 
 def label_translation(names: tuple[str, ...], target: tuple[str, ...], kind: str, whose: str) -> np.ndarray:
-    """[1 + len(names)] for two lists that have the same names."""
+    """[1 + K] the label in `target` of the background and of each of K names. Both must have the same names."""
     check_names_known(names, target, kind, whose)
     if lacking := [repr(name) for name in sorted(absent_names(target, names))]:
         raise InputError(f"its {kind} differ from {whose}, which also has {first_few(lacking)}")
