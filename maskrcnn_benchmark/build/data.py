@@ -46,6 +46,7 @@ class EvaluationSet:
 
 
 def build_catalog(cfg: CfgNode, for_training: bool = False) -> Catalog:
+    """The catalogue that reads data sets as the config's task needs them."""
     task = schema.task_of(cfg)
     return Catalog(
         root=Path(cfg.DATASETS.ROOT).expanduser(),
@@ -58,6 +59,7 @@ def build_catalog(cfg: CfgNode, for_training: bool = False) -> Catalog:
 
 
 def dataset_names(cfg: CfgNode, key: str) -> tuple[str, ...]:
+    """The names in DATASETS.TRAIN, .VAL or .TEST, of which there must be one at least."""
     names = cfg.DATASETS[key]
     if not names:
         raise InputError(f"DATASETS.{key} is empty")
@@ -65,6 +67,7 @@ def dataset_names(cfg: CfgNode, key: str) -> tuple[str, ...]:
 
 
 def result_folders(cfg: CfgNode, names: tuple[str, ...]) -> list[Path]:
+    """The folder for the results of each test set."""
     short = [short_name(name) for name in names]
     if len(set(short)) < len(short):  # a/test.json and b/test.json
         short = [f"{Path(name).absolute().parent.name}_{stem}" for name, stem in zip(names, short, strict=True)]
@@ -76,7 +79,10 @@ def result_folders(cfg: CfgNode, names: tuple[str, ...]) -> list[Path]:
 def prepare_split(
     cfg: CfgNode, as_read: Split, vocabulary: Vocabulary, training: bool, file_vocabulary: Vocabulary | None = None
 ) -> PreparedSplit:
-    """`file_vocabulary` numbers the detections' classes, if `as_read` is no longer numbered as its file is."""
+    """The split in the model's `vocabulary`, with its image files checked and its detections read.
+
+    `file_vocabulary` numbers the detections' classes, if `as_read` is no longer numbered as its file is.
+    """
     if not cfg.MODEL.RELATION_ON and not training:
         as_read = as_read.without_relations(vocabulary.predicates)
     split = as_read.in_vocabulary(vocabulary)
@@ -93,35 +99,47 @@ def prepare_split(
 
 
 def build_resize(cfg: CfgNode, training: bool) -> Resize:
-    sizes = cfg.INPUT
-    min_sizes = sizes.MIN_SIZE_TRAIN if training else (sizes.MIN_SIZE_TEST,)
-    max_size = sizes.MAX_SIZE_TRAIN if training else sizes.MAX_SIZE_TEST
-    return Resize(min_sizes, max_size, schema.reads_pixels(cfg))
+    reads_pixels = schema.reads_pixels(cfg)
+    if training:
+        return Resize(cfg.INPUT.MIN_SIZE_TRAIN, cfg.INPUT.MAX_SIZE_TRAIN, reads_pixels)
+    return Resize((cfg.INPUT.MIN_SIZE_TEST,), cfg.INPUT.MAX_SIZE_TEST, reads_pixels)
 
 
 def build_evaluation_set(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> EvaluationSet:
-    task, vocabulary = schema.task_of(cfg), stats.vocabulary
+    """Prepare a validation or test split for a model whose training set had these `stats`."""
+    task = schema.task_of(cfg)
     check_evaluable(as_read, task)
-    prepared = prepare_split(cfg, as_read, vocabulary, training=False)
-    if task is not Task.DETECTION and (unscored := np.count_nonzero(as_read.relations.counts == 0)):
+    prepared = prepare_split(cfg, as_read, stats.vocabulary, training=False)
+    unscored = np.count_nonzero(as_read.relations.counts == 0)
+    if unscored and task is not Task.DETECTION:
         logger.info(f"{as_read.name}: recall leaves out {unscored:,} of {len(as_read):,} images without relations")
-    zero_shot = groups = None
+    return EvaluationSet(prepared, task, _zero_shot(cfg, as_read, stats), _groups(cfg, stats))
+
+
+def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> ZeroShot | None:
+    """The zero-shot triplets: those of the config's file, or else those that training has not seen."""
     if cfg.TEST.ZERO_SHOT_TRIPLETS:
         path = build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS)
         has_lists = as_read.lists_objects and as_read.lists_predicates
-        zero_shot = read_zero_shot(path, as_read.vocabulary, vocabulary, has_lists)
-    elif stats.is_known:
-        zero_shot = ZeroShot.unseen_in_training(vocabulary, stats.seen_triplets.numpy())
+        return read_zero_shot(path, as_read.vocabulary, stats.vocabulary, has_lists)
+    if stats.is_known:
+        return ZeroShot.unseen_in_training(stats.vocabulary, stats.seen_triplets.numpy())
+    return None
+
+
+def _groups(cfg: CfgNode, stats: DatasetStats) -> PredicateGroups | None:
+    """The head, body and tail predicates, if the config or the training counts tell them."""
     given = cfg.MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT
-    if stats.is_known or given:
-        groups = predicate_groups(vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training", given)
-    return EvaluationSet(prepared, task, zero_shot, groups)
+    if not stats.is_known and not given:
+        return None
+    return predicate_groups(stats.vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training", given)
 
 
 def prepare_training_split(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary) -> PreparedSplit:
     if world_size() > cfg.SOLVER.IMS_PER_BATCH:
         raise InputError(f"SOLVER.IMS_PER_BATCH {cfg.SOLVER.IMS_PER_BATCH} is less than the {world_size()} processes")
-    kind, truth = ("relations", as_read.relations) if cfg.MODEL.RELATION_ON else ("boxes", as_read.boxes)
+    kind = "relations" if cfg.MODEL.RELATION_ON else "boxes"
+    truth = as_read.relations if cfg.MODEL.RELATION_ON else as_read.boxes
     if not len(truth.rows):
         raise InputError(f"{as_read.name}: has no {kind} to train on")
     if left_out := np.count_nonzero(truth.counts == 0):
@@ -130,13 +148,18 @@ def prepare_training_split(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary)
 
 
 def build_training_batches(cfg: CfgNode, prepared: PreparedSplit, stats: DatasetStats) -> TrainingBatches:
-    """An image without relations is taken as unannotated, not as a negative example."""
-    truth = prepared.split.relations if cfg.MODEL.RELATION_ON else prepared.split.boxes
+    """The batches of a run. An image without relations is left out: it is taken as unannotated."""
     rng = np.random.default_rng([cfg.SEED, *b"sampler"])
+    if cfg.MODEL.RELATION_ON:
+        truth = prepared.split.relations
+        sampler = schema.SAMPLER.part(cfg).build(stats, rng)
+    else:
+        truth = prepared.split.boxes
+        sampler = Sampler(stats, rng)
     return TrainingBatches(
         prepared=prepared,
         images=np.flatnonzero(truth.counts),
-        sampler=schema.SAMPLER.part(cfg).build(stats, rng) if cfg.MODEL.RELATION_ON else Sampler(stats, rng),
+        sampler=sampler,
         batch_size=cfg.SOLVER.IMS_PER_BATCH,
         seed=cfg.SEED,
         flip=build_flip(cfg, prepared.split.vocabulary),

@@ -10,7 +10,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
 def build_flip(cfg: CfgNode, vocabulary: Vocabulary) -> Flip:
-    """Naming the opposites counts as asking for mirroring."""
+    """The horizontal flip. "auto" turns it on for a published benchmark, or if the config names opposites."""
     with blame("INPUT.MIRRORED_NAMES"):
         opposites = read_opposites(cfg.INPUT.MIRRORED_NAMES, vocabulary)
     probability = cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN

@@ -29,16 +29,22 @@ from maskrcnn_benchmark.data.readers.word_vectors import word_vector_file
 from maskrcnn_benchmark.structures.annotations import Split, View, annotations_digest
 from maskrcnn_benchmark.structures.record import TEST_SET, UNSET, WEIGHTS, Content, Record, ResultRecord, shown
 
-TRAINING_SET, VALIDATION_SET = "DATASETS.TRAIN", "DATASETS.VAL"
-_DETECTIONS, _ZERO_SHOT = "DATASETS.DETECTIONS", "TEST.ZERO_SHOT_TRIPLETS"
+TRAINING_SET = "DATASETS.TRAIN"
+VALIDATION_SET = "DATASETS.VAL"
+_DETECTIONS = "DATASETS.DETECTIONS"
+_ZERO_SHOT = "TEST.ZERO_SHOT_TRIPLETS"
 _DETECTOR = "MODEL.PRETRAINED_DETECTOR_CKPT"
-_OF_A_RUN, _OF_A_TEST = Role.OF_WEIGHTS | Role.OF_TRAINING, Role.OF_WEIGHTS | Role.TEST
+_OF_A_RUN = Role.OF_WEIGHTS | Role.OF_TRAINING
+_OF_A_TEST = Role.OF_WEIGHTS | Role.TEST
 _IMAGENET = Content("ImageNet", {"weights": "ImageNet"})
 _IMAGES_READ = 100
 
 
 def training_record(cfg: CfgNode, training: Split, validation: Split | None) -> Record:
-    """`training` is numbered as the model is. A file that only step 0 reads may be gone, and then has no digest."""
+    """The record of a new run with this config.
+
+    `training` is numbered as the model is. A file that only step 0 reads may be gone, and then has no digest.
+    """
     values = schema.flatten(cfg)
     settings = settings_in_use(values, _OF_A_RUN)
     settings["INPUT.HORIZONTAL_FLIP_PROB_TRAIN"] = build_flip(cfg, training.vocabulary).probability
@@ -55,7 +61,7 @@ def training_record(cfg: CfgNode, training: Split, validation: Split | None) -> 
 
 
 def test_record(cfg: CfgNode, data: Mapping[str, Content]) -> Record:
-    """`data` has the weights and the splits."""
+    """The record of a test with this config. `data` has the weights and the splits."""
     values = schema.flatten(cfg)
     files = {key: _data_file(cfg, values[key]) for key in (_DETECTIONS, _ZERO_SHOT)}
     inputs = {**data, **_in_use(files, values, _OF_A_TEST)}
@@ -63,13 +69,14 @@ def test_record(cfg: CfgNode, data: Mapping[str, Content]) -> Record:
 
 
 def result_record(training: Record | None, test: Record) -> ResultRecord:
-    """Validation is left out of it where that had no bearing on the weights."""
+    """The record of a result. Validation is left out of it where that had no bearing on the weights."""
     if training and not depends_on_validation(training) and test.inputs[WEIGHTS].name != folder.BEST:
         training = training.without(keys_with(Role.VALIDATION))
     return ResultRecord(training, test)
 
 
 def depends_on_validation(training: Record) -> bool:
+    """Whether validation steered the run's learning rate."""
     return training.settings["SOLVER.SCHEDULE.TYPE"] == "WarmupReduceLROnPlateau"
 
 
@@ -78,14 +85,18 @@ def keys_with(role: Role) -> set[str]:
 
 
 def record_of_run(run: SavedRun) -> Record:
-    """Of the data, a checkpoint of format 2 knows only the training annotations by content."""
+    """The record that a checkpoint holds, or for format 2 one that is made from its config.
+
+    Of the data, format 2 knows only the training annotations by content.
+    """
     if run.origin.record is not None:
         return run.origin.record
     record = named_training_record(run.config)
-    counts = data_digest(run.stats.predicate_counts[1:].tolist())
-    training_set = Content(
-        record.inputs[TRAINING_SET].name, {"annotations": run.training["annotations"], "counts": counts}
-    )
+    digests = {
+        "annotations": run.training["annotations"],
+        "counts": data_digest(run.stats.predicate_counts[1:].tolist()),
+    }
+    training_set = Content(record.inputs[TRAINING_SET].name, digests)
     return replace(record, inputs={**record.inputs, TRAINING_SET: training_set}, history=history_of(run.config))
 
 
@@ -93,15 +104,14 @@ def named_training_record(values: Flat) -> Record:
     """What a config alone says about a run: its files are known by their names only."""
     values = schema.defaults() | values
     names = {key: values[key] for key in (TRAINING_SET, _DETECTIONS, "GLOVE_DIR", "MODEL.WEIGHT", FIRST_MODEL)}
-    names |= {
-        VALIDATION_SET: values[VALIDATION_SET] if values["SOLVER.TO_VAL"] else "",
-        _DETECTOR: _detector_in_use(values),
-    }
+    names[VALIDATION_SET] = values[VALIDATION_SET] if values["SOLVER.TO_VAL"] else ""
+    names[_DETECTOR] = _detector_in_use(values)
     inputs = _in_use({key: _named(name) for key, name in names.items()}, values, _OF_A_RUN)
     return Record(settings_in_use(values, _OF_A_RUN), inputs, _named_plugins(values))
 
 
 def named_test_record(values: Flat, data: Mapping[str, Content]) -> Record:
+    """As `named_training_record`, for a test."""
     values = schema.defaults() | values
     files = _in_use({key: _named(values[key]) for key in (_DETECTIONS, _ZERO_SHOT)}, values, _OF_A_TEST)
     return Record(settings_in_use(values, _OF_A_TEST), {**data, **files}, _named_plugins(values))
@@ -112,14 +122,16 @@ def weights_content(path: Path, saved_as: str) -> Content:
 
 
 def validation_record(cfg: CfgNode, split: Split) -> Record:
-    """What a validation score depends on, besides the weights."""
+    """What a validation metric depends on, besides the weights."""
     record = test_record(cfg, {VALIDATION_SET: _validation_set(cfg, split)})
     return _for_validation(record, schema.flatten(cfg))
 
 
 def validation_record_of(run: SavedRun) -> Record | None:
+    """The `validation_record` of a checkpoint's run, or None if it did not validate."""
     if run.origin.record is not None:
-        return run.training["validation"] and Record.from_dict(run.training["validation"])
+        stored = run.training["validation"]
+        return Record.from_dict(stored) if stored else None
     if not (run.config["SOLVER.TO_VAL"] and run.config[VALIDATION_SET]):
         return None
     record = named_test_record(run.config, {VALIDATION_SET: _named(run.config[VALIDATION_SET])})
@@ -137,6 +149,7 @@ def test_inputs(cfg: CfgNode, weights: Content, split: Split) -> dict[str, Conte
 
 
 def data_content(cfg: CfgNode, splits: Sequence[Split]) -> Content:
+    """The digests of splits: of their annotations, and of their image files if the model reads those."""
     digests = {"annotations": data_digest([annotations_digest(split) for split in splits])}
     if schema.reads_pixels(cfg):
         digests["image files"] = data_digest([_image_files_digest(split) for split in splits])
@@ -144,11 +157,12 @@ def data_content(cfg: CfgNode, splits: Sequence[Split]) -> Content:
 
 
 def _image_files_digest(split: Split) -> str:
-    """Of a hundred evenly spaced files, since all would take minutes, and of which images are turned by EXIF."""
+    """A digest of 100 evenly spaced files, since all would take minutes, and of which ones EXIF turns."""
     rows = np.unique(np.linspace(0, len(split) - 1, _IMAGES_READ).astype(int))
     files = [split[row].file for row in rows]
     turned = [] if split.views is None else np.flatnonzero(split.views == View.SHOWN).tolist()
-    return data_digest([[file_digest(Path(file)) if os.path.isfile(file) else "" for file in files], turned])
+    file_digests = [file_digest(Path(file)) if os.path.isfile(file) else "" for file in files]
+    return data_digest([file_digests, turned])
 
 
 def _training_set(cfg: CfgNode, split: Split) -> Content:
@@ -169,7 +183,9 @@ def _validation_set(cfg: CfgNode, split: Split) -> Content:
 
 
 def _data_file(cfg: CfgNode, name: str) -> Content:
-    return Content(name, {"contents": file_digest(build_catalog(cfg).locate(name))}) if name else UNSET
+    if not name:
+        return UNSET
+    return Content(name, {"contents": file_digest(build_catalog(cfg).locate(name))})
 
 
 def _word_vectors(cfg: CfgNode) -> Content:
@@ -180,9 +196,11 @@ def _word_vectors(cfg: CfgNode) -> Content:
 
 
 def _detector_in_use(values: Flat) -> str:
-    """A checkpoint in MODEL.WEIGHT goes before it."""
+    """PRETRAINED_DETECTOR_CKPT, or nothing if a checkpoint in MODEL.WEIGHT goes before it."""
     weight = values["MODEL.WEIGHT"]
-    return "" if weight and not weight.startswith("catalog://") else values[_DETECTOR]
+    if weight and not weight.startswith("catalog://"):
+        return ""
+    return values[_DETECTOR]
 
 
 def _checkpoint_if_any(location: str) -> Path | None:
@@ -199,12 +217,15 @@ def _starting_weights(location: str) -> Content:
 
 
 def _first_model(location: str, seed: int) -> Content:
-    """A first model of the run's own seed is a stage of the method, so the seeds of a sweep each have their own.
+    """The content of a first stage's checkpoint.
 
+    A first model of the run's own seed is a stage of the method, so the seeds of a sweep each have their own.
     Its "recipe" says how it was trained, apart from that seed.
     """
     content = _starting_weights(location)
-    run = read_checkpoint(folder.checkpoint_at(location), verify=False).run if "weights" in content.digests else None
+    if "weights" not in content.digests:
+        return content
+    run = read_checkpoint(folder.checkpoint_at(location), verify=False).run
     if run is None or run.config["SEED"] != seed:
         return content
     recipe = data_digest([record_of_run(run).without(["SEED"]).digest(), run.saved_as])
@@ -212,6 +233,7 @@ def _first_model(location: str, seed: int) -> Content:
 
 
 def _named(name: str | tuple[str, ...]) -> Content:
+    """A file or a data set that is known by its name alone."""
     if not name:
         return UNSET
     return _IMAGENET if shown(name).startswith("catalog://") else Content(shown(name))
@@ -223,7 +245,11 @@ def _in_use(inputs: dict[str, Content], values: Flat, roles: Role) -> dict[str, 
 
 
 def plugin_contents(cfg: CfgNode) -> tuple[Content, ...]:
-    files = {(name, bytes_digest(source)) for plugin in cfg.PLUGINS for name, source in sources_of(plugin).items()}
+    """The source files of the config's plug-ins, each once, in order of name."""
+    files = set()
+    for plugin in cfg.PLUGINS:
+        for name, source in sources_of(plugin).items():
+            files.add((name, bytes_digest(source)))
     return tuple(Content(name, {"source": digest}) for name, digest in sorted(files))
 
 

@@ -16,11 +16,15 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Start:
+    """The checkpoint, if any, that a new run takes its first weights from."""
+
     checkpoint: Checkpoint | None = None
-    detector_only: bool = True
+    detector_only: bool = True  # only the detector's weights are taken
 
     def vocabulary(self, cfg: CfgNode, of_data: Vocabulary) -> Vocabulary:
-        return model_vocabulary(self.checkpoint, of_data, cfg.MODEL.RELATION_ON and not self.detector_only)
+        """The vocabulary of a model that starts here, and trains on data with the vocabulary `of_data`."""
+        takes_relation_model = cfg.MODEL.RELATION_ON and not self.detector_only
+        return model_vocabulary(self.checkpoint, of_data, takes_relation_model)
 
     def training_images(self) -> np.ndarray:
         """The marks of the images that these weights have seen, as far as the checkpoint says."""
@@ -33,11 +37,13 @@ class Start:
         """The defaults of an earlier release that these weights need."""
         if self.checkpoint is None or self.checkpoint.run is None or self.detector_only:
             return {}
-        kept, declared = self.checkpoint.run.origin.kept_defaults, schema.declarations()
+        kept = self.checkpoint.run.origin.kept_defaults
+        declared = schema.declarations()
         return {key: value for key, value in kept.items() if declared[key].role & Role.OF_WEIGHTS}
 
 
 def starting_point(cfg: CfgNode, verify: bool = True) -> Start:
+    """Read the checkpoint in MODEL.WEIGHT, or else the one in MODEL.PRETRAINED_DETECTOR_CKPT."""
     weight = "" if schema.wants_imagenet(cfg) else cfg.MODEL.WEIGHT
     location = weight or cfg.MODEL.PRETRAINED_DETECTOR_CKPT
     if not location:

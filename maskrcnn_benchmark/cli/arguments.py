@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    """Add --config-file, and the KEY VALUE pairs that follow it."""
     parser.add_argument("--config-file", required=required, metavar="FILE", help="a YAML file, or a shipped config")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="config values that replace the file's")
     # torch.distributed.launch passes it, and also sets the variable that we read.
@@ -21,6 +22,7 @@ def positive_integer(text: str) -> int:
 
 
 def weight_source(arguments: argparse.Namespace) -> "WeightSource":
+    """Where the config's MODEL.WEIGHT comes from: the command line, a run's saved config or another file."""
     from maskrcnn_benchmark.build.trained import WeightSource
     from maskrcnn_benchmark.config.loading import find_config
     from maskrcnn_benchmark.config.run_folder import is_saved_config

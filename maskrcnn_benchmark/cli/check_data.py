@@ -34,16 +34,17 @@ def run(arguments: argparse.Namespace) -> None:
         print(printable(f"{format_counts(findings.splits)}\n\n{format_distribution(findings.splits)}\n"))
     if arguments.detections:
         findings.problems += _check_detections(arguments.detections, findings.splits)
-    for kind, lines in (("note", findings.remarks), ("problem", findings.problems)):
-        for line in lines:
-            print(printable(f"{kind}: {line}"))
+    for remark in findings.remarks:
+        print(printable(f"note: {remark}"))
+    for problem in findings.problems:
+        print(printable(f"problem: {problem}"))
     if findings.problems:
         raise InputError(f"found {len(findings.problems):,} problems, listed above. The first: {findings.problems[0]}")
     print("No problems.")
 
 
 def _check_detections(path: Path, splits: list["Split"]) -> list[str]:
-    """Print the recall that they allow, and return their problems."""
+    """Print the best recall that the detections allow, and return their problems."""
     from maskrcnn_benchmark.common.limits import MAX_BOXES_PER_IMAGE
     from maskrcnn_benchmark.data.leaks import reused_ids
     from maskrcnn_benchmark.data.readers.detections import read_detections

@@ -48,9 +48,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     output = arguments.output
     if arguments.split:
-        outputs, listing = [output / f"{part}.json" for part in _PARTS], output / "missing.txt"
+        outputs = [output / f"{part}.json" for part in _PARTS]
+        listing = output / "missing.txt"
     else:
-        outputs, listing = [output], output.parent / f"{output.stem}.missing.txt"
+        outputs = [output]
+        listing = output.parent / f"{output.stem}.missing.txt"
     _check_absent([*outputs, listing])
     conversion = _read(arguments)
     with blame(arguments.file):
@@ -62,7 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
         write_text(listing, "".join(f"{problem}\n" for problem in left_out))
     for path, records in zip(outputs, parts, strict=True):
         write_json_split(path, conversion.vocabulary, records, conversion.category_ids)
-        _say(f"Wrote {path}: {len(records):,} images, {sum(len(record.relations) for record in records):,} relations")
+        relations = sum(len(record.relations) for record in records)
+        _say(f"Wrote {path}: {len(records):,} images, {relations:,} relations")
     for kind, problems in (("faulty records", conversion.faulty), ("missing images", conversion.missing)):
         if problems:
             count = len({problem.place for problem in problems})
@@ -83,7 +86,8 @@ def _read(arguments: argparse.Namespace) -> "Conversion":
     for option in _UNUSED_OPTIONS.get(arguments.format, ()):
         if getattr(arguments, option):
             raise InputError(f"the {arguments.format} format names its own {option}, so it takes no --{option}")
-    file, view = arguments.file, View(arguments.annotated_as or "")
+    file = arguments.file
+    view = View(arguments.annotated_as or "")
     if arguments.format == "json":
         return from_json(file, view)
     if arguments.format == "coco":
@@ -99,12 +103,11 @@ def _read(arguments: argparse.Namespace) -> "Conversion":
 
 
 def _check_absent(paths: list[Path]) -> None:
-    """An old listing counts too: it would be replaced, or be taken for that of the new output."""
+    """Refuse paths that exist. An old listing would be replaced, or be taken for that of the new output."""
     for path in paths:
         if os.path.lexists(path):
             raise InputError(f"{path}: exists already; remove it, or give another --output")
 
 
 def _say(line: str) -> None:
-
     print(printable(line))

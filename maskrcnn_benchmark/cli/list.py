@@ -8,8 +8,10 @@ import argparse
 import inspect
 import sys
 import textwrap
+from typing import Any
 
 from maskrcnn_benchmark.common.errors import InputError, suggestion
+from maskrcnn_benchmark.common.registry import Entry
 
 _KINDS = ("heads", "losses", "samplers", "scorers", "stages", "perceptions")
 
@@ -32,12 +34,22 @@ def run(arguments: argparse.Namespace) -> None:
             continue
         print(f"{kind.upper()}, named in {seam.key}. Their keys are under {seam.node}.\n")
         for name in seam.registry:
-            entry = seam.registry[name]
-            source = (sys.modules[entry.part.__module__].__doc__ or "").split("\n\n")[0]
-            print(f"  {name}")
-            for paragraph in filter(None, (source, *inspect.cleandoc(entry.part.__doc__ or "").split("\n\n"))):
-                print(textwrap.indent(textwrap.fill(" ".join(paragraph.split()), 110), " " * 6))
-            for key, option in entry.options.items():
-                choices = f"  ({', '.join(map(str, option.choices))})" if option.choices else ""
-                print(f"        {entry.subtree}.{key}: {option.default}{choices}")
-            print()
+            _print_entry(seam.registry[name])
+
+
+def _print_entry(entry: Entry[Any]) -> None:
+    """Print a part's name, its paper, its docstring and its options."""
+    module_doc = sys.modules[entry.part.__module__].__doc__ or ""
+    citation = module_doc.split("\n\n")[0]
+    paragraphs = inspect.cleandoc(entry.part.__doc__ or "").split("\n\n")
+    print(f"  {entry.name}")
+    for paragraph in (citation, *paragraphs):
+        if paragraph:
+            wrapped = textwrap.fill(" ".join(paragraph.split()), 110)
+            print(textwrap.indent(wrapped, " " * 6))
+    for key, option in entry.options.items():
+        line = f"        {entry.subtree}.{key}: {option.default}"
+        if option.choices:
+            line += f"  ({', '.join(map(str, option.choices))})"
+        print(line)
+    print()

@@ -28,18 +28,12 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    launcher_flags = [argv.pop(0)] if argv and argv[0].startswith("--local") else []
-    listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
-    parser = argparse.ArgumentParser(
-        "sgg",
-        description=f"Scene graph generation.\n\ncommands:\n{listing}",
-        epilog="`sgg COMMAND --help` gives its options and an example.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
-    name = parser.parse_args(argv[:1] or ["--help"]).command
+    launcher_flags = []
+    if argv and argv[0].startswith("--local"):  # torch.distributed.launch puts --local-rank before the command
+        launcher_flags.append(argv.pop(0))
+    name = _main_parser().parse_args(argv[:1] or ["--help"]).command
 
     command = importlib.import_module(f"maskrcnn_benchmark.cli.{name.replace('-', '_')}")
     parser = argparse.ArgumentParser(
@@ -53,12 +47,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(f"error: {error}", 1)
     except OSError as error:  # a full disk, a folder that cannot be made
-        return _fail(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", 1)
+        if error.filename:
+            return _fail(f"error: {error.filename}: {error.strerror}", 1)
+        return _fail(f"error: {error}", 1)
     except Interrupted as error:
         return _fail(str(error), 130)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     return 0
+
+
+def _main_parser() -> argparse.ArgumentParser:
+    """The parser of the first word, which names the command."""
+    listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        "sgg",
+        description=f"Scene graph generation.\n\ncommands:\n{listing}",
+        epilog="`sgg COMMAND --help` gives its options and an example.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    return parser
 
 
 def _fail(message: str, code: int) -> int:
@@ -67,16 +77,19 @@ def _fail(message: str, code: int) -> int:
 
 
 class _AboveProgressBar(logging.Handler):
+    """Prints log lines without breaking up a progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        with tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext():
+        bars_cleared = tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext()
+        with bars_cleared:
             print(printable(self.format(record)), flush=True)
 
 
 @contextmanager
 def _console_log() -> Iterator[None]:
-    """Only the first process speaks."""
+    """Print the package's log. Processes other than the first print only errors."""
     logger = logging.getLogger("maskrcnn_benchmark")
     handler = _AboveProgressBar(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.setLevel(logging.DEBUG)

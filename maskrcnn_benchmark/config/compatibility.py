@@ -15,16 +15,19 @@ from maskrcnn_benchmark.structures.record import names_first
 
 
 def check_same_detector(values: Mapping[str, Any], stored: Flat) -> None:
+    """Refuse a config under which the detector of a checkpoint, whose config is `stored`, would differ."""
     _check_same(values, stored, Role.DETECTOR, "")
 
 
 def check_same_model(values: Mapping[str, Any], stored: Flat) -> None:
+    """As `check_same_detector`, for the whole model."""
     _check_same(values, stored, Role.OF_WEIGHTS, "; use the config.yml of its run")
 
 
 def _check_same(values: Mapping[str, Any], stored: Flat, roles: Role, advice: str) -> None:
-    """Some of these keys change no tensor's shape, so loading alone would not notice."""
-    old, new = settings_in_use(stored, roles), settings_in_use(dict(values), roles)
+    """Compare the keys of `roles`. Some change no tensor's shape, so loading alone would not notice."""
+    old = settings_in_use(stored, roles)
+    new = settings_in_use(dict(values), roles)
     for key in names_first(new):
         if key in old and old[key] != new[key]:
             raise InputError(f"was trained with {key} {old[key]}, but the config has {new[key]}{advice}")
@@ -42,7 +45,8 @@ def with_training_of(cfg: CfgNode, stored: Flat) -> CfgNode:
 
 
 def with_kept_defaults(cfg: CfgNode, kept: Flat) -> CfgNode:
-    """A run keeps the defaults under which it began, wherever the config leaves such a key at today's default."""
-    defaults = schema.with_automatic_values(schema.defaults() | {schema.HEAD.key: schema.lookup(cfg, schema.HEAD.key)})
+    """The config with the defaults under which a run began, wherever it leaves such a key at today's."""
+    head = schema.lookup(cfg, schema.HEAD.key)
+    defaults = schema.with_automatic_values(schema.defaults() | {schema.HEAD.key: head})
     values = {key: value for key, value in kept.items() if schema.lookup(cfg, key) == defaults[key]}
     return with_values(cfg, values) if values else cfg

@@ -34,11 +34,13 @@ class Role(Flag):
 
 @dataclass(frozen=True)
 class Key:
-    default: Any
+    """The declaration of one config key."""
+
+    default: Any  # its type is the key's type
     role: Role
     help: str = ""
-    choices: tuple[Any, ...] = ()
-    bounds: Between | None = None
+    choices: tuple[Any, ...] = ()  # the values that it may have; any if empty
+    bounds: Between | None = None  # of a number, or of each number of a list
     length: int | None = None  # of a list
     required: bool = False  # it must not be empty
     when: str = ""  # the condition under which it has an effect
@@ -49,7 +51,8 @@ class Key:
 @cache
 def general_keys() -> dict[str, Key]:
     """The declarations of defaults.yaml, by dotted key."""
-    return _keys_of(yaml.safe_load(Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8")), "")
+    text = Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8")
+    return _keys_of(yaml.safe_load(text), "")
 
 
 def _keys_of(section: Mapping[str, Any], prefix: str) -> dict[str, Key]:
@@ -63,8 +66,9 @@ def _keys_of(section: Mapping[str, Any], prefix: str) -> dict[str, Key]:
 
 
 def _key(default: Any, role: str | list[str], **fields: Any) -> Key:
+    role_names = [role] if isinstance(role, str) else role
     roles = Role(0)
-    for name in [role] if isinstance(role, str) else role:
+    for name in role_names:
         roles |= Role[name.upper()]
     return Key(
         default=tuple(default) if isinstance(default, list) else default,

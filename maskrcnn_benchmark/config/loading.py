@@ -36,7 +36,7 @@ def load_config(
     allow_idle: bool = False,
     for_training: bool = True,
 ) -> CfgNode:
-    """Defaults, then a checkpoint's config as `base`, then the file's parents and the file, then the command line.
+    """Merge the defaults, a checkpoint's config as `base`, the file's parents, the file and the command line.
 
     A checkpoint's PLUGINS are never run, nor those of a file that is not `trusted`, since the user did not name it.
     An option of a part that is not in use is refused in `overrides`, unless `allow_idle`. Unless it is `for_training`,
@@ -44,11 +44,17 @@ def load_config(
     """
     files = [] if file is None else _file_layers(find_config(str(file)), ())
     command_line = command_line_values(overrides)
-    plugins, missing = _import_plugins([*(files if trusted else []), (None, command_line)], for_training)
+    trusted_files = files if trusted else []
+    plugins, missing = _import_plugins([*trusted_files, (None, command_line)], for_training)
     if missing:
         files = [(path, _of_known_parts(values)) for path, values in files]
-    layers = [("the checkpoint's config", _of_known_parts(base or {})), *files, ("the command line", command_line)]
-    cfg = _resolve([*layers, ("PLUGINS", {"PLUGINS": plugins})])
+    layers = [
+        ("the checkpoint's config", _of_known_parts(base or {})),
+        *files,
+        ("the command line", command_line),
+        ("PLUGINS", {"PLUGINS": plugins}),
+    ]
+    cfg = _resolve(layers)
     if for_training:
         validate_for_training(cfg)
     if not allow_idle:
@@ -58,6 +64,7 @@ def load_config(
 
 
 def with_values(cfg: CfgNode, values: Flat) -> CfgNode:
+    """A checked copy of the config, with `values` on top."""
     return _resolve([("the config", flatten(cfg) | _of_known_parts(values))])
 
 
@@ -79,22 +86,29 @@ def _import_plugins(layers: list[tuple[Path | None, Flat]], for_training: bool) 
 
 
 def _of_known_parts(stored: Flat) -> Flat:
-    """Without the options of plug-ins that are not loaded. Naming such a part is still refused."""
-    known = defaults()
-    sections, nodes = {key.rpartition(".")[0] for key in known}, {seam.node for seam in SEAMS}
-    return {
-        key: value
-        for key, value in stored.items()
-        if (section := key.rpartition(".")[0]) in sections or section.rpartition(".")[0] not in nodes
-    }
+    """The values without the options of plug-ins that are not loaded. Naming such a part is still refused."""
+    known_sections = {_section_of(key) for key in defaults()}
+    seam_nodes = {seam.node for seam in SEAMS}
+    values = {}
+    for key, value in stored.items():
+        section = _section_of(key)
+        is_of_absent_part = section not in known_sections and _section_of(section) in seam_nodes
+        if not is_of_absent_part:
+            values[key] = value
+    return values
+
+
+def _section_of(key: str) -> str:
+    return key.rpartition(".")[0]
 
 
 def _resolve(layers: Sequence[tuple[object, Flat]]) -> CfgNode:
+    """The checked and frozen config of the layers. Each comes with its source, for messages."""
     values = _merged(layers)
     config_keys.refuse_unsupported(values)
     experiment = values.pop(_EXPERIMENT_NAME)
-    ours = {key: value for key, value in values.items() if key not in config_keys.FIXED}
-    cfg = CfgNode(nest(schema.with_automatic_values(ours)))
+    settable = {key: value for key, value in values.items() if key not in config_keys.FIXED}
+    cfg = CfgNode(nest(schema.with_automatic_values(settable)))
     validate(cfg)
     if experiment:
         head = schema.lookup(cfg, schema.HEAD.key)
@@ -107,13 +121,15 @@ def _merged(layers: Sequence[tuple[object, Flat]]) -> Flat:
     """The defaults with each layer on top, and every value read as its key's type."""
     declared = schema.declarations()
     known = defaults() | config_keys.FIXED | {_EXPERIMENT_NAME: ""}
-    values, source_of_unknown = dict(known), {}
+    values = dict(known)
+    source_of_unknown = {}
     for source, layer in layers:
         with blame(source):
             for key, value in config_keys.translate(layer).items():
                 if key in known:
+                    example_besides_auto = declared[key].auto if key in declared else None
                     with blame(key):
-                        values[key] = _typed(value, known[key], declared[key].auto if key in declared else None)
+                        values[key] = _typed(value, known[key], example_besides_auto)
                 elif not _is_empty_section(key, value, known):
                     source_of_unknown[key] = source
     if source_of_unknown:
@@ -128,7 +144,7 @@ def _typed(value: object, default: object, example_besides_auto: object) -> obje
 
 
 def _is_empty_section(key: str, value: object, known: Flat) -> bool:
-    """A section whose lines are all commented out."""
+    """Whether the key is a section whose lines are all commented out."""
     return value == "" and any(other.startswith(f"{key}.") for other in known)
 
 
@@ -139,8 +155,14 @@ def dump_config(cfg: CfgNode) -> str:
 def find_config(name: str, beside: Path | None = None) -> Path:
     """Look beside the file that names it, then in the working directory, then among the shipped configs."""
     path = Path(name).expanduser()
-    shipped = SHIPPED.joinpath(*path.parts[path.parts[:1] == ("configs",) :])
-    for candidate in (beside.parent / path if beside else path, path, shipped):
+    candidates = [path]
+    if beside:
+        candidates.insert(0, beside.parent / path)
+    if path.is_relative_to("configs"):
+        candidates.append(SHIPPED / path.relative_to("configs"))
+    else:
+        candidates.append(SHIPPED / path)
+    for candidate in candidates:
         # A file may take the name of the shipped config that it builds on.
         if candidate.is_file() and not (beside and candidate.samefile(beside)):
             return candidate
@@ -149,6 +171,7 @@ def find_config(name: str, beside: Path | None = None) -> Path:
 
 
 def _file_layers(path: Path, children: tuple[Path, ...]) -> list[tuple[Path, Flat]]:
+    """The values of the file and of its ancestors through _BASE_, the furthest ancestor first."""
     if path.resolve() in children:
         raise InputError(f"{path}: is its own ancestor through _BASE_")
     root = read_mapping(path)
@@ -161,7 +184,7 @@ def _file_layers(path: Path, children: tuple[Path, ...]) -> list[tuple[Path, Fla
 
 
 def command_line_values(overrides: Sequence[str]) -> Flat:
-    """As in shell scripts built on one another, the last value of a key wins."""
+    """KEY VALUE pairs by key. The last value of a key wins, as scripts built on one another expect."""
     if len(overrides) % 2:
         raise InputError(
             f"overrides come as KEY VALUE pairs, and one is left without its partner: {' '.join(overrides)}"

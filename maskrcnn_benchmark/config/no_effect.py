@@ -16,21 +16,24 @@ logger = logging.getLogger(__name__)
 
 def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
     """The `typed` keys that are options of a part that is not in use, each with what it needs."""
-    values, declared = schema.flatten(cfg), schema.declarations()
-    unused, idle = unused_options(values), {}
+    values = schema.flatten(cfg)
+    declared = schema.declarations()
+    unused = unused_options(values)
+    idle = {}
     for typed_key in typed:
         key = config_keys.our_name(typed_key)
         if key not in unused:
             continue
         # Scripts that serve several heads pass the likes of CAUSAL.EFFECT_TYPE none to all of them.
         is_of_a_head = key.rsplit(".", 2)[0] == schema.HEAD.node
-        if not (is_of_a_head and values[key] == declared[key].default):
-            idle[typed_key] = unused[key]
+        if is_of_a_head and values[key] == declared[key].default:
+            continue
+        idle[typed_key] = unused[key]
     return idle
 
 
 def idle_keys(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
-    """Those options, and the `typed` general keys that have no effect on this config."""
+    """The `idle_options`, and the `typed` general keys that have no effect on this config."""
     unused = unused_keys(schema.flatten(cfg))
     idle = {key: unused[key] for key in typed if key in unused and key in general_keys()}
     idle |= {key: "" for key in typed if config_keys.is_ignored(key)}
@@ -48,11 +51,11 @@ def _without_effect(key: str, need: str) -> str:
 
 def log_idle_options(cfg: CfgNode, roles: Role) -> None:
     """Name the options of unused methods that a config file sets. A file may well hold sizes for every head."""
-    values, declared = schema.flatten(cfg), schema.declarations()
-    idle = [
-        key.removeprefix(f"{schema.RELATION}.")
-        for key in unused_options(values)
-        if declared[key].role & roles and values[key] != declared[key].default
-    ]
+    values = schema.flatten(cfg)
+    declared = schema.declarations()
+    idle = []
+    for key in unused_options(values):
+        if declared[key].role & roles and values[key] != declared[key].default:
+            idle.append(key.removeprefix(f"{schema.RELATION}."))
     if idle and cfg.MODEL.RELATION_ON:
         logger.warning(f"Without effect, since their methods are not in use: {', '.join(idle)}")

@@ -44,7 +44,10 @@ def sources_of(plugin: str) -> Sources:
 
 
 class ImportedOnUnpickling:
-    """A loader worker that is spawned, not forked, must import the plug-ins before it can unpickle their objects."""
+    """Imports the plug-ins where it is unpickled.
+
+    A loader worker that is spawned, not forked, needs them before it can unpickle their objects.
+    """
 
     def __init__(self, plugins: Sequence[str]):
         self.plugins = tuple(plugins)
@@ -57,9 +60,12 @@ class ImportedOnUnpickling:
 
 
 def _run(file: Path) -> Sources:
-    source, folder = file.read_bytes(), file.parent
+    """Run a plug-in as a module, and return its source with that of the modules beside it that it imports."""
+    source = file.read_bytes()
+    folder = file.parent
     module_name = f"sgg_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
-    module = sys.modules[module_name] = ModuleType(module_name)
+    module = ModuleType(module_name)
+    sys.modules[module_name] = module
     module.__file__ = str(file)
     sys.path.append(str(folder))  # for the modules beside it
     known_modules = set(sys.modules)
@@ -74,28 +80,34 @@ def _run(file: Path) -> Sources:
     pending = [*_imported_names(source, ""), *(sys.modules.keys() - known_modules)]
     while pending:
         for path in _files_of_module(pending.pop(), folder):
-            if path.as_posix() not in sources:
-                sources[path.as_posix()] = (folder / path).read_bytes()
-                pending += _imported_names(sources[path.as_posix()], ".".join(path.parts[:-1]))
+            name = path.as_posix()
+            if name not in sources:
+                sources[name] = (folder / path).read_bytes()
+                package = ".".join(path.parent.parts)
+                pending += _imported_names(sources[name], package)
     return sources
 
 
 def _imported_names(source: bytes, package: str) -> Iterator[str]:
     """Every dotted name in the import statements that could be a module."""
+    package_depth = len(package.split(".")) if package else 0
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
+        elif isinstance(node, ast.ImportFrom) and node.level <= package_depth:
             parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{parent}.{alias.name}" for alias in node.names)
 
 
 def _files_of_module(name: str, folder: Path) -> Iterator[Path]:
-    """Those of the module and of its packages that lie in `folder`, relative to it. Our own package is not followed."""
+    """The files in `folder`, relative to it, of a module and of its packages. Ours are not followed."""
     parts = name.split(".")
     if parts[0] == "maskrcnn_benchmark":
         return
     for depth in range(1, len(parts) + 1):
-        for path in (Path(*parts[: depth - 1], f"{parts[depth - 1]}.py"), Path(*parts[:depth], "__init__.py")):
+        *packages, last = parts[:depth]
+        as_module = Path(*packages, f"{last}.py")
+        as_package = Path(*packages, last, "__init__.py")
+        for path in (as_module, as_package):
             if (folder / path).is_file():
                 yield path

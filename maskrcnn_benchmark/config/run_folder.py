@@ -13,6 +13,7 @@ _LEAST_SAVED_KEYS = 150  # a run saves every key, here and upstream; a config th
 
 
 def has_every_key(values: Flat) -> bool:
+    """Whether a file's values look like those of a config that a run saved."""
     return len(values) >= _LEAST_SAVED_KEYS and "_BASE_" not in values
 
 
@@ -38,23 +39,31 @@ def is_saved_config(path: Path) -> bool:
 
 
 def _folder_of_saved_config(path: Path, values: Flat) -> Path | None:
-    """None for a copy that is the start of another experiment: it lies outside any run, or names another folder."""
+    """The folder of the run that saved this config.
+
+    None for a copy that is the start of another experiment: it lies outside any run, or names another folder.
+    """
     original = path.with_name(SAVED_CONFIG)
     if path.name != SAVED_CONFIG:
-        if not original.is_file() or flat_values(read_mapping(original)).get("OUTPUT_DIR") != values.get("OUTPUT_DIR"):
+        if not original.is_file():
+            return None
+        if flat_values(read_mapping(original)).get("OUTPUT_DIR") != values.get("OUTPUT_DIR"):
             return None
         path = original
     if path.is_symlink():
         path = path.resolve()
+    # A test saves its config as RUN/inference/SET/config.yml. The path is kept as typed if it shows that much.
     grandparent = path.resolve().parent.parent
     if grandparent.name == "inference":
-        return path.parents[2] if path.parent.parent.name == "inference" else grandparent.parent
+        if path.parent.parent.name == "inference":
+            return path.parents[2]
+        return grandparent.parent
     has_run = any(path.parent.glob("*.pth")) or path.with_name("log.txt").exists()
     return path.parent if has_run else None
 
 
 def experiment_folder(output_dir: str, task: str, head: str, name: str) -> str:
-    """As PySGG names it, but without the hour, so that the same command resumes."""
+    """The run's folder as PySGG names it, but without the hour, so that the same command resumes."""
     if re.search(r"[/\\]|^\.\.?$", name):
         raise InputError(f"EXPERIMENT_NAME {name} must be a plain name; folders go in OUTPUT_DIR")
     return str(Path(output_dir) / f"{task}-{head}" / name)

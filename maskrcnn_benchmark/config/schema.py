@@ -31,18 +31,23 @@ class Seam:
     registry: Registry[Any]
     node: str  # holds the key that names the part, and each part's subtree
     role: Role  # of its parts' options
-    selector: str = "NAME"
+    selector: str = "NAME"  # the last part of the key that names the part
     automatic: Callable[[Flat], str] | None = None  # the name that "auto" stands for
 
     @property
     def key(self) -> str:
+        """The dotted key that names the part."""
         return f"{self.node}.{self.selector}"
 
     def name_in(self, values: Flat) -> str:
+        """The name of the part that `values` choose, with "auto" resolved."""
         name = values[self.key]
-        return self.automatic(values) if self.automatic and name == AUTO else name
+        if self.automatic and name == AUTO:
+            return self.automatic(values)
+        return name
 
     def entry(self, cfg: CfgNode) -> Entry[Any]:
+        """The registry's entry for the part that the config names."""
         name = self.name_in(flatten(cfg)) if self.automatic else lookup(cfg, self.key)
         with blame(self.key):
             return self.registry[name]
@@ -57,7 +62,7 @@ class Seam:
         return Part(entry.name, entry.part, entry.arguments(lookup(cfg, self.node)))
 
     def options(self, entry: Entry[Any]) -> dict[str, Option]:
-        """By dotted key."""
+        """The part's options, by dotted key."""
         return {f"{self.node}.{entry.subtree}.{key}": option for key, option in entry.options.items()}
 
     def keys(self, entry: Entry[Any]) -> dict[str, Key]:
@@ -99,11 +104,12 @@ def defaults() -> Flat:
 
 def with_automatic_values(values: Flat) -> Flat:
     """Fill in what follows from the config alone. Mirroring follows from the data, and stays automatic."""
-    width = f"{RELATION}.EMBED_DIM"
-    if values[width] != AUTO:
+    width_key = f"{RELATION}.EMBED_DIM"
+    if values[width_key] != AUTO:
         return values
     with blame(HEAD.key):
-        return values | {width: HEADS[values[HEAD.key]].part.default_embed_dim}
+        head = HEADS[values[HEAD.key]].part
+    return values | {width_key: head.default_embed_dim}
 
 
 def resolved(cfg: CfgNode) -> Flat:
@@ -116,11 +122,12 @@ def resolved(cfg: CfgNode) -> Flat:
 
 
 def machine_keys() -> set[str]:
-    """How one machine was set up says nothing about another."""
+    """The keys that describe one machine's set-up, and so are not carried to another."""
     return {name for name, key in general_keys().items() if key.role is Role.MACHINE}
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
+    """A nested config's values by dotted key, with lists as tuples."""
     flat: Flat = {}
     for name, value in tree.items():
         if isinstance(value, Mapping):
@@ -131,6 +138,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
 
 
 def nest(flat: Flat) -> dict[str, Any]:
+    """The reverse of `flatten`."""
     tree: dict[str, Any] = {}
     for key, value in flat.items():
         *path, name = key.split(".")
@@ -158,10 +166,12 @@ def task_of(cfg: CfgNode) -> Task:
 
 
 def fusion_of(cfg: CfgNode) -> str:
+    """How the head's logits and the priors are joined: as the config says, or else as the loss prefers."""
     return cfg.MODEL.ROI_RELATION_HEAD.PRIOR_FUSION or LOSS.entry(cfg).part.default_fusion
 
 
 def has_frequency(cfg: CfgNode) -> bool:
+    """Whether the model has a FREQ table."""
     wanted = HEAD.entry(cfg).part.uses_frequency or fusion_of(cfg) == "smoothed"
     return cfg.MODEL.ROI_RELATION_HEAD.PREDICT_USE_BIAS and wanted
 
@@ -172,6 +182,7 @@ def loss_needs_first_model(cfg: CfgNode) -> bool:
 
 
 def has_first_stage(cfg: CfgNode) -> bool:
+    """Whether another model must be trained first, for the staged method or for the loss."""
     return cfg.MODEL.RELATION_ON and (STAGES.entry(cfg).part.needs_first_model or loss_needs_first_model(cfg))
 
 

@@ -11,7 +11,8 @@ from maskrcnn_benchmark.config.keys import Key, Role, general_keys
 from maskrcnn_benchmark.config.schema import FUSION, RELATION, Flat
 from maskrcnn_benchmark.data.catalog import NAMES
 
-_BODY, _SCHEDULE = "MODEL.BACKBONE.CONV_BODY", "SOLVER.SCHEDULE.TYPE"
+_BODY = "MODEL.BACKBONE.CONV_BODY"
+_SCHEDULE = "SOLVER.SCHEDULE.TYPE"
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,16 @@ def unused_options(values: Flat) -> dict[str, str]:
     unused: dict[str, str] = {}
     for seam in schema.SEAMS:
         for name in seam.registry:
+            options = seam.options(seam.registry[name])
             if name != seam.name_in(values):
-                unused |= dict.fromkeys(seam.options(seam.registry[name]), f"{seam.key} {name}")
+                unused |= dict.fromkeys(options, f"{seam.key} {name}")
             elif not values["MODEL.RELATION_ON"]:
-                unused |= dict.fromkeys(seam.options(seam.registry[name]), "MODEL.RELATION_ON True")
+                unused |= dict.fromkeys(options, "MODEL.RELATION_ON True")
     return unused
 
 
 def unused_keys(values: Flat) -> dict[str, str]:
-    """Those options, and the general keys whose condition does not hold, each with what it needs."""
+    """The `unused_options`, and the general keys whose condition does not hold, each with what it needs."""
     unused = unused_options(values)
     for name, key in general_keys().items():
         if key.when and not CONDITIONS[key.when].holds(values):
@@ -79,7 +81,8 @@ def unused_keys(values: Flat) -> dict[str, str]:
 
 def keys_in_use(values: Flat, roles: Role) -> dict[str, Key]:
     """The declarations of the keys that have an effect, and one of `roles`."""
-    declared, unused = schema.declarations(), unused_keys(values)
+    declared = schema.declarations()
+    unused = unused_keys(values)
     in_use = {}
     for name, value in values.items():
         key = declared.get(name) or _option_of_absent_plugin(name, value)
@@ -89,12 +92,16 @@ def keys_in_use(values: Flat, roles: Role) -> dict[str, Key]:
 
 
 def _option_of_absent_plugin(name: str, value: object) -> Key:
+    """A declaration for a key of a saved config that no loaded part declares. Its place shows its role."""
     node = name.rsplit(".", 2)[0]
-    return Key(value, next((seam.role for seam in schema.SEAMS if seam.node == node), Role.NONE))
+    for seam in schema.SEAMS:
+        if seam.node == node:
+            return Key(value, seam.role)
+    return Key(value, Role.NONE)
 
 
 def settings_in_use(values: Flat, roles: Role) -> Flat:
-    """The values of those keys, with what an empty one stands for filled in. Keys that name files are left out."""
+    """The values of the `keys_in_use`, with what an empty one stands for. Keys of files are left out."""
     values = schema.defaults() | values
     values["SOLVER.VAL_METRIC"] = validation_metric(values)
     values[schema.PERCEPTION.key] = schema.PERCEPTION.name_in(values)
@@ -105,7 +112,10 @@ def settings_in_use(values: Flat, roles: Role) -> Flat:
 
 
 def validation_metric(values: Flat) -> str:
-    """R@100 would pick a debiasing method's most biased checkpoint, so those go by F@100."""
+    """The metric that picks the best checkpoint.
+
+    R@100 would pick a debiasing method's most biased checkpoint, so by default those go by F@100.
+    """
     if values["SOLVER.VAL_METRIC"]:
         return values["SOLVER.VAL_METRIC"]
     if not values["MODEL.RELATION_ON"]:
@@ -120,15 +130,18 @@ def validation_metric(values: Flat) -> str:
 def validates_on_open_images(values: Flat) -> bool:
     if values["DATASETS.PROTOCOL"]:
         return values["DATASETS.PROTOCOL"] == "open_images"
-    first = next(iter(values["DATASETS.VAL"]), "")
-    return first in NAMES and first.startswith("openimage_")
+    names = values["DATASETS.VAL"]
+    if not names:
+        return False
+    return names[0] in NAMES and names[0].startswith("openimage_")
 
 
 def method_name(settings: Flat) -> str:
-    """Such as "MOTIFS + SCR": the head, and each other part that is not the default."""
+    """The head and each other part that is not the default, such as "MOTIFS + SCR"."""
     if not settings["MODEL.RELATION_ON"]:
         return "Faster R-CNN"
-    declared, titles = schema.declarations(), []
+    declared = schema.declarations()
+    titles = []
     for seam in (schema.HEAD, schema.SAMPLER, schema.STAGES, schema.LOSS, schema.SCORER):
         default = declared[seam.key].default
         name = settings.get(seam.key, default)
@@ -142,7 +155,7 @@ def method_name(settings: Flat) -> str:
 
 
 def _test_time_choices(settings: Flat) -> list[str]:
-    """Such as TDE: the values of the head's options that only a test reads, where they are not the default."""
+    """The values, such as TDE, of the head's options that only a test reads, unless they are defaults."""
     options = schema.HEAD.keys(schema.HEAD.registry[settings[schema.HEAD.key]])
     at_test = {name: key for name, key in options.items() if key.role is Role.TEST}
     return [str(settings[name]) for name, key in at_test.items() if settings[name] != key.default]

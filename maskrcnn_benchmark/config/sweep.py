@@ -4,9 +4,10 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -16,109 +17,170 @@ from maskrcnn_benchmark.config.loading import command_line_values, find_config
 from maskrcnn_benchmark.config.schema import Flat
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping, sections
 
-_KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", "SET", "GRID", "ROWS")
+_SECTIONS = ("SET", "GRID", "ROWS")
+_KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", *_SECTIONS)
 
 
 @dataclass(frozen=True)
 class SweepRun:
-    row: str
+    """One run of a sweep: a row, at one point of the grid, with one seed."""
+
+    row: str  # the row's name, with the grid point's
     seed: int
-    folder: Path
+    folder: Path  # its OUTPUT_DIR
     config: Path
-    values: Flat  # as typed
-    telling_keys: tuple[str, ...]  # those of its row and of the grid
+    values: Flat  # the config values that replace the file's, as typed
+    telling_keys: tuple[str, ...]  # those of its row and of the grid, which tell it from the other runs
     parent: "SweepRun | None" = None  # its trained model is this run's first stage, or else the model to test
-    curves: tuple[str, ...] = ()  # scorers
+    curves: tuple[str, ...] = ()  # the scorers whose curves are traced
 
     @property
     def overrides(self) -> list[str]:
+        """Its values as KEY VALUE words for a command line."""
         values = self.values | {"SEED": str(self.seed), "OUTPUT_DIR": str(self.folder)}
-        return [word for key, own in values.items() for word in (key, own if isinstance(own, str) else json.dumps(own))]
+        words = []
+        for key, value in values.items():
+            words += [key, value if isinstance(value, str) else json.dumps(value)]
+        return words
 
 
 @dataclass(frozen=True)
 class Sweep:
-    output: Path
-    metrics: tuple[str, ...]
+    """The runs of a sweep file, in the order of its rows."""
+
+    output: Path  # the folder that holds the runs' folders
+    metrics: tuple[str, ...]  # the columns of its table
     runs: list[SweepRun] = field(default_factory=list)
 
 
 def read_sweep(name: str, overrides: Sequence[str]) -> Sweep:
-    """`overrides` apply to every run; their OUTPUT_DIR is the whole sweep's."""
-    path, for_all = find_config(name), command_line_values(overrides)
+    """Read a sweep file. `overrides` apply to every run; their OUTPUT_DIR is the whole sweep's."""
+    path = find_config(name)
+    command_line = command_line_values(overrides)
     root = read_mapping(path)
     with blame(path):
-        parts = sections(root)
-        for key in parts.keys() - set(_KEYS):
-            raise InputError(f"unknown key {key}.{suggestion(key, _KEYS) or ' Config keys go under SET or GRID.'}")
-        nested = {key: parts.pop(key, None) for key in ("SET", "GRID", "ROWS")}
-        plain = flat_values(yaml.MappingNode(root.tag, [item for item in root.value if item[0].value in parts]))
-        output = coerce(for_all.pop("OUTPUT_DIR", plain.get("OUTPUT_DIR", f"checkpoints/{path.stem}")), "")
-        sweep = Sweep(Path(output).expanduser(), coerce(plain.get("METRICS", ()), ()))
-        shared = flat_values(nested["SET"]) | {key: plain[key] for key in ("CONFIG", "SEEDS") if key in plain}
-        rows = {row: flat_values(node) for row, node in sections(nested["ROWS"]).items()} or {"": {}}
-        for (row, own), (point, values) in itertools.product(rows.items(), _grid(flat_values(nested["GRID"]))):
-            with blame(f"row {row}" if row else "the sweep"):
-                _add_row(sweep, path, row, point, shared, own | values, for_all)
+        nodes = sections(root)
+        _refuse_unknown_keys(list(nodes))
+        top_level_items = [(key, node) for key, node in root.value if key.value not in _SECTIONS]
+        top_level = flat_values(yaml.MappingNode(root.tag, top_level_items))
+
+        output = top_level.get("OUTPUT_DIR", f"checkpoints/{path.stem}")
+        output = command_line.pop("OUTPUT_DIR", output)
+        sweep = Sweep(Path(coerce(output, "")).expanduser(), coerce(top_level.get("METRICS", ()), ()))
+
+        shared = flat_values(nodes.get("SET"))
+        shared |= {key: top_level[key] for key in ("CONFIG", "SEEDS") if key in top_level}
+        rows = {row: flat_values(node) for row, node in sections(nodes.get("ROWS")).items()}
+        if not rows:
+            rows = {"": {}}
+        grid = _grid(flat_values(nodes.get("GRID")))
+        for row, row_values in rows.items():
+            for point, point_values in grid:
+                with blame(f"row {row}" if row else "the sweep"):
+                    _add_row(sweep, path, row, point, shared, row_values | point_values, command_line)
         _refuse_shared_folders(sweep)
     return sweep
 
 
-def _grid(axes: Flat) -> Iterator[tuple[str, Flat]]:
-    """Each point's name and values. A key is named by as much of its end as tells it from the others."""
+def _refuse_unknown_keys(keys: list[str]) -> None:
+    unknown = [key for key in keys if key not in _KEYS]
+    if unknown:
+        hint = suggestion(unknown[0], _KEYS) or " Config keys go under SET or GRID."
+        raise InputError(f"unknown key {unknown[0]}.{hint}")
+
+
+def _grid(axes: Flat) -> list[tuple[str, Flat]]:
+    """The name and the values of each point. Without axes, there is one point, which has neither."""
     choices = {key: coerce(values, ()) for key, values in axes.items()}
     if empty := [key for key, values in choices.items() if not values]:
         raise InputError(f"GRID has no values for {empty[0]}")
     for key, items in choices.items():
         with blame(f"GRID {key}"):
             refuse_separators(list(items))
-    ends = Counter(key.rpartition(".")[2] for key in axes)
-    short = {key: ".".join(key.split(".")[-1 if ends[key.rpartition(".")[2]] == 1 else -2 :]) for key in axes}
-    for point in itertools.product(*choices.values()):
-        values = dict(zip(axes, point, strict=True))
-        yield ", ".join(f"{short[key]} {value}" for key, value in values.items()), values
+    short_keys = _short_keys(list(axes))
+    points = []
+    for combination in itertools.product(*choices.values()):
+        values = dict(zip(axes, combination, strict=True))
+        name = ", ".join(f"{short_keys[key]} {value}" for key, value in values.items())
+        points.append((name, values))
+    return points
 
 
-def _add_row(sweep: Sweep, path: Path, row: str, point: str, shared: Flat, own: Flat, for_all: Flat) -> None:
-    def named(row: str) -> str:
-        return ", ".join(filter(None, (row, point))) or "run"
+def _short_keys(keys: list[str]) -> dict[str, str]:
+    """Each key's last part, or its last two where several keys end alike."""
+    endings = Counter(key.split(".")[-1] for key in keys)
+    short_keys = {}
+    for key in keys:
+        parts = key.split(".")
+        if endings[parts[-1]] == 1:
+            short_keys[key] = parts[-1]
+        else:
+            short_keys[key] = ".".join(parts[-2:])
+    return short_keys
 
-    source = own.pop("FROM", None)
-    parents = {run.seed: run for run in sweep.runs if source and run.row in (named(source), source)}
-    if source and not parents:
-        raise InputError(f"FROM {source} names no row above it")
-    if overruled := sorted(own.keys() & for_all.keys()):
+
+def _run_name(row: str, point: str) -> str:
+    if row and point:
+        return f"{row}, {point}"
+    return row or point or "run"
+
+
+def _add_row(
+    sweep: Sweep, path: Path, row: str, point: str, shared: Flat, row_values: Flat, command_line: Flat
+) -> None:
+    """Add a run for each seed of one row at one grid point. `row_values` include the point's."""
+    source = row_values.pop("FROM", None)
+    parents = _parents(sweep, source, point) if source else {}
+    if overruled := sorted(row_values.keys() & command_line.keys()):
         raise InputError(f"the command line sets {overruled[0]}, which is what tells this row from the others")
-    values = shared | own
+
+    values = shared | row_values
     with blame("SEEDS"):
         seeds = coerce(values.pop("SEEDS", "0"), (0,))
-    config, curves = values.pop("CONFIG", None), coerce(values.pop("CURVES", ()), ())
-    if not (config or parents):
+    config = values.pop("CONFIG", None)
+    curves = coerce(values.pop("CURVES", ()), ())
+    if not config and not parents:
         raise InputError("has no CONFIG")
-    if not seeds or {"SEED", "OUTPUT_DIR"} & (values | for_all).keys():
+    if not seeds or any(key in values or key in command_line for key in ("SEED", "OUTPUT_DIR")):
         raise InputError("each run's SEED comes from SEEDS, and its folder from the sweep's OUTPUT_DIR")
-    slug = re.sub(r"[^\w.+-]+", "_", named(row).replace(" + ", "+")).strip("._") or "run"
-    stated = {key: value for key, value in values.items() if key in own}
+
+    name = _run_name(row, point)
+    folder_name = re.sub(r"[^\w.+-]+", "_", name.replace(" + ", "+")).strip("._") or "run"
+    telling_values = {key: value for key, value in values.items() if key in row_values}
     for seed in seeds:
         if parents and seed not in parents:
             raise InputError(f"FROM {source}, which has no seed {seed}")
         parent = parents.get(seed)
-        sweep.runs.append(
-            SweepRun(
-                row=named(row),
-                seed=seed,
-                folder=sweep.output / slug / f"seed_{seed}",
-                config=parent.config if parent and "CONFIG" not in own else find_config(coerce(config, ""), path),
-                values=(parent.values | stated if parent else values) | for_all,
-                telling_keys=tuple(stated),
-                parent=parent,
-                curves=curves if seed == seeds[0] else (),
-            )
+        inherits_config = parent is not None and "CONFIG" not in row_values
+        config_file = parents[seed].config if inherits_config else find_config(coerce(config, ""), path)
+        run_values = parent.values | telling_values if parent else values
+        run = SweepRun(
+            row=name,
+            seed=seed,
+            folder=sweep.output / folder_name / f"seed_{seed}",
+            config=config_file,
+            values=run_values | command_line,
+            telling_keys=tuple(telling_values),
+            parent=parent,
+            curves=curves if seed == seeds[0] else (),
         )
+        sweep.runs.append(run)
+
+
+def _parents(sweep: Sweep, source: Any, point: str) -> dict[int, SweepRun]:
+    """By seed, the runs that `FROM: source` names: those of that row at the same grid point, or of that full name."""
+    if not isinstance(source, str):
+        raise InputError(f"FROM takes the name of one row, not {source!r}")
+    names = (_run_name(source, point), source)
+    parents = {run.seed: run for run in sweep.runs if run.row in names}
+    if not parents:
+        raise InputError(f"FROM {source} names no row above it")
+    return parents
 
 
 def _refuse_shared_folders(sweep: Sweep) -> None:
     seen: dict[str, SweepRun] = {}
     for run in sweep.runs:
-        if (other := seen.setdefault(str(run.folder).casefold(), run)) is not run:
+        other = seen.setdefault(str(run.folder).casefold(), run)
+        if other is not run:
             raise InputError(f"the runs {other.row!r} and {run.row!r}, seed {run.seed}, would share {run.folder}")

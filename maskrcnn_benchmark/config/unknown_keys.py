@@ -11,13 +11,14 @@ _MOST_LISTED = 30
 
 
 def describe_unknown_keys(source_of: Mapping[str, object], known: Collection[str]) -> str:
-    """All of them in one message. `source_of` gives the file or the command line that has each."""
+    """One message for all the unknown keys. `source_of` gives the file or command line that has each."""
     sentences = []
     for source in dict.fromkeys(source_of.values()):
         keys = [key for key in source_of if source_of[key] == source]
         if len(keys) == 1:
-            hint = _hint(keys[0], known)
-            sentences.append(f"{source}: unknown key {keys[0]}." + (f" Did you mean {hint}?" if hint else ""))
+            sentences.append(f"{source}: unknown key {keys[0]}.")
+            if hint := _hint(keys[0], known):
+                sentences.append(f"Did you mean {hint}?")
         else:
             listed = [_with_hint(key, known) for key in keys[:_MOST_LISTED]] + keys[_MOST_LISTED:]
             sentences.append(f"{source}: unknown keys {first_few(listed, _MOST_LISTED)}.")
@@ -43,18 +44,22 @@ def _hint(key: str, known: Collection[str]) -> str:
     likeness = {candidate: _likeness(key.upper().split("."), candidate.split(".")) for candidate in known}
     best = max(likeness.values())
     nearest = [candidate for candidate in known if likeness[candidate] == best]
-    return " or ".join(nearest) if best >= _LEAST_SIMILARITY and len(nearest) <= 2 else ""
+    if best < _LEAST_SIMILARITY or len(nearest) > 2:
+        return ""
+    return " or ".join(nearest)
 
 
 def _likeness(typed: list[str], candidate: list[str]) -> float:
-    """Between 0 and 1. The candidate must have each typed section, in the same order."""
-
-    def similarity(first: str, second: str) -> float:
-        return SequenceMatcher(None, first, second).ratio()
-
-    remaining_sections = iter(candidate[:-1])
+    """How alike two keys' parts are, up to 1. The candidate must have each typed section, in the same order."""
+    remaining_sections = iter(candidate[:-1])  # each search goes on where the last one ended
     for section in typed[:-1]:
-        if not any(similarity(section, other) >= _LEAST_SIMILARITY for other in remaining_sections):
+        if not any(_similarity(section, other) >= _LEAST_SIMILARITY for other in remaining_sections):
             return 0.0
-    sections_left_out = len(candidate) - len(typed)
-    return similarity(typed[-1], candidate[-1]) - (0.01 if sections_left_out else 0)
+    likeness = _similarity(typed[-1], candidate[-1])
+    if len(candidate) != len(typed):
+        likeness -= 0.01  # so that a key with no section left out wins a tie
+    return likeness
+
+
+def _similarity(first: str, second: str) -> float:
+    return SequenceMatcher(None, first, second).ratio()

@@ -10,9 +10,11 @@ from maskrcnn_benchmark.common.files import open_text
 from maskrcnn_benchmark.config.schema import Flat
 
 _MOST_KEYS = 10_000
+_MOST_LEVELS = 9
 
 
 def read_mapping(path: Path) -> yaml.MappingNode:
+    """The file's top-level mapping, as YAML nodes that know their lines."""
     with open_text(path) as file:
         try:
             root = yaml.compose(file, yaml.BaseLoader)
@@ -24,7 +26,7 @@ def read_mapping(path: Path) -> yaml.MappingNode:
 
 
 def sections(node: yaml.Node | None) -> dict[str, yaml.Node]:
-    """One level, by name."""
+    """The nodes directly under a mapping, by name."""
     found: dict[str, yaml.Node] = {}
     for name, value in _items(node):
         if found.setdefault(str(name.value), value) is not value:
@@ -33,7 +35,7 @@ def sections(node: yaml.Node | None) -> dict[str, yaml.Node]:
 
 
 def flat_values(node: yaml.Node | None) -> Flat:
-    """All levels, by dotted key."""
+    """The values at all levels under a mapping, by dotted key."""
     values: Flat = {}
     for key, value, line in _entries(node, ""):
         if key in values:
@@ -55,8 +57,9 @@ def _items(node: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:
 def _entries(node: yaml.Node | None, prefix: str) -> Iterator[tuple[str, object, int]]:
     """Dotted key, value and line. A section is listed too, with the value None, so that a second one is noticed."""
     for name, value in _items(node):
-        key, line = f"{prefix}{name.value}", name.start_mark.line + 1
-        if key.count(".") > 8:
+        key = f"{prefix}{name.value}"
+        line = name.start_mark.line + 1
+        if len(key.split(".")) > _MOST_LEVELS:
             raise InputError(f"line {line}: nested too deeply")
         if isinstance(value, yaml.MappingNode):
             yield key, None, line

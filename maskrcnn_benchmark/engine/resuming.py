@@ -24,11 +24,15 @@ _MAX_ITER = "SOLVER.MAX_ITER"
 
 
 def checkpoint_to_resume(output: Path) -> Checkpoint | None:
-    """A run that was killed early may have saved only its best model, which holds the whole state too."""
+    """The folder's last checkpoint, or None for a new run.
+
+    A run that was killed early may have saved only its best model, which holds the whole state too.
+    """
     path = folder.last_checkpoint(output)
     if path is None and (output / folder.BEST).exists():
         path = output / folder.BEST
-    if len(set(gather(path and path.name))) > 1:
+    names_seen = gather(path.name if path else None)
+    if len(set(names_seen)) > 1:
         raise InputError(f"{output}: the processes see different checkpoints; OUTPUT_DIR must be on a shared disk")
     if path is None:
         return None
@@ -54,7 +58,7 @@ def record_on_resuming(cfg: CfgNode, path: Path, run: SavedRun, wanted: Record, 
     changes = [change for change in differences if not _cannot_be_told(cfg, change)]
     has_steps_left = _has_steps_left(cfg, run)
     refused = [change for change in changes if not _applies(cfg, change, run, stored, has_steps_left)]
-    if not all(map(_can_be_forced, refused)):
+    if not all(_can_be_forced(change) for change in refused):
         advice = f"give a new OUTPUT_DIR, with MODEL.WEIGHT {path} to go on from these weights"
         raise _refusal(path, refused, f"Undo that, or {advice}")
     if refused and not anyway:
@@ -69,7 +73,8 @@ def record_on_resuming(cfg: CfgNode, path: Path, run: SavedRun, wanted: Record, 
         logger.warning(f"From step {run.step} on: {change}")
         if _makes_another_run(change, stored, wanted):
             history.append(f"at step {run.step}, {change}")
-    start = {key: content for key, content in stored.inputs.items() if key in records.keys_with(Role.START)}
+    start_keys = records.keys_with(Role.START)
+    start = {key: content for key, content in stored.inputs.items() if key in start_keys}
     return replace(wanted, inputs={**wanted.inputs, **start}, history=tuple(history))
 
 
@@ -85,16 +90,17 @@ def _has_steps_left(cfg: CfgNode, run: SavedRun) -> bool:
 
 
 def _cannot_be_told(cfg: CfgNode, change: Difference) -> bool:
-    """A file that only step 0 reads may be gone, and format 2 knows files by their names, which may have moved."""
+    """Whether a difference may be no change at all.
+
+    A file that only step 0 reads may be gone, and format 2 knows files by their names, which may have moved.
+    """
     if change.key == PLUGINS:
-        old_names, new_names = ({file.name for file in files} for files in (change.old, change.new))
+        old_names = {file.name for file in change.old}
+        new_names = {file.name for file in change.new}
         is_of_format_2 = bool(change.old) and not change.old[0].digests
         return is_of_format_2 and old_names <= new_names  # it lists no modules that they import
-    if (
-        change.key not in schema.declarations()
-        or not schema.declarations()[change.key].file
-        or UNSET in (change.old, change.new)
-    ):
+    key = schema.declarations().get(change.key)
+    if key is None or not key.file or UNSET in (change.old, change.new):
         return False
     if not change.new.digests:
         return True
@@ -102,6 +108,7 @@ def _cannot_be_told(cfg: CfgNode, change: Difference) -> bool:
 
 
 def _applies(cfg: CfgNode, change: Difference, run: SavedRun, stored: Record, has_steps_left: bool) -> bool:
+    """Whether the run can take the change from its present step on."""
     role = schema.declarations()[change.key].role
     if change.key == _MAX_ITER:
         first_stage_is_all = schema.has_first_stage(cfg) and not run.training["optimiser"]["moments"]
@@ -114,7 +121,10 @@ def _applies(cfg: CfgNode, change: Difference, run: SavedRun, stored: Record, ha
 
 
 def _can_be_forced(change: Difference) -> bool:
-    """The statistics, and all that earlier stages derived, rest on the training annotations."""
+    """Whether --resume-anyway applies the change.
+
+    It never does for the training annotations: the statistics, and all that earlier stages derived, rest on them.
+    """
     if change.key == records.TRAINING_SET:
         return change.old.differing_aspects(change.new) == ["image files"]
     return schema.declarations()[change.key].file

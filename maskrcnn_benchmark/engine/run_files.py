@@ -18,10 +18,13 @@ from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
 from maskrcnn_benchmark.modeling.objectives import Objective
 from maskrcnn_benchmark.structures.record import Record
 
-RECORD, LOSS_BY_PREDICATE = "record.json", "loss_by_predicate.json"
+RECORD = "record.json"
+LOSS_BY_PREDICATE = "loss_by_predicate.json"
 
 
 class RunFiles:
+    """Writes the files that describe a run, and replaces none of the user's."""
+
     def __init__(self, folder: Path, is_resumed: bool):
         """Refuse a folder in which a file of the user's has one of their names."""
         self.folder = folder
@@ -33,7 +36,7 @@ class RunFiles:
         self._output.check_free([SAVED_CONFIG, RECORD, LOSS_BY_PREDICATE])
 
     def write(self, cfg: CfgNode, record: Record, objective: Objective) -> None:
-        """With them go the figures that the loss has kept for the report."""
+        """Write the config, the record, the plug-ins, and the figures that the loss kept for the report."""
         self._keep_config_if_edited()
         self._copy_plugins(cfg)
         with self._output.replacing() as staging:
@@ -43,15 +46,18 @@ class RunFiles:
                 write_json(staging / LOSS_BY_PREDICATE, figures)
 
     def _keep_config_if_edited(self) -> None:
-        """People edit a run's config and resume from it. Their text, with its comments, stays under another name."""
+        """Copy the saved config, with its comments, to another name if the user has edited it."""
         path = self.folder / SAVED_CONFIG
         if not path.is_file() or SAVED_CONFIG in OutputFolder(self.folder, "run").written_earlier():
             return
-        numbered = (self.folder / f"config.earlier_{number}.yml" for number in itertools.count(1))
-        shutil.copy(path, next(copy for copy in numbered if not copy.exists()))
+        for number in itertools.count(1):
+            copy = self.folder / f"config.earlier_{number}.yml"
+            if not copy.exists():
+                shutil.copy(path, copy)
+                return
 
     def _copy_plugins(self, cfg: CfgNode) -> None:
-        """Each version gets a folder of its own, so a copy is never replaced."""
+        """Copy the plug-ins' source. Each version gets its own folder, so a copy is never replaced."""
         for plugin in cfg.PLUGINS:
             sources = sources_of(plugin)
             version = data_digest({name: bytes_digest(source) for name, source in sources.items()})[:8]

@@ -25,6 +25,7 @@ _PATIENCE = timedelta(hours=1)  # the others wait while the first process scores
 
 
 def runtime_of(cfg: CfgNode, distributed: bool = False) -> Runtime:
+    """The device and the precision that the config asks for."""
     device = _device(cfg.MODEL.DEVICE, distributed)
     dtype = getattr(torch, cfg.DTYPE)
     if device.type == "cpu" and dtype == torch.float16:
@@ -35,7 +36,7 @@ def runtime_of(cfg: CfgNode, distributed: bool = False) -> Runtime:
 
 @contextmanager
 def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
-    """Under torchrun, this joins the other processes: through NCCL on GPUs, through gloo on CPUs."""
+    """Set up this process's device. Under torchrun, also join the others: by NCCL on GPUs, by gloo on CPUs."""
     distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
     runtime = runtime_of(cfg, distributed)
     device = runtime.device
@@ -66,7 +67,10 @@ def _join_processes(backend: str) -> None:
 
 
 def _hand_out_prefix(store: dist.Store, size: int) -> str:
-    """The first process makes up the prefix. The count of restarts would not do, since it differs between nodes."""
+    """Make up a prefix, and give it to every other process.
+
+    The count of restarts would not do, since it differs between nodes.
+    """
     prefix = uuid.uuid4().hex
     for other in range(1, size):
         while not store.check([f"{prefix}/joined/{other}"]):  # the first greeting may be a dead process's
@@ -85,10 +89,17 @@ def _ask_for_prefix(store: dist.Store, this_rank: int) -> str:
 
 
 def _device(name: str, distributed: bool) -> torch.device:
-    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    if name == "cpu" or (name == "auto" and not gpus):
+    if name == "cpu":
         return torch.device("cpu")
-    index = int(os.environ.get("LOCAL_RANK", "0")) if distributed else int(name.partition(":")[2] or 0)
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto" and not gpus:
+        return torch.device("cpu")
+    if distributed:
+        index = int(os.environ.get("LOCAL_RANK", "0"))
+    elif name.startswith("cuda:"):
+        index = int(name.removeprefix("cuda:"))
+    else:
+        index = 0
     if index >= gpus:
         raise InputError(
             f"MODEL.DEVICE {name} needs GPU {index}, but {gpus} GPUs are visible; MODEL.DEVICE cpu needs none"
@@ -98,7 +109,7 @@ def _device(name: str, distributed: bool) -> torch.device:
 
 @contextmanager
 def logging_to(folder: Path) -> Iterator[None]:
-    """The first process also writes its log, details included, to the folder's log.txt."""
+    """Also write the first process's log, details included, to the folder's log.txt."""
     if rank() > 0:
         yield
         return
@@ -117,7 +128,7 @@ def logging_to(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def exclusive_use(folder: Path) -> Iterator[None]:
-    """The system frees the lock when its process dies, however it dies."""
+    """Lock a run's folder against other runs. The system frees the lock however its process dies."""
     lock = FileLock(folder / ".lock")
     if rank() == 0:
         try:

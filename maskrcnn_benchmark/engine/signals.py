@@ -10,7 +10,10 @@ from typing import Any
 
 @contextmanager
 def stop_requests() -> Iterator[list[int]]:
-    """A list that SIGTERM and Ctrl-C append to, so that the step in hand can finish. A second Ctrl-C does not wait."""
+    """Yield a list that SIGTERM and Ctrl-C append to, so that the step in hand can finish.
+
+    A second Ctrl-C does not wait.
+    """
     received: list[int] = []
     first_time = time.monotonic()
 
@@ -19,11 +22,14 @@ def stop_requests() -> Iterator[list[int]]:
         # torchrun passes on the Ctrl-C that the terminal has already sent to every process.
         if received and number == signal.SIGINT and time.monotonic() - first_time > 1:
             raise KeyboardInterrupt
-        first_time = first_time if received else time.monotonic()
+        if not received:
+            first_time = time.monotonic()
         received.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
+    previous = {}
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous[number] = signal.signal(number, note)
     try:
         yield received
     finally:

@@ -7,9 +7,10 @@ from maskrcnn_benchmark.config.schema import flatten, fusion_of
 BOXES = "configs/boxes_only.yaml"
 
 
-def differences(ours, theirs):
-    theirs = flatten(theirs)
-    return {key.rpartition(".")[2] for key, value in flatten(ours).items() if value != theirs[key]}
+def differences(first, second):
+    """The last part of each key in which two configs differ."""
+    second_values = flatten(second)
+    return {key.rpartition(".")[2] for key, value in flatten(first).items() if value != second_values[key]}
 
 
 @pytest.mark.parametrize("name", ["e2e_relation_X_101_32_8_FPN_1x", "e2e_relation_detector_X_101_32_8_FPN_1x"])
@@ -30,44 +31,21 @@ def test_a_config_that_a_real_run_saved(real_data):
     assert (cfg.SOLVER.MAX_ITER, cfg.DTYPE, cfg.MODEL.DEVICE) == (50000, "float16", "auto")
 
 
-def test_values_as_people_type_them():
-    cfg = load_config(
-        BOXES,
-        words(
-            *(
-                "SOLVER.BASE_LR",
-                "1",
-                "SOLVER.MAX_ITER",
-                "4e4",
-                "SOLVER.TO_VAL",
-                "false",
-                "SOLVER.STEPS",
-                "(30000, 45000)",
-            ),
-            *(
-                "OUTPUT_DIR",
-                "2024",
-                "DATASETS.TRAIN",
-                '("a b.json",)',
-                "DATASETS.VAL",
-                "(old) v.json",
-                "DATASETS.TEST",
-                "()",
-            ),
-        ),
-    )
-    assert (cfg.SOLVER.BASE_LR, cfg.SOLVER.MAX_ITER, cfg.SOLVER.TO_VAL, cfg.SOLVER.STEPS) == (
-        1,
-        40000,
-        False,
-        (30000, 45000),
-    )
-    assert (cfg.OUTPUT_DIR, cfg.DATASETS.TRAIN, cfg.DATASETS.VAL, cfg.DATASETS.TEST) == (
-        "2024",
-        ("a b.json",),
-        ("(old) v.json",),
-        (),
-    )
+@pytest.mark.parametrize(
+    ("key", "typed", "expected"),
+    [
+        ("SOLVER.BASE_LR", "1", 1),
+        ("SOLVER.MAX_ITER", "4e4", 40000),
+        ("SOLVER.TO_VAL", "false", False),
+        ("SOLVER.STEPS", "(30000, 45000)", (30000, 45000)),
+        ("OUTPUT_DIR", "2024", "2024"),
+        ("DATASETS.TRAIN", '("a b.json",)', ("a b.json",)),
+        ("DATASETS.VAL", "(old) v.json", ("(old) v.json",)),
+        ("DATASETS.TEST", "()", ()),
+    ],
+)
+def test_values_as_people_type_them(key, typed, expected):
+    assert flatten(load_config(BOXES, [key, typed]))[key] == expected
 
 
 def test_a_file_from_windows_that_builds_on_a_shipped_config_of_its_own_name(tmp_path, monkeypatch):
@@ -75,22 +53,18 @@ def test_a_file_from_windows_that_builds_on_a_shipped_config_of_its_own_name(tmp
     text = "_BASE_: boxes_only.yaml\nOUTPUT_DIR: résultats\nINPUT:\nSOLVER:\n  BASE_LR: 1e-4\n  STEPS: (1, 2)\n"
     (tmp_path / "boxes_only.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     cfg = load_config("boxes_only.yaml")
-    assert (cfg.OUTPUT_DIR, cfg.SOLVER.BASE_LR, cfg.SOLVER.STEPS, cfg.SOLVER.OPTIMIZER) == (
-        "résultats",
-        1e-4,
-        (1, 2),
-        "AdamW",
-    )
+    assert cfg.OUTPUT_DIR == "résultats"
+    assert cfg.SOLVER.BASE_LR == 1e-4
+    assert cfg.SOLVER.STEPS == (1, 2)
+    assert cfg.SOLVER.OPTIMIZER == "AdamW"
 
 
 def test_a_saved_config_loads_back_and_still_lets_the_loss_choose_the_fusion(tmp_path):
     cfg = load_config(REPOSITORY / BOXES)
     (tmp_path / "config.yml").write_text(dump_config(cfg))
     assert load_config(tmp_path / "config.yml") == cfg
-    assert (fusion_of(cfg), fusion_of(load_config(tmp_path / "config.yml", words("RH.LOSS.NAME", "scr")))) == (
-        "sum",
-        "smoothed",
-    )
+    assert fusion_of(cfg) == "sum"
+    assert fusion_of(load_config(tmp_path / "config.yml", words("RH.LOSS.NAME", "scr"))) == "smoothed"
 
 
 @pytest.mark.parametrize(
@@ -141,6 +115,15 @@ def test_refused_overrides(overrides, cause, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def multiplying_aliases():
+    """Nine lines of YAML, each of which repeats the one before it 20 times."""
+    lines = ["a0: &a0 1"]
+    for level in range(1, 9):
+        repeats = ", ".join(f"k{number}: *a{level - 1}" for number in range(20))
+        lines.append(f"a{level}: &a{level} {{{repeats}}}")
+    return "\n".join(lines)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -151,12 +134,7 @@ def test_refused_overrides(overrides, cause, tmp_path):
         ("_BASE_: missing.yaml\n", "missing.yaml: no such config file"),
         ("", "KEY: value"),
         pytest.param("SEED: " + "[" * 5000, "not valid YAML", id="deep"),
-        pytest.param(
-            "a0: &a0 1\n"
-            + "".join(f"a{n + 1}: &a{n + 1} {{{', '.join(f'k{k}: *a{n}' for k in range(20))}}}\n" for n in range(8)),
-            "more than 10,000 keys",
-            id="aliases",
-        ),
+        pytest.param(multiplying_aliases(), "more than 10,000 keys", id="aliases"),
     ],
 )
 def test_refused_files(text, cause, tmp_path):
@@ -171,7 +149,8 @@ def test_unknown_keys_come_together_and_without_unrelated_suggestions(tmp_path):
     )
     of_scr = ["RH.RECT_BOX_EMB", True, "RH.LOSS.USE_NBDT_LOSS", False, "RH.LOSS.USE_CLASS_BALANCED_LOSS", False]
     message = refusal("train", "--config-file", tmp_path / "mine.yaml", *of_scr)
-    assert all(text in message for text in (*words(*of_scr[::2]), "MY_SWITCH", "LOSS.NAME scr", "configs/paper"))
+    for text in [*words(*of_scr[::2]), "MY_SWITCH", "LOSS.NAME scr", "configs/paper"]:
+        assert text in message
     assert "SOLVR.MAX_ITER (did you mean SOLVER.MAX_ITER?)" in message and message.lower().count("did you mean") == 1
 
 

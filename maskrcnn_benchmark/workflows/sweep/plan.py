@@ -20,11 +20,13 @@ from maskrcnn_benchmark.structures.record import PLUGINS
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """A run of a sweep, with the command that carries it out."""
+
     run: SweepRun
     command: str  # train or test
-    overrides: list[str]
+    overrides: list[str]  # the command's KEY VALUE words
     cfg: CfgNode  # as the command will have it
-    parent: "PlannedRun | None"
+    parent: "PlannedRun | None"  # the run that its FROM names
 
     @property
     def name(self) -> str:
@@ -37,7 +39,9 @@ class PlannedRun:
     @property
     def trainer(self) -> "PlannedRun":
         """The run that trains the model which this one tests: itself, or a row above it."""
-        return self.parent.trainer if self.parent and self.command == "test" else self
+        if self.parent and self.command == "test":
+            return self.parent.trainer
+        return self
 
     @property
     def model(self) -> Path:
@@ -50,13 +54,13 @@ def name_of(run: SweepRun) -> str:
 
 def plan_sweep(sweep: Sweep) -> tuple[list[PlannedRun], list[str]]:
     """The runs that can start, and a line for each that cannot. A key without effect stops the whole sweep."""
-    configs, failures = {}, []
+    loaded = []
+    failures = []
     for run in sweep.runs:
         try:
-            configs[run.folder] = load_config(run.config, run.overrides, allow_idle=True)
+            loaded.append((run, load_config(run.config, run.overrides, allow_idle=True)))
         except InputError as error:
             failures.append(f"{name_of(run)}: {error}")
-    loaded = [(run, configs[run.folder]) for run in sweep.runs if run.folder in configs]
     _refuse_keys_without_effect(loaded, all_runs_loaded=not failures)
 
     planned: dict[Path, PlannedRun] = {}
@@ -64,14 +68,15 @@ def plan_sweep(sweep: Sweep) -> tuple[list[PlannedRun], list[str]]:
         try:
             if run.parent and run.parent.folder not in planned:
                 raise InputError(f"needs the model of {name_of(run.parent)}")
-            planned[run.folder] = _plan(run, cfg, planned[run.parent.folder] if run.parent else None)
+            parent = planned[run.parent.folder] if run.parent else None
+            planned[run.folder] = _plan(run, cfg, parent)
         except InputError as error:
             failures.append(f"{name_of(run)}: {error}")
     return list(planned.values()), failures
 
 
 def _refuse_keys_without_effect(loaded: Sequence[tuple[SweepRun, CfgNode]], all_runs_loaded: bool) -> None:
-    """What tells a row from the others must act on it. What is set for all rows must act on one of them."""
+    """Refuse a row's key that does not act on that row, and a shared key that acts on no row."""
     idle: dict[str, str] = {}
     acting: set[str] = set()
     for run, cfg in loaded:
@@ -85,15 +90,18 @@ def _refuse_keys_without_effect(loaded: Sequence[tuple[SweepRun, CfgNode]], all_
 
 
 def _plan(run: SweepRun, cfg: CfgNode, parent: PlannedRun | None) -> PlannedRun:
-    dataset_names(cfg, "TEST")
+    """Decide whether the run trains, or only tests its parent's model."""
+    dataset_names(cfg, "TEST")  # raises if there is none
     if cfg.DATASETS.TO_TEST not in ("", "test"):
         raise InputError("a sweep scores DATASETS.TEST, so name the split there and not in DATASETS.TO_TEST")
     idle = idle_options(cfg, run.values)  # meant for other rows
-    overrides = replace(run, values={key: value for key, value in run.values.items() if key not in idle}).overrides
+    acting_values = {key: value for key, value in run.values.items() if key not in idle}
+    overrides = replace(run, values=acting_values).overrides
     if parent is None:
         return PlannedRun(run, "train", overrides, cfg, None)
 
-    changed = _training_changes(load_config(parent.run.config, parent.run.overrides, allow_idle=True), cfg)
+    parent_cfg = load_config(parent.run.config, parent.run.overrides, allow_idle=True)
+    changed = _training_changes(parent_cfg, cfg)
     if not changed:
         return PlannedRun(run, "test", [*overrides, "MODEL.WEIGHT", str(parent.model)], cfg, parent)
     if not schema.has_first_stage(cfg):
@@ -105,7 +113,8 @@ def _plan(run: SweepRun, cfg: CfgNode, parent: PlannedRun | None) -> PlannedRun:
 
 def _training_changes(parent: CfgNode, cfg: CfgNode) -> list[str]:
     """The keys by which the two would train different models. Those that a test reads too may be changed for it."""
-    before, after = (records.named_training_record(schema.flatten(each)) for each in (parent, cfg))
+    before = records.named_training_record(schema.flatten(parent))
+    after = records.named_training_record(schema.flatten(cfg))
     free = (records.keys_with(Role.TEST) - records.keys_with(Role.START)) | {PLUGINS}
     if not cfg.SOLVER.VAL_METRIC:
         free.add("SOLVER.VAL_METRIC")  # the default follows the scorer

@@ -25,15 +25,17 @@ from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun
 
 
 class SweepStatus:
-    """Each data set is read once for the whole sweep."""
+    """Compares a sweep's stored results with its runs. Each data set is read once for the whole sweep."""
 
     def __init__(self) -> None:
         self._read = cache(Catalog.read_together)
 
     def results(self, planned: PlannedRun) -> list[Run]:
-        """One for each test set, or none unless all are there."""
+        """The run's result on each test set, or an empty list unless all are there."""
         files = [folder / METRICS for folder in result_folders(planned.cfg, planned.cfg.DATASETS.TEST)]
-        return [read_run(file, planned.run.row) for file in files] if all(map(Path.is_file, files)) else []
+        if not all(file.is_file() for file in files):
+            return []
+        return [read_run(file, planned.run.row) for file in files]
 
     def out_of_date(self, planned: PlannedRun, results: list[Run]) -> str:
         """How the results differ from what the run would give, or nothing. Raises if its data cannot be read."""
@@ -45,41 +47,45 @@ class SweepStatus:
         for name, result in zip(cfg.DATASETS.TEST, results, strict=True):
             if result.record is None or result.record.training is None or "record" not in result.result:
                 return "its result has no record"
-            test = records.test_record(cfg, records.test_inputs(cfg, weights, self._split(cfg, (name,))))
+            inputs = records.test_inputs(cfg, weights, self._split(cfg, (name,)))
+            test = records.test_record(cfg, inputs)
             for difference in result.record.differences(records.result_record(training, test)):
                 if difference.key != HISTORY:  # the table names it
                     return str(difference)
         return ""
 
     def has_curve(self, planned: PlannedRun, scorer: str, result: Run) -> bool:
-        path = curve_file(Path(planned.cfg.OUTPUT_DIR).expanduser(), scorer)
+        """Whether the scorer's curve is stored, and is of this result and of today's validation and test sets."""
+        cfg = planned.cfg
+        path = curve_file(Path(cfg.OUTPUT_DIR).expanduser(), scorer)
         if not path.is_file() or result.record is None:
             return False
         curve = read_curve(path)
         validated_on = curve.record.test.inputs.get(records.VALIDATION_SET)
         tested_on = curve.record.test.inputs[TEST_SET]
-        return (
-            curve.belongs_to(result.record)
-            and validated_on is not None
-            and not validated_on.differing_aspects(self._content(planned.cfg, [planned.cfg.DATASETS.VAL]))
-            and not tested_on.differing_aspects(self._content(planned.cfg, [(n,) for n in planned.cfg.DATASETS.TEST]))
-        )
+        if not curve.belongs_to(result.record) or validated_on is None:
+            return False
+        validation_split = self._split(cfg, cfg.DATASETS.VAL)
+        if validated_on.differing_aspects(records.data_content(cfg, [validation_split])):
+            return False
+        test_splits = [self._split(cfg, (name,)) for name in cfg.DATASETS.TEST]
+        return not tested_on.differing_aspects(records.data_content(cfg, test_splits))
 
     def _training_record(self, cfg: CfgNode) -> Record:
         split = self._read(build_catalog(cfg, for_training=True), dataset_names(cfg, "TRAIN"))
         with suppress(InputError):  # the starting weights may be gone
-            split = split.in_vocabulary(starting_point(cfg, verify=False).vocabulary(cfg, split.vocabulary))
-        validates = cfg.SOLVER.TO_VAL and cfg.DATASETS.VAL
-        return records.training_record(cfg, split, self._split(cfg, cfg.DATASETS.VAL) if validates else None)
-
-    def _content(self, cfg: CfgNode, groups: list[tuple[str, ...]]) -> Content:
-        return records.data_content(cfg, [self._split(cfg, names) for names in groups])
+            start = starting_point(cfg, verify=False)
+            split = split.in_vocabulary(start.vocabulary(cfg, split.vocabulary))
+        validation = None
+        if cfg.SOLVER.TO_VAL and cfg.DATASETS.VAL:
+            validation = self._split(cfg, cfg.DATASETS.VAL)
+        return records.training_record(cfg, split, validation)
 
     def _split(self, cfg: CfgNode, names: tuple[str, ...]) -> Split:
         return self._read(build_catalog(cfg), names)
 
 
 def _kept_defaults(model: Path) -> Flat:
-    """A run of an earlier release keeps the defaults under which it began."""
+    """The defaults of an earlier release under which the model's run began, if any."""
     run = read_checkpoint(model, verify=False).run if model.is_file() else None
     return {} if run is None else run.origin.kept_defaults
