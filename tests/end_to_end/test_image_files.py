@@ -10,6 +10,7 @@ from small_sets import data_set, predict, run_on, scene, with_files
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.images import read_image, read_photograph
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
+from maskrcnn_benchmark.structures.annotations import View
 
 SHOWN = np.random.default_rng(0).integers(0, 255, (96, 128, 3), dtype=np.uint8)
 # By EXIF's definition: the pixels that a camera stores, so that a viewer shows SHOWN.
@@ -25,10 +26,10 @@ STORED = {
 }
 
 
-def save_turned(path, orientation):
+def save_turned(path, orientation, mode="RGB", **options):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(STORED[orientation]).save(path, exif=exif)
+    Image.fromarray(STORED[orientation]).convert(mode).save(path, exif=exif, **options)
     return path.name
 
 
@@ -36,12 +37,19 @@ def pixels_of(path):
     return np.array(read_image(read_json_split(path)[0]))
 
 
-@pytest.mark.parametrize("orientation", range(2, 9))
-def test_the_size_or_the_field_settles_the_orientation(orientation, tmp_path):
-    path, stored = tmp_path / "set.json", STORED[orientation]
-    image = {"id": 1, "file": save_turned(tmp_path / "a.png", orientation), "width": 128, "height": 96}
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.png", {}), ("a.tif", {}), ("a.tif", {"mode": "RGBA"}), ("a.tif", {"compression": "tiff_lzw"})],
+)
+def test_the_size_or_the_field_settles_the_orientation(orientation, name, options, tmp_path):
+    path = tmp_path / "set.json"
+    stored = STORED[orientation]
+    image = {"id": 1, "file": save_turned(tmp_path / name, orientation, **options), "width": 128, "height": 96}
     as_stored = image | {"width": stored.shape[1], "height": stored.shape[0]}
-    if orientation >= 5:
+    if orientation == 1:
+        assert "No problems" in sgg("check-data", data_set(path, [image]))
+    elif orientation >= 5:
         assert np.array_equal(pixels_of(data_set(path, [image])), SHOWN)
         assert np.array_equal(pixels_of(data_set(path, [as_stored])), stored)
         assert "EXIF" in refusal("check-data", data_set(path, [image], annotated_as="stored"))
@@ -51,13 +59,17 @@ def test_the_size_or_the_field_settles_the_orientation(orientation, tmp_path):
     assert np.array_equal(pixels_of(data_set(path, [image], annotated_as="shown")), SHOWN)
     data_set(path, [as_stored | {"annotated_as": "stored"}], annotated_as="shown")
     assert np.array_equal(pixels_of(path), stored)
+    assert "No problems" in sgg("check-data", path)
+    assert np.array_equal(read_photograph(tmp_path / name, View.SHOWN), SHOWN)
+    assert np.array_equal(read_photograph(tmp_path / name, View.STORED), stored)
 
 
 def test_turned_photographs_train_and_predict_as_upright_ones(tmp_path):
     for name, orientations in {"upright": [1, 1, 1, 1], "turned": [3, 6, 8, 2]}.items():
         folder = tmp_path / name
         folder.mkdir()
-        images = [scene(n, file=save_turned(folder / f"{n}.png", turn)) for n, turn in enumerate(orientations)]
+        files = [folder / file for file in ("0.tif", "1.tif", "2.png", "3.png")]
+        images = [scene(n, file=save_turned(files[n], turn)) for n, turn in enumerate(orientations)]
         command = ["train", "--skip-test", *run_on(folder, pixels=True)]
         if name == "turned":
             data_set(folder / "train.json", images)
@@ -69,11 +81,13 @@ def test_turned_photographs_train_and_predict_as_upright_ones(tmp_path):
     assert read(tmp_path / "turned/out/predictions.json") == read(tmp_path / "upright/out/predictions.json")
 
 
-def test_convert_asks_which_pixels_were_annotated(tmp_path):
+@pytest.mark.parametrize("file", ["a.png", "a.tif"])
+def test_convert_asks_which_pixels_were_annotated(file, tmp_path):
     end = {"category": 0, "bbox": [9, 40, 9, 40]}
-    name = save_turned(tmp_path / "a.png", 6)
+    name = save_turned(tmp_path / file, 6)
     source = write(tmp_path / "vrd.json", {name: [{"subject": end, "object": end, "predicate": 0}]})
-    write(tmp_path / "objects.json", ["mug"]), write(tmp_path / "predicates.json", ["on"])
+    write(tmp_path / "objects.json", ["mug"])
+    write(tmp_path / "predicates.json", ["on"])
     command = ["convert", "vrd", source, "--images", tmp_path, "--output", tmp_path / "set.json"]
     assert "--annotated-as" in refusal(*command)
     sgg(*command, "--annotated-as", "shown")
@@ -115,6 +129,7 @@ def test_files_that_are_no_still_image_are_named(tmp_path):
     for name, cause in {"phone.HEIC": "HEIC photograph", "clip.mp4": "video", "pages.tif": "several pages"}.items():
         assert cause in refusal(*command, folder / name)
 
-    images[0]["file"], images[1]["file"] = "photos/moving.gif", "photos/phone.HEIC"
+    images[0]["file"] = "photos/moving.gif"
+    images[1]["file"] = "photos/phone.HEIC"
     printed = sgg("convert", "json", data_set(tmp_path / "set.json", images), "--output", tmp_path / "copy.json")
     assert "only the first frame" in printed and "is a HEIC photograph" in printed

@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
+from maskrcnn_benchmark.common.faults import MisfitBoxes
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 
@@ -28,6 +31,7 @@ _UNREADABLE_KINDS = {
 }
 _UPRIGHT = 1
 _TURNED_ON_ITS_SIDE = (5, 6, 7, 8)
+_OPPOSITE_TURN = {6: 8, 8: 6}  # each of the other orientations undoes itself
 
 
 class UnsettledOrientation(InputError):
@@ -36,8 +40,10 @@ class UnsettledOrientation(InputError):
 
 @dataclass(frozen=True)
 class Header:
+    """What an image file says about itself, before its pixels are decoded."""
+
     file: str  # for messages
-    stored_size: Size
+    stored_size: Size  # before the orientation is applied
     orientation: int  # EXIF's, from 1 to 8
     is_animated: bool  # or has several pages
 
@@ -52,27 +58,34 @@ class Header:
 
     def view_for(self, stated: View, recorded: Size | None = None) -> View:
         """The pixels that were annotated: those that are stated, or else the only ones that have the recorded size."""
-        views = [View.STORED, View.SHOWN]
         if self.is_upright:
             views = [View.STORED]
         elif stated:
             views = [stated]
-        fitting = [view for view in views if recorded in (None, self.size_in(view))]
-        if len(fitting) > 1:
+        else:
+            views = [View.STORED, View.SHOWN]
+        if recorded is not None:
+            fitting = [view for view in views if self.size_in(view) == recorded]
+            if not fitting:
+                raise self._size_error(self.size_in(views[0]), recorded, stated)
+            views = fitting
+        if len(views) > 1:
             raise UnsettledOrientation(
                 f"{self.file}: has EXIF orientation {self.orientation}, so a viewer turns or mirrors it. Say which "
                 'pixels the boxes are on, with "annotated_as": "shown" or "stored", for the image or the whole file'
             )
-        if fitting:
-            return fitting[0]
-        assert recorded is not None
-        width, height = self.size_in(views[0])
-        hint = ""
+        return views[0]
+
+    def _size_error(self, actual: Size, recorded: Size, stated: View) -> InputError:
+        width, height = actual
+        message = f"{self.file}: is {width}x{height}, but is recorded as {recorded[0]}x{recorded[1]}"
         if self.orientation in _TURNED_ON_ITS_SIDE and stated:
-            hint = f"; it has EXIF orientation {self.orientation}, and 'annotated_as' is \"{stated}\""
-        elif recorded == (height, width):
-            hint = "; are width and height swapped?"
-        raise InputError(f"{self.file}: is {width}x{height}, but is recorded as {recorded[0]}x{recorded[1]}{hint}")
+            return InputError(
+                f"{message}; it has EXIF orientation {self.orientation}, and 'annotated_as' is \"{stated}\""
+            )
+        if recorded == (height, width):
+            return MisfitBoxes(f"{message}; are width and height swapped?")
+        return InputError(message)
 
 
 @cache
@@ -87,9 +100,9 @@ def readable_extensions() -> frozenset[str]:
 
 
 def image_files(folder: Path) -> list[Path]:
-    """By their extensions, with the photographs and videos that cannot be read, so that these get named.
+    """A folder's images by their extensions, and the photographs and videos that cannot be read.
 
-    Hidden files, such as the ._ twins that macOS leaves, are skipped.
+    Those are included so that messages name them. Hidden files, such as the ._ twins that macOS leaves, are skipped.
     """
     extensions = readable_extensions().union(_UNREADABLE_KINDS)
     named = (path for path in folder.iterdir() if path.suffix.lower() in extensions and not path.name.startswith("."))
@@ -97,7 +110,7 @@ def image_files(folder: Path) -> list[Path]:
 
 
 def read_header(path: Path | str, decode: bool = False) -> Header:
-    """With `decode` it also reads the pixels, which finds a file that is cut short."""
+    """An image file's header. With `decode` it also reads the pixels, which finds a file that is cut short."""
     with _opened(path) as image:
         header = _header(path, image)
         if decode or _is_deep(image):  # only its values show whether a deep image can be used
@@ -106,20 +119,23 @@ def read_header(path: Path | str, decode: bool = False) -> Header:
 
 
 def read_photograph(path: Path | str, view: View = View.SHOWN) -> Image.Image:
-    """RGB, for an image that has no annotations."""
+    """The RGB pixels of an image that has no annotations."""
     with _opened(path) as image:
-        if _header(path, image).is_animated:
+        header = _header(path, image)
+        if header.is_animated:
             raise InputError("is an animation or has several pages; save the frames that you want as images")
-        return as_shown(image) if view is View.SHOWN else _rgb(image)
+        if view is View.SHOWN:
+            return as_shown(image)
+        return _as_stored(image, header)
 
 
 def read_image(record: ImageRecord, is_photograph: bool = False) -> Image.Image:
-    """RGB, and turned as it was when the record's boxes were drawn."""
+    """The RGB pixels of a record's image, turned as they were when its boxes were drawn."""
     if is_photograph:
         return read_photograph(record.file)
     with _opened(record.file) as image:
         header = _header(record.file, image)
-        pixels = _rgb(image)
+        pixels = _as_stored(image, header)
     if header.view_for(record.annotated_as, record.size) is View.SHOWN:
         pixels = _turned(pixels, header.orientation)
     return pixels
@@ -133,18 +149,24 @@ def as_shown(image: Image.Image) -> Image.Image:
     return _rgb(image)
 
 
+def _as_stored(image: Image.Image, header: Header) -> Image.Image:
+    """RGB as the file stores it, whatever its EXIF orientation."""
+    pixels = _rgb(image)
+    if isinstance(image, TiffImageFile) and not header.is_upright:  # Pillow turns these as it reads them
+        pixels = _turned(pixels, _OPPOSITE_TURN.get(header.orientation, header.orientation))
+    return pixels
+
+
 @contextmanager
 def _opened(path: Path | str) -> Iterator[Image.Image]:
-    """Errors that are raised while it is open name the file."""
+    """Open an image file. Errors that are raised while it is open name the file."""
     too_large = f"the limit is {MAX_IMAGE_PIXELS:,} pixels"
     kind = _UNREADABLE_KINDS.get(os.path.splitext(path)[1].lower())
     not_read = f"is {kind} that cannot be read here; export JPEG or PNG images from it"
     with blame(printable(str(path))):
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                image = Image.open(path, formats=_formats())
-            with image:
+            # Given a path, Pillow maps an uncompressed TIFF into memory, which scrambles one that lies on its side.
+            with open(path, "rb") as file, _identified(file) as image:
                 if kind == _RAW and image.format == "TIFF":  # Pillow would give its thumbnail
                     raise InputError(not_read)
                 if image.width * image.height > MAX_IMAGE_PIXELS:
@@ -163,15 +185,26 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
             raise InputError(f"cannot be read as an image: {error}") from None
 
 
+def _identified(file: BinaryIO) -> Image.Image:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we have our own limit
+        return Image.open(file, formats=_formats())
+
+
 def _header(path: Path | str, image: Image.Image) -> Header:
+    """Call it before the pixels are read, since Pillow drops a TIFF's orientation then."""
     # The further frames of these two are a camera's previews and a picture's layers.
     is_animated = image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False)
-    return Header(printable(str(path)), image.size, _orientation(image), is_animated)
+    return Header(printable(str(path)), _stored_size(image), _orientation(image), is_animated)
+
+
+def _stored_size(image: Image.Image) -> Size:
+    if isinstance(image, TiffImageFile):  # its `size` is turned already
+        return image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+    return image.size
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these as it reads them
-        return _UPRIGHT
     try:
         # PNG's own method would decode the pixels, to look for EXIF behind them.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, _UPRIGHT)
@@ -181,6 +214,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _turned(pixels: Image.Image, orientation: int) -> Image.Image:
+    """The pixels as a viewer would show them if they had this EXIF orientation."""
     pixels.info.clear()
     pixels.getexif()[ExifTags.Base.Orientation] = orientation
     return ImageOps.exif_transpose(pixels)
@@ -195,7 +229,8 @@ def _rgb(image: Image.Image) -> Image.Image:
     if not _is_deep(image):
         return image.convert("RGB")
     values = np.asarray(image)  # [H, W]
-    lowest, highest = float(values.min()), float(values.max())
+    lowest = float(values.min())
+    highest = float(values.max())
     if image.mode == "F":
         white = 1 if highest <= 1 else 255
     elif image.mode == "I" and highest <= 255:
