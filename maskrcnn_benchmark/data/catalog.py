@@ -25,22 +25,21 @@ _VISUAL_GENOME = {
     "VG_stanford_filtered": ("VG-SGG.h5", "VG-SGG-dicts.json"),
     "VG_stanford_filtered_with_attribute": ("VG-SGG-with-attri.h5", "VG-SGG-dicts-with-attri.json"),
 }
-_VISUAL_GENOME_IMAGES = (
-    "VG_100K",
-    "VG_100K_2",
-    "stanford_spilt/VG_100k_images",
-)  # the last is PySGG's, as it spells it
+# The last is PySGG's, as it spells it.
+_VISUAL_GENOME_IMAGES = ("VG_100K", "VG_100K_2", "stanford_spilt/VG_100k_images")
 _OPEN_IMAGES = {"openimage_v4": "open_image_v4", "openimage_v6": "open_image_v6"}
 NAMES = tuple(f"{family}_{part}" for family in (*_VISUAL_GENOME, *_OPEN_IMAGES) for part in ("train", "val", "test"))
 
 
 @dataclass(frozen=True)
 class Catalog:
-    root: Path
+    """Reads data sets by name: a benchmark's split in `NAMES`, or the path of a JSON file."""
+
+    root: Path  # DATASETS.ROOT
     num_val: int = 5000  # of Visual Genome
     keep_empty: bool = False  # for a detector: Visual Genome keeps images without relations, and JSON needs none
     overlap_only: bool = False  # in Visual Genome's training split
-    opens_images: bool = True
+    opens_images: bool = True  # the job reads pixels
     held_out: tuple[str, ...] = ()  # for training: a set without class lists also gets the names that these use
 
     def read(self, name: str, on_problem: OnProblem = refuse) -> Split:
@@ -53,11 +52,16 @@ class Catalog:
         if family in _OPEN_IMAGES:
             return read_open_images(name, self.root / "openimages" / _OPEN_IMAGES[family], part, on_problem)
         folder = self.root / "vg"
-        annotations, dictionary = (folder / file for file in _VISUAL_GENOME[family])
-        images = tuple(folder / subfolder for subfolder in _VISUAL_GENOME_IMAGES)
+        annotations, dictionary = _VISUAL_GENOME[family]
+        files = VisualGenomeFiles(
+            annotations=folder / annotations,
+            dictionary=folder / dictionary,
+            image_data=folder / "image_data.json",
+            image_folders=tuple(folder / subfolder for subfolder in _VISUAL_GENOME_IMAGES),
+        )
         return read_visual_genome(
             name,
-            VisualGenomeFiles(annotations, dictionary, folder / "image_data.json", images),
+            files,
             part,
             num_val=self.num_val,
             keep_empty=self.keep_empty,
@@ -68,16 +72,16 @@ class Catalog:
 
     def read_together(self, names: Sequence[str]) -> Split:
         """Several data sets as one, in the first one's vocabulary."""
-        first, *others = (self.read(name) for name in names)
-        split = _joined(" + ".join(names), first, others) if others else first
+        splits = [self.read(name) for name in names]
+        split = splits[0]
+        if len(splits) > 1:
+            split = _joined(" + ".join(names), splits[0], splits[1:])
         if split.lists_objects and (split.lists_predicates or self.keep_empty):
             return split
         for other in self._readable_held_out():
             widened = with_names_of(split, other)
-            unseen = [
-                *absent_names(widened.vocabulary.objects, split.vocabulary.objects),
-                *absent_names(widened.vocabulary.predicates, split.vocabulary.predicates),
-            ]
+            unseen = absent_names(widened.vocabulary.objects, split.vocabulary.objects)
+            unseen += absent_names(widened.vocabulary.predicates, split.vocabulary.predicates)
             if unseen:
                 logger.warning(
                     f"{other.name} has names that {split.name} never uses, so the model gets them but cannot learn "
@@ -99,28 +103,32 @@ class Catalog:
 
     def file_of(self, name: str) -> Path:
         """Where the annotations are, or would be."""
-        family, _, part = name.rpartition("_")
         if name not in NAMES:
-            return path if (path := Path(name).expanduser()).exists() else self.root / name
+            path = Path(name).expanduser()
+            return path if path.exists() else self.root / name
+        family, _, part = name.rpartition("_")
         if family in _OPEN_IMAGES:
             return annotation_file(self.root / "openimages" / _OPEN_IMAGES[family], part)
-        return self.root / "vg" / _VISUAL_GENOME[family][0]
+        annotations, _ = _VISUAL_GENOME[family]
+        return self.root / "vg" / annotations
 
     def locate(self, name: str) -> Path:
-        """A relative path may start at the working directory or at the root."""
+        """The file of this name. A relative path may start at the working directory or at the root."""
         path = Path(name).expanduser()
         found = [candidate for candidate in (path, self.root / path) if candidate.exists()]
         if not found:
             under_root = "" if path.is_absolute() else f", nor under DATASETS.ROOT ({self.root})"
-            raise InputError(f"{name}: no such file{under_root}.{'' if path.suffix else suggestion(name, NAMES)}")
+            hint = "" if path.suffix else suggestion(name, NAMES)
+            raise InputError(f"{name}: no such file{under_root}.{hint}")
         if not found[0].samefile(found[-1]):
             raise InputError(f"{name}: is both in the working directory and under {self.root}; give its full path")
         return found[0]
 
 
 def with_names_of(split: Split, other: Split) -> Split:
-    """Where `split` has no class list, it gains the names of `other` after its own. Its labels stay as they are."""
-    objects, predicates = split.vocabulary.objects, split.vocabulary.predicates
+    """`split`, with the names of `other` after its own wherever it has no list. Its labels stay the same."""
+    objects = split.vocabulary.objects
+    predicates = split.vocabulary.predicates
     with blame(f"{split.name} and {other.name}"):
         if not split.lists_objects:
             objects += tuple(absent_names(other.vocabulary.objects, objects))
@@ -137,7 +145,10 @@ def _joined(name: str, first: Split, others: list[Split]) -> Split:
     splits = [first, *(other.in_vocabulary(first.vocabulary, f"those of {first.name}") for other in others)]
     with blame(name):
         joined = split_of(name, first.vocabulary, [record for split in splits for record in split])
-    stored_boxes = [(split.stored_boxes or split.boxes)[image] for split in splits for image in range(len(split))]
+    stored_boxes = []
+    for split in splits:
+        boxes = split.stored_boxes or split.boxes
+        stored_boxes += [boxes[image] for image in range(len(split))]
     return replace(
         joined,
         protocol=first.protocol,
@@ -158,7 +169,9 @@ def short_name(name: str) -> str:
 def shared_images(train: Split, held_out: Split, role: str = "training") -> str:
     """A sentence that names the images in both splits, or nothing."""
     both = shared_ids(train, held_out)
-    return f"{held_out.name}: image {first_few(both)} is also in the {role} set {train.name}" if both else ""
+    if not both:
+        return ""
+    return f"{held_out.name}: image {first_few(both)} is also in the {role} set {train.name}"
 
 
 def divided(images: Sequence[ImageRecord], proportions: Sequence[int]) -> list[list[ImageRecord]]:

@@ -1,5 +1,6 @@
 """Looking at all the image files of a split, before they are needed."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -22,11 +23,15 @@ def read_headers(files: Sequence[str], decode: bool = False) -> list[Header | In
     parts = [files[start : start + _FILES_PER_TASK] for start in range(0, len(files), _FILES_PER_TASK)]
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        finished = pool.map(lambda part: [_header_or_error(file, decode) for file in part], parts)
-        headers = (header for part in finished for header in part)
+        finished = pool.map(lambda part: _read_part(part, decode), parts)
+        headers = itertools.chain.from_iterable(finished)
         return list(progress(headers, "Checking image files", len(files), "image"))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _read_part(files: Sequence[str], decode: bool) -> list[Header | InputError]:
+    return [_header_or_error(file, decode) for file in files]
 
 
 def _header_or_error(file: str, decode: bool) -> Header | InputError:
@@ -45,15 +50,17 @@ def report_animations(name: str, headers: Sequence[Header | InputError]) -> None
 
 
 def file_problems(split: Split, decode: bool) -> Iterator[Problem]:
+    """A problem for each image whose file cannot be read, or does not agree with its record."""
     headers = read_headers(split.file_names(), decode)
     report_animations(split.name, headers)
     for record, header in zip(split, headers, strict=True):
+        if isinstance(header, InputError):
+            yield Problem.of(f"image {record.id}", header)
+            continue
         try:
-            if isinstance(header, InputError):
-                raise header
             header.view_for(record.annotated_as, record.size)
         except InputError as error:
-            yield Problem(f"image {record.id}", str(error))
+            yield Problem.of(f"image {record.id}", error)
 
 
 def check_image_files(split: Split) -> None:

@@ -16,23 +16,26 @@ def shared_ids(train: Split, held_out: Split) -> list[str]:
 
     Splits made apart may both number their images from 1, so an id alone does not make two images the same.
     """
-    train_files, held_out_files = _real_paths(train), _real_paths(held_out)
+    train_files = _real_paths(train)
+    held_out_files = _real_paths(held_out)
     known_files = set(train_files) - {""}
     shared = {row for row, file in enumerate(held_out_files) if file in known_files}
 
+    # An image's twin is the training image that has its id.
     train_row_of = {image_id: row for row, image_id in enumerate(train.ids.tolist())}
-    train_sizes, sizes = train.sizes.tolist(), held_out.sizes.tolist()
     twin_of = {row: train_row_of[id_] for row, id_ in enumerate(held_out.ids.tolist()) if id_ in train_row_of}
+    train_sizes = train.sizes.tolist()
+    sizes = held_out.sizes.tolist()
     same_size = [row for row, twin in twin_of.items() if sizes[row] == train_sizes[twin]]
+
     # Two data sets may annotate the same photographs differently. Sizes that vary do not follow the ids by chance.
-    sizes_follow_ids = (
-        len(same_size) >= 0.9 * len(twin_of)
-        and len({tuple(sizes[row]) for row in same_size}) >= _MORE_THAN_A_FEW_CAMERAS
-    )
+    distinct_sizes = {tuple(sizes[row]) for row in same_size}
+    sizes_follow_ids = len(same_size) >= 0.9 * len(twin_of) and len(distinct_sizes) >= _MORE_THAN_A_FEW_CAMERAS
     for row in same_size:
         twin = twin_of[row]
         are_two_files = train_files[twin] and held_out_files[row]
-        if (sizes_follow_ids and not are_two_files) or _same_boxes(train.boxes[twin], held_out.boxes[row], sizes[row]):
+        is_same_by_size = sizes_follow_ids and not are_two_files
+        if is_same_by_size or _same_boxes(train.boxes[twin], held_out.boxes[row], sizes[row]):
             shared.add(row)
     return held_out.ids[sorted(shared)].tolist()
 
@@ -40,22 +43,26 @@ def shared_ids(train: Split, held_out: Split) -> list[str]:
 def reused_ids(first: Split, second: Split) -> list[str]:
     """Ids that stand for different images in the two splits, which one detections file cannot tell apart."""
     reused = set(first.ids.tolist()).intersection(second.ids.tolist())
-    return sorted(reused.difference(shared_ids(first, second))) if reused else []
+    if not reused:
+        return []
+    return sorted(reused.difference(shared_ids(first, second)))
 
 
 def _same_boxes(first: np.ndarray, second: np.ndarray, size: list[int]) -> bool:
     """Whether all the boxes of one image are among the other's, in any order."""
     if not len(first) or not len(second):
         return False
-    limits = np.array(size * 2, np.float32) - 1
-    first, second = (np.minimum(np.maximum(boxes, 0), limits) for boxes in (first, second))
+    width, height = size
+    limits = np.array([width, height, width, height], np.float32) - 1
+    first = np.minimum(np.maximum(first, 0), limits)
+    second = np.minimum(np.maximum(second, 0), limits)
     alike = (np.abs(first[:, None] - second[None]) < _SAME_BOX).all(2)  # [first, second]
     return bool(alike.any(1).all() or alike.any(0).all())
 
 
 def _real_paths(split: Split) -> list[str]:
     """Each image's file with links resolved. Listing each folder once is far quicker than asking about each file."""
-    folders: dict[str, tuple[str, set[str]]] = {}
+    folders: dict[str, tuple[str, set[str]]] = {}  # each one's real path, and the names of the links in it
     paths = []
     for file in split.file_names():
         folder, name = os.path.split(file)

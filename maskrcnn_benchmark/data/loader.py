@@ -1,5 +1,6 @@
 """Batches for training and testing. A training batch is a function of the seed and the step alone."""
 
+import math
 import os
 import signal
 from collections.abc import Generator
@@ -33,12 +34,17 @@ class PreparedSplit:
 
 
 def _leave_signals_to_parent(_: int) -> None:
-    """Slurm and the terminal signal every process. The parent needs its workers until it has saved."""
+    """Make a worker ignore the signals that Slurm and the terminal send to every process.
+
+    The parent needs its workers until it has saved.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
 
 class _Batches(Dataset):
+    """A data set whose items are whole batches, by number."""
+
     def build(self, number: int) -> Batch:
         raise NotImplementedError
 
@@ -49,6 +55,7 @@ class _Batches(Dataset):
             return error  # raised in a worker, it would come back wrapped in a traceback
 
     def load(self, numbers: range, workers: int, pin_memory: bool) -> Generator[Batch, None, None]:
+        """Yield the batches of these numbers in order, built ahead by `workers` processes."""
         loader = DataLoader(
             self,
             batch_size=None,
@@ -86,30 +93,41 @@ class TrainingBatches(_Batches):
         A worker that is spawned unpickles `plugins` before the sampler, which may be a plug-in's.
         """
         self.plugins = plugins
-        self.prepared, self.sampler = prepared, sampler
-        self.batch_size, self.seed, self.flip = batch_size, seed, flip
-        self.epoch = np.repeat(images, [sampler.repeats(prepared.split[image]) for image in images])
-        self.places = range(rank(), batch_size, world_size())
-        self._shuffled: tuple[int, np.ndarray] = (-1, self.epoch)
+        self.prepared = prepared
+        self.sampler = sampler
+        self.batch_size = batch_size
+        self.seed = seed
+        self.flip = flip
+        repeats = [sampler.repeats(prepared.split[image]) for image in images]
+        self.epoch = np.repeat(images, repeats)  # the images of one epoch, before shuffling
+        self.places = range(rank(), batch_size, world_size())  # this process's, in the global batch
+        self._shuffled_epoch = -1
+        self._shuffled_images = self.epoch
 
     def build(self, number: int) -> Batch:
         return Batch(tuple(self._sample(number, place) for place in self.places))
 
     def _image(self, position: int) -> int:
+        """The image at this position of the endless run."""
         epoch, offset = divmod(position, len(self.epoch))
-        if self._shuffled[0] != epoch:
-            self._shuffled = epoch, np.random.default_rng([self.seed, epoch, *b"order"]).permutation(self.epoch)
-        return int(self._shuffled[1][offset])
+        if self._shuffled_epoch != epoch:
+            self._shuffled_images = np.random.default_rng([self.seed, epoch, *b"order"]).permutation(self.epoch)
+            self._shuffled_epoch = epoch
+        return int(self._shuffled_images[offset])
 
     def _sample(self, step: int, place: int) -> Sample:
         image = self._image(step * self.batch_size + place)
         seed = (self.seed, step, place)
         rng = np.random.default_rng([*seed, *b"transform"])
-        record, resize = self.prepared.split[image], self.prepared.resize
-        record = training_view(self.sampler.thin(record, rng), rng)
+        record = self.sampler.thin(self.prepared.split[image], rng)
+        record = training_view(record, rng)
+        resize = self.prepared.resize
         min_size = resize.min_sizes[rng.integers(len(resize.min_sizes))]
-        sample = replace(resize(record, self.prepared.detections_of(image), min_size), seed=seed)
-        return self.flip(sample) if rng.random() < self.flip.probability else sample
+        sample = resize(record, self.prepared.detections_of(image), min_size)
+        sample = replace(sample, seed=seed)
+        if rng.random() < self.flip.probability:
+            sample = self.flip(sample)
+        return sample
 
 
 class InferenceBatches(_Batches):
@@ -118,10 +136,11 @@ class InferenceBatches(_Batches):
     def __init__(self, prepared: PreparedSplit, batch_size: int):
         self.prepared = prepared
         self.batch_size = max(batch_size, world_size())
-        self.first_place, self.stride = rank(), world_size()
+        self.first_place = rank()
+        self.stride = world_size()
 
     def __len__(self) -> int:
-        return -(-len(self.prepared.split) // self.batch_size)
+        return math.ceil(len(self.prepared.split) / self.batch_size)
 
     def images(self, number: int) -> range:
         """This process's rows of the split."""
@@ -132,6 +151,7 @@ class InferenceBatches(_Batches):
         return Batch(tuple(self._sample(image) for image in self.images(number)))
 
     def _sample(self, image: int) -> Sample:
-        record, resize = self.prepared.split[image], self.prepared.resize
+        record = self.prepared.split[image]
+        resize = self.prepared.resize
         without_answers = replace(record, relations=record.relations[:0])
         return resize(without_answers, self.prepared.detections_of(image), resize.min_sizes[0])

@@ -31,7 +31,10 @@ taller_than touch under use walk walk_beside walk_next_to walk_past walk_to watc
 
 
 def is_published_benchmark(vocabulary: Vocabulary, from_catalogue: bool) -> bool:
-    """By the names, since people also put their own data into a benchmark's files."""
+    """Whether the data is VG150, Open Images or VRD, whose published recipes mirror images.
+
+    It goes by the names, since people also put their own data into a benchmark's files.
+    """
     predicates = set(vocabulary.predicates)
     if from_catalogue and (predicates <= set(VG150.predicates) or predicates <= set(_OPEN_IMAGES_PREDICATES)):
         return True
@@ -40,30 +43,39 @@ def is_published_benchmark(vocabulary: Vocabulary, from_catalogue: bool) -> bool
 
 
 def read_opposites(entries: Sequence[str], vocabulary: Vocabulary) -> dict[str, str]:
-    """From entries such as "west of = east of", in both directions. "clockwise =" has no opposite."""
+    """Each name's mirror image, from entries such as "west of = east of", in both directions.
+
+    An entry such as "clockwise =" has no opposite, and gives an empty string.
+    """
+    known_names = vocabulary.objects + vocabulary.predicates
     opposites: dict[str, str] = {}
     for entry in entries:
         if entry.count("=") != 1:
             raise InputError(f"{entry!r} must be two names with = between them, as in [west of = east of]")
         names = [name.strip() for name in entry.split("=") if name.strip()]
         for name in names:
-            if name not in vocabulary.objects + vocabulary.predicates:
-                hint = suggestion(name, vocabulary.objects + vocabulary.predicates)
+            if name not in known_names:
+                hint = suggestion(name, known_names)
                 raise InputError(f"the training set has no class or predicate {name!r}.{hint}")
             if name in opposites:
                 raise InputError(f"{name!r} is given twice")
         if not (set(names) <= set(vocabulary.objects) or set(names) <= set(vocabulary.predicates)):
             raise InputError(f"{entry!r} joins a class with a predicate")
         if len(names) == 2:
-            opposites |= {names[0]: names[1], names[1]: names[0]}
+            first, second = names
+            opposites[first] = second
+            opposites[second] = first
         else:
             opposites |= dict.fromkeys(names, "")
     return opposites
 
 
 def mirrored_labels(names: tuple[str, ...], opposites: Mapping[str, str]) -> np.ndarray:
-    """[1 + len(names)] what each label becomes in a mirror. English "left" and "right" need no entry in `opposites`."""
-    words = [tuple(word.lower() for word in _WORD.findall(name)) for name in names]
+    """[1 + K] what the background and each of K labels become in a mirror.
+
+    English "left" and "right" need no entry in `opposites`.
+    """
+    words = [_words(name) for name in names]
     label_of_words = {spelling: label for label, spelling in enumerate(words, 1)}
     label_of_name = {name: label for label, name in enumerate(names, 1)}
     mirrored = [0]
@@ -78,6 +90,11 @@ def mirrored_labels(names: tuple[str, ...], opposites: Mapping[str, str]) -> np.
     return np.array(mirrored)
 
 
+def _words(name: str) -> tuple[str, ...]:
+    """The words of a name in lower case, also if it is written like leftOf."""
+    return tuple(word.lower() for word in _WORD.findall(name))
+
+
 class Flip:
     """Mirror an image, its boxes, and the labels that speak of a side."""
 
@@ -87,18 +104,21 @@ class Flip:
         self.predicates = mirrored_labels(vocabulary.predicates, opposites)
 
     def __call__(self, sample: Sample) -> Sample:
-        """An image stays as it is if one of its labels has no mirror image in the vocabulary."""
+        """The mirrored sample, or the same one if a label of it has no mirror image in the vocabulary."""
         supervised = sample.relations[:, 2] != IGNORED
-        labels, predicates = self.objects[sample.labels], self.predicates[sample.relations[supervised, 2]]
-        detections = sample.detections
-        detected = labels[:0] if detections is None else self.objects[detections.labels]
-        if _NO_MIRROR_IMAGE in np.concatenate([labels, predicates, detected]):
+        labels = self.objects[sample.labels]
+        predicates = self.predicates[sample.relations[supervised, 2]]
+        if _NO_MIRROR_IMAGE in labels or _NO_MIRROR_IMAGE in predicates:
             return sample
+        width, _ = sample.size
+        detections = sample.detections
+        if detections is not None:
+            detected_labels = self.objects[detections.labels]
+            if _NO_MIRROR_IMAGE in detected_labels:
+                return sample
+            detections = replace(detections, boxes=box_ops.mirror(detections.boxes, width), labels=detected_labels)
         relations = sample.relations.copy()
         relations[supervised, 2] = predicates
-        width = sample.size[0]
-        if detections is not None:
-            detections = replace(detections, boxes=box_ops.mirror(detections.boxes, width), labels=detected)
         return replace(
             sample,
             pixels=None if sample.pixels is None else sample.pixels.flip(1),

@@ -13,21 +13,27 @@ _NONE = 0
 
 
 def image_marks(split: Split) -> np.ndarray:
-    """[I, 2] int64: one of the id, size and boxes, and one of the file. An image without boxes or a file has 0."""
+    """[I, 2] int64: a hash of each image's id, size and boxes, and one of its file. Without boxes or a file, 0."""
     real_folder = cache(os.path.realpath)
-    marks = np.full((len(split), 2), _NONE, np.uint64)
+    box_marks = np.full(len(split), _NONE, np.uint64)
+    file_marks = np.full(len(split), _NONE, np.uint64)
     for row, record in enumerate(split):
         if len(record.boxes):
             boxes = sorted(record.boxes.round().astype(np.int64).tolist())  # conversions round and reorder them
-            marks[row, 0] = xxhash.xxh3_64_intdigest(ascii((record.id, record.size, boxes)).encode())
+            box_marks[row] = _mark(record.id, record.size, boxes)
         if record.file:
             folder, name = os.path.split(record.file)
             with suppress(OSError):
-                place = (real_folder(folder), name, os.path.getsize(record.file))
-                marks[row, 1] = xxhash.xxh3_64_intdigest(ascii(place).encode())
-    return marks.view(np.int64)
+                file_marks[row] = _mark(real_folder(folder), name, os.path.getsize(record.file))
+    return np.column_stack([box_marks, file_marks]).view(np.int64)
+
+
+def _mark(*values: object) -> int:
+    return xxhash.xxh3_64_intdigest(ascii(values).encode())
 
 
 def seen_ids(split: Split, known_marks: np.ndarray) -> list[str]:
+    """The ids of the images that have one of `known_marks`."""
     marks = image_marks(split)
-    return split.ids[(np.isin(marks, known_marks) & (marks != _NONE)).any(1)].tolist()
+    is_known = np.isin(marks, known_marks) & (marks != _NONE)  # [I, 2]
+    return split.ids[is_known.any(1)].tolist()

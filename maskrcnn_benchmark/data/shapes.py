@@ -17,7 +17,9 @@ from maskrcnn_benchmark.common.files import write_json
 _SIDE = 128
 _SPLITS = {"train": 1000, "val": 100, "test": 300}
 _COLOURS = ((230, 60, 50), (60, 190, 80), (60, 110, 240), (240, 200, 40), (200, 70, 220), (40, 210, 220))
-_WHITE, _GREY = (255, 255, 255), (110, 110, 110)
+_WHITE = (255, 255, 255)
+_GREY = (110, 110, 110)
+_PALETTE = (_WHITE, _GREY) + _COLOURS * 4  # white and grey are rare
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _OUTLINES = {  # in the unit square
     "square": [(0, 0), (1, 0), (1, 1), (0, 1)],
@@ -35,13 +37,19 @@ _SPECIFIC_SHARE = 0.4
 class _Shape:
     kind: str
     colour: tuple[int, int, int]
-    corner: np.ndarray  # [2]
+    corner: np.ndarray  # [2] top left
     side: int
 
+    def box(self) -> list[int]:
+        x, y = self.corner.tolist()
+        return [x, y, x + self.side - 1, y + self.side - 1]
+
     def offset(self, other: "_Shape") -> np.ndarray:
+        """[2] from this shape's centre to the other's."""
         return other.corner + other.side / 2 - self.corner - self.side / 2
 
     def gap(self, other: "_Shape") -> float:
+        """The pixels between the two boxes; negative if they overlap."""
         return np.abs(self.offset(other)).max() - (self.side + other.side) / 2
 
 
@@ -59,10 +67,9 @@ def _draw_image(folder: Path, name: str, rng: np.random.Generator) -> dict[str, 
     relations: list[list[int]] = []
     while not relations:
         shapes = _scatter(rng)
-        neighbours = [
-            pair for pair in combinations(range(len(shapes)), 2) if shapes[pair[0]].gap(shapes[pair[1]]) < _REACH
-        ]
-        relations = [_relate(shapes, *pair, rng) for pair in neighbours]
+        for first, second in combinations(range(len(shapes)), 2):
+            if shapes[first].gap(shapes[second]) < _REACH:
+                relations.append(_relate(shapes, first, second, rng))
     image = Image.new("RGB", (_SIDE, _SIDE), tuple(rng.integers(10, 50, 3).tolist()))
     for shape in shapes:
         outline = shape.corner + np.array(_OUTLINES[shape.kind]) * (shape.side - 1)
@@ -73,29 +80,34 @@ def _draw_image(folder: Path, name: str, rng: np.random.Generator) -> dict[str, 
         "file": f"images/{name}.png",
         "width": _SIDE,
         "height": _SIDE,
-        "boxes": [[*shape.corner.tolist(), *(shape.corner + shape.side - 1).tolist()] for shape in shapes],
+        "boxes": [shape.box() for shape in shapes],
         "labels": [list(_OUTLINES).index(shape.kind) + 1 for shape in shapes],
         "relations": relations,
     }
 
 
 def _scatter(rng: np.random.Generator) -> list[_Shape]:
+    """Up to nine shapes that do not touch."""
     shapes: list[_Shape] = []
     wanted = rng.integers(6, 10)
     for _ in range(60):
         side = int(rng.integers(14, 33))
-        colour = (_WHITE, _GREY, *_COLOURS * 4)[rng.integers(2 + 4 * len(_COLOURS))]
-        shape = _Shape(str(rng.choice(list(_OUTLINES))), colour, rng.integers(0, _SIDE - side, 2), side)
+        colour = _PALETTE[rng.integers(len(_PALETTE))]
+        kind = str(rng.choice(list(_OUTLINES)))
+        corner = rng.integers(0, _SIDE - side, 2)
+        shape = _Shape(kind, colour, corner, side)
         if len(shapes) < wanted and all(shape.gap(other) >= 1 for other in shapes):
             shapes.append(shape)
     return shapes
 
 
 def _relate(shapes: list[_Shape], first: int, second: int, rng: np.random.Generator) -> list[int]:
-    """The subject is the upper shape, or the larger of two that lie side by side."""
+    """The relation of two neighbours. The subject is the upper shape, or the larger of two side by side."""
     across, down = shapes[first].offset(shapes[second])
     stacked = abs(down) > abs(across)
-    if down < 0 if stacked else shapes[first].side < shapes[second].side:
+    second_is_upper = down < 0
+    second_is_larger = shapes[second].side > shapes[first].side
+    if (stacked and second_is_upper) or (not stacked and second_is_larger):
         first, second = second, first
     subject, other = shapes[first], shapes[second]
     true_too = {
@@ -108,4 +120,5 @@ def _relate(shapes: list[_Shape], first: int, second: int, rng: np.random.Genera
     }
     general = "above" if stacked else "beside"
     specific = next((name for name, holds in true_too.items() if holds), general)
-    return [first, second, _PREDICATES.index(specific if rng.random() < _SPECIFIC_SHARE else general) + 1]
+    predicate = specific if rng.random() < _SPECIFIC_SHARE else general
+    return [first, second, _PREDICATES.index(predicate) + 1]

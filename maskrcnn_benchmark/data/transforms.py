@@ -14,6 +14,7 @@ from maskrcnn_benchmark.structures.prediction import Detections
 
 
 def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[int, int]:
+    """The width and height with a short side of `min_size`, or less if the long one would pass `max_size`."""
     short, long = sorted(size)
     if long / short * min_size > max_size:
         min_size = max(1, round(max_size * short / long))
@@ -26,18 +27,25 @@ def training_view(record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
     boxes = box_ops.clip(record.boxes, *record.size)
     kept = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
     relations = record.relations[kept[record.relations[:, :2]].all(1)]
-    relations[:, :2] = (np.cumsum(kept) - 1)[relations[:, :2]]
-    # The first of each pair in a random order is an even draw; one that is not ignored goes first.
-    relations = relations[np.argsort(rng.random(len(relations)) + (relations[:, 2] == IGNORED))]
-    _, first = np.unique(relations[:, 0] * len(boxes) + relations[:, 1], return_index=True)
+    new_rows = np.cumsum(kept) - 1  # [N] of the boxes that are kept
+    relations[:, :2] = new_rows[relations[:, :2]]
+
+    # The first of each pair in a random order is an even draw. Ignored relations go behind all the others.
+    sort_keys = rng.random(len(relations))
+    sort_keys[relations[:, 2] == IGNORED] += 1
+    relations = relations[np.argsort(sort_keys)]
+    pair_codes = relations[:, 0] * len(boxes) + relations[:, 1]
+    _, first = np.unique(pair_codes, return_index=True)
     return replace(record, boxes=boxes[kept], labels=record.labels[kept], relations=relations[first])
 
 
 @dataclass(frozen=True)
 class Resize:
-    min_sizes: tuple[int, ...]  # training draws one for each image
-    max_size: int
-    reads_pixels: bool
+    """Reads an image, and brings it and its boxes to the size that the model works at."""
+
+    min_sizes: tuple[int, ...]  # of the short side; training draws one for each image
+    max_size: int  # of the long side
+    reads_pixels: bool  # otherwise only the boxes are moved, and no file is opened
     of_photographs: bool = False  # the files are read as a viewer shows them, not as stored
 
     def size_of(self, record: ImageRecord, min_size: int) -> tuple[int, int]:
@@ -46,16 +54,18 @@ class Resize:
     def __call__(
         self, record: ImageRecord, detections: Detections | None, min_size: int, image: Image.Image | None = None
     ) -> Sample:
-        """`image` stands in for the record's file."""
+        """The record's sample. `image`, if given, stands in for the record's file."""
         size = self.size_of(record, min_size)
-
-        def moved(boxes: np.ndarray) -> np.ndarray:
-            return box_ops.rescale(box_ops.clip(boxes, *record.size), record.size, size)
-
         pixels = None
         if self.reads_pixels:
             image = image or read_image(record, self.of_photographs)
             pixels = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR)))
         if detections is not None:
-            detections = replace(detections, boxes=moved(detections.boxes))
-        return Sample(record.id, size, pixels, moved(record.boxes), record.labels, record.relations, detections)
+            detections = replace(detections, boxes=_moved(detections.boxes, record, size))
+        boxes = _moved(record.boxes, record, size)
+        return Sample(record.id, size, pixels, boxes, record.labels, record.relations, detections)
+
+
+def _moved(boxes: np.ndarray, record: ImageRecord, size: tuple[int, int]) -> np.ndarray:
+    """[N, 4] boxes of the record's image, clipped to it, in that image resized to `size`."""
+    return box_ops.rescale(box_ops.clip(boxes, record.width, record.height), record.size, size)

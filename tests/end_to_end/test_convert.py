@@ -50,10 +50,10 @@ def test_coco(folder):
         "file": "../images/a.jpg",
         "width": 200,
         "height": 100,
+        "boxes": [[10, 20, 40.5, 60], [0, 0, 150, 90]],
         "labels": [2, 1],
         "relations": [[0, 1, 1]],
     }
-    image["boxes"] = [[10, 20, 40.5, 60], [0, 0, 150, 90]]
     expected = {"object_classes": ["café", "cup"], "predicate_classes": ["in", "near"], "images": [image]}
     assert read(folder / "out/set.json") == expected | {"category_ids": [42, 7]}
     assert "exists already" in refusal(*command)
@@ -78,9 +78,11 @@ def test_bad_coco(folder, table, change, cause):
 
 
 def test_vrd(folder):
-    cup, table = {"category": 0, "bbox": [20, 60, 10, 40]}, {"category": 1, "bbox": [50, 99, 0, 199]}
+    cup = {"category": 0, "bbox": [20, 60, 10, 40]}
+    table = {"category": 1, "bbox": [50, 99, 0, 199]}
     file = write(folder / "annotations.json", {"a.jpg": [{"subject": cup, "predicate": 1, "object": table}] * 2})
-    write(folder / "objects.json", ["cup", "table"]), write(folder / "predicates.json", ["near", "on"])
+    write(folder / "objects.json", ["cup", "table"])
+    write(folder / "predicates.json", ["near", "on"])
     assert "has no size; give --images or --sizes" in refusal(*convert("vrd", file))
     (folder / "sizes.csv").write_text("file,width,height\na.gif,200,100\n")
     sgg(*convert("vrd", file, "--sizes", folder / "sizes.csv"))
@@ -126,13 +128,16 @@ def test_a_damaged_csv(folder, old, new, cause):
 
 
 def test_the_public_samples(real_data, tmp_path):
-    vrd, open_images = real_data / "samples/vrd", real_data / "samples/open_images_csv"
+    vrd = real_data / "samples/vrd"
+    open_images = real_data / "samples/open_images_csv"
     sizes = ["--sizes", vrd / "test_image_metadata.json"]
     sgg("convert", "vrd", vrd / "annotations_test.json", *sizes, "--output", tmp_path / "vrd.json")
     counts = [len(image["relations"]) for image in read(tmp_path / "vrd.json")["images"]]
-    assert (sum(counts), sum(map(bool, counts))) == (7638, 955)
+    assert sum(counts) == 7638
+    assert len(counts) - counts.count(0) == 955
 
-    file, images = open_images / "challenge-2019-validation-vrd.csv", open_images / "images"
+    file = open_images / "challenge-2019-validation-vrd.csv"
+    images = open_images / "images"
     printed = sgg("convert", "open-images", file, "--images", images, "--output", tmp_path / "oi.json")
     assert "Read 1,418 relations on 625 images" in printed and "Left out 616 missing" in printed
     assert "No problems" in sgg("check-data", tmp_path / "oi.json")
@@ -141,7 +146,8 @@ def test_the_public_samples(real_data, tmp_path):
 def test_check_data_lists_every_problem(shapes, tmp_path, capsys):
     def spoil(content):
         first, second, third, fourth, fifth, *_ = content["images"]
-        first["labels"][0], first["relations"][0][1] = 0, 99
+        first["labels"][0] = 0
+        first["relations"][0][1] = 99
         second["file"] = "absent.png"
         third["width"] += 1
         del fourth["height"]

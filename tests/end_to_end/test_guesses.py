@@ -15,11 +15,13 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
 def detections(images, **fields):
-    return [
-        {"image_id": image["id"], "category_id": label, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": 0.9} | fields
-        for image in images
-        for (x1, y1, x2, y2), label in zip(image["boxes"], image["labels"], strict=True)
-    ]
+    """COCO results that find every box of the images."""
+    results = []
+    for image in images:
+        for (x1, y1, x2, y2), label in zip(image["boxes"], image["labels"], strict=True):
+            result = {"image_id": image["id"], "category_id": label, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": 0.9}
+            results.append(result | fields)
+    return results
 
 
 def test_splits_that_both_count_from_one_are_no_leak(tmp_path):
@@ -47,11 +49,14 @@ def test_real_leaks(tmp_path):
 
 def test_looking_for_leaks_at_the_size_of_visual_genome(tmp_path):
     def split(ids):
-        nothing = np.zeros((0, 4), np.float32), np.zeros(0, int), np.zeros((0, 3), int)
-        records = [ImageRecord(str(n), 500, 375, *nothing, f"{tmp_path}/{n}.jpg") for n in ids]
+        boxes = np.zeros((0, 4), np.float32)
+        labels = np.zeros(0, int)
+        relations = np.zeros((0, 3), int)
+        records = [ImageRecord(str(n), 500, 375, boxes, labels, relations, f"{tmp_path}/{n}.jpg") for n in ids]
         return Split.of("", Vocabulary(("a",), ("p",)), records)
 
-    train, test = split(range(58_000)), split(range(57_999, 84_000))
+    train = split(range(58_000))
+    test = split(range(57_999, 84_000))
     start = time.process_time()
     assert shared_ids(train, test) == ["57999"]
     assert time.process_time() - start < 2
@@ -115,7 +120,8 @@ def spoilt(content):
     """Copies in which one value, at any depth, has another type."""
     if not isinstance(content, dict | list):
         return
-    for key in content if isinstance(content, dict) else [0]:
+    keys = list(content) if isinstance(content, dict) else [0]
+    for key in keys:
         for value in (None, True, "x\ud83d\0", -1.5, 10**30, [], [[None]], {"a": 1}, *spoilt(content[key])):
             changed = copy.copy(content)
             changed[key] = value
@@ -133,7 +139,8 @@ def test_wrong_types_give_no_traceback(tmp_path, capsys):
         "rel_annotations": [{"image_id": 0, "subject_id": 1, "object_id": 1, "predicate_id": 1}],
     }
     end = {"category": 0, "bbox": [9, 40, 9, 40]}
-    write(tmp_path / "objects.json", ["mug"]), write(tmp_path / "predicates.json", ["on"])
+    write(tmp_path / "objects.json", ["mug"])
+    write(tmp_path / "predicates.json", ["on"])
     converted = ["--images", tmp_path, "--output", tmp_path / "out.json"]
     listed = {"categories": [{"id": 1, "name": "mug"}], "annotations": detections(images)[:1]}
     for command, content in [

@@ -18,8 +18,8 @@ def names_in(path):
 
 def predicted_names(folder):
     names = read(folder / "out/classes.json")["object_classes"]
-    graphs = read(folder / "out/predictions.json")
-    return {key: [names[label - 1] for label in graph["bbox_labels"]] for key, graph in graphs.items()}
+    predictions = read(folder / "out/predictions.json")
+    return {key: [names[label - 1] for label in entry["bbox_labels"]] for key, entry in predictions.items()}
 
 
 def test_names_without_lists_convert(tmp_path, monkeypatch):
@@ -101,8 +101,8 @@ def test_sgcls_predicts_on_boxes_without_labels(tmp_path, monkeypatch):
     enter_case("sgcls-boxes-without-labels", tmp_path, monkeypatch)
     sgg("train", "--config-file", "small.yaml", "--skip-test", *TASKS["sgcls"], "OUTPUT_DIR", "run")
     sgg(*predict(Path(), "mine.json", "--no-pictures"))
-    graph = read("out/predictions.json")["7"]
-    assert graph["bbox"] == [[25, 9, 49, 29], [22, 27, 75, 64]] and len(graph["bbox_labels"]) == 2
+    prediction = read("out/predictions.json")["7"]
+    assert prediction["bbox"] == [[25, 9, 49, 29], [22, 27, 75, 64]] and len(prediction["bbox_labels"]) == 2
 
 
 def test_a_detector_needs_no_predicates(tmp_path):
@@ -122,7 +122,8 @@ def test_half_an_emoji(tmp_path):
     half = "\ud83d"
     images = [named_scene(n, f"mug{half}", f"on{half}", "desk") | {"id": f"{n}{half}"} for n in range(6)]
     images[5]["file"] = f"{half}.jpg"
-    train, test = data_set(tmp_path / "train.json", images[:4], {}), data_set(tmp_path / "test.json", images[4:], {})
+    train = data_set(tmp_path / "train.json", images[:4], {})
+    test = data_set(tmp_path / "test.json", images[4:], {})
     printed = sgg("check-data", train, test, "--no-images") + sgg("train", *run_on(tmp_path))
     printed += sgg(*predict(tmp_path, test)) + sgg("convert", "json", test, "--output", tmp_path / "copy.json")
     assert b"on\\ud83d" in printed.encode()

@@ -11,7 +11,8 @@ from small_sets import enter_case, failed_check
 
 from maskrcnn_benchmark.data.catalog import Catalog
 
-TRAIN, TEST = (f"VG_stanford_filtered_with_attribute_{part}" for part in ("train", "test"))
+TRAIN = "VG_stanford_filtered_with_attribute_train"
+TEST = "VG_stanford_filtered_with_attribute_test"
 H5 = "vg/VG-SGG-with-attri.h5"
 RUN = ["train", "--config-file", "small.yaml", "OUTPUT_DIR", "out"]
 
@@ -71,7 +72,9 @@ def test_flat_tables_and_visual_genomes_corrupt_ids(tmp_path, monkeypatch):
 def test_every_bad_row_is_listed_and_training_refuses(tmp_path, monkeypatch, capsys):
     enter_case("h5-png-images", tmp_path, monkeypatch)
     with h5py.File(H5, "r+") as file:
-        file["labels"][4], file["predicates"][3], file["img_to_last_box"][5] = 9, 0, 99
+        file["labels"][4] = 9
+        file["predicates"][3] = 0
+        file["img_to_last_box"][5] = 99
     _, problems = failed_check(capsys, TRAIN, "--root", ".")
     for problem, cause in zip(problems, ["2: label 9", "3: predicate 0", "5: img_to_first_box"], strict=True):
         assert cause in problem
@@ -100,7 +103,8 @@ def test_every_bad_record_of_open_images_is_listed(tmp_path, capsys):
     lay_out_open_images(tmp_path, images=False)
     path = tmp_path / "openimages/open_image_v6/annotations/vrd-train-anno.json"
     images = read(path)
-    images[0]["img_size"], images[1]["det_labels"] = None, "car"
+    images[0]["img_size"] = None
+    images[1]["det_labels"] = "car"
     write(path, images)
     printed, problems = failed_check(capsys, "openimage_v6_train", "--root", tmp_path, "--no-images")
     assert "predicates used" in printed and len(problems) == 2

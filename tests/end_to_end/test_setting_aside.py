@@ -16,7 +16,8 @@ def write_source(kind, folder, bad):
     if kind == "json":
         return [data_set(folder / "source.json", images)]
     if kind == "vrd":
-        write(folder / "objects.json", ["mug", "desk"]), write(folder / "predicates.json", ["on"])
+        write(folder / "objects.json", ["mug", "desk"])
+        write(folder / "predicates.json", ["on"])
         ends = {"subject": {"category": 0, "bbox": [9, 40, 9, 40]}, "object": {"category": 1, "bbox": [30, 80, 5, 99]}}
         content = {f"{n}.jpg": [ends | {"predicate": p - 1}] for n, p in enumerate(predicates)}
         return [write(folder / "source.json", content), "--images", folder]
@@ -42,7 +43,8 @@ def write_source(kind, folder, bad):
 
 @pytest.mark.parametrize("kind", ["json", "vrd", "coco", "open-images"])
 def test_a_few_bad_records_are_listed_and_many_are_refused(kind, tmp_path):
-    output, listing = tmp_path / "out/set.json", tmp_path / "out/set.missing.txt"
+    output = tmp_path / "out/set.json"
+    listing = tmp_path / "out/set.missing.txt"
     command = ["convert", kind, *write_source(kind, tmp_path, bad=range(5)), "--output", output]
     assert "5 of 8 images have a fault" in refusal(*command)
     assert not output.parent.exists()
@@ -63,14 +65,64 @@ def test_a_few_bad_records_are_listed_and_many_are_refused(kind, tmp_path):
     assert listing.read_text() == listed and not output.exists()
 
 
-def test_a_file_that_counts_from_zero_is_refused_although_few_images_show_it(tmp_path):
-    images = [scene(0, labels=[0, 1]), *(scene(n, labels=[1, 1]) for n in range(1, 8))]
-    source = data_set(tmp_path / "source.json", images)
-    assert "look one off too" in refusal("convert", "json", source, "--output", tmp_path / "out.json")
+@pytest.mark.parametrize(
+    ("faulty", "one_off", "right"),
+    [
+        ({"labels": [0, 1]}, {"labels": [1, 1]}, {"labels": [1, 2]}),
+        ({"relations": [[0, 1, 0]]}, {"relations": [[0, 1, 1]]}, {"relations": [[0, 1, 2]]}),
+        ({"relations": [[1, 2, 1]]}, {"relations": [[1, 1, 1]]}, {"relations": [[0, 1, 1]]}),
+    ],
+)
+def test_a_file_that_counts_one_off_is_refused_although_few_images_show_it(faulty, one_off, right, tmp_path):
+    def command(other_images):
+        images = [scene(0, **faulty)] + [scene(n, **other_images) for n in range(1, 8)]
+        source = data_set(tmp_path / "source.json", images, predicate_classes=["on", "under"])
+        return ["convert", "json", source, "--output", tmp_path / "out.json"]
+
+    assert "look one off too" in refusal(*command(one_off))
+    assert "Left out 1 faulty" in sgg(*command(right))
+
+
+@pytest.mark.parametrize("key", ["category", "predicate"])
+def test_a_vrd_file_that_counts_from_one_is_refused(key, tmp_path):
+    def relation(category=1, predicate=1):
+        end = {"category": category, "bbox": [9, 40, 9, 40]}
+        return {"subject": end, "object": end, "predicate": predicate}
+
+    write(tmp_path / "objects.json", ["mug", "desk"])
+    write(tmp_path / "predicates.json", ["on", "under"])
+    content = {"0.jpg": [relation(**{key: 2})], "1.jpg": [relation()], "2.jpg": [relation()]}
+    sizes = write(tmp_path / "sizes.json", {name: {"width": 128, "height": 96} for name in content})
+    source = write(tmp_path / "source.json", content)
+    message = refusal("convert", "vrd", source, "--sizes", sizes, "--output", tmp_path / "out.json")
+    assert f"{key} 2 is not" in message and "look one off too" in message
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_refused"),
+    [
+        ({"boxes": [[50, 50, 20, 20], [5, 5, 50, 50]]}, True),
+        ({"boxes": [[0.1, 0.1, 0.5, 0.5], [0.2, 0.2, 0.9, 0.9]]}, True),
+        ({"boxes": [[5, 5, 900, 50], [5, 5, 50, 50]]}, True),
+        ({"boxes": [[5, 5, 90, 120], [5, 5, 50, 50]]}, True),
+        ({"boxes": [[5, 5, 60, 60], [5, 5, 50, 50]], "width": 96, "height": 128}, True),
+        ({"labels": ["far outside", "swapped"]}, False),  # the words of a message do not decide
+    ],
+)
+def test_a_third_of_the_images_may_be_faulty_unless_their_boxes_do_not_fit(fields, is_refused, tmp_path):
+    images = with_files(tmp_path, [scene(n) for n in range(30)])
+    for image in images[:10]:
+        image.update(fields)
+    command = ["convert", "json", data_set(tmp_path / "source.json", images), "--output", tmp_path / "out.json"]
+    if is_refused:
+        assert "10 of 30 images have boxes that do not fit" in refusal(*command)
+    else:
+        assert "Left out 10 faulty" in sgg(*command)
 
 
 def test_vrds_one_bad_training_image(real_data, tmp_path):
-    folder, output = real_data / "vrd_train", tmp_path / "train.json"
+    folder = real_data / "vrd_train"
+    output = tmp_path / "train.json"
     sizes = ["--sizes", folder / "train_image_metadata.json"]
     printed = sgg("convert", "vrd", folder / "annotations_train.json", *sizes, "--output", output)
     assert "3,999 images, 30,352 relations" in printed
@@ -87,7 +139,8 @@ def test_roboflows_parent_category(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("mug", "desk"), [(2, 1), (0, 1), (1, 0), (3, 90), (2, 3)])
 def test_detections_may_keep_the_sources_ids(mug, desk, tmp_path, monkeypatch):
     enter_case("roboflow-dummy-category", tmp_path, monkeypatch)
-    content, found = read("coco.json"), read("detections.json")
+    content = read("coco.json")
+    found = read("detections.json")
     content["categories"] = [{"id": mug, "name": "mug"}, {"id": desk, "name": "desk"}]
     for entry in (*content["annotations"], *found):
         entry["category_id"] = {1: mug, 2: desk}[entry["category_id"]]

@@ -25,34 +25,35 @@ def test_a_run_on_files_from_windows_equals_one_on_clean_files(shapes, tmp_path)
             for key in ("labels", "relations", "width"):
                 image[key] = np.array(image[key], float).tolist()
         save(folder / f"{part}.json", json.dumps(content, indent=1, ensure_ascii=False))
-    found = [own | {"image_id": float(numbers.get(own["image_id"], -1))} for own in read(folder / "detections.json")]
-    save(folder / "detections.json", json.dumps([own | {"category_id": float(own["category_id"])} for own in found]))
-    lines = [f"_BASE_: {TINY}", f"OUTPUT_DIR: {folder}/résultats  # é", "DATASETS:", f"  ROOT: {folder}"]
-    save(
-        folder / "ma config.yaml",
-        "\n".join([*lines, "  TRAIN: train.json", "  TEST: [test.json]", "  DETECTIONS: detections.json"]),
-    )
+    found = read(folder / "detections.json")
+    for detection in found:
+        detection["image_id"] = float(numbers.get(detection["image_id"], -1))
+        detection["category_id"] = float(detection["category_id"])
+    save(folder / "detections.json", json.dumps(found))
+    lines = [
+        f"_BASE_: {TINY}",
+        f"OUTPUT_DIR: {folder}/résultats  # é",
+        "DATASETS:",
+        f"  ROOT: {folder}",
+        "  TRAIN: train.json",
+        "  TEST: [test.json]",
+        "  DETECTIONS: detections.json",
+    ]
+    save(folder / "ma config.yaml", "\n".join(lines))
 
     sgg("train", "--config-file", folder / "ma config.yaml", *TASKS["sgdet"])
     sgg("train", *tiny(shapes, tmp_path / "clean", *TASKS["sgdet"], *DETECTIONS))
     torch.testing.assert_close(weights(folder / "résultats"), weights(tmp_path / "clean"), rtol=0, atol=0)
     assert metrics(folder / "résultats") == metrics(tmp_path / "clean")
-    sgg(
-        "predict",
-        "--weights",
-        folder / "résultats",
-        "--input",
-        folder / "test.json",
-        "--output",
-        folder,
-        "--no-pictures",
-    )
+    inputs = ["--weights", folder / "résultats", "--input", folder / "test.json"]
+    sgg("predict", *inputs, "--output", folder, "--no-pictures")
     assert read(folder / "classes.json")["object_classes"] == NAMES["object_classes"]
 
 
 def test_an_id_given_twice_is_refused_however_it_is_written(shapes, tmp_path):
     def repeat(content):
-        content["images"][0]["id"], content["images"][3]["id"] = "17", 17.0
+        content["images"][0]["id"] = "17"
+        content["images"][3]["id"] = 17.0
 
     path = edited(shapes / "shapes/train.json", tmp_path / "train.json", repeat)
     assert "image 17: the id is given twice" in refusal(

@@ -13,7 +13,8 @@ from maskrcnn_benchmark.data.catalog import Catalog
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.data.transforms import training_view
 
-VG, OPEN_IMAGES = REFERENCE / "metrics/loader_vg/expected", REFERENCE / "metrics/loader_open_images/expected"
+VG = REFERENCE / "metrics/loader_vg/expected"
+OPEN_IMAGES = REFERENCE / "metrics/loader_open_images/expected"
 VG_NAME = "VG_stanford_filtered_with_attribute"
 
 
@@ -32,11 +33,15 @@ def check_split(split, expected):
         assert (record.id, record.width, record.height) == (image["id"], image["width"], image["height"])
         np.testing.assert_array_equal(record.boxes, np.float32(image["boxes"]))
         assert (record.labels.tolist(), record.relations.tolist()) == (image["labels"], image["relations"])
-        views, wanted = [training_view(record, rng) for _ in range(40)], image["training_view"]
+        views = [training_view(record, rng) for _ in range(40)]
+        wanted = image["training_view"]
         np.testing.assert_array_equal(views[0].boxes, record.boxes[wanted["kept_boxes"]])
         assert len(views[0].relations) == len(wanted["pairs"])
         drawn = {tuple(relation) for view in views for relation in view.relations.tolist()}
-        assert drawn == {(s, o, p) for s, o, predicates in wanted["pairs"] for p in predicates}
+        possible = set()
+        for subject, object_, predicates in wanted["pairs"]:
+            possible |= {(subject, object_, predicate) for predicate in predicates}
+        assert drawn == possible
 
 
 @pytest.mark.parametrize(("name", "settings"), read(VG / "index.json")["files"].items())
@@ -61,10 +66,8 @@ def test_open_images(root, part):
 
 
 def test_open_images_statistics(root):
-    stats, expected = (
-        count_statistics(Catalog(root).read("openimage_v6_train")),
-        np.load(OPEN_IMAGES / "statistics.npz"),
-    )
+    stats = count_statistics(Catalog(root).read("openimage_v6_train"))
+    expected = np.load(OPEN_IMAGES / "statistics.npz")
     np.testing.assert_array_equal(stats.frequency_matrix(), expected["fg_matrix"])
     np.testing.assert_allclose(stats.frequency_logits().exp(), expected["pred_dist"], atol=1e-6)
 

@@ -93,11 +93,9 @@ def detection(category, score=0.5, **more):
 )
 def test_detections_are_matched_by_name(content, tmp_path):
     found = read_detections(write(tmp_path / "found.json", content), SPLIT, NAMES, limit=2)[0]
-    assert (found.labels.tolist(), found.scores.tolist(), found.boxes[0].tolist()) == (
-        [2, 1],
-        [0.75, 0.5],
-        [10, 20, 40, 25],
-    )
+    assert found.labels.tolist() == [2, 1]
+    assert found.scores.tolist() == [0.75, 0.5]
+    assert found.boxes[0].tolist() == [10, 20, 40, 25]
 
 
 @pytest.mark.parametrize(
@@ -121,11 +119,11 @@ def test_bilevel_resampling_by_hand(dropped_as):
     # With t = 0.07, a share of 0.004375 gives 4 repeats and 0.3 gives 1, which is dropped with probability 0.7 * 3 / 4.
     stats = replace(DatasetStats.unknown(NAMES), predicate_counts=torch.tensor([0, 4375, 300_000, 695_625, 0]))
     rng = np.random.default_rng(0)
-    sampler, record = (
-        BiLevel(stats, rng, dropped_as=dropped_as),
-        replace(RECORD, relations=np.array([[0, 1, 1], [1, 0, 2]])),
-    )
+    sampler = BiLevel(stats, rng, dropped_as=dropped_as)
+    record = replace(RECORD, relations=np.array([[0, 1, 1], [1, 0, 2]]))
     views = [training_view(sampler.thin(record, rng), rng).relations[:, 2].tolist() for _ in range(2000)]
-    assert (sampler.repeats(record), sampler.repeats(replace(record, relations=record.relations[1:]))) == (4, 1)
-    assert {tuple(view) for view in views} == {(1, 2), (1, IGNORED) if dropped_as == "ignored" else (1,)}
+    assert sampler.repeats(record) == 4
+    assert sampler.repeats(replace(record, relations=record.relations[1:])) == 1
+    after_a_drop = (1, IGNORED) if dropped_as == "ignored" else (1,)
+    assert {tuple(view) for view in views} == {(1, 2), after_a_drop}
     assert views.count([1, 2]) / len(views) == pytest.approx(0.475, abs=0.03)

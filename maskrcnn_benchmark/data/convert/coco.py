@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, printable
+from maskrcnn_benchmark.common.faults import PredicatePastEnd, PredicateZero
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
 from maskrcnn_benchmark.data.convert.sizes import size_in
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 
 def read_coco(path: Path, relations_file: Path | None) -> Drafts:
+    """Read a COCO file, with its own relations or those in `relations_file`."""
     content = read_annotations(path)
     remarks: list[str] = []
     strays: list[Problem] = []
@@ -48,18 +50,19 @@ def read_coco(path: Path, relations_file: Path | None) -> Drafts:
     if renumbering := _renumbering(class_names, "classes"):
         remarks += renumbering
         if all(key.removeprefix("-").isdecimal() for key in class_names):
-            category_ids = dict(zip(objects, map(int, class_names), strict=True))
+            category_ids = {name: int(old_id) for name, old_id in zip(objects, class_names, strict=True)}
             remarks.append("'category_ids' keeps the old ids, so a detections file may go on using them.")
     vocabulary = Vocabulary(objects, predicates)
     return Drafts(vocabulary, list(drafts.values()), remarks=remarks, strays=strays, category_ids=category_ids)
 
 
 def _names(content: Any, key: str) -> dict[str, str]:
-    """By id. Ids that run from 1 without a gap stay as they are, in whatever order they are listed."""
+    """The names in the list `key` by id, without the background, in the order of their new labels."""
     names = {}
     for entry in parsing.required_list(content, key):
         with blame(f"an entry of {key!r}"):
-            entry_id, name = _id(entry, "id"), parsing.required(entry, "name")
+            entry_id = _id(entry, "id")
+            name = parsing.required(entry, "name")
             if entry_id in names:
                 raise InputError(f"the id {entry_id} is given twice")
             names[entry_id] = name
@@ -67,12 +70,18 @@ def _names(content: Any, key: str) -> dict[str, str]:
 
 
 def _in_order(names: dict[str, str]) -> dict[str, str]:
+    """Sort ids that run from 1 without a gap, so that they stay the labels. Others keep the file's order."""
     counted = [str(label) for label in range(1, len(names) + 1)]
-    return {entry_id: names[entry_id] for entry_id in counted} if names.keys() == set(counted) else names
+    if names.keys() != set(counted):
+        return names
+    return {entry_id: names[entry_id] for entry_id in counted}
 
 
 def _classes(content: Any, remarks: list[str]) -> dict[str, str]:
-    """Roboflow lists the parent of all classes as category 0. It is no class unless a box has it."""
+    """The object classes by id.
+
+    Roboflow lists the parent of all classes as category 0. It is no class unless a box has it.
+    """
     names = _names(content, "categories")
     is_parent = "0" in names and any(entry.get("supercategory") == names["0"] for entry in content["categories"])
     if not is_parent or len(names) == 1:
@@ -82,7 +91,8 @@ def _classes(content: Any, remarks: list[str]) -> dict[str, str]:
     is_used = any(entry.get("category_id") in (0, "0") for entry in annotations)
     if is_used or not all(entry.get("supercategory") == names["0"] for entry in others):
         return names
-    remarks.append(f"Category 0, {names.pop('0')!r}, is only the parent of the others, and is dropped.")
+    parent = names.pop("0")
+    remarks.append(f"Category 0, {parent!r}, is only the parent of the others, and is dropped.")
     return _in_order(names)
 
 
@@ -127,13 +137,14 @@ def _with_images(
             strays.append(Problem(f"record {position} of {key!r}", str(error)))
             continue
         if image_id not in drafts:
-            drafts[image_id] = Draft(image_id, image_id, fault=f"is in {key!r}, but not in 'images'")
+            drafts[image_id] = Draft(image_id, image_id, fault=InputError(f"is in {key!r}, but not in 'images'"))
         yield position, entry, drafts[image_id]
 
 
 def _read_boxes(content: Any, drafts: dict[str, Draft], label_of: dict[str, int], strays: list[Problem]) -> None:
     for position, annotation, draft in _with_images(content, "annotations", drafts, strays):
-        with draft.noting_faults(f"annotation {annotation.get('id', f'record {position}')}"):
+        shown_id = annotation.get("id", f"record {position}")
+        with draft.noting_faults(f"annotation {shown_id}"):
             box_id = _id(annotation, "id") if "id" in annotation else position
             if box_id in draft.rows:
                 raise InputError(f"the id {box_id} is given twice")
@@ -148,44 +159,56 @@ def _read_relations(content: Any, drafts: dict[str, Draft], label_of: dict[str, 
             where = f"an annotation of image {draft.id}"
             subject = _pointed(relation, "subject_id", draft.rows, where)
             object_ = _pointed(relation, "object_id", draft.rows, where)
-            draft.relations.append(
-                (subject, object_, _pointed(relation, "predicate_id", label_of, "in 'rel_categories'"))
-            )
+            predicate = _pointed(relation, "predicate_id", label_of, "in 'rel_categories'")
+            draft.relations.append((subject, object_, predicate))
 
 
 def _read_relations_file(
     path: Path, split_name: str, drafts: dict[str, Draft], strays: list[Problem], remarks: list[str]
 ) -> tuple[str, ...]:
-    """Triplets by split and image id: two positions among the image's annotations, and one in `rel_categories`."""
+    """Add RelTR's relations to the drafts, and return the names of the predicates.
+
+    The file has triplets by split and image id: two positions among the image's annotations, and one in
+    `rel_categories`.
+    """
     content = read_annotations(path)
     with blame(path):
         if strays:
             raise InputError(f"counts each image's annotations, so all must be readable: {strays[0]}")
         listed = parsing.required_list(content, "rel_categories")
         names = {str(position): name for position, name in enumerate(listed) if name != "__background__"}
-        predicates, label_of = checked_names(list(names.values()), "predicate classes"), _labels(names)
+        predicates = checked_names(list(names.values()), "predicate classes")
+        label_of = _labels(names)
         triplets_of = _section(content, split_name, drafts)
     for image_id, draft in drafts.items():
         with draft.noting_faults(str(path)):
-            for subject, object_, predicate in parsing.whole_numbers(
-                triplets_of.get(image_id, []), "triplets", 3
-            ).tolist():
-                if str(predicate) not in label_of:
-                    raise InputError(f"predicate {predicate} is not the position of a name in 'rel_categories'")
-                draft.relations.append((subject, object_, label_of[str(predicate)]))
+            triplets = parsing.whole_numbers(triplets_of.get(image_id, []), "triplets", 3)
+            for subject, object_, predicate in triplets.tolist():
+                draft.relations.append((subject, object_, _predicate_at(predicate, label_of)))
     if others := [image_id for image_id in triplets_of if image_id not in drafts]:
         remarks.append(f"{path} also has {len(others):,} images that are not in the COCO file: {first_few(others)}.")
     remarks += _renumbering(names, "predicates")
     return predicates
 
 
+def _predicate_at(position: int, label_of: dict[str, int]) -> int:
+    """The label of the predicate at this position of `rel_categories`."""
+    if str(position) in label_of:
+        return label_of[str(position)]
+    message = f"predicate {position} is not the position of a name in 'rel_categories'"
+    if position == 0:
+        raise PredicateZero(message)
+    if position == len(label_of):
+        raise PredicatePastEnd(message)
+    raise InputError(message)
+
+
 def _section(content: dict[str, Any], split_name: str, drafts: dict[str, Draft]) -> dict[str, Any]:
-    """The split that the COCO file is named after, or else all that have its images."""
-    sections = {
-        name: {printable(image_id): triplets for image_id, triplets in section.items()}
-        for name, section in content.items()
-        if isinstance(section, dict)
-    }
+    """The triplets by image id of the split that the COCO file is named after, or else of all that have its images."""
+    sections = {}
+    for name, section in content.items():
+        if isinstance(section, dict):
+            sections[name] = {printable(image_id): triplets for image_id, triplets in section.items()}
     fitting = [name for name, section in sections.items() if not section.keys().isdisjoint(drafts)]
     if not fitting:
         raise InputError('has none of the images; it must be like {"train": {"17": [[0, 1, 3]]}, "rel_categories": []}')
@@ -208,6 +231,7 @@ def _id(entry: Any, key: str) -> str:
 
 
 def _pointed(entry: Any, key: str, table: dict[Any, T], where: str) -> T:
+    """The value in `table` that the entry's id under `key` points to."""
     target = _id(entry, key)
     if target not in table:
         raise InputError(f"its {key} {target} is not {where}")

@@ -9,23 +9,31 @@ import numpy as np
 
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
+from maskrcnn_benchmark.common.faults import (
+    LabelPastEnd,
+    LabelZero,
+    MisfitBoxes,
+    NoSuchBox,
+    PredicatePastEnd,
+    PredicateZero,
+)
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, without_extension
 from maskrcnn_benchmark.data.convert.sizes import Sizes
 from maskrcnn_benchmark.data.image_checks import read_headers, report_animations
 from maskrcnn_benchmark.data.readers.images import Header, Size, UnsettledOrientation, image_files, readable_extensions
 from maskrcnn_benchmark.data.readers.json_format import read_annotations, split_from_json
-from maskrcnn_benchmark.data.readers.problems import Problem, record_problems
+from maskrcnn_benchmark.data.readers.problems import Problem, record_faults
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
-
-_OTHER_CONVENTION = ("ends before it starts", "look like fractions", "far outside", "swapped")
 
 
 @dataclass
 class Conversion:
+    """The images that have been converted, and those that are left out."""
+
     vocabulary: Vocabulary
-    category_ids: Mapping[str, int]
+    category_ids: Mapping[str, int]  # the source's, by class
     records: list[ImageRecord] = field(default_factory=list)
     faulty: list[Problem] = field(default_factory=list)
     missing: list[Problem] = field(default_factory=list)  # any number may be: people convert the part that they have
@@ -35,10 +43,13 @@ class Conversion:
         if isinstance(error, UnsettledOrientation):
             self.unsettled.append(image)
         else:
-            self.faulty.append(Problem(f"image {image}", str(error)))
+            self.faulty.append(Problem.of(f"image {image}", error))
 
     def check(self) -> None:
-        """Where many images have a fault, the file is being misread, and so are the images that look right."""
+        """Refuse the whole file if it seems to be misread.
+
+        Where many images have a fault, those that look right are wrong too.
+        """
         if self.unsettled:
             raise InputError(
                 f"image {first_few(self.unsettled)} has an EXIF orientation, so a viewer turns or mirrors it. "
@@ -46,38 +57,42 @@ class Conversion:
             )
         faulty = len({problem.place for problem in self.faulty})
         total = faulty + len(self.records)
-        misdrawn = [problem for problem in self.faulty if any(words in problem.cause for words in _OTHER_CONVENTION)]
+        misdrawn = [problem for problem in self.faulty if problem.kind is MisfitBoxes]
         if len(misdrawn) >= max(10, total / 4):
             raise InputError(
                 f"{len(misdrawn):,} of {total:,} images have boxes that do not fit. The first: {misdrawn[0]}"
             )
         if faulty > total / 2:
             raise InputError(f"{faulty:,} of {total:,} images have a fault. The first: {self.faulty[0]}")
+        if not self.records and self.missing:
+            raise InputError(f"no image is left: {first_few(self.missing, 2, '; ')}")
         if not self.records:
-            raise InputError(
-                f"no image is left: {first_few(self.missing, 2, '; ')}" if self.missing else "has no images"
-            )
+            raise InputError("has no images")
         self._check_counting()
 
     def _check_counting(self) -> None:
-        """In a file that counts one off, only the images that use the first or the last number show it."""
+        """Refuse a file whose numbers are all one off.
+
+        Only the images that use a number at one end of the range show it, and no image uses the other end.
+        """
         labels = np.concatenate([record.labels for record in self.records])
         relations = np.concatenate([record.relations for record in self.records])
-        last_label, last_predicate = len(self.vocabulary.objects), len(self.vocabulary.predicates)
-        # The words of a fault, and whether the other images use the number at the other end of the range.
-        other_end_is_used = {
-            "label 0 is not": last_label in labels,
-            "predicate 0 is not": last_predicate in relations[:, 2],
-            f"category {last_label} is not": 1 in labels,
-            f"predicate {last_predicate} is not": 1 in relations[:, 2],
-            "points to box": 0 in relations[:, :2] or not len(relations),
+        box_rows = relations[:, :2]
+        predicates = relations[:, 2]
+        other_end_is_unused: dict[type[InputError], bool] = {
+            LabelZero: len(self.vocabulary.objects) not in labels,
+            PredicateZero: len(self.vocabulary.predicates) not in predicates,
+            LabelPastEnd: 1 not in labels,
+            PredicatePastEnd: 1 not in predicates,
+            NoSuchBox: len(relations) > 0 and 0 not in box_rows,
         }
         for problem in self.faulty:
-            if any(words in problem.cause and not is_used for words, is_used in other_end_is_used.items()):
+            if other_end_is_unused.get(problem.kind, False):
                 raise InputError(f"{problem}. The other images' numbers look one off too")
 
 
 def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, view: View) -> Conversion:
+    """Complete another format's annotations with the image files in `folder`, or with `sizes`."""
     conversion = Conversion(drafts.vocabulary, drafts.category_ids, faulty=list(drafts.strays))
     files = _find_files(drafts.images, folder) if folder else {}
     headers = dict(zip(files, read_headers(list(files.values()), decode=True), strict=True))
@@ -85,8 +100,8 @@ def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, v
     taken_ids = set()
     for number, draft in enumerate(progress(drafts.images, "Converting", len(drafts.images), "image")):
         try:
-            if draft.fault:
-                raise InputError(draft.fault)
+            if draft.fault is not None:
+                raise draft.fault
             if folder and number not in files:
                 conversion.missing.append(Problem(f"image {draft.name}", f"is not in {folder}"))
                 continue
@@ -110,8 +125,9 @@ def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, v
 
 
 def from_json(path: Path, view: View) -> Conversion:
-    """Our own format. If none of its image files is on this machine, all images are kept, unchecked."""
-    content, faulty = read_annotations(path), list[Problem]()
+    """Check a file in our own format. If none of its image files is on this machine, those are not checked."""
+    content = read_annotations(path)
+    faulty: list[Problem] = []
     if view and isinstance(content, dict):
         if content.get("annotated_as") not in (None, view.value):
             raise InputError(f"{path}: says 'annotated_as': {content['annotated_as']!r}, against --annotated-as {view}")
@@ -119,7 +135,9 @@ def from_json(path: Path, view: View) -> Conversion:
     try:
         split = split_from_json(content, path, faulty.append, measure=True)
     except InputError as error:
-        raise InputError(f"{error}. The first problem: {faulty[0]}" if faulty else str(error)) from None
+        if faulty:
+            raise InputError(f"{error}. The first problem: {faulty[0]}") from None
+        raise
     conversion = Conversion(split.vocabulary, split.category_ids, faulty=faulty)
     files = split.file_names()
     if any(os.path.isfile(file) for file in files):
@@ -152,35 +170,47 @@ def _settled(header: Header | InputError, stated: View, listed: Size | None) -> 
     if isinstance(header, InputError):
         raise header
     view = header.view_for(stated, listed)
-    return header.size_in(view), View.UNSTATED if header.is_upright else view
+    annotated_as = View.UNSTATED if header.is_upright else view
+    return header.size_in(view), annotated_as
 
 
 def _record(draft: Draft, size: Size, drafts: Drafts) -> ImageRecord:
+    """The draft's record, in pixels. Raises its first fault."""
+    width, height = size
     boxes = np.array(draft.boxes, float).reshape(-1, 4)
     if drafts.in_fractions:
-        boxes = np.minimum(boxes * (size * 2), np.array(size * 2) - 1).round(2)
-    labels, relations = np.array(draft.labels, np.int64), np.array(draft.relations, np.int64).reshape(-1, 3)
-    record = ImageRecord(draft.id, *size, parsing.corners(boxes, "bbox"), labels, relations)
-    if problems := record_problems(record, drafts.vocabulary):
-        raise InputError(problems[0])
+        scale = np.array([width, height, width, height])
+        boxes = np.minimum(boxes * scale, scale - 1).round(2)
+    labels = np.array(draft.labels, np.int64)
+    relations = np.array(draft.relations, np.int64).reshape(-1, 3)
+    record = ImageRecord(draft.id, width, height, parsing.corners(boxes, "bbox"), labels, relations)
+    if faults := record_faults(record, drafts.vocabulary):
+        raise faults[0]
     return record
 
 
 def _find_files(drafts: list[Draft], folder: Path) -> dict[int, str]:
-    """By position in `drafts`. A name may match without its extension."""
+    """The file of each draft that has one, by the draft's position."""
     by_stem: dict[str, list[Path]] = {}
     for path in image_files(folder):
         by_stem.setdefault(path.stem, []).append(path)
     files = {}
     for number, draft in enumerate(progress(drafts, "Finding image files", len(drafts), "image")):
-        name = PureWindowsPath(draft.name)
-        exact = [path for path in (folder / name.as_posix(), folder / name.name) if os.path.isfile(path)]
-        alike = by_stem.get(without_extension(draft.name), [])
-        readable = [path for path in alike if path.suffix.lower() in readable_extensions()]
-        found = exact[:1] or readable or alike[:1]
+        found = _files_named(draft.name, folder, by_stem)
         with draft.noting_faults():
             if len(found) > 1:
                 raise InputError(f"could be {found[0]} or {found[1]}")
             if found:
                 files[number] = str(found[0].absolute())
     return files
+
+
+def _files_named(name: str, folder: Path, by_stem: dict[str, list[Path]]) -> list[Path]:
+    """The file of exactly this name, or else those that have it with another extension."""
+    given = PureWindowsPath(name)
+    for path in (folder / given.as_posix(), folder / given.name):
+        if os.path.isfile(path):
+            return [path]
+    alike = by_stem.get(without_extension(name), [])
+    readable = [path for path in alike if path.suffix.lower() in readable_extensions()]
+    return readable or alike[:1]  # one that cannot be read is reported as such, not as missing

@@ -15,6 +15,8 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
 
 @dataclass(frozen=True)
 class Row:
+    """A line of a table, with the cells of the wanted columns."""
+
     line: int
     cells: list[str]
     fault: str  # if the line has too few or too many cells
@@ -25,10 +27,12 @@ def csv_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     with open_text(path) as file:
         first = next((line for line in file if line.strip()), "")
         file.seek(0)
-        reader = csv.reader(file, delimiter=max(",;\t", key=first.count), skipinitialspace=True, strict=True)
+        delimiter = max((",", ";", "\t"), key=first.count)
+        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for row in reader:
-                if any(cells := [cell.strip() for cell in row]):
+                cells = [cell.strip() for cell in row]
+                if any(cells):
                     yield reader.line_num, cells
         except csv.Error as error:
             raise InputError(f"line {reader.line_num}: {error}") from None
@@ -38,7 +42,8 @@ def named_columns(path: Path, wanted: Sequence[Sequence[str]]) -> Iterator[Row]:
     """The cells of the `wanted` columns, each of which may go by any of several names."""
     rows = csv_rows(path)
     line, header = next(rows, (1, []))
-    folded, columns = [name.casefold() for name in header], []
+    folded = [name.casefold() for name in header]
+    columns = []
     for names in wanted:
         found = next((name.casefold() for name in names if name.casefold() in folded), None)
         if found is None or folded.count(found) > 1:
@@ -48,12 +53,13 @@ def named_columns(path: Path, wanted: Sequence[Sequence[str]]) -> Iterator[Row]:
         fault = ""
         if len(cells) <= max(columns) or any(cells[len(header) :]):
             fault = f"has {len(cells)} cells, and the header has {len(header)}"
-        if cells != header:
+        if cells != header:  # files that were joined repeat it
             padded = cells + [""] * len(header)
             yield Row(line, [padded[column] for column in columns], fault)
 
 
 def number(text: str) -> float:
+    """A cell's number, with a decimal point or a decimal comma."""
     try:
         value = float(text.replace(",", "."))
     except ValueError:
@@ -64,6 +70,7 @@ def number(text: str) -> float:
 
 
 def intact_id(text: str) -> str:
+    """The cell, unless it is empty or a spreadsheet has turned it into the likes of 1.2E+15."""
     if not text or _ROUNDED.fullmatch(text):
         raise InputError(f"{text!r} is no image id; a spreadsheet rounds long ids unless it reads the column as text")
     return text

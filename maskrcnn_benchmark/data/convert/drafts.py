@@ -13,14 +13,17 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 @dataclass
 class Draft:
+    """One image's annotations, as a reader collects them."""
+
     id: str
     name: str  # of its file, as the annotations give it; perhaps without the extension
     size: Size | None = None  # if the annotations give one
     boxes: list[Sequence[float]] = field(default_factory=list)  # x1, y1, x2, y2
-    labels: list[int] = field(default_factory=list)
-    relations: list[tuple[int, int, int]] = field(default_factory=list)
-    rows: dict[Hashable, int] = field(default_factory=dict)
-    fault: str = ""  # the first; such an image is set aside whole, since a part of it would be wrong ground truth
+    labels: list[int] = field(default_factory=list)  # one for each box, from 1
+    relations: list[tuple[int, int, int]] = field(default_factory=list)  # subject row, object row, predicate
+    rows: dict[Hashable, int] = field(default_factory=dict)  # each box's row, by the source's key for it
+    # The first. Such an image is set aside whole, since a part of it would be wrong ground truth.
+    fault: InputError | None = None
 
     def row_of(self, key: Hashable, box: Sequence[float], label: int) -> int:
         """The box's row. It is added unless one with this key is there."""
@@ -32,24 +35,28 @@ class Draft:
 
     @contextmanager
     def noting_faults(self, place: str = "") -> Iterator[None]:
-        """An InputError inside becomes this image's fault, and the reader goes on."""
+        """Make an InputError that is raised inside this image's fault, and let the reader go on."""
         try:
             yield
         except InputError as error:
-            if not self.fault:
-                self.fault = f"{place}: {error}" if place else str(error)
+            if self.fault is None:
+                message = f"{place}: {error}" if place else str(error)
+                self.fault = type(error)(message)
 
 
 @dataclass(frozen=True)
 class Drafts:
+    """All that a reader has found in one annotation file."""
+
     vocabulary: Vocabulary
     images: list[Draft]
-    in_fractions: bool = False  # of the image's width and height
-    remarks: Sequence[str] = ()
+    in_fractions: bool = False  # the boxes are fractions of the image's width and height
+    remarks: Sequence[str] = ()  # for the user
     strays: Sequence[Problem] = ()  # records that belong to no image
     category_ids: Mapping[str, int] = field(default_factory=dict)  # the source's, unless they are our labels
 
 
 def without_extension(name: str) -> str:
+    """A file's name without its folders and its extension. The end of "img.001" is no extension."""
     path = PureWindowsPath(name)
     return path.stem if path.suffix[1:2].isalpha() else path.name

@@ -11,26 +11,33 @@ from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
 from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
-_ENDS = [[f"{column}{end}"] for end in "12" for column in ("LabelName", "XMin", "YMin", "XMax", "YMax")]
-_COLUMNS = [["ImageID"], ["RelationshipLabel", "RelationLabel"], *_ENDS]
+_BOX_COLUMNS = ("LabelName", "XMin", "YMin", "XMax", "YMax")
+_SUBJECT_COLUMNS = [[f"{column}1"] for column in _BOX_COLUMNS]
+_OBJECT_COLUMNS = [[f"{column}2"] for column in _BOX_COLUMNS]
+_COLUMNS = [["ImageID"], ["RelationshipLabel", "RelationLabel"], *_SUBJECT_COLUMNS, *_OBJECT_COLUMNS]
 _ATTRIBUTE = "is"
 
 
 def read_open_images(path: Path, classes: Path | None, predicates: Path | None) -> Drafts:
-    """The two description files give every split the same classes. Unless given, they are sought beside the CSV."""
+    """Read a CSV of relations.
+
+    The two description files give every split the same classes. Unless given, they are sought beside the CSV.
+    """
     class_names = _descriptions(classes or _beside(path, "*class*.csv", "--classes"))
     predicate_file = predicates or _beside(path, "*relationships-description.csv", "--predicates")
     repeats = Counter(class_names.values())
     objects = [name if repeats[name] == 1 else f"{name} ({code})" for code, name in class_names.items()]
-    vocabulary = Vocabulary.from_lists(objects, [name for name in _descriptions(predicate_file) if name != _ATTRIBUTE])
+    predicate_names = [name for name in _descriptions(predicate_file) if name != _ATTRIBUTE]
+    vocabulary = Vocabulary.from_lists(objects, predicate_names)
     label_of = {code: label for label, code in enumerate(class_names, 1)}
     predicate_of = {name: label for label, name in enumerate(vocabulary.predicates, 1)}
 
     drafts: dict[str, Draft] = {}
-    strays, attributes = [], 0
+    strays = []
+    attributes = 0
     rows = list(named_columns(path, _COLUMNS))
     for row in progress(rows, "Reading annotations", len(rows), "line"):
-        image_id, predicate, *ends = row.cells
+        image_id, predicate, *box_cells = row.cells
         if predicate == _ATTRIBUTE:
             attributes += 1
             continue
@@ -44,7 +51,8 @@ def read_open_images(path: Path, classes: Path | None, predicates: Path | None) 
                 raise InputError(row.fault)
             if predicate not in predicate_of:
                 raise InputError(f"the relationship {predicate!r} is not in {predicate_file}")
-            subject, object_ = _row(draft, ends[:5], label_of), _row(draft, ends[5:], label_of)
+            subject = _row(draft, box_cells[: len(_BOX_COLUMNS)], label_of)
+            object_ = _row(draft, box_cells[len(_BOX_COLUMNS) :], label_of)
             draft.relations.append((subject, object_, predicate_of[predicate]))
     _check_leading_zeros(path, list(drafts))
     remarks = [f"Set aside {attributes:,} `is` rows, which are attributes."]
@@ -52,18 +60,23 @@ def read_open_images(path: Path, classes: Path | None, predicates: Path | None) 
 
 
 def _check_leading_zeros(path: Path, ids: list[str]) -> None:
-    """Google's ids have 16 hexadecimal digits. Those that are much shorter are a user's own."""
+    """Refuse ids that have lost their leading zeros.
+
+    Google's ids have 16 hexadecimal digits. Those that are much shorter are a user's own.
+    """
     shortened = [image_id for image_id in ids if image_id.isdecimal() and 10 <= len(image_id) < 16]
     if shortened and any(re.fullmatch(r"[0-9a-f]{16}", image_id) for image_id in ids):
         raise InputError(f"{path}: the image id {shortened[0]} has lost its leading zeros, as happens in a spreadsheet")
 
 
 def _row(draft: Draft, cells: list[str], label_of: dict[str, int]) -> int:
-    code, box = cells[0], tuple(round(number(text), 6) for text in cells[1:])
+    """The draft's row for the box in these `_BOX_COLUMNS`."""
+    code, *coordinates = cells
+    box = tuple(round(number(text), 6) for text in coordinates)
     if code not in label_of:
         raise InputError(f"the class {code!r} is not in the file of --classes")
     if min(box) < 0 or max(box) > 1:
-        raise InputError(f"coordinates are fractions between 0 and 1, not {', '.join(cells[1:])}")
+        raise InputError(f"coordinates are fractions between 0 and 1, not {', '.join(coordinates)}")
     return draft.row_of((code, box), box, label_of[code])
 
 
@@ -75,10 +88,14 @@ def _beside(path: Path, pattern: str, option: str) -> Path:
 
 
 def _descriptions(path: Path) -> dict[str, str]:
+    """The name of each code in a description file."""
     described: dict[str, str] = {}
     for line, cells in csv_rows(path):
-        if len(cells) < 2 or not (cells[0] and cells[1]) or any(cells[2:]):
+        if len(cells) < 2 or not all(cells[:2]) or any(cells[2:]):
             raise InputError(f"{path}: line {line} must be a label and its name")
-        if cells[0] != "LabelName" and described.setdefault(cells[0], cells[1]) != cells[1]:
-            raise InputError(f"{path}: line {line} gives {cells[0]} a second name")
+        code, name = cells[:2]
+        if code == "LabelName":  # a header
+            continue
+        if described.setdefault(code, name) != name:
+            raise InputError(f"{path}: line {line} gives {code} a second name")
     return described

@@ -25,13 +25,18 @@ class Sizes:
         self._by_stem: dict[str, list[tuple[str, Any]]] = defaultdict(list)
 
     def add(self, name: str, place: str, entry: Any) -> None:
+        """Add an entry with a width and a height, or the InputError of a bad line. `place` is for messages."""
         self._by_name[name].append((place, entry))
         self._by_stem[without_extension(name)].append((place, entry))
 
     def of(self, name: str) -> Size | None:
-        """VRD lists one photograph under two extensions, so a name may match without its own."""
+        """The size of an image, if it is listed.
+
+        VRD lists one photograph under two extensions, so a name may match without its own.
+        """
         sizes = set()
-        for place, entry in self._by_name.get(name) or self._by_stem.get(without_extension(name), []):
+        entries = self._by_name.get(name) or self._by_stem.get(without_extension(name), [])
+        for place, entry in entries:
             with blame(place):
                 if isinstance(entry, InputError):
                     raise entry
@@ -43,13 +48,15 @@ class Sizes:
 
 def read_sizes(path: Path) -> Sizes:
     sizes = Sizes()
-    for name, place, entry in _json_entries(path) if path.suffix.lower() == ".json" else _csv_entries(path):
+    entries = _json_entries(path) if path.suffix.lower() == ".json" else _csv_entries(path)
+    for name, place, entry in entries:
         sizes.add(name, place, entry)
     return sizes
 
 
 def size_in(entry: Any) -> Size:
-    width, height = parsing.required(entry, "width"), parsing.required(entry, "height")
+    width = parsing.required(entry, "width")
+    height = parsing.required(entry, "height")
     if any(isinstance(side, str) and _THOUSANDS.fullmatch(side) for side in (width, height)):
         raise InputError(f"{width} by {height} looks like thousands with a separator; write plain digits")
     return parsing.whole_number(width, "width"), parsing.whole_number(height, "height")
@@ -65,7 +72,8 @@ def _json_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
         if not isinstance(content, list) or not all(isinstance(entry, dict) for entry in content):
             raise InputError('must be like {"a.jpg": {"width": 640, "height": 480}}, or a list of such with an "id"')
         for entry in content:
-            yield parsing.image_id(next((entry[key] for key in _NAMES if key in entry), None)), str(path), entry
+            name = next((entry[key] for key in _NAMES if key in entry), None)
+            yield parsing.image_id(name), str(path), entry
 
 
 def _csv_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
@@ -74,5 +82,7 @@ def _csv_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
         place = f"{path}: line {row.line}"
         with blame(place):
             intact_id(name)
-        entry = {"width": width, "height": height}
-        yield name, place, InputError(row.fault) if row.fault else entry
+        if row.fault:
+            yield name, place, InputError(row.fault)
+        else:
+            yield name, place, {"width": width, "height": height}

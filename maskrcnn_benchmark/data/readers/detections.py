@@ -26,11 +26,14 @@ _IMAGES_COMPARED = 300
 
 @dataclass(frozen=True)
 class SplitDetections:
-    rows: Ragged  # [N, 6] for each image: x1, y1, x2, y2, label, score
+    """The detections of all the images of a split, in a few arrays."""
+
+    boxes: Ragged  # [N, 4] float32 for each image
+    labels: Ragged  # [N] for each image
+    scores: Ragged  # [N] float32 for each image, highest first
 
     def __getitem__(self, image: int) -> Detections:
-        rows = self.rows[image]
-        return Detections(rows[:, :4], rows[:, 4].astype(np.int64), rows[:, 5])
+        return Detections(self.boxes[image], self.labels[image], self.scores[image])
 
 
 def read_detections(path: Path, split: Split, file_vocabulary: Vocabulary, limit: int) -> SplitDetections:
@@ -42,27 +45,39 @@ def read_detections(path: Path, split: Split, file_vocabulary: Vocabulary, limit
     content = read_annotations(path)
     with blame(path):
         results = content if isinstance(content, list) else parsing.required_list(content, "annotations")
-        named = _given_names(results, content)
+        names = _given_names(results, content)
         boxes = parsing.numbers([parsing.required(result, "bbox") for result in results], "bbox", 4)
         scores = parsing.numbers([parsing.required(result, "score") for result in results], "score")
-        if len(wrong := scores[(scores < 0) | (scores > 1)]):
+        wrong = scores[(scores < 0) | (scores > 1)]
+        if len(wrong):
             raise InputError(f"a score must be between 0 and 1, not {wrong[0]}")
         corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-        rows = _rows_by_image(results, scores, split)
-        _check_coverage(path, rows, split)
+        positions = _positions_by_image(results, scores, split)
+        _check_coverage(path, positions, split)
 
-        names = named or _names_by_number(results, _landings(corners, rows, split), split, file_vocabulary)
-        distinct = list(set(names))
-        label_of = dict(zip(distinct, labels_of(distinct, split.vocabulary.objects).tolist(), strict=True))
-        labels = np.array([label_of[name] for name in names], np.int64)
-        is_known = labels[rows.rows] > 0
-        _check_classes(path, [names[row] for row in rows.rows[~is_known]], len(rows.rows), split)
+        if not names:
+            names = _names_by_number(results, _landings(corners, positions, split), split, file_vocabulary)
+        labels = _labels(names, split.vocabulary)
+        is_known = labels[positions.rows] > 0
+        foreign = [names[position] for position in positions.rows[~is_known]]
+        _check_classes(path, foreign, len(positions.rows), split)
 
-        table = np.column_stack([corners, labels, scores]).astype(np.float32)
-        known = rows.where(is_known)
-        per_image = [table[known[image][:limit]] for image in range(len(split))]
-        _check_geometry(per_image, split)
-    return SplitDetections(Ragged.of(per_image))
+        known = positions.where(is_known)
+        kept = Ragged.of([known[image][:limit] for image in range(len(split))])
+        detections = SplitDetections(
+            boxes=Ragged(corners[kept.rows].astype(np.float32), kept.starts),
+            labels=Ragged(labels[kept.rows], kept.starts),
+            scores=Ragged(scores[kept.rows].astype(np.float32), kept.starts),
+        )
+        _check_geometry(detections.boxes, split)
+    return detections
+
+
+def _labels(names: list[str], vocabulary: Vocabulary) -> np.ndarray:
+    """[K] the label of each of K names, or 0 for a class that the vocabulary lacks. Each name is looked up once."""
+    distinct = list(set(names))
+    label_of = dict(zip(distinct, labels_of(distinct, vocabulary.objects).tolist(), strict=True))
+    return np.array([label_of[name] for name in names], np.int64)
 
 
 def _given_names(results: list[Any], content: Any) -> list[str] | None:
@@ -100,16 +115,12 @@ def _names_by_number(
     if not split.lists_objects:
         raise InputError(f"{split.name} has no 'object_classes' to give a category_id a meaning; {_NAME_THEM}")
     true_names: dict[int, Counter[str]] = defaultdict(Counter)  # of the boxes that each id lands on
-    for row, name in landings:
-        true_names[ids[row]][name] += 1
-
-    def fit(name_of: dict[int, str]) -> tuple[int, int]:
-        agreeing = sum(counts[name_of.get(id_, "")] for id_, counts in true_names.items())
-        return agreeing, sum(id_ in name_of for id_ in ids)
+    for position, name in landings:
+        true_names[ids[position]][name] += 1
 
     name_of = dict(enumerate(file_vocabulary.objects, 1))
     source_name_of = {category_id: name for name, category_id in split.category_ids.items()}
-    if source_name_of and fit(source_name_of) >= fit(name_of):
+    if source_name_of and _fit(source_name_of, ids, true_names) >= _fit(name_of, ids, true_names):
         logger.info(f"A detection's category_id is read by the 'category_ids' of {split.name}")
         name_of = source_name_of
     elif is_renumbered_part(file_vocabulary.objects, split.vocabulary.objects):
@@ -122,11 +133,18 @@ def _names_by_number(
     return [name_of.get(id_, f"category_id {id_}") for id_ in ids]
 
 
-def _landings(corners: np.ndarray, rows: Ragged, split: Split) -> list[tuple[int, str]]:
+def _fit(name_of: dict[int, str], ids: list[int], true_names: dict[int, Counter[str]]) -> tuple[int, int]:
+    """How well a numbering fits: the results that then lie on their own class, and for a tie, those that it names."""
+    agreeing = sum(counts[name_of.get(id_, "")] for id_, counts in true_names.items())
+    named = len([id_ for id_ in ids if id_ in name_of])
+    return agreeing, named
+
+
+def _landings(corners: np.ndarray, positions: Ragged, split: Split) -> list[tuple[int, str]]:
     """For the true boxes of some images: the most confident result that lies on each, and the box's class."""
     landings = []
-    for image in np.flatnonzero(rows.counts)[:_IMAGES_COMPARED]:
-        found = rows[image][:MAX_BOXES_PER_IMAGE]
+    for image in np.flatnonzero(positions.counts)[:_IMAGES_COMPARED]:
+        found = positions[image][:MAX_BOXES_PER_IMAGE]
         matches = box_ops.iou(split.boxes[image][:, None], corners[None, found]) >= 0.7  # [true, detected]
         for true_row in np.flatnonzero(matches.any(1)):
             true_name = split.vocabulary.objects[split.labels[image][true_row] - 1]
@@ -136,33 +154,39 @@ def _landings(corners: np.ndarray, rows: Ragged, split: Split) -> list[tuple[int
 
 def _check_numbering(name_of: dict[int, str], true_names: dict[int, Counter[str]], split: Split) -> None:
     """Refuse ids that keep landing on another class, as they do when the detector has its own numbering."""
-    judged = {id_: counts for id_, counts in true_names.items() if id_ in name_of and counts.total() >= 3}
-    usual = {id_: counts.most_common(1)[0][0] for id_, counts in judged.items()}
-    gains = {id_: counts[usual[id_]] - counts[name_of[id_]] for id_, counts in judged.items()}
-    if len(set(usual.values())) > 1 and sum(gains.values()) > 0.5 * sum(counts.total() for counts in judged.values()):
-        worst = max(gains, key=gains.__getitem__)
+    usual = {}  # the class that each id lands on most often
+    gains = {}  # how many more of its results would be right if it stood for that class
+    judged = 0
+    for id_, counts in true_names.items():
+        if id_ in name_of and counts.total() >= 3:
+            [(usual[id_], usual_count)] = counts.most_common(1)
+            gains[id_] = usual_count - counts[name_of[id_]]
+            judged += counts.total()
+    if len(set(usual.values())) > 1 and sum(gains.values()) > 0.5 * judged:
+        worst = max(gains, key=lambda id_: gains[id_])
         raise InputError(
             f"its ids are not the labels of {split.name}: category_id {worst} would be {name_of[worst]!r}, "
             f"but its boxes lie on {usual[worst]!r}; {_NAME_THEM}"
         )
 
 
-def _rows_by_image(results: list[Any], scores: np.ndarray, split: Split) -> Ragged:
+def _positions_by_image(results: list[Any], scores: np.ndarray, split: Split) -> Ragged:
     """For each image of the split, its positions in `results`, most confident first."""
-    rows_of: dict[str, list[int]] = defaultdict(list)
+    positions_of: dict[str, list[int]] = defaultdict(list)
     order = np.argsort(-scores, kind="stable").tolist()
-    for row in progress(order, "Reading detections", len(order), "box"):
-        rows_of[parsing.image_id(parsing.required(results[row], "image_id"))].append(row)
-    return Ragged.of([np.array(rows_of[image_id], np.int64) for image_id in split.ids.tolist()])
+    for position in progress(order, "Reading detections", len(order), "box"):
+        image_id = parsing.image_id(parsing.required(results[position], "image_id"))
+        positions_of[image_id].append(position)
+    return Ragged.of([np.array(positions_of[image_id], np.int64) for image_id in split.ids.tolist()])
 
 
-def _check_coverage(path: Path, rows: Ragged, split: Split) -> None:
-    """A real detector finds nothing in a few images. A file that lacks many was made for others, or is incomplete."""
-    if not len(rows.rows):
+def _check_coverage(path: Path, positions: Ragged, split: Split) -> None:
+    """Refuse a file that lacks many images. A real detector finds nothing in only a few."""
+    if not len(positions.rows):
         raise InputError(f"has no detection for any image of {split.name}, such as {split.ids[0]}")
     is_annotated = len(split.boxes.rows) > 0
     expected = split.boxes.counts > 0 if is_annotated else np.full(len(split), True)
-    lacking = split.ids[expected & (rows.counts == 0)].tolist()
+    lacking = split.ids[expected & (positions.counts == 0)].tolist()
     share = len(lacking) / expected.sum()
     message = f"has no detection for {len(lacking):,} of the {expected.sum():,} images of {split.name}"
     if share > 0.5 or (is_annotated and share > 0.25 and len(lacking) >= 10):
@@ -172,7 +196,7 @@ def _check_coverage(path: Path, rows: Ragged, split: Split) -> None:
 
 
 def _check_classes(path: Path, foreign: list[str], total: int, split: Split) -> None:
-    """`foreign` has the class of each detection that the split has no label for."""
+    """Warn of detections whose class the split lacks, or refuse if most are. `foreign` has their classes."""
     if not foreign:
         return
     names = [name for name, _ in Counter(foreign).most_common()]
@@ -184,12 +208,12 @@ def _check_classes(path: Path, foreign: list[str], total: int, split: Split) -> 
     logger.warning(f"{path}: {message} They are passed over")
 
 
-def _check_geometry(per_image: list[np.ndarray], split: Split) -> None:
-    outside = sum(
-        int((rows[:, 2:4] > 1.05 * size).any(1).sum()) for rows, size in zip(per_image, split.sizes, strict=True)
-    )
-    if outside > 0.2 * sum(map(len, per_image)):
+def _check_geometry(boxes: Ragged, split: Split) -> None:
+    """Refuse boxes that seem to be in another convention."""
+    image_sizes = split.sizes[boxes.images]  # [N, 2]
+    outside = np.count_nonzero((boxes.rows[:, 2:] > 1.05 * image_sizes).any(1))
+    if outside > 0.2 * len(boxes.rows):
         raise InputError(f"{outside:,} boxes pass the image's edge; a 'bbox' is [x, y, w, h] in the original pixels")
-    for rows, image_id, (width, height) in zip(per_image, split.ids, split.sizes.tolist(), strict=True):
-        with blame(f"image {image_id}"):
-            parsing.check_boxes(rows[:, :4], width, height, predicted=True)
+    for image, (width, height) in enumerate(split.sizes.tolist()):
+        with blame(f"image {split.ids[image]}"):
+            parsing.check_boxes(boxes[image], width, height, predicted=True)

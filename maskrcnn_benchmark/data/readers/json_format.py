@@ -14,7 +14,7 @@ from maskrcnn_benchmark.common.files import read_json, write_text
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.images import read_header
 from maskrcnn_benchmark.data.readers.label_names import Numbering
-from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_problems, refuse, split_of
+from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_faults, refuse, split_of
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -29,14 +29,17 @@ def read_json_split(path: Path, on_problem: OnProblem = refuse) -> Split:
 
 
 def read_annotations(path: Path) -> Any:
-    """Parsing cannot show a bar, so a large file is announced."""
+    """Read a JSON file. Parsing cannot show a progress bar, so a large file is announced."""
     if os.path.isfile(path) and path.stat().st_size > _SLOW_TO_PARSE:
         logger.info(f"Reading {path}")
     return read_json(path)
 
 
 def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *, measure: bool = False) -> Split:
-    """With `measure`, an image that has neither width nor height takes those of its file."""
+    """The split in the parsed `content` of the file at `path`.
+
+    With `measure`, an image that has neither width nor height takes those of its file.
+    """
     with blame(path):
         images = parsing.required_list(content, "images")
         if "annotations" in content and "categories" in content and "object_classes" not in content:
@@ -47,23 +50,7 @@ def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *,
         vocabulary = Vocabulary(objects.names, predicates.names)
         reader = _RecordReader(objects, predicates, str(path.absolute().parent), _view(content), measure)
 
-        records, seen = [], set()
-        for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
-            place, causes = f"image record {position}", []
-            try:
-                image_id = parsing.image_id(parsing.required(image, "id"))
-                place = f"image {image_id}"
-                if image_id in seen:
-                    causes.append("the id is given twice")
-                seen.add(image_id)
-                record = reader.read(image_id, image)
-                causes += record_problems(record, vocabulary)
-            except InputError as error:
-                causes.append(str(error))
-            for cause in causes:
-                on_problem(Problem(place, cause))
-            if not causes:
-                records.append(record)
+        records = _read_records(images, reader, vocabulary, on_problem)
         if images and not records:
             raise InputError("has no image without a problem")
         return replace(
@@ -74,16 +61,43 @@ def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *,
         )
 
 
+def _read_records(
+    images: list[Any], reader: "_RecordReader", vocabulary: Vocabulary, on_problem: OnProblem
+) -> list[ImageRecord]:
+    """The records of the images that have no fault."""
+    records = []
+    seen_ids = set()
+    for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
+        place = f"image record {position}"
+        faults = []
+        try:
+            image_id = parsing.image_id(parsing.required(image, "id"))
+            place = f"image {image_id}"
+            if image_id in seen_ids:
+                faults.append(InputError("the id is given twice"))
+            seen_ids.add(image_id)
+            record = reader.read(image_id, image)
+            faults += record_faults(record, vocabulary)
+        except InputError as error:
+            faults.append(error)
+        for fault in faults:
+            on_problem(Problem.of(place, fault))
+        if not faults:
+            records.append(record)
+    return records
+
+
 def write_json_split(
     path: Path, vocabulary: Vocabulary, records: Sequence[ImageRecord], category_ids: Mapping[str, int] | None = None
 ) -> None:
-    """One image a line. Files are named relative to `path`, so that the two can move together."""
+    """Write a split, one image a line. Files are named relative to `path`, so the two can move together."""
     opening: dict[str, Any] = dict(vocabulary.as_json())
     if category_ids:
         opening["category_ids"] = [category_ids[name] for name in vocabulary.objects]
     folder = path.resolve().parent
     lines = ",\n".join(json.dumps(_fields(record, folder), ensure_ascii=False) for record in records)
-    write_text(path, f'{json.dumps(opening, ensure_ascii=False)[:-1]}, "images": [\n{lines}\n]}}\n')
+    unclosed_opening = json.dumps(opening, ensure_ascii=False).removesuffix("}")
+    write_text(path, f'{unclosed_opening}, "images": [\n{lines}\n]}}\n')
 
 
 def _fields(record: ImageRecord, folder: Path) -> dict[str, Any]:
@@ -99,11 +113,13 @@ def _fields(record: ImageRecord, folder: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _RecordReader:
+    """Reads the entries of one file's "images"."""
+
     objects: Numbering
     predicates: Numbering
-    folder: str
+    folder: str  # where the images' relative paths start
     view: View  # of the whole file
-    measure: bool
+    measure: bool  # take a missing size from the image's file
 
     def read(self, image_id: str, image: dict[str, Any]) -> ImageRecord:
         refuse_misspelt(image)
@@ -131,6 +147,7 @@ class _RecordReader:
         )
 
     def _numbered(self, relation: Any) -> Any:
+        """The relation with its predicate as a number. One of another form is left for `whole_numbers`."""
         if not isinstance(relation, list) or len(relation) != 3:
             return relation
         subject, object_, predicate = relation
@@ -142,7 +159,10 @@ class _RecordReader:
 
 
 def refuse_misspelt(image: dict[str, Any], fields: tuple[str, ...] = _ANNOTATIONS) -> None:
-    """A misspelt field would read as an absent one. Both the name and the content of another must suggest it."""
+    """Refuse a field that looks like one of `fields` misspelt, which would otherwise read as absent.
+
+    Both its name and its content must suggest it.
+    """
     for field in fields:
         if field in image:
             continue
@@ -154,6 +174,7 @@ def refuse_misspelt(image: dict[str, Any], fields: tuple[str, ...] = _ANNOTATION
 
 
 def _could_be(field: str, key: str, value: Any, image: dict[str, Any]) -> bool:
+    """Whether `value`, found under the unknown `key`, has the form of `field`."""
     if not isinstance(value, list) or not value:
         return False
     if field == "boxes":

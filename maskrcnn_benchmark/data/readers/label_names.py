@@ -13,20 +13,21 @@ class Numbering:
     """How one file writes its object labels, or its predicates."""
 
     key: str  # of the list: object_classes or predicate_classes
-    names: tuple[str, ...]
-    is_listed: bool
+    names: tuple[str, ...]  # those of the list; without one, those in use, sorted
+    is_listed: bool  # the file has that list
     label_of: dict[str, int]  # for each text in the file that stands for a label
 
     @classmethod
     def of(cls, content: dict[str, Any], key: str, values: Iterable[Any]) -> "Numbering":
-        """`values` are all the labels of the file, as written."""
+        """The numbering under `key` of a file's `content`. `values` are all the labels of the file, as written."""
         texts = sorted({value for value in values if isinstance(value, str) and value.strip()})
         if content.get(key) in (None, []):
             names = tuple(sorted({plain_name(text) for text in texts}))
             check_one_spelling(names, key)
             return cls(key, names, False, _by_name(texts, names))
         names = checked_names(content[key], key.replace("_", " "))
-        by_name, by_number = _by_name(texts, names), _by_number(texts, len(names))
+        by_name = _by_name(texts, names)
+        by_number = _by_number(texts, len(names))
         if len(by_name) == len(by_number) == len(texts) and by_name != by_number:
             text = next(text for text in texts if by_name[text] != by_number[text])
             raise InputError(
@@ -51,7 +52,7 @@ class Numbering:
 
 
 def check_one_spelling(names: Iterable[str], key: str) -> None:
-    """Without a list, a slip of the shift key would make a class of its own."""
+    """Refuse names that differ only in case. Without a list, each would be a class of its own."""
     spelling_of: dict[str, str] = {}
     for name in names:
         first = spelling_of.setdefault(name.casefold(), name)
@@ -60,11 +61,13 @@ def check_one_spelling(names: Iterable[str], key: str) -> None:
 
 
 def _by_name(texts: list[str], names: tuple[str, ...]) -> dict[str, int]:
-    return {text: label for text, label in zip(texts, labels_of(texts, names).tolist(), strict=True) if label}
+    """The label of each text that is one of `names`."""
+    labels = labels_of(texts, names).tolist()
+    return {text: label for text, label in zip(texts, labels, strict=True) if label > 0}
 
 
 def _by_number(texts: list[str], count: int) -> dict[str, int]:
-    """Converters from XML and CSV often leave numbers as text."""
+    """The label of each text that spells one. Converters from XML and CSV often leave numbers as text."""
     label_of = {}
     for text in texts:
         try:

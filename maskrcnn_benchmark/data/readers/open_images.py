@@ -22,21 +22,21 @@ def annotation_file(folder: Path, part: str) -> Path:
 
 
 def read_open_images(name: str, folder: Path, part: str, on_problem: OnProblem = refuse) -> Split:
+    """Read the train, val or test `part`. As in the benchmark, images without relations are left out."""
     categories_file = folder / "annotations" / "categories_dict.json"
     categories = read_json(categories_file)
     with blame(categories_file):
-        vocabulary = Vocabulary.from_lists(
-            _numbered_apart(parsing.required(categories, "obj")), parsing.required(categories, "rel")
-        )
+        objects = _numbered_apart(parsing.required(categories, "obj"))
+        vocabulary = Vocabulary.from_lists(objects, parsing.required(categories, "rel"))
     path = annotation_file(folder, part)
     content = read_annotations(path)
     with blame(path):
         if not isinstance(content, list):
             raise InputError("must be a list of image records")
-        read = _read_records(content, vocabulary, str(folder.absolute() / "images"), on_problem)
-        records = [record for record in read if len(record.relations)]
-        if len(records) < len(read):
-            logger.info(f"{name}: the benchmark leaves out {len(read) - len(records):,} images without relations")
+        all_records = _read_records(content, vocabulary, str(folder.absolute() / "images"), on_problem)
+        records = [record for record in all_records if len(record.relations)]
+        if left_out := len(all_records) - len(records):
+            logger.info(f"{name}: the benchmark leaves out {left_out:,} images without relations")
         clipped = [replace(record, boxes=box_ops.clip(record.boxes, *record.size)) for record in records]
         split = split_of(name, vocabulary, clipped)
     stored = Ragged.of([record.boxes for record in records])
@@ -44,7 +44,7 @@ def read_open_images(name: str, folder: Path, part: str, on_problem: OnProblem =
 
 
 def _numbered_apart(names: object) -> object:
-    """Open Images identifies classes by code, and two codes can have the same display name."""
+    """The names, with its label after each repeat. Two of Open Images' codes can have the same name."""
     if not isinstance(names, list):
         return names
     return [name if name not in names[:row] else f"{name} ({row + 1})" for row, name in enumerate(names)]
@@ -53,7 +53,8 @@ def _numbered_apart(names: object) -> object:
 def _read_records(
     images: list[object], vocabulary: Vocabulary, folder: str, on_problem: OnProblem
 ) -> list[ImageRecord]:
-    records, seen = [], set()
+    records = []
+    seen = set()
     for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
         place = f"image record {position}"
         try:
@@ -78,6 +79,7 @@ def _read_record(image_id: str, image: object, folder: str) -> ImageRecord:
     [[width, height]] = parsing.whole_numbers([parsing.required(image, "img_size")], "img_size", 2).tolist()
     boxes = parsing.corners(parsing.required(image, "bbox"), "bbox")
     labels = parsing.whole_numbers(parsing.required(image, "det_labels"), "det_labels") + 1
-    relations = parsing.whole_numbers(parsing.required(image, "rel") if len(boxes) else [], "rel", 3)
-    relations[:, 2] += 1
+    triplets = parsing.required(image, "rel") if len(boxes) else []
+    relations = parsing.whole_numbers(triplets, "rel", 3)
+    relations[:, 2] += 1  # the file's labels and predicates count from 0
     return ImageRecord(image_id, width, height, boxes, labels, relations, f"{folder}/{image_id}.jpg", View.STORED)

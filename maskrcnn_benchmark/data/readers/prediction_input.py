@@ -21,20 +21,32 @@ logger = logging.getLogger(__name__)
 
 def photograph_records(files: Sequence[Path], ids: Sequence[str], view: View) -> tuple[list[ImageRecord], list[str]]:
     """Records without annotations for the files that can be read, and a message for each that cannot."""
-    records, failures = [], []
-    nothing = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 3), np.int64)
+    records = []
+    failures = []
     for file, image_id in progress(zip(files, ids, strict=True), "Reading", len(files), "image"):
         try:
-            size = read_photograph(file, view).size
+            width, height = read_photograph(file, view).size
         except InputError as error:
             failures.append(str(error))
-        else:
-            records.append(ImageRecord(printable(image_id), *size, *nothing, str(file), view))
+            continue
+        record = ImageRecord(
+            id=printable(image_id),
+            width=width,
+            height=height,
+            boxes=np.zeros((0, 4), np.float32),
+            labels=np.zeros(0, np.int64),
+            relations=np.zeros((0, 3), np.int64),
+            file=str(file),
+            annotated_as=view,
+        )
+        records.append(record)
     return records, failures
 
 
 @dataclass(frozen=True)
 class JsonInput:
+    """A file in our data set format, in which whatever the model does not read may be absent."""
+
     path: Path
     content: dict[str, Any]
     lists: Vocabulary  # a list that the file lacks is empty
@@ -56,7 +68,8 @@ class JsonInput:
         content = self.content | {"predicate_classes": list(model.predicates)}
         with blame(self.path):
             content["images"] = [self._needed_fields(image, task) for image in content["images"]]
-        if not self.lists.objects and not (task is Task.PREDCLS and self._has_labels(str)):
+        has_named_labels = task is Task.PREDCLS and self._has_labels(str)
+        if not self.lists.objects and not has_named_labels:
             content["object_classes"] = list(model.objects)
             if task is Task.PREDCLS and self._has_labels(int | float):
                 logger.warning(f"{self.path} has no 'object_classes', so its labels count as those of classes.json")
@@ -66,9 +79,13 @@ class JsonInput:
         # As for a file without a list, only the names in use must be the model's.
         return replace(split, lists_objects=False).in_vocabulary(model)
 
-    def _has_labels(self, kind: Any) -> bool:
-        lists = (image.get("labels") for image in self.content["images"] if isinstance(image, dict))
-        return any(isinstance(label, kind) for labels in lists if isinstance(labels, list) for label in labels)
+    def _has_labels(self, label_type: Any) -> bool:
+        """Whether any image has a label of this type."""
+        for image in self.content["images"]:
+            labels = image.get("labels") if isinstance(image, dict) else None
+            if isinstance(labels, list) and any(isinstance(label, label_type) for label in labels):
+                return True
+        return False
 
     def _needed_fields(self, image: Any, task: Task) -> Any:
         if not isinstance(image, dict):
@@ -78,12 +95,17 @@ class JsonInput:
         if task.boxes_given:
             with blame(f"image {printable(str(image.get('id')))}"):
                 refuse_misspelt(image, ("boxes", "labels") if task is Task.PREDCLS else ("boxes",))
-            unread_labels = [1] * len(boxes) if isinstance(boxes, list) else []
-            needed |= {"boxes": boxes, "labels": image.get("labels") if task is Task.PREDCLS else unread_labels}
+            needed["boxes"] = boxes
+            if task is Task.PREDCLS:
+                needed["labels"] = image.get("labels")
+            elif isinstance(boxes, list):
+                needed["labels"] = [1] * len(boxes)  # never read, but a record has one for each box
         if not boxes and "width" not in image and not self.content.get("annotated_as"):
             needed.setdefault("annotated_as", View.SHOWN.value)  # it is a bare photograph
         return needed
 
 
 def _listed(content: dict[str, Any], key: str) -> tuple[str, ...]:
-    return () if content.get(key) in (None, []) else checked_names(content[key], key.replace("_", " "))
+    if content.get(key) in (None, []):
+        return ()
+    return checked_names(content[key], key.replace("_", " "))

@@ -23,15 +23,19 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_background
 logger = logging.getLogger(__name__)
 
 _CORRUPT_IMAGES = {"1592", "1722", "4616", "4617"}  # in image_data.json, but not in the h5 file
-_TRAIN_AND_VAL, _TEST = 0, 2
+# The values of the h5 file's table "split".
+_TRAIN_AND_VAL = 0
+_TEST = 2
 
 
 @dataclass(frozen=True)
 class VisualGenomeFiles:
-    annotations: Path
-    dictionary: Path
-    image_data: Path
-    image_folders: tuple[Path, ...]
+    """Where the parts of Visual Genome are."""
+
+    annotations: Path  # the h5 file
+    dictionary: Path  # the names of its labels and predicates
+    image_data: Path  # each image's id and size
+    image_folders: tuple[Path, ...]  # searched in this order
 
 
 def read_visual_genome(
@@ -45,23 +49,24 @@ def read_visual_genome(
     opens_images: bool = True,
     on_problem: OnProblem = refuse,
 ) -> Split:
-    """`part` is train, val or test. `keep_empty` keeps images without relations.
+    """Read the train, val or test `part`.
 
+    `keep_empty` keeps images without relations. `overlap_only` keeps only the training relations whose boxes overlap.
     image_data.json has some sizes wrong, so an image's file has the last word if the job `opens_images`.
     """
     tables = read_tables(files.annotations)
     vocabulary = _read_vocabulary(files.dictionary)
     entries = _read_image_data(files.image_data, len(tables.split))
     rows = _select_rows(name, tables, part, num_val, keep_empty)
-    folders = [str(folder.absolute()) for folder in files.image_folders]
-    folders = [folder for folder in folders if os.path.isdir(folder)] or folders[:1]
-    paths = [_locate(entries[row], folders) for row in progress(rows, "Finding image files", len(rows), "image")]
+    paths = _image_paths([entries[row] for row in rows], files.image_folders)
     headers = read_headers(paths) if opens_images else []
     report_animations(name, headers)
     # A file that cannot be read is reported by whatever needs its pixels.
     file_sizes = {number: header.stored_size for number, header in enumerate(headers) if isinstance(header, Header)}
 
-    records, stored, without_overlap = [], [], 0
+    records = []
+    stored = []
+    without_overlap = 0
     with blame(files.annotations):
         for number, row in enumerate(progress(rows, "Reading annotations", len(rows), "image")):
             image_id = entries[row]["image_id"]
@@ -98,7 +103,10 @@ def read_visual_genome(
 
 
 def _check_convention(corners: Ragged, sizes: np.ndarray, on_problem: OnProblem) -> None:
-    """Visual Genome's own boxes seldom leave the image. Corners or pixels, read as centre and size, often do."""
+    """Report boxes that are not centres and sizes at the stored scale.
+
+    Visual Genome's own boxes seldom leave the image. Corners or pixels, read as centre and size, often do.
+    """
     frames = (sizes / sizes.max(1, keepdims=True) * STORED_SIDE)[corners.images]  # [N, 2]
     margin = 0.05 * STORED_SIDE
     outside = (corners.rows[:, :2] < -margin).any(1) | (corners.rows[:, 2:] > frames + margin).any(1)
@@ -121,10 +129,13 @@ def _names(content: Any, key: str) -> list[str]:
     if not isinstance(listed, dict):
         raise InputError(f"{key!r} must map each name to its number")
     numbers = parsing.whole_numbers(list(listed.values()), key).tolist()
-    label_of = {name: label for name, label in zip(listed, numbers, strict=True) if label or not is_background(name)}
+    label_of = {}
+    for name, label in zip(listed, numbers, strict=True):
+        if not (label == 0 and is_background(name)):
+            label_of[name] = label
     if set(label_of.values()) != set(range(1, len(label_of) + 1)):
         raise InputError(f"{key!r} must number its names 1, 2, 3 and so on; 0 is for __background__")
-    return sorted(label_of, key=label_of.__getitem__)
+    return sorted(label_of, key=lambda name: label_of[name])
 
 
 def _read_image_data(path: Path, expected: int) -> list[dict[str, Any]]:
@@ -152,6 +163,7 @@ def _recorded_size(entry: dict[str, Any]) -> Size:
 
 
 def _select_rows(name: str, tables: Tables, part: str, num_val: int, keep_empty: bool) -> list[int]:
+    """The h5 rows of the part's images. Validation takes the first `num_val` of those that are not for test."""
     in_part = tables.split == (_TEST if part == "test" else _TRAIN_AND_VAL)
     kept = in_part & (tables.img_to_first_box >= 0)
     if not keep_empty:
@@ -171,6 +183,13 @@ def _select_rows(name: str, tables: Tables, part: str, num_val: int, keep_empty:
     return rows[:num_val] if part == "val" else rows[num_val:]
 
 
+def _image_paths(entries: list[dict[str, Any]], image_folders: tuple[Path, ...]) -> list[str]:
+    folders = [str(folder.absolute()) for folder in image_folders if os.path.isdir(folder)]
+    if not folders:
+        folders = [str(image_folders[0].absolute())]
+    return [_locate(entry, folders) for entry in progress(entries, "Finding image files", len(entries), "image")]
+
+
 def _locate(entry: dict[str, Any], folders: list[str]) -> str:
     """The file that is named after the image's id, or by its `file_name`. If there is none, where it should be."""
     names = [f"{entry['image_id']}.jpg"]
@@ -179,6 +198,7 @@ def _locate(entry: dict[str, Any], folders: list[str]) -> str:
         names += [given, os.path.basename(given)]
     for name in [*names, f"{entry['image_id']}.png", f"{entry['image_id']}.jpeg"]:
         for folder in folders:
-            if os.path.isfile(path := os.path.join(folder, name)):
+            path = os.path.join(folder, name)
+            if os.path.isfile(path):
                 return path
     return os.path.join(folders[0], names[-1])

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_word_vectors(folder: Path, names: Sequence[str], width: int, phrases: bool = False) -> Tensor:
-    """[1 + len(names), width], background first.
+    """[1 + K, E] an embedding for the background and for each of the K names, where E is `width`.
 
     A name that GloVe lacks takes the vector of its longest word, or else a random one. With `phrases`, every name
     takes the mean of its words.
@@ -31,10 +31,13 @@ def read_word_vectors(folder: Path, names: Sequence[str], width: int, phrases: b
     table = torch.randn(len(names) + 1, width)
     missing = []
     for label, (name, words) in enumerate(zip(names, spellings, strict=True), 1):
-        if found := [word for word in words if word in vectors]:
-            table[label] = torch.stack([vectors[word] for word in found[: None if phrases else 1]]).mean(0)
-        else:
+        found = [vectors[word] for word in words if word in vectors]
+        if not found:
             missing.append(name)
+        elif phrases:
+            table[label] = torch.stack(found).mean(0)
+        else:
+            table[label] = found[0]
     if missing:
         logger.warning(f"GloVe has no vector for {first_few(missing, 8)}; these start at random")
     return table
