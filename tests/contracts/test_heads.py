@@ -137,9 +137,9 @@ def test_every_other_loss_with_every_head(shapes, head, loss):
     with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
         check_step(objective, lonely)
         check_step(objective, training)
+    output = training_output(objective, training)
     again = LOSSES[loss].part(objective.model.spec.stats)
     again.load_state_dict(objective.loss.state_dict())
-    output = training_output(objective, training)
     targets = PairTargets(output.pairs.targets, 4)
     assert again(output.relations, targets) == objective.loss(output.relations, targets)
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import NO_PIXELS, TASKS, edited, metrics, read, refusal, sgg, tiny, weights, write
+from helpers import NO_PIXELS, TASKS, TINY, edited, metrics, read, refusal, sgg, tiny, weights, write
 
 from maskrcnn_benchmark.compat.head_tensor_names import head_renames
 from maskrcnn_benchmark.compat.tensor_names import _SHARED
@@ -130,7 +130,14 @@ def test_the_file_asked_for_is_the_one_tested(shapes, trained, tmp_path):
 def test_a_fine_tuned_runs_config_does_not_test_its_starting_point(shapes, trained, tmp_path):
     sgg("train", *tiny(shapes, tmp_path, *SGCLS, "MODEL.WEIGHT", trained / "model_final.pth"))
     assert read(tmp_path / "inference/test/metrics.json")["step"] == 2
-    assert "is what the run in" in refusal("test", "--config-file", tmp_path / "config.yml")
+    expected = read(tmp_path / "inference/test/metrics.json")
+    sgg("test", "--config-file", tmp_path / "config.yml")
+    assert read(tmp_path / "inference/test/metrics.json") == expected
+    recipe = tmp_path / "recipes/fine_tune.yaml"  # the user's own file, which may mean either model
+    recipe.parent.mkdir()
+    recipe.write_text(f"_BASE_: {TINY}\nMODEL: {{WEIGHT: {trained / 'model_final.pth'}}}\n")
+    settings = ["DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path, *SGCLS]
+    assert "is what the run in" in refusal("test", "--config-file", recipe, *settings)
 
 
 def test_a_test_takes_the_loss_and_its_fusion_from_the_checkpoint(shapes, tmp_path):

@@ -87,7 +87,7 @@ def test_ietrans_adds_freq_for_the_internal_transfer_alone(first_has_freq, run_h
     records = [image(0, [1, 2, 2, 2, 2], [[0, 1, 1], [0, 2, 1], [0, 3, 2]]), image(1, [3, 3], [[0, 1, 1], [1, 0, 1]])]
     split = Split.of("train", Vocabulary(("man", "horse", "cup"), ("on", "riding")), records)
     first = SimpleNamespace(has_frequency=first_has_freq, collect=collect)
-    workshop = Workshop(split, count_statistics(split), None, None, lambda: first, None, run_has_freq)
+    workshop = Workshop(split, count_statistics(split), None, None, lambda with_frequency: first, None, run_has_freq)
     relations = ietrans.IETrans(common_predicates=0).prepare(workshop).relations[0]
     assert relations[:3, 2].tolist() == internal and relations[3:].tolist() == [[0, 4, 2]]
 

@@ -181,9 +181,11 @@ def test_the_same_updates_on_one_process_and_on_two(shapes, settings, tmp_path):
     start, one, two = (weights(tmp_path / name) for name in ("start", "one", "two"))
     assert max((one[name] - start[name]).abs().max() for name in start if name.endswith("weight")) > 1e-3
     torch.testing.assert_close(two, one, atol=1e-5, rtol=1e-4)
-    assert metrics(tmp_path / "two") == pytest.approx(metrics(tmp_path / "one"), abs=1e-6)
     for name in ("train/loss", "train/gradient_norm"):
         assert logged(tmp_path / "two", name) == pytest.approx(logged(tmp_path / "one", name), rel=1e-3)
+    # The same weights, since rounding alone reorders the nearly equal scores of so young a model.
+    sgg("test", *tiny(shapes, tmp_path / "retested", *settings, "MODEL.WEIGHT", tmp_path / "two/model_final.pth"))
+    assert metrics(tmp_path / "two") == pytest.approx(metrics(tmp_path / "retested"), abs=1e-6)
 
 
 def without_dropout(head):
