@@ -29,7 +29,7 @@ def scr_weights(prior_logits: Tensor, labels: Tensor, lam: float = 0.06, delta: 
     """
     if prior_logits.ndim != 2 or labels.shape != prior_logits.shape[:1]:
         raise ValueError(
-            f"expected [P, C] logits and [P] labels, not {list(prior_logits.shape)} and {list(labels.shape)}"
+            f"expected [P, R] logits and [P] labels, not {list(prior_logits.shape)} and {list(labels.shape)}"
         )
     if not 0 <= lam <= 1:
         raise ValueError(f"lam must be between 0 and 1, not {lam}")
