@@ -66,15 +66,15 @@ class Matcher:
         self.same_label = record.labels[:, None] == prediction.labels  # [true, predicted]
         matches = self.same_label & (self.overlap >= MATCH_IOU)
 
-        subjects, objects, predicates = record.relations.T
-        self._subject_matches = matches[subjects]  # [M, N]
-        self._object_matches = matches[objects]  # [M, N]
-        self._true_predicates = predicates  # [M]
+        self._subject_matches = matches[record.relations[:, 0]]  # [M, N]
+        self._object_matches = matches[record.relations[:, 1]]  # [M, N]
+        self._true_predicates = record.relations[:, 2]  # [M]
 
     def on_pair(self, triplets: Triplets) -> np.ndarray:
         """[M, K] whether each of the K triplets has the two objects of each true relation."""
-        subjects, objects = triplets.pairs.T
-        return self._subject_matches[:, subjects] & self._object_matches[:, objects]
+        has_subject = self._subject_matches.take(triplets.pairs[:, 0], axis=1)
+        has_object = self._object_matches.take(triplets.pairs[:, 1], axis=1)
+        return has_subject & has_object
 
     def ranks(self, triplets: Triplets) -> np.ndarray:
         """[M] where in the list each true relation is first recalled, from 0; LIST_LENGTH if nowhere."""

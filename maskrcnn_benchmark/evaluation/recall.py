@@ -15,6 +15,8 @@ from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.prediction import RANKS, Prediction
 
 Metrics = dict[str, float | None]
+_RANKS = np.array(RANKS)
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 class RecallEvaluator:
@@ -35,22 +37,21 @@ class RecallEvaluator:
 
     def add(self, record: ImageRecord, prediction: Prediction, matcher: Matcher) -> None:
         """Count one image, which must have a relation."""
-        _, _, predicates = record.relations.T
+        predicates = record.relations[:, 2]
         predicate_counts = np.bincount(predicates, minlength=self._num_predicates)
-        is_zero_shot = np.zeros(len(predicates), dtype=bool)
-        if self.zero_shot is not None:
-            is_zero_shot = self.zero_shot(record)
+        alike = predicate_counts[predicates, None]  # [M, 1] how many relations have each one's predicate
+        unseen = _NO_ROWS if self.zero_shot is None else self.zero_shot(record).nonzero()[0]
 
         self.images += 1
         self.relations += len(predicates)
-        self._predicate_images[predicate_counts > 0] += 1
-        if is_zero_shot.any():
+        self._predicate_images += predicate_counts > 0
+        if len(unseen):
             self.zero_shot_images += 1
 
         constrained = constrained_triplets(prediction)
         unconstrained, _ = unconstrained_triplets(prediction)
-        self._constrained.add(_recalled(matcher, constrained), predicates, predicate_counts, is_zero_shot)
-        self._unconstrained.add(_recalled(matcher, unconstrained), predicates, predicate_counts, is_zero_shot)
+        self._constrained.add(_recalled(matcher, constrained), predicates, alike, unseen)
+        self._unconstrained.add(_recalled(matcher, unconstrained), predicates, alike, unseen)
 
         # A@K ranks the annotated pairs alone, so it needs every one of them.
         if prediction.is_cut and not prediction.has_annotated_pairs:
@@ -100,19 +101,17 @@ class _RecallSums:
         self.zero_shot = np.zeros(len(RANKS))
         self.by_predicate = np.zeros((num_predicates, len(RANKS)))
 
-    def add(
-        self, recalled: np.ndarray, predicates: np.ndarray, predicate_counts: np.ndarray, is_zero_shot: np.ndarray
-    ) -> None:
-        """Add one image. `recalled` is [M, ranks], `predicate_counts` is [R], and the other two are [M]."""
-        self.overall += recalled.mean(0)
-        np.add.at(self.by_predicate, predicates, recalled / predicate_counts[predicates, None])
-        if is_zero_shot.any():
-            self.zero_shot += recalled[is_zero_shot].mean(0)
+    def add(self, recalled: np.ndarray, predicates: np.ndarray, alike: np.ndarray, unseen: np.ndarray) -> None:
+        """Add one image. `recalled` is [M, ranks], and `unseen` lists the rows that are zero-shot."""
+        self.overall += recalled.sum(0) / len(recalled)
+        np.add.at(self.by_predicate, predicates, recalled / alike)
+        if len(unseen):
+            self.zero_shot += recalled[unseen].sum(0) / len(unseen)
 
 
 def _recalled(matcher: Matcher, triplets: Triplets) -> np.ndarray:
     """[M, ranks] whether each true relation is among the first 20, 50 and 100 triplets."""
-    return matcher.ranks(triplets)[:, None] < RANKS
+    return matcher.ranks(triplets)[:, None] < _RANKS
 
 
 def _harmonic_mean(recall: float, mean_recall: float) -> float:

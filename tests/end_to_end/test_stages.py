@@ -168,8 +168,8 @@ def test_acbs_batches_and_distillation():
 
 
 def test_rewriting_keeps_each_relation_with_its_image():
-    relations = Ragged.of([np.array(own, int) for own in ([1, 2], [], [3])])
-    more = Ragged.of([np.array(own, int) for own in ([], [8], [9])])
+    relations = Ragged.of([np.array(rows, int) for rows in ([1, 2], [], [3])])
+    more = Ragged.of([np.array(rows, int) for rows in ([], [8], [9])])
     result = relations.where(np.array([False, True, True])).extended(more)
     assert [result[image].tolist() for image in range(3)] == [[2], [8], [3, 9]]
 
