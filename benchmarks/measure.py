@@ -31,10 +31,10 @@ def seconds(work: Callable[[], object], repeats: int, warm_ups: int = 1) -> floa
 
 
 @torch.no_grad()
-def unit_seconds() -> float:
+def unit_seconds(repeats: int = 3) -> float:
     """One forward pass of torchvision's plain ResNeXt-101-32x8d at 608 x 800."""
     model, image = torchvision.models.resnext101_32x8d().eval(), torch.randn(1, 3, 608, 800)
-    return seconds(lambda: model(image), 3)
+    return seconds(lambda: model(image), repeats)
 
 
 def matrix_product_rate() -> float:
@@ -58,9 +58,14 @@ class PeakMemory:
         return int(re.findall(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def seconds_by_stage(work: Callable[[], object], stages: Mapping[str, nn.Module]) -> dict[str, float]:
+    """Seconds in each module, less those of the stages that it calls; the rest is `other`."""
+    return _attribute(work, stages, now)
+
+
 def by_stage(work: Callable[[], object], stages: Mapping[str, nn.Module]) -> dict[str, tuple[float, float]]:
-    """Seconds and multiply-accumulates in each module, less those of the stages that it calls; the rest is `other`."""
-    times = _attribute(work, stages, now)
+    """The `seconds_by_stage`, each with its multiply-accumulates."""
+    times = seconds_by_stage(work, stages)
     with FlopCounterMode(display=False) as counter:  # slows the work, so it gets a pass of its own
         operations = _attribute(work, stages, counter.get_total_flops)
     return {name: (times[name], operations[name] / 2) for name in [*stages, "other"]}

@@ -13,7 +13,8 @@ from maskrcnn_benchmark.build.data import build_training_batches, prepare_split,
 from maskrcnn_benchmark.build.model import load_model
 from maskrcnn_benchmark.build.objective import build_objective
 from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.checkpoint.files import Origin, read_checkpoint
+from maskrcnn_benchmark.checkpoint.content import Origin
+from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.data.loader import InferenceBatches

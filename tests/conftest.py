@@ -44,3 +44,11 @@ def real_data():
     if not os.environ.get("SGG_TEST_DATA"):
         pytest.skip("SGG_TEST_DATA is not set")
     return Path(os.environ["SGG_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def hub(tmp_path_factory):
+    """A folder of tiny random detectors and encoders."""
+    from tiny_hub import save_tiny_models  # transformers takes seconds to import
+
+    return save_tiny_models(tmp_path_factory.mktemp("hub"))

@@ -8,6 +8,7 @@ import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.mirroring import build_flip
+from maskrcnn_benchmark.build.names import scored_names
 from maskrcnn_benchmark.common.distributed import world_size
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
@@ -32,14 +33,12 @@ logger = logging.getLogger(__name__)
 class EvaluationSet:
     """A validation or test split, checked and ready to score."""
 
-    prepared: PreparedSplit
+    prepared: PreparedSplit  # numbered as the model reads it
+    split: Split  # numbered by the names that are predicted and scored, which may be a part of the model's
+    stats: DatasetStats  # of the training set, for those names
     task: Task
     zero_shot: ZeroShot | None
     groups: PredicateGroups | None
-
-    @property
-    def split(self) -> Split:
-        return self.prepared.split
 
     def evaluator(self) -> Evaluator:
         return Evaluator(self.split, self.task, self.zero_shot, self.groups)
@@ -100,28 +99,36 @@ def prepare_split(
 
 def build_resize(cfg: CfgNode, training: bool) -> Resize:
     reads_pixels = schema.reads_pixels(cfg)
+    keeps_size = schema.works_per_object(cfg)
     if training:
-        return Resize(cfg.INPUT.MIN_SIZE_TRAIN, cfg.INPUT.MAX_SIZE_TRAIN, reads_pixels)
-    return Resize((cfg.INPUT.MIN_SIZE_TEST,), cfg.INPUT.MAX_SIZE_TEST, reads_pixels)
+        return Resize(cfg.INPUT.MIN_SIZE_TRAIN, cfg.INPUT.MAX_SIZE_TRAIN, reads_pixels, keeps_size=keeps_size)
+    return Resize((cfg.INPUT.MIN_SIZE_TEST,), cfg.INPUT.MAX_SIZE_TEST, reads_pixels, keeps_size=keeps_size)
 
 
 def build_evaluation_set(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> EvaluationSet:
     """Prepare a validation or test split for a model whose training set had these `stats`."""
     task = schema.task_of(cfg)
     check_evaluable(as_read, task)
-    prepared = prepare_split(cfg, as_read, stats.vocabulary, training=False)
+    if task is Task.DETECTION:
+        as_read = as_read.without_relations(stats.vocabulary.predicates)
+    takes_new_names = schema.takes_new_names(cfg)
+    names = scored_names(as_read, stats.vocabulary, takes_new_names)
+    prepared = prepare_split(cfg, as_read, names if takes_new_names else stats.vocabulary, training=False)
+    scored = replace(as_read.in_vocabulary(names), protocol=prepared.split.protocol)
     unscored = np.count_nonzero(as_read.relations.counts == 0)
     if unscored and task is not Task.DETECTION:
         logger.info(f"{as_read.name}: recall leaves out {unscored:,} of {len(as_read):,} images without relations")
-    return EvaluationSet(prepared, task, _zero_shot(cfg, as_read, stats), _groups(cfg, stats))
+    stats = stats.in_vocabulary(names)
+    zero_shot = _zero_shot(cfg, as_read, stats, prepared.split.vocabulary)
+    return EvaluationSet(prepared, scored, stats, task, zero_shot, _groups(cfg, stats))
 
 
-def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> ZeroShot | None:
+def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats, of_model: Vocabulary) -> ZeroShot | None:
     """The zero-shot triplets: those of the config's file, or else those that training has not seen."""
     if cfg.TEST.ZERO_SHOT_TRIPLETS:
         path = build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS)
         has_lists = as_read.lists_objects and as_read.lists_predicates
-        return read_zero_shot(path, as_read.vocabulary, stats.vocabulary, has_lists)
+        return read_zero_shot(path, as_read.vocabulary, of_model, has_lists).in_vocabulary(stats.vocabulary)
     if stats.is_known:
         return ZeroShot.unseen_in_training(stats.vocabulary, stats.seen_triplets.numpy())
     return None

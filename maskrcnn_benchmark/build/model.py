@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.loading import fitting_weights
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError, blame
@@ -22,6 +22,7 @@ from maskrcnn_benchmark.modeling.models import PERCEPTION_PREFIX, DetectorModel,
 from maskrcnn_benchmark.modeling.perception.base import Perception
 from maskrcnn_benchmark.modeling.perception.faster_rcnn import FasterRCNN
 from maskrcnn_benchmark.modeling.spec import ModelSpec
+from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
 from maskrcnn_benchmark.modeling.unsaved_tensors import unsaved_tensors
 
 logger = logging.getLogger(__name__)
@@ -30,29 +31,41 @@ Module = TypeVar("Module", bound=nn.Module)
 _CPU = torch.device("cpu")
 
 
+@dataclass(frozen=True)
+class StartingInputs:
+    """What only a new model reads."""
+
+    glove: Path | None = None
+    imagenet: bool = False  # its bodies start from ImageNet weights
+
+
+_NO_INPUTS = StartingInputs()
+
+
 def new_model(
-    spec: ModelSpec,
-    runtime: Runtime,
-    detector_from: Checkpoint | None = None,
-    glove: Path | None = None,
-    imagenet: bool = False,
+    spec: ModelSpec, runtime: Runtime, detector_from: Checkpoint | None = None, inputs: StartingInputs = _NO_INPUTS
 ) -> Model:
-    """A model for step 0. The caller seeds the initial weights. `imagenet` starts its bodies from ImageNet weights."""
+    """A model for step 0. The caller seeds the initial weights."""
     if detector_from is not None:
-        perception = _load_detector(spec, detector_from)
-    else:
-        _check_start(spec, imagenet)
+        return made_ready(unready_model(spec, _load_detector(spec, detector_from), inputs), runtime)
+    _check_start(spec, inputs.imagenet)
+    return made_ready(unready_model(spec, inputs=inputs), runtime)
+
+
+def unready_model(spec: ModelSpec, perception: Perception | None = None, inputs: StartingInputs = _NO_INPUTS) -> Model:
+    """A new model on the CPU, whose weights may still be replaced."""
+    if perception is None:
         perception = spec.perception.build(spec.perception_spec)
     if spec.inference is None:
-        return _ready(DetectorModel(spec, perception), runtime)
+        return DetectorModel(spec, perception)
     scorer = spec.inference.scorer.build(spec.stats)
-    return _ready(SceneGraphModel(_with_pretrained_inputs(spec, glove, imagenet), perception, scorer), runtime)
+    return SceneGraphModel(_with_pretrained_inputs(spec, inputs), perception, scorer)
 
 
 def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime) -> Model:
     """The model with a checkpoint's weights. Anything in the file that does not fit is refused."""
     if spec.relations is None:
-        return _ready(DetectorModel(spec, _load_detector(spec, checkpoint)), runtime)
+        return made_ready(DetectorModel(spec, _load_detector(spec, checkpoint)), runtime)
     if checkpoint.run is not None and checkpoint.has_relation_model:
         with blame(checkpoint.path):
             check_same_model(spec.settings, checkpoint.run.config)
@@ -76,10 +89,11 @@ def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime) -> Mod
     observed = checkpoint.scorer_states.get(model.inference.scorer.name)
     if observed is not None:
         model.scorer.load_state_dict(observed)
-    return _ready(model, runtime)
+    return made_ready(model, runtime)
 
 
-def _ready(model: Model, runtime: Runtime) -> Model:
+def made_ready(model: Model, runtime: Runtime) -> Model:
+    """Move it to its device, after which its frozen weights must not change."""
     model.to(runtime.device)
     model.speed_up(runtime.dtype)
     return model
@@ -98,14 +112,20 @@ def _check_start(spec: ModelSpec, imagenet: bool) -> None:
         )
 
 
-def _with_pretrained_inputs(spec: ModelSpec, glove: Path | None, imagenet: bool) -> ModelSpec:
+def _with_pretrained_inputs(spec: ModelSpec, inputs: StartingInputs) -> ModelSpec:
     """The spec with what only a new head reads: word vectors, and whether to fetch ImageNet weights."""
     assert spec.relations is not None
-    head_spec = replace(spec.relations.head_spec, imagenet=imagenet)
-    if glove is None:
-        logger.info("GLOVE_DIR is empty: label embeddings start at random")
+    head_spec = replace(spec.relations.head_spec, imagenet=inputs.imagenet)
+    vocabulary, width, glove = spec.stats.vocabulary, head_spec.embed_dim, inputs.glove
+    if spec.text_encoder:
+        encode = TextEncoder(spec.text_encoder)
+        predicate_vectors = encode(vocabulary.predicates, width)
+        head_spec = replace(
+            head_spec, word_vectors=encode(vocabulary.objects, width), predicate_vectors=lambda: predicate_vectors
+        )
+    elif glove is None:
+        logger.info("GLOVE_DIR and TEXT_ENCODER are empty: label embeddings start at random")
     else:
-        vocabulary, width = spec.stats.vocabulary, head_spec.embed_dim
         head_spec = replace(
             head_spec,
             word_vectors=read_word_vectors(glove, vocabulary.objects, width, phrases=False),

@@ -16,14 +16,16 @@ from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.build.data import build_catalog
 from maskrcnn_benchmark.build.mirroring import build_flip
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import SavedRun, read_checkpoint
+from maskrcnn_benchmark.checkpoint.content import SavedRun
+from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.checkpoint.migration import history_of
+from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.digests import arrays_digest, bytes_digest, data_digest, file_digest
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.plugins import sources_of
-from maskrcnn_benchmark.config.schema import FIRST_MODEL, Flat
+from maskrcnn_benchmark.config.schema import FIRST_MODEL, HUB_DETECTOR, TEXT_ENCODER, Flat
 from maskrcnn_benchmark.config.settings import keys_in_use, settings_in_use, validation_metric
 from maskrcnn_benchmark.data.readers.word_vectors import word_vector_file
 from maskrcnn_benchmark.structures.annotations import Split, View, annotations_digest
@@ -53,6 +55,8 @@ def training_record(cfg: CfgNode, training: Split, validation: Split | None) -> 
         VALIDATION_SET: UNSET if validation is None else _validation_set(cfg, validation),
         _DETECTIONS: _data_file(cfg, cfg.DATASETS.DETECTIONS),
         "GLOVE_DIR": _word_vectors(cfg),
+        TEXT_ENCODER: _pretrained(cfg.TEXT_ENCODER),
+        HUB_DETECTOR: _pretrained(cfg.MODEL.HUB_DETECTOR.NAME),
         "MODEL.WEIGHT": _starting_weights(cfg.MODEL.WEIGHT),
         _DETECTOR: _starting_weights(_detector_in_use(values)),
         FIRST_MODEL: _first_model(values[FIRST_MODEL], cfg.SEED),
@@ -64,6 +68,7 @@ def test_record(cfg: CfgNode, data: Mapping[str, Content]) -> Record:
     """The record of a test with this config. `data` has the weights and the splits."""
     values = schema.flatten(cfg)
     files = {key: _data_file(cfg, values[key]) for key in (_DETECTIONS, _ZERO_SHOT)}
+    files[HUB_DETECTOR] = _pretrained(cfg.MODEL.HUB_DETECTOR.NAME)
     inputs = {**data, **_in_use(files, values, _OF_A_TEST)}
     return Record(settings_in_use(values, _OF_A_TEST), inputs, plugin_contents(cfg), software=_software())
 
@@ -84,12 +89,13 @@ def keys_with(role: Role) -> set[str]:
     return {name for name, key in schema.declarations().items() if key.role & role}
 
 
-def record_of_run(run: SavedRun) -> Record:
+def record_of_run(run: SavedRun) -> Record | None:
     """The record that a checkpoint holds, or for format 2 one that is made from its config.
 
-    Of the data, format 2 knows only the training annotations by content.
+    Of the data, format 2 knows only the training annotations by content. An export of another framework's
+    checkpoint has no record.
     """
-    if run.origin.record is not None:
+    if run.origin.record is not None or "annotations" not in run.training:
         return run.origin.record
     record = named_training_record(run.config)
     digests = {
@@ -103,7 +109,8 @@ def record_of_run(run: SavedRun) -> Record:
 def named_training_record(values: Flat) -> Record:
     """What a config alone says about a run: its files are known by their names only."""
     values = schema.defaults() | values
-    names = {key: values[key] for key in (TRAINING_SET, _DETECTIONS, "GLOVE_DIR", "MODEL.WEIGHT", FIRST_MODEL)}
+    names = {key: values[key] for key in (TRAINING_SET, _DETECTIONS, "MODEL.WEIGHT", FIRST_MODEL)}
+    names |= {key: values[key] for key in ("GLOVE_DIR", TEXT_ENCODER, HUB_DETECTOR)}
     names[VALIDATION_SET] = values[VALIDATION_SET] if values["SOLVER.TO_VAL"] else ""
     names[_DETECTOR] = _detector_in_use(values)
     inputs = _in_use({key: _named(name) for key, name in names.items()}, values, _OF_A_RUN)
@@ -195,6 +202,12 @@ def _word_vectors(cfg: CfgNode) -> Content:
     return Content(cfg.GLOVE_DIR, {"word vectors": file_digest(file)} if file.is_file() else {})
 
 
+def _pretrained(name: str) -> Content:
+    """A network of the Hub or a folder, by the revision to which the config has pinned it."""
+    model, revision = hub.split_revision(name)
+    return Content(model, {"weights": revision} if revision else {})
+
+
 def _detector_in_use(values: Flat) -> str:
     """PRETRAINED_DETECTOR_CKPT, or nothing if a checkpoint in MODEL.WEIGHT goes before it."""
     weight = values["MODEL.WEIGHT"]
@@ -226,9 +239,10 @@ def _first_model(location: str, seed: int) -> Content:
     if "weights" not in content.digests:
         return content
     run = read_checkpoint(folder.checkpoint_at(location), verify=False).run
-    if run is None or run.config["SEED"] != seed:
+    record = None if run is None else record_of_run(run)
+    if run is None or record is None or run.config["SEED"] != seed:
         return content
-    recipe = data_digest([record_of_run(run).without(["SEED"]).digest(), run.saved_as])
+    recipe = data_digest([record.without(["SEED"]).digest(), run.saved_as])
     return Content(location, {**content.digests, "recipe": recipe})
 
 

@@ -27,6 +27,7 @@ from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -42,19 +43,21 @@ class Validation:
 class RunData:
     training: PreparedSplit
     stats: DatasetStats
+    names_of_start: Vocabulary  # what the rows of the starting weights stand for
     validation: Validation | None
     tests: dict[Path, EvaluationSet]  # by the folder of their results
 
 
 def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
-    """The splits, numbered as the starting weights' classes are."""
+    """The splits, numbered as the model's classes are."""
     as_read = build_catalog(cfg, for_training=True).read_together(dataset_names(cfg, "TRAIN"))
-    vocabulary = start.vocabulary(cfg, as_read.vocabulary)
+    vocabulary = start.vocabulary(cfg, as_read)
     with blame(f"with {start.checkpoint.path}") if start.checkpoint else nullcontext():
         stats = count_statistics(as_read.in_vocabulary(vocabulary))
     return RunData(
         training=prepare_training_split(cfg, as_read, vocabulary),
         stats=stats,
+        names_of_start=start.names_of_weights(cfg, as_read.vocabulary),
         validation=_validation(cfg, as_read, stats),
         tests=_tests(cfg, as_read, stats, start) if with_tests else {},
     )

@@ -12,8 +12,10 @@ from maskrcnn_benchmark.modeling.perception.spec import (
     BackboneSpec,
     DetectionFilter,
     FasterRCNNSpec,
+    HubDetectorSpec,
     MatchingRule,
     PerceptionSpec,
+    PerObjectSpec,
     ProposalLimits,
     RPNSpec,
 )
@@ -28,11 +30,13 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 def model_spec(cfg: CfgNode, stats: DatasetStats) -> ModelSpec:
     has_relations = cfg.MODEL.RELATION_ON
+    works_per_object = schema.works_per_object(cfg)
     perception_spec = PerceptionSpec(
         vocabulary=stats.vocabulary,
         max_detections=cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG,
-        backbone=_backbone(cfg) if schema.has_backbone(cfg) else None,
+        backbone=_backbone(cfg) if schema.has_backbone(cfg) and not works_per_object else None,
         faster_rcnn=_faster_rcnn(cfg),
+        per_object=_per_object(cfg) if works_per_object else None,
     )
     return ModelSpec(
         task=schema.task_of(cfg),
@@ -42,6 +46,8 @@ def model_spec(cfg: CfgNode, stats: DatasetStats) -> ModelSpec:
         relations=_relations(cfg, stats) if has_relations else None,
         inference=_inference(cfg) if has_relations else None,
         settings=schema.resolved(cfg),
+        text_encoder=cfg.TEXT_ENCODER,
+        takes_new_names=schema.takes_new_names(cfg),
     )
 
 
@@ -62,6 +68,7 @@ def _relations(cfg: CfgNode, stats: DatasetStats) -> RelationSpec:
         use_vision=relation.PREDICT_USE_VISION,
         soft_labels=smoothed,
         nms_threshold=cfg.TEST.RELATION.LATER_NMS_PREDICTION_THRES,
+        has_text_encoder=bool(cfg.TEXT_ENCODER),
     )
     features = FeatureSpec(
         pooling=_pooling(cfg),
@@ -80,10 +87,11 @@ def _relations(cfg: CfgNode, stats: DatasetStats) -> RelationSpec:
 
 def _inference(cfg: CfgNode) -> InferenceSpec:
     relation, test = cfg.MODEL.ROI_RELATION_HEAD, cfg.TEST.RELATION
+    late_nms = None if schema.HEAD.entry(cfg).part.keeps_detected_labels else test.LATER_NMS_PREDICTION_THRES
     return InferenceSpec(
         pairs=InferencePairs(test.REQUIRE_OVERLAP, relation.MAX_PROPOSAL_PAIR, test.PAIR_SHORTLIST),
         scorer=schema.SCORER.part(cfg),
-        decoder=Decoder(relation.OBJECT_CLASSIFICATION_REFINE, test.LATER_NMS_PREDICTION_THRES, test.RELATION_NMS),
+        decoder=Decoder(relation.OBJECT_CLASSIFICATION_REFINE, late_nms, test.RELATION_NMS),
     )
 
 
@@ -111,6 +119,31 @@ def _backbone(cfg: CfgNode) -> BackboneSpec:
         compiled=model.BACKBONE.COMPILE,
         cache_folder=Path(model.FEATURE_CACHE.DIR).expanduser(),
         cache_bytes=int(model.FEATURE_CACHE.LIMIT_GB * 1e9),
+    )
+
+
+def _per_object(cfg: CfgNode) -> PerObjectSpec:
+    model = cfg.MODEL
+    return PerObjectSpec(
+        detector=_hub_detector(model.HUB_DETECTOR, model.ROI_HEADS) if model.HUB_DETECTOR.NAME else None,
+        timm_name=model.BACKBONE.CONV_BODY.removeprefix("timm/") if schema.has_backbone(cfg) else "",
+        image_size=model.BACKBONE.IMAGE_SIZE,
+        adds_truth=model.ROI_RELATION_HEAD.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
+        cache_folder=Path(model.FEATURE_CACHE.DIR).expanduser(),
+        cache_bytes=int(model.FEATURE_CACHE.LIMIT_GB * 1e9),
+    )
+
+
+def _hub_detector(node: CfgNode, heads: CfgNode) -> HubDetectorSpec:
+    return HubDetectorSpec(
+        name=node.NAME,
+        prompts=tuple(node.PROMPTS),
+        class_map=tuple(node.CLASS_MAP),
+        image_size=node.IMAGE_SIZE,
+        score_threshold=heads.SCORE_THRESH,
+        nms_threshold=heads.NMS,
+        max_detections=heads.DETECTIONS_PER_IMG,
+        gives_tokens=node.TOKENS,
     )
 
 

@@ -10,10 +10,12 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.build.data import build_catalog
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, read_checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
+from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import with_kept_defaults, with_training_of
+from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -77,7 +79,7 @@ def vocabulary_without_data(checkpoint: Checkpoint, cfg: CfgNode) -> Vocabulary:
     for name in (*cfg.DATASETS.VAL, *cfg.DATASETS.TEST):
         if catalog.has(name):
             return model_vocabulary(checkpoint, catalog.read(name).vocabulary, cfg.MODEL.RELATION_ON)
-    if _num_classes(checkpoint) != VG150.num_objects:
+    if detector_classes(checkpoint) != VG150.num_objects:
         raise InputError(
             f"{checkpoint.path}: holds no class names, and its classes are not VG150's; "
             "name a data set that has them in DATASETS.VAL"
@@ -126,6 +128,7 @@ def _weights_to_test(cfg: CfgNode, weight_source: WeightSource) -> Path:
 def _as_trained(cfg: CfgNode, checkpoint: Checkpoint) -> CfgNode:
     if checkpoint.run is None:
         return cfg
+    cfg = with_revisions(cfg, checkpoint.run.config)
     origin = checkpoint.run.origin
     trained_with = {file.name: file for file in origin.record.plugins} if origin.record else {}
     for file in records.plugin_contents(cfg):
@@ -136,12 +139,13 @@ def _as_trained(cfg: CfgNode, checkpoint: Checkpoint) -> CfgNode:
 
 def _guessed_vocabulary(checkpoint: Checkpoint, of_data: Vocabulary) -> Vocabulary:
     """For a file without names: the data's, in VG150's order if they are VG150's or if the weights must be."""
-    if _num_classes(checkpoint) == VG150.num_objects != of_data.num_objects:
+    if detector_classes(checkpoint) == VG150.num_objects != of_data.num_objects:
         return VG150
     objects = VG150.objects if set(of_data.objects) == set(VG150.objects) else of_data.objects
     predicates = VG150.predicates if set(of_data.predicates) == set(VG150.predicates) else of_data.predicates
     return Vocabulary(objects, predicates)
 
 
-def _num_classes(checkpoint: Checkpoint) -> int:
+def detector_classes(checkpoint: Checkpoint) -> int:
+    """C of the checkpoint's Faster R-CNN, or 0 if it has none."""
     return len(checkpoint.weights.get("detector.box_head.classifier.bias", ()))

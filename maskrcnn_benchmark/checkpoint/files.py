@@ -1,14 +1,16 @@
 """The checkpoint format. It holds tensors and plain data only."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.migration import migrate_from_2
+from maskrcnn_benchmark.checkpoint.model_folder import read_model_folder
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.common.torch_files import read_torch_file
@@ -18,54 +20,6 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 FORMAT_VERSION = 3
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a run's weights come from. It is settled at the start, and is the same in all of its checkpoints."""
-
-    record: Record | None  # None in format 2
-    kept_defaults: dict[str, Any]  # the defaults of an earlier release, under which the run began
-    detector_is_trained: bool
-    training_images: Tensor | None  # [K] the marks of the images that the weights have seen; None in format 2
-
-
-@dataclass(frozen=True)
-class SavedRun:
-    """All that our checkpoints hold besides the weights."""
-
-    config: dict[str, Any]  # by dotted key, with the fusion and the perception resolved
-    stats: DatasetStats  # of the training set
-    step: int  # how many updates the weights have had
-    training: dict[str, Any]  # the state of the optimiser, the schedule, the loss and the scorers; rewritten relations
-    origin: Origin
-    saved_as: str  # such as model_best.pth, whatever the file is called now
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """A checkpoint file's content, whichever framework wrote it."""
-
-    path: Path
-    weights: Mapping[str, Tensor]
-    run: SavedRun | None  # None for Scene-Graph-Benchmark's and PySGG's files, whose head keeps their names
-
-    @property
-    def has_relation_model(self) -> bool:
-        return any(not name.startswith("detector.") for name in self.weights)
-
-    @property
-    def scorer_states(self) -> dict[str, Any]:
-        """What each scorer that watches training has observed, by its name."""
-        return {} if self.run is None else self.run.training["scorers"]
-
-    def only(self, prefix: str) -> "Checkpoint":
-        """The same with only the tensors whose names start so."""
-        return replace(self, weights={name: tensor for name, tensor in self.weights.items() if name.startswith(prefix)})
-
-    @property
-    def detector_is_trained(self) -> bool:
-        return self.run is None or self.run.origin.detector_is_trained
 
 
 def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: SavedRun) -> None:
@@ -89,10 +43,12 @@ def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: SavedRun) -
 
 
 def read_checkpoint(path: Path, verify: bool = True) -> Checkpoint:
-    """Read a checkpoint of ours, of Scene-Graph-Benchmark or of PySGG.
+    """Read an exported model, or a checkpoint of ours, of Scene-Graph-Benchmark or of PySGG.
 
     Without `verify`, the file's checksums are skipped, and only the tensors that get used are read from the disk.
     """
+    if path.suffix == ".safetensors":
+        return read_model_folder(path)
     content = read_torch_file(path, verify)
     with blame(path):
         if not isinstance(content, dict) or "format_version" not in content:

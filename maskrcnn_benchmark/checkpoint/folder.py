@@ -3,11 +3,16 @@
 from pathlib import Path, PureWindowsPath
 
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
+from maskrcnn_benchmark.checkpoint.model_folder import WEIGHTS_FILE
+from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import open_text, write_text
 
 FINAL = "model_final.pth"
 BEST = "model_best.pth"
+READY = "sgg://ready"  # the model inside the package
+_READY_FOLDER = Path(__file__).parents[1] / "ready_model"
+_ON_HUB = "hf://"
 _POINTER = "last_checkpoint"
 
 
@@ -35,12 +40,18 @@ def last_checkpoint(folder: Path) -> Path | None:
 
 
 def checkpoint_at(location: str) -> Path:
-    """A file, or the last checkpoint of a folder."""
+    """A file, the last checkpoint of a run's folder, or the weights of an exported one: local, on the Hub, or READY."""
+    if location == READY:
+        return _READY_FOLDER / WEIGHTS_FILE
+    if location.startswith(_ON_HUB):
+        return hub.model_folder(location.removeprefix(_ON_HUB).rstrip("/")) / WEIGHTS_FILE
     path = Path(location).expanduser()
-    found = last_checkpoint(path) if path.is_dir() else path
-    if found is None:
+    if not path.is_dir():
+        return path
+    last, exported = last_checkpoint(path), path / WEIGHTS_FILE
+    if last is None and not exported.is_file():
         raise InputError(f"{path}: this folder holds no checkpoint")
-    return found
+    return last or exported
 
 
 def mark_last(path: Path, keep: int) -> None:

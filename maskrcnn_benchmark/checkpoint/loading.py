@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.compat.tensor_names import Renames, complete_translation
 

@@ -1,10 +1,15 @@
 """Arguments that several commands share."""
 
 import argparse
+import math
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.build.trained import WeightSource
+    from maskrcnn_benchmark.engine.prediction import WantedNames
+
+_CONFIG_KEY = re.compile(r"(MODEL|TEST|DATASETS|DATALOADER|INPUT|SOLVER)\.[A-Z_.]+|DTYPE|PLUGINS|TEXT_ENCODER")
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -13,6 +18,51 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="config values that replace the file's")
     # torch.distributed.launch passes it, and also sets the variable that we read.
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add --weights, and the names that the model is to predict."""
+    parser.add_argument(
+        "--weights",
+        default="sgg://ready",
+        metavar="PATH",
+        help="a checkpoint, a run's folder, an exported folder or hf://owner/name (the ready model)",
+    )
+    parser.add_argument("--classes", nargs="+", action="extend", metavar="NAME", help="the classes to find")
+    parser.add_argument(
+        "--predicates", nargs="+", action="extend", metavar="NAME", help="the predicates to choose from"
+    )
+
+
+def wanted_names(arguments: argparse.Namespace) -> "WantedNames":
+    """The two lists. KEY VALUE pairs that follow one go to the overrides, and commas separate names too."""
+    from maskrcnn_benchmark.engine.prediction import WantedNames
+
+    lists: list[list[str] | None] = []
+    for words in (arguments.classes, arguments.predicates):
+        if words is None:
+            lists.append(None)
+            continue
+        first_key = next((place for place, word in enumerate(words) if _CONFIG_KEY.fullmatch(word)), len(words))
+        arguments.overrides += words[first_key:]
+        lists.append([name for word in words[:first_key] for name in word.split(",") if name.strip()])
+    return WantedNames.of(*lists)
+
+
+def non_negative_number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise argparse.ArgumentTypeError(f"must be a number that is not negative, such as 0.5, not {text!r}")
+    return number
+
+
+def positive_number(text: str) -> float:
+    if non_negative_number(text) == 0:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return float(text)
 
 
 def positive_integer(text: str) -> int:

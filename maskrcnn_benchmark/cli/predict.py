@@ -1,23 +1,38 @@
-"""Write the scene graphs of an image, a folder or a data set JSON: as JSON, as a table of triplets, and as pictures.
+"""Write the scene graphs of photographs, videos or a data set JSON: as JSON, as a table of triplets, and as pictures.
 
-It needs the checkpoint and nothing else.
+Without --weights it uses the ready model, which takes any class and predicate names.
 
 example:
+  sgg predict --input photos --output graphs
+  sgg predict --input clip.mp4 --output graphs --classes person dog "tennis ball" --predicates holding near
   sgg predict --weights checkpoints/motifs_sgdet --input photos --output graphs
 """
 
 import argparse
 from pathlib import Path
 
-from maskrcnn_benchmark.cli.arguments import add_config_arguments, positive_integer
+from maskrcnn_benchmark.cli.arguments import (
+    add_config_arguments,
+    add_model_arguments,
+    non_negative_number,
+    positive_integer,
+    positive_number,
+    wanted_names,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--weights", required=True, metavar="FILE", help="a checkpoint, or its folder")
-    parser.add_argument("--input", required=True, type=Path, metavar="PATH", help="an image, a folder or a JSON file")
+    parser.add_argument(
+        "--input", required=True, type=Path, metavar="PATH", help="an image, a video, a folder of them, or a JSON file"
+    )
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--min-score", type=non_negative_number, metavar="S", help="leave out the relations that score less"
+    )
     parser.add_argument("--top-k", type=positive_integer, default=100, metavar="N", help="pairs per image (100)")
-    parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="relations per picture (20)")
+    parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="most relations drawn (20)")
+    parser.add_argument("--fps", type=positive_number, default=1.0, metavar="N", help="frames per second of video (1)")
     parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.3 s")
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     add_config_arguments(parser, required=False)
@@ -26,8 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.build.trained import config_for_weights
     from maskrcnn_benchmark.report.prediction_files import Extras
-    from maskrcnn_benchmark.workflows.predict import run_prediction
+    from maskrcnn_benchmark.workflows.predict import Request, run_prediction
 
+    request = Request(
+        names=wanted_names(arguments),
+        top_k=arguments.top_k,
+        frames_per_second=arguments.fps,
+        extras=Extras(0 if arguments.no_pictures else arguments.draw, arguments.features, arguments.min_score),
+    )
     checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, arguments.overrides)
-    extras = Extras(0 if arguments.no_pictures else arguments.draw, arguments.features)
-    run_prediction(checkpoint, cfg, arguments.input, arguments.output, arguments.top_k, extras)
+    run_prediction(checkpoint, cfg, arguments.input, arguments.output, request)

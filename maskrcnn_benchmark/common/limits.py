@@ -3,3 +3,4 @@
 MAX_BOXES_PER_IMAGE = 1_000
 MAX_IMAGE_PIXELS = 150_000_000
 MAX_FREQUENCY_ENTRIES = 1_500_000_000  # GQA's 1,704 x 1,704 x 311 is 0.9 billion
+MAX_NAMES = 5_000  # the classes, or the predicates, that a model is given in place of its own

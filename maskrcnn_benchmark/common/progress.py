@@ -9,7 +9,9 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
-def progress(items: Iterable[T], label: str, total: int, unit: str, *, done: int = 0, shown: bool = True) -> "tqdm[T]":
+def progress(
+    items: Iterable[T], label: str, total: int | None, unit: str, *, done: int = 0, shown: bool = True
+) -> "tqdm[T]":
     """A progress bar over `items`. Quick work shows none, and one that goes to a log file is redrawn seldom."""
     pause = 0.2 if sys.stderr.isatty() else 10
     return tqdm(

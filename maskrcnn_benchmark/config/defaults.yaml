@@ -10,7 +10,8 @@ SEED: {default: 0, role: training, help: "Decides the initial weights, the order
 DTYPE: {default: float32, choices: [float32, bfloat16, float16], role: [solver, test], help: "The last two turn on mixed precision"}
 OUTPUT_DIR: {default: checkpoints/run, required: true, role: none, help: "The run's folder"}
 DETECTED_SGG_DIR: {default: ., role: none, help: "Where TEST.CUSTUM_EVAL writes"}
-GLOVE_DIR: {default: "", file: true, role: start, when: relations, help: "Holds glove.6B.200d.txt. Empty starts label embeddings at random"}
+GLOVE_DIR: {default: "", file: true, role: start, when: relations, help: "Holds glove.6B.200d.txt. Without it or a text encoder, label embeddings start at random"}
+TEXT_ENCODER: {default: "", file: true, role: [start, test], when: relations, help: "A model on the Hub, or its folder, that gives the label embeddings in place of GloVe"}
 PLUGINS: {default: [], file: true, role: [training, test], help: "Python files to run, which register more heads, losses and other parts"}
 
 DATASETS:
@@ -28,10 +29,10 @@ DATALOADER:
   SIZE_DIVISIBILITY: {default: 32, role: [training, test], when: pixels, help: "Images are padded to a multiple of this"}
 
 INPUT:
-  MIN_SIZE_TRAIN: {default: [800], range: [1, 10000], required: true, role: training, help: "The short side in training. One is drawn for each image"}
-  MAX_SIZE_TRAIN: {default: 1333, range: [1, 10000], role: training, help: "The limit of the long side in training"}
-  MIN_SIZE_TEST: {default: 800, range: [1, 10000], role: test, help: "The short side at test time"}
-  MAX_SIZE_TEST: {default: 1333, range: [1, 10000], role: test, help: "The limit of the long side at test time"}
+  MIN_SIZE_TRAIN: {default: [800], range: [1, 10000], required: true, role: training, when: resized, help: "The short side in training. One is drawn for each image"}
+  MAX_SIZE_TRAIN: {default: 1333, range: [1, 10000], role: training, when: resized, help: "The limit of the long side in training"}
+  MIN_SIZE_TEST: {default: 800, range: [1, 10000], role: test, when: resized, help: "The short side at test time"}
+  MAX_SIZE_TEST: {default: 1333, range: [1, 10000], role: test, when: resized, help: "The limit of the long side at test time"}
   HORIZONTAL_FLIP_PROB_TRAIN: {default: auto, auto: 0.5, range: [0, 1], role: training, help: "The share of training images that are mirrored. auto is 0.5 on the published benchmarks, and 0 on other data"}
   MIRRORED_NAMES: {default: [], role: training, help: "Classes or predicates that swap in a mirror, such as [west of = east of]"}
   PIXEL_MEAN: {default: [102.9801, 115.9465, 122.7717], length: 3, role: detector, when: pixels, help: "Subtracted from the pixels. timm backbones bring their own"}
@@ -41,15 +42,22 @@ INPUT:
 MODEL:
   DEVICE: {default: auto, role: machine, help: "auto, cpu, cuda or cuda:N"}
   RELATION_ON: {default: false, role: [training, test], help: "False trains or tests the detector alone"}
-  WEIGHT: {default: "", file: true, role: [start, test], help: "A checkpoint or its folder. catalog://... means ImageNet weights from timm"}
+  WEIGHT: {default: "", file: true, role: [start, test], help: "A checkpoint, a run's folder, an exported folder, hf://owner/name or sgg://ready. catalog://... means ImageNet weights from timm"}
   PRETRAINED_DETECTOR_CKPT: {default: "", file: true, role: [start, test], help: "Where relation training takes its detector from"}
   PERCEPTION:
-    NAME: {default: auto, role: detector, help: "What finds the objects and gives the feature maps. auto is faster_rcnn if CONV_BODY has an FPN, and otherwise backbone"}
+    NAME: {default: auto, role: detector, help: "What finds the objects and gives the feature maps. auto is hub if HUB_DETECTOR.NAME is set, faster_rcnn if CONV_BODY has an FPN, and otherwise backbone"}
+  HUB_DETECTOR:
+    NAME: {default: "", file: true, role: [training, test], when: hub_detector, help: "A detector on the Hugging Face Hub, as owner/model or owner/model@revision, or its folder"}
+    PROMPTS: {default: ["{}", "a photo of a {}"], required: true, role: [training, test], when: hub_detector, help: "What an open-vocabulary detector is asked for, with {} as the class name. Their logits are averaged"}
+    CLASS_MAP: {default: [], role: [training, test], when: hub_detector, help: "Renames a closed detector's classes to yours, such as [couch = sofa]"}
+    IMAGE_SIZE: {default: 0, range: [0, 4000], role: [training, test], when: hub_detector, help: "The short side of its input. 0 takes the detector's own"}
+    TOKENS: {default: false, role: detector, when: hub, help: "Its output tokens are features of the objects"}
   FEATURE_CACHE:
-    DIR: {default: ~/.cache/sgg/features, role: machine, help: "Where the frozen backbone's output is kept"}
+    DIR: {default: ~/.cache/sgg/features, role: machine, help: "Where the output of frozen networks is kept"}
     LIMIT_GB: {default: 0.0, role: machine, help: "The cache's size. 0 turns it off"}
   BACKBONE:
     CONV_BODY: {default: R-50-FPN, role: detector, help: "R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME (no detector) or none"}
+    IMAGE_SIZE: {default: 0, range: [0, 4000], role: detector, when: box_averages, help: "The side of the square that it sees. 0 takes the size at which it was trained"}
     FREEZE_CONV_BODY_AT: {default: 2, role: training, when: detector_training, help: "How many stages are frozen, the stem being the first"}
     FREEZE_BATCH_NORM: {default: true, role: training, when: detector_training, help: "False suits a backbone that starts at random"}
     COMPILE: {default: false, role: machine, help: "Relation models run the frozen backbone through torch.compile"}
@@ -84,15 +92,15 @@ MODEL:
     BBOX_REG_WEIGHTS: {default: [10.0, 10.0, 5.0, 5.0], length: 4, range: [1.0e-6], role: detector, when: detector, help: "The scales of the box regression"}
     BATCH_SIZE_PER_IMAGE: {default: 256, range: [1], role: training, when: detector, help: "Proposals that get a loss"}
     POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: detector, help: "The largest share of objects among them"}
-    SCORE_THRESH: {default: 0.01, range: [0, 1], role: [training, test], when: detector, help: "Less confident detections are dropped"}
-    NMS: {default: 0.3, range: [0, 1], role: [training, test], when: detector, help: "The IoU of the NMS within a class"}
+    SCORE_THRESH: {default: 0.01, range: [0, 1], role: [training, test], when: any_detector, help: "Less confident detections are dropped"}
+    NMS: {default: 0.3, range: [0, 1], role: [training, test], when: any_detector, help: "The IoU of the NMS within a class"}
     POST_NMS_PER_CLS_TOPN: {default: 300, role: [training, test], when: detector, help: "Detections of a class after NMS"}
     NMS_FILTER_DUPLICATES: {default: false, role: [training, test], when: detector, help: "A proposal keeps only its best class"}
     DETECTIONS_PER_IMG: {default: 256, range: [1, 1000], role: [training, test], when: detections, help: "The most confident detections that an image keeps"}
   ROI_BOX_HEAD:
     POOLER_RESOLUTION: {default: 7, range: [1], role: detector, when: pixels, help: "The side of RoIAlign's grid"}
     POOLER_SAMPLING_RATIO: {default: 2, range: [1], role: detector, when: pixels, help: "Samples along a side of each cell"}
-    POOLER_SCALES: {default: [0.25, 0.125, 0.0625, 0.03125], range: [1.0e-6], required: true, role: detector, when: pixels, help: "The levels that are pooled"}
+    POOLER_SCALES: {default: [0.25, 0.125, 0.0625, 0.03125], range: [1.0e-6], required: true, role: detector, when: pixels, help: "The levels that are pooled. A plain vision transformer has one, which is used"}
     MLP_HEAD_DIM: {default: 2048, range: [1], role: detector, help: "The width of object and union features"}
   ROI_RELATION_HEAD:
     PREDICTOR: {default: MotifPredictor, role: model, when: relations, help: "The relation head"}
@@ -116,7 +124,7 @@ MODEL:
     POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: relations, help: "The largest share of related pairs among them"}
     NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: sgdet, help: "SGDet: pairs of detections for each true relation"}
     REQUIRE_BOX_OVERLAP: {default: true, role: training, when: sgdet, help: "SGDet: train only on pairs whose boxes overlap"}
-    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: sgdet, help: "SGDet: the true boxes join the proposals"}
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: sgdet, help: "SGDet: the true boxes join the proposals, or a Hub detector's detections"}
     CONFIDENT_BACKGROUND: {default: false, role: training, when: sgdet, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
     LABEL_SMOOTHING_LOSS: {default: false, role: training, when: relations, help: "Spread 0.01 of each label over all classes, in cross-entropy"}
     MAX_PROPOSAL_PAIR: {default: 0, role: test, when: relations, help: "Test only this many pairs, of the most confident objects. 0 tests all"}

@@ -20,6 +20,10 @@ from maskrcnn_benchmark.structures.annotations import Task
 RELATION = "MODEL.ROI_RELATION_HEAD"
 FUSION = f"{RELATION}.PRIOR_FUSION"
 FIRST_MODEL = f"{RELATION}.STAGES.FIRST_MODEL"
+HUB_DETECTOR = "MODEL.HUB_DETECTOR.NAME"
+TOKENS = "MODEL.HUB_DETECTOR.TOKENS"
+BODY = "MODEL.BACKBONE.CONV_BODY"
+TEXT_ENCODER = "TEXT_ENCODER"
 
 Flat = dict[str, Any]  # by dotted key
 
@@ -75,11 +79,13 @@ class Seam:
         return keys
 
 
-def _perception_of_body(values: Flat) -> str:
-    return "faster_rcnn" if values["MODEL.BACKBONE.CONV_BODY"].endswith("-FPN") else "backbone"
+def _automatic_perception(values: Flat) -> str:
+    if values.get(HUB_DETECTOR):
+        return "hub"
+    return "faster_rcnn" if values[BODY].endswith("-FPN") else "backbone"
 
 
-PERCEPTION = Seam(PERCEPTIONS, "MODEL.PERCEPTION", Role.DETECTOR, automatic=_perception_of_body)
+PERCEPTION = Seam(PERCEPTIONS, "MODEL.PERCEPTION", Role.DETECTOR, automatic=_automatic_perception)
 HEAD = Seam(HEADS, RELATION, Role.MODEL, "PREDICTOR")
 LOSS = Seam(LOSSES, f"{RELATION}.LOSS", Role.TRAINING)
 SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER", Role.TRAINING)
@@ -191,7 +197,29 @@ def has_backbone(cfg: CfgNode) -> bool:
 
 
 def reads_pixels(cfg: CfgNode) -> bool:
-    return has_backbone(cfg) or PERCEPTION.entry(cfg).part.reads_pixels
+    return has_backbone(cfg) or PERCEPTION.entry(cfg).part.reads_pixels or runs_hub_detector(flatten(cfg))
+
+
+def works_per_object(cfg: CfgNode) -> bool:
+    return PERCEPTION.entry(cfg).part.works_per_object
+
+
+def runs_hub_detector(values: Flat) -> bool:
+    """Whether training and testing run a detector of the Hub, for its boxes or for its tokens."""
+    if PERCEPTION.name_in(values) != "hub":
+        return False
+    needs_boxes = not values[f"{RELATION}.USE_GT_BOX"] and not values["DATASETS.DETECTIONS"]
+    return needs_boxes or values[TOKENS]
+
+
+def takes_new_names(cfg: CfgNode) -> bool:
+    """Whether the model knows every class and predicate only by the text encoder's vector of its name."""
+    if not cfg.MODEL.RELATION_ON or not cfg.TEXT_ENCODER or not HEAD.entry(cfg).part.name_tables:
+        return False
+    has_priors = has_frequency(cfg) or fusion_of(cfg) == "smoothed"
+    has_classifier = task_of(cfg) is Task.SGCLS or uses_faster_rcnn(cfg)
+    is_plain = cfg.MODEL.ROI_RELATION_HEAD.STAGES.NAME == "single" and not SCORER.entry(cfg).part.observes
+    return is_plain and not has_priors and not has_classifier and PERCEPTION.part(cfg).is_built_in
 
 
 def uses_faster_rcnn(cfg: CfgNode) -> bool:

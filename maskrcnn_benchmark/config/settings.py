@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Key, Role, general_keys
-from maskrcnn_benchmark.config.schema import FUSION, RELATION, Flat
+from maskrcnn_benchmark.config.schema import BODY, FUSION, RELATION, Flat
 from maskrcnn_benchmark.data.catalog import NAMES
 
-_BODY = "MODEL.BACKBONE.CONV_BODY"
 _SCHEDULE = "SOLVER.SCHEDULE.TYPE"
 
 
@@ -27,8 +26,19 @@ def _has_relations(values: Flat) -> bool:
     return values["MODEL.RELATION_ON"]
 
 
+def _works_per_object(values: Flat) -> bool:
+    name = schema.PERCEPTION.name_in(values)
+    return name in schema.PERCEPTION.registry and schema.PERCEPTION.registry[name].part.works_per_object
+
+
+def _has_fpn(values: Flat) -> bool:
+    return values[BODY].endswith("-FPN")
+
+
 def _may_have_maps(values: Flat) -> bool:
-    return values[_BODY] != "none" or schema.PERCEPTION.name_in(values) != "backbone"
+    if _works_per_object(values):
+        return False
+    return values[BODY] != "none" or schema.PERCEPTION.name_in(values) != "backbone"
 
 
 def _is_sgdet(values: Flat) -> bool:
@@ -43,8 +53,16 @@ def _schedule(name: str) -> Condition:
 CONDITIONS = {
     "relations": Condition("MODEL.RELATION_ON True", _has_relations),
     "detector_training": Condition("MODEL.RELATION_ON False", lambda values: not _has_relations(values)),
-    "pixels": Condition("a backbone", _may_have_maps),
-    "detector": Condition("a backbone with an FPN", lambda values: values[_BODY].endswith("-FPN")),
+    "pixels": Condition("a backbone whose maps are pooled", _may_have_maps),
+    "resized": Condition("a perception that does not work per object", lambda values: not _works_per_object(values)),
+    "box_averages": Condition(
+        "a backbone in a perception that works per object",
+        lambda values: _works_per_object(values) and values[BODY] != "none",
+    ),
+    "detector": Condition("a backbone with an FPN", _has_fpn),
+    "hub": Condition(schema.HUB_DETECTOR, lambda values: schema.PERCEPTION.name_in(values) == "hub"),
+    "hub_detector": Condition("a Hub detector that finds the boxes or gives its tokens", schema.runs_hub_detector),
+    "any_detector": Condition("a detector", lambda values: _has_fpn(values) or schema.runs_hub_detector(values)),
     "pooled_relations": Condition(
         "a relation model with a backbone", lambda values: _has_relations(values) and _may_have_maps(values)
     ),

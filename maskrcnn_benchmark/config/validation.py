@@ -30,6 +30,8 @@ def validate(cfg: CfgNode) -> None:
         raise InputError(f"SOLVER.STEPS must rise from above 0, and {steps} does not")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", cfg.MODEL.DEVICE):
         raise InputError("MODEL.DEVICE must be auto, cpu or cuda")
+    if cfg.GLOVE_DIR and cfg.TEXT_ENCODER:
+        raise InputError('GLOVE_DIR and TEXT_ENCODER both give the label embeddings; set one of them to ""')
     _check_perception(cfg)
     if schema.uses_faster_rcnn(cfg):
         _check_faster_rcnn(cfg)
@@ -74,6 +76,8 @@ def _check_perception(cfg: CfgNode) -> None:
             "use R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME or none"
         )
     has_fpn = body.endswith("-FPN")
+    if cfg.MODEL.HUB_DETECTOR.NAME or schema.PERCEPTION.entry(cfg).name == "hub":
+        _check_hub_detector(cfg)
     if schema.uses_faster_rcnn(cfg) != has_fpn:
         raise InputError(
             f"{schema.PERCEPTION.key} {cfg.MODEL.PERCEPTION.NAME} does not go with CONV_BODY {body}: "
@@ -87,6 +91,24 @@ def _check_perception(cfg: CfgNode) -> None:
         raise InputError(
             f"MODEL.PRETRAINED_DETECTOR_CKPT is set, but CONV_BODY {body} has no FPN and so no detector to load"
         )
+
+
+def _check_hub_detector(cfg: CfgNode) -> None:
+    detector, body = cfg.MODEL.HUB_DETECTOR, cfg.MODEL.BACKBONE.CONV_BODY
+    if not detector.NAME:
+        raise InputError(f"{schema.PERCEPTION.key} hub needs {schema.HUB_DETECTOR}")
+    if schema.PERCEPTION.entry(cfg).name != "hub":
+        raise InputError(f"{schema.HUB_DETECTOR} is set, so {schema.PERCEPTION.key} must be hub or auto")
+    if body.endswith("-FPN"):
+        raise InputError(
+            f"{schema.HUB_DETECTOR} is set, and CONV_BODY {body} is a Faster R-CNN; set CONV_BODY to none or timm/NAME"
+        )
+    if not all("{}" in prompt for prompt in detector.PROMPTS):
+        raise InputError("each of MODEL.HUB_DETECTOR.PROMPTS must have {} in the place of the class name")
+    if not cfg.MODEL.RELATION_ON:
+        raise InputError("a Hub detector is never trained here, so it needs MODEL.RELATION_ON True")
+    if schema.task_of(cfg) is Task.SGCLS and not detector.TOKENS and not schema.has_backbone(cfg):
+        raise InputError(f"SGCls needs features to name the boxes; set {schema.TOKENS} True, or CONV_BODY to timm/NAME")
 
 
 def _check_faster_rcnn(cfg: CfgNode) -> None:
@@ -113,7 +135,8 @@ def _check_task(cfg: CfgNode) -> None:
     is_sgdet = schema.task_of(cfg) is Task.SGDET
     if is_sgdet and not schema.finds_boxes(cfg) and not cfg.DATASETS.DETECTIONS:
         raise InputError(
-            f"SGDet needs boxes, and CONV_BODY {cfg.MODEL.BACKBONE.CONV_BODY} has no detector; set DATASETS.DETECTIONS"
+            f"SGDet needs boxes, and CONV_BODY {cfg.MODEL.BACKBONE.CONV_BODY} has no detector; "
+            f"set {schema.HUB_DETECTOR} or DATASETS.DETECTIONS"
         )
     if cfg.DATASETS.DETECTIONS and not is_sgdet:
         raise InputError(

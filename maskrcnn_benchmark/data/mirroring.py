@@ -122,6 +122,7 @@ class Flip:
         return replace(
             sample,
             pixels=None if sample.pixels is None else sample.pixels.flip(1),
+            unread=None if sample.unread is None else sample.unread.mirrored(),
             boxes=box_ops.mirror(sample.boxes, width),
             labels=labels,
             relations=relations,

@@ -28,12 +28,22 @@ def image_marks(split: Split) -> np.ndarray:
     return np.column_stack([box_marks, file_marks]).view(np.int64)
 
 
+def id_marks(split: Split) -> np.ndarray:
+    """[I] int64: a hash of each image's id and size alone.
+
+    A model stores these only for a public data set, whose images keep their ids under any annotations. In the data of
+    users, two different images may well share an id and a size.
+    """
+    marks = [_mark(image_id, size) for image_id, size in zip(split.ids.tolist(), split.sizes.tolist(), strict=True)]
+    return np.array(marks, np.uint64).view(np.int64)
+
+
 def _mark(*values: object) -> int:
     return xxhash.xxh3_64_intdigest(ascii(values).encode())
 
 
 def seen_ids(split: Split, known_marks: np.ndarray) -> list[str]:
     """The ids of the images that have one of `known_marks`."""
-    marks = image_marks(split)
-    is_known = np.isin(marks, known_marks) & (marks != _NONE)  # [I, 2]
+    marks = np.column_stack([image_marks(split), id_marks(split)])
+    is_known = np.isin(marks, known_marks) & (marks != _NONE)  # [I, 3]
     return split.ids[is_known.any(1)].tolist()

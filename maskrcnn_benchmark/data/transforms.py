@@ -1,11 +1,13 @@
 """From an annotated image to a model's input."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
+from maskrcnn_benchmark.common.digests import data_digest, file_digest
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
@@ -40,6 +42,27 @@ def training_view(record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
 
 
 @dataclass(frozen=True)
+class UnreadFile:
+    """The UnreadPixels of a record's file, at its own size."""
+
+    record: ImageRecord
+    is_photograph: bool
+    is_mirrored: bool = False
+
+    def digest(self) -> str:
+        record = self.record
+        view = [record.size, record.annotated_as.value, self.is_photograph, self.is_mirrored]
+        return data_digest([file_digest(Path(record.file)), view])
+
+    def read(self) -> torch.Tensor:
+        pixels = torch.from_numpy(np.array(read_image(self.record, self.is_photograph)))
+        return pixels.flip(1) if self.is_mirrored else pixels
+
+    def mirrored(self) -> "UnreadFile":
+        return replace(self, is_mirrored=not self.is_mirrored)
+
+
+@dataclass(frozen=True)
 class Resize:
     """Reads an image, and brings it and its boxes to the size that the model works at."""
 
@@ -47,8 +70,11 @@ class Resize:
     max_size: int  # of the long side
     reads_pixels: bool  # otherwise only the boxes are moved, and no file is opened
     of_photographs: bool = False  # the files are read as a viewer shows them, not as stored
+    keeps_size: bool = False  # the perception resizes for each of its networks, and reads a file only if it needs to
 
     def size_of(self, record: ImageRecord, min_size: int) -> tuple[int, int]:
+        if self.keeps_size:
+            return record.size
         return resized_size(record.size, min_size, self.max_size)
 
     def __call__(
@@ -56,14 +82,16 @@ class Resize:
     ) -> Sample:
         """The record's sample. `image`, if given, stands in for the record's file."""
         size = self.size_of(record, min_size)
-        pixels = None
-        if self.reads_pixels:
+        pixels = unread = None
+        if self.keeps_size and image is None:
+            unread = UnreadFile(record, self.of_photographs)
+        elif self.reads_pixels or self.keeps_size:
             image = image or read_image(record, self.of_photographs)
             pixels = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR)))
         if detections is not None:
             detections = replace(detections, boxes=_moved(detections.boxes, record, size))
         boxes = _moved(record.boxes, record, size)
-        return Sample(record.id, size, pixels, boxes, record.labels, record.relations, detections)
+        return Sample(record.id, size, pixels, boxes, record.labels, record.relations, detections, unread=unread)
 
 
 def _moved(boxes: np.ndarray, record: ImageRecord, size: tuple[int, int]) -> np.ndarray:

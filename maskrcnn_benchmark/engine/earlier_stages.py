@@ -16,7 +16,8 @@ from maskrcnn_benchmark.build.data import build_resize
 from maskrcnn_benchmark.build.model import load_model
 from maskrcnn_benchmark.build.spec import model_spec
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, read_checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
+from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime, by_image
 from maskrcnn_benchmark.common.distributed import from_first_process
 from maskrcnn_benchmark.common.errors import InputError, blame

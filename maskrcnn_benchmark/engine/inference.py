@@ -12,6 +12,7 @@ import torch
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.data import EvaluationSet
+from maskrcnn_benchmark.build.names import model_for_names
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import from_first_process, gather, rank
 from maskrcnn_benchmark.common.errors import InputError, Interrupted
@@ -77,6 +78,7 @@ def evaluate(
     The kept predictions carry `marks`. It raises Interrupted soon after `stop` gains an entry on any process.
     """
     split, task = evaluation_set.split, model.spec.task
+    model = model_for_names(model, split.vocabulary)
     predictions = map_images(cfg, model, evaluation_set.prepared, runtime, partial(_best_pairs, model))
     evaluator = evaluation_set.evaluator() if rank() == 0 else None
     write = details = None

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.model import load_model
+from maskrcnn_benchmark.build.names import model_for_names
 from maskrcnn_benchmark.build.spec import model_spec
 from maskrcnn_benchmark.build.trained import stored_statistics
-from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
@@ -20,25 +22,57 @@ from maskrcnn_benchmark.modeling.models import Model
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, plain_name
 
 logger = logging.getLogger(__name__)
 
 
-def load_for_prediction(cfg: CfgNode, checkpoint: Checkpoint, vocabulary: Vocabulary, runtime: Runtime) -> Model:
+@dataclass(frozen=True)
+class WantedNames:
+    """The names that a user asks for. An empty list leaves the choice to the input or to the model."""
+
+    objects: tuple[str, ...] = ()
+    predicates: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, classes: Sequence[str] | None, predicates: Sequence[str] | None) -> "WantedNames":
+        return cls(_checked(classes, "classes"), _checked(predicates, "predicates"))
+
+    def or_else(self, names: Vocabulary) -> Vocabulary:
+        return Vocabulary(self.objects or names.objects, self.predicates or names.predicates)
+
+
+def _checked(names: Sequence[str] | None, kind: str) -> tuple[str, ...]:
+    if names is None:
+        return ()
+    if isinstance(names, str):
+        raise InputError(f"the {kind} must be a list of names, not one string")
+    return checked_names([plain_name(name) if isinstance(name, str) else name for name in names], kind)
+
+
+def load_for_prediction(
+    cfg: CfgNode, checkpoint: Checkpoint, vocabulary: Vocabulary, names: Vocabulary, runtime: Runtime
+) -> Model:
+    """The model of the checkpoint's `vocabulary`, made to predict `names`."""
     spec = model_spec(cfg, stored_statistics(checkpoint, vocabulary))
     model = load_model(spec, checkpoint, runtime).eval()
     model.check_ready()
     if shortlist := cfg.TEST.RELATION.PAIR_SHORTLIST:
         logger.warning(f"Approximate: only a shortlist of {shortlist:,} pairs per image is scored")
-    return model
+    return model_for_names(model, names)
+
+
+def check_can_find(model: Model, wanted: WantedNames) -> None:
+    """Refuse a class that the user has asked for by name, and that the detector can never find."""
+    if wanted.objects and (sentence := model.perception.unfindable_classes(wanted.objects)):
+        raise InputError(sentence)
 
 
 def check_finds_boxes(cfg: CfgNode, checkpoint: Checkpoint, how_to_give_them: str) -> None:
     """Refuse a model that cannot predict on an image alone. One for PredCls or SGCls can, with a trained detector."""
     if schema.finds_boxes(cfg) and checkpoint.detector_is_trained:
         return
-    cause = "its detector was never trained" if schema.finds_boxes(cfg) else "has no detector"
+    cause = "its detector was never trained on its classes" if schema.finds_boxes(cfg) else "has no detector"
     raise InputError(
         f"{checkpoint.path}: is a {schema.task_of(cfg)} model and {cause}, so it needs boxes; {how_to_give_them}"
     )

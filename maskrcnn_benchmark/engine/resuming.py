@@ -10,7 +10,8 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.build.data import build_catalog
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, SavedRun, read_checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, SavedRun
+from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.distributed import gather
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config import schema
@@ -54,6 +55,7 @@ def record_on_resuming(cfg: CfgNode, path: Path, run: SavedRun, wanted: Record, 
             f"{path}: is at step {run.step}, past {_MAX_ITER} {cfg.SOLVER.MAX_ITER}; give a new OUTPUT_DIR"
         )
     stored = records.record_of_run(run)
+    assert stored is not None
     differences = stored.differences(replace(wanted, history=stored.history))
     changes = [change for change in differences if not _cannot_be_told(cfg, change)]
     has_steps_left = _has_steps_left(cfg, run)

@@ -13,17 +13,19 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.build.data import build_training_batches
-from maskrcnn_benchmark.build.model import load_model, new_model
+from maskrcnn_benchmark.build.fine_tuning import added_settings, fine_tuned_model, log_changes
+from maskrcnn_benchmark.build.model import StartingInputs, load_model, new_model
 from maskrcnn_benchmark.build.objective import build_objective
 from maskrcnn_benchmark.build.run_data import read_run_data
 from maskrcnn_benchmark.build.spec import model_spec
 from maskrcnn_benchmark.build.starting_point import Start, starting_point
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Checkpoint, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank, world_size
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import with_kept_defaults
+from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.config.keys import AUTO
 from maskrcnn_benchmark.data.catalog import NAMES
 from maskrcnn_benchmark.data.loader import TrainingBatches
@@ -39,6 +41,7 @@ from maskrcnn_benchmark.modeling.objectives import Objective
 from maskrcnn_benchmark.structures.annotations import Ragged
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vg150 import VG150
+from maskrcnn_benchmark.structures.vocabulary import absent_names
 
 logger = logging.getLogger(__name__)
 
@@ -68,9 +71,9 @@ class TrainingRun:
         self.is_new = resumed is None
         self._files = RunFiles(self.output, is_resumed=not self.is_new)
         self._saved = None if resumed is None else resumed.run
-        self._start = starting_point(cfg) if resumed is None else Start(resumed, detector_only=False)
+        self._start = starting_point(cfg) if resumed is None else Start(resumed, detector_only=False, is_resumed=True)
         self._kept_defaults = self._start.kept_defaults() if self._saved is None else self._saved.origin.kept_defaults
-        self.cfg = self._with_kept_defaults(cfg)
+        self.cfg = with_revisions(self._with_kept_defaults(cfg), self._start.stored_config)
 
         self.data = read_run_data(self.cfg, self._start, with_tests)
         validation_split = self.data.validation.evaluation_set.split if self.data.validation else None
@@ -141,10 +144,15 @@ class TrainingRun:
         cfg, checkpoint = self.cfg, start.checkpoint
         spec = model_spec(cfg, stats)
         self.runtime.seed(cfg.SEED)
+        inputs = StartingInputs(Path(cfg.GLOVE_DIR).expanduser() if cfg.GLOVE_DIR else None, schema.wants_imagenet(cfg))
+        if checkpoint is not None and start is self._start and self.is_new:
+            old_names = self.data.names_of_start
+            if old_names != stats.vocabulary or added_settings(spec, checkpoint):
+                log_changes(old_names, stats.vocabulary, start.takes_relation_model(cfg))
+                model = fine_tuned_model(spec, checkpoint, old_names, start.detector_only, self.runtime, inputs)
+                return build_objective(cfg, model, trained_on)
         if checkpoint is None or start.detector_only:
-            glove = Path(cfg.GLOVE_DIR).expanduser() if cfg.GLOVE_DIR else None
-            model = new_model(spec, self.runtime, checkpoint, glove, schema.wants_imagenet(cfg))
-            return build_objective(cfg, model, trained_on)
+            return build_objective(cfg, new_model(spec, self.runtime, checkpoint, inputs), trained_on)
 
         model = load_model(spec, checkpoint, self.runtime)
         if self.is_new and cfg.MODEL.RELATION_ON and not _was_counted_on(checkpoint, stats, cfg):
@@ -157,9 +165,11 @@ class TrainingRun:
 
     def _origin(self, start: Start) -> Origin:
         if not schema.uses_faster_rcnn(self.cfg):
-            detector_is_trained = True  # a plug-in's comes as it is
+            detector_is_trained = True  # the Hub's and a plug-in's come as they are
         elif self.cfg.MODEL.RELATION_ON:
-            detector_is_trained = start.checkpoint is not None and start.checkpoint.detector_is_trained
+            has_new_classes = absent_names(self.data.stats.vocabulary.objects, self.data.names_of_start.objects)
+            was_trained = start.checkpoint is not None and start.checkpoint.detector_is_trained
+            detector_is_trained = was_trained and not has_new_classes
         else:
             detector_is_trained = start.checkpoint is not None or self.cfg.SOLVER.MAX_ITER > 0
         marks = np.union1d(start.training_images(), image_marks(self.data.training.split))
@@ -177,7 +187,7 @@ class TrainingRun:
             f"{schema.task_of(cfg)}: {model}, {size / 1e6:.1f} M trainable parameters, {len(batches.epoch):,} images "
             f"an epoch, {world_size()} x {self.runtime.device.type}, {self.runtime.dtype}"
         )
-        if cache.LIMIT_GB and cfg.MODEL.RELATION_ON and schema.has_backbone(cfg):
+        if cache.LIMIT_GB and cfg.MODEL.RELATION_ON and schema.reads_pixels(cfg):
             logger.info(f"Caching up to {cache.LIMIT_GB:g} GB of features in {cache.DIR}")
         if not batches.flip.probability and cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN == AUTO:
             logger.info(

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.files import Origin, SavedRun, write_checkpoint
+from maskrcnn_benchmark.checkpoint.content import Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.files import write_checkpoint
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
 from maskrcnn_benchmark.modeling.objectives import Objective

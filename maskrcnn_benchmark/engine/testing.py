@@ -11,7 +11,7 @@ from maskrcnn_benchmark.build.data import EvaluationSet, build_evaluation_set
 from maskrcnn_benchmark.build.model import load_model
 from maskrcnn_benchmark.build.spec import model_spec
 from maskrcnn_benchmark.build.trained import model_vocabulary, statistics_for_testing
-from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.files import write_json, write_text
@@ -43,9 +43,10 @@ class TestedWeights:
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "TestedWeights":
         path, run = checkpoint.path, checkpoint.run
-        if run is None:
+        record = None if run is None else records.record_of_run(run)
+        if run is None or record is None:
             return cls(path, None, records.weights_content(path, path.name), None)
-        return cls(path, run.step, records.weights_content(path, run.saved_as), records.record_of_run(run))
+        return cls(path, run.step, records.weights_content(path, run.saved_as), record)
 
 
 def load_for_testing(
@@ -83,7 +84,7 @@ def test_and_save(
         result["seed"] = cfg.SEED
         result["training_images"] = training_images
         if cfg.MODEL.RELATION_ON:
-            result |= _method_of(cfg, model.spec.stats)
+            result |= _method_of(cfg, evaluation_set.stats)
             logger.debug("Recall by predicate\n" + format_per_predicate(result))
         result["record"] = records.result_record(weights.training, test_record).to_dict()
         write_text(staging / "config.yml", dump_config(cfg))

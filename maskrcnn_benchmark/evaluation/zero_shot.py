@@ -1,6 +1,6 @@
 """Which relations count as zero-shot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,10 @@ class ZeroShot:
     @classmethod
     def unseen_in_training(cls, vocabulary: Vocabulary, seen: np.ndarray) -> "ZeroShot":
         return cls(vocabulary, seen, codes_are_seen=True, source="triplets absent from the training annotations")
+
+    def in_vocabulary(self, target: Vocabulary) -> "ZeroShot":
+        codes = self.vocabulary.recoded(self.codes, target)
+        return replace(self, vocabulary=target, codes=np.sort(codes[codes >= 0]))
 
     def __call__(self, record: ImageRecord) -> np.ndarray:
         """[M] whether each relation of the image is zero-shot."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.common.devices import by_image
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.debias.scorers.base import Scorer
+from maskrcnn_benchmark.modeling.narrowing import Narrowing
 from maskrcnn_benchmark.modeling.perception.base import Percept, Perception
 from maskrcnn_benchmark.modeling.relation.model import ModelOutput, RelationModel
 from maskrcnn_benchmark.modeling.relation.pairs import ALL_PAIRS, InferencePairs
@@ -17,6 +18,7 @@ from maskrcnn_benchmark.modeling.spec import ModelSpec
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 PERCEPTION_PREFIX = "detector."  # of the perception's tensors in a checkpoint
 
@@ -28,6 +30,18 @@ class Model(nn.Module):
         super().__init__()
         self.spec = spec
         self.perception = perception
+        self.narrowing: Narrowing | None = None
+        self.dtype = torch.float32
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The names by which the labels of its input are numbered."""
+        return self.spec.stats.vocabulary
+
+    @property
+    def output_vocabulary(self) -> Vocabulary:
+        """The names by which its predictions are numbered."""
+        return self.vocabulary if self.narrowing is None else self.narrowing.vocabulary
 
     def predict(self, batch: Batch, task: Task, with_features: bool = False) -> list[Prediction]:
         """One prediction for each image, in the resized image's pixels. `task` says what is given of the objects."""
@@ -38,6 +52,7 @@ class Model(nn.Module):
 
     def speed_up(self, dtype: torch.dtype) -> None:
         """Called once by the loader, when the weights are on their device."""
+        self.dtype = dtype
 
     def recount(self) -> None:
         """Replace what a loaded model counted on its checkpoint's training set by the counts in its spec."""
@@ -69,7 +84,10 @@ class DetectorModel(Model):
         boxes, labels, scores = (by_image(rows, counts) for rows in (objects.boxes, objects.labels, objects.scores))
         no_pairs = np.zeros((0, 2), np.int64)
         no_scores = np.zeros((0, self.spec.stats.vocabulary.num_predicates), np.float32)
-        return [Prediction(boxes[n], labels[n], scores[n], no_pairs, no_scores) for n in range(len(counts))]
+        predictions = [Prediction(boxes[n], labels[n], scores[n], no_pairs, no_scores) for n in range(len(counts))]
+        if self.narrowing is None:
+            return predictions
+        return [self.narrowing(prediction) for prediction in predictions]
 
 
 class SceneGraphModel(Model):
@@ -106,18 +124,20 @@ class SceneGraphModel(Model):
     def predict(self, batch: Batch, task: Task, with_features: bool = False) -> list[Prediction]:
         output = self(batch, task)
         object_features = self._object_features(output) if with_features else None
-        [predictions] = self.inference.decoder(output, [self.scorer(output.relations)], object_features)
+        [predictions] = self.inference.decoder(output, [self.scorer(output.relations)], object_features, self.narrowing)
         return predictions
 
     def predict_with_each(self, batch: Batch, scorers: Iterable[Scorer]) -> Iterator[list[Prediction]]:
         """The predictions under each scorer, from one pass through the network."""
         output = self(batch, self.spec.task)
-        return self.inference.decoder(output, (scorer(output.relations) for scorer in scorers))
+        score_tables = (scorer(output.relations) for scorer in scorers)
+        return self.inference.decoder(output, score_tables, narrowing=self.narrowing)
 
     def check_ready(self) -> None:
         self.scorer.check_ready()
 
     def speed_up(self, dtype: torch.dtype) -> None:
+        super().speed_up(dtype)
         self.perception.speed_up(dtype)
 
     def recount(self) -> None:

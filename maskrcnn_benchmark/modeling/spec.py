@@ -1,7 +1,7 @@
 """The description of a whole model, from which it is built, saved and loaded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from maskrcnn_benchmark.common.registry import Part
@@ -35,3 +35,13 @@ class ModelSpec:
     relations: RelationSpec | None  # None for a detector alone
     inference: InferenceSpec | None  # likewise
     settings: Mapping[str, Any]  # the resolved config that gives this spec, by dotted key. A checkpoint saves it
+    text_encoder: str = ""  # gives the vectors of the names, on the Hub or as a folder
+    takes_new_names: bool = False  # nothing in it belongs to one class or predicate, except such a vector
+
+    def with_stats(self, stats: DatasetStats) -> "ModelSpec":
+        """The spec of the same architecture for another vocabulary."""
+        relations = self.relations
+        if relations is not None:
+            relations = replace(relations, head_spec=replace(relations.head_spec, stats=stats))
+        perception_spec = replace(self.perception_spec, vocabulary=stats.vocabulary)
+        return replace(self, stats=stats, perception_spec=perception_spec, relations=relations)

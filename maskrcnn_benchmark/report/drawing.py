@@ -15,6 +15,7 @@ from PIL import Image
 from maskrcnn_benchmark.report.graph_layout import graph_layout
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
 from maskrcnn_benchmark.report.plots import new_figure, plain_style, shortened
+from maskrcnn_benchmark.structures.likely import LIKELY_OBJECT, likely_relations
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 
 # The map alternates strong colours with pale ones. The strong ones are used first.
@@ -26,7 +27,15 @@ _LONGEST_NAME = 28  # characters
 _NODE_MARGIN = 5  # pixels that are kept free around a node of the diagram
 
 
-@plain_style()
+def draw_prediction(graph: NamedGraph, image: Image.Image | None, limit: int, min_score: float | None) -> Figure:
+    """Draw the likely relations of a prediction, with their scores. If there are none, its likely objects."""
+    relations = likely_relations(graph, limit, min_score)
+    least = LIKELY_OBJECT if min_score is None else min_score
+    num_likely = sum(node.score >= least for node in graph.objects)
+    rows = shown_objects(graph, relations, limit=min(limit, num_likely))
+    return _draw(graph, image, relations, rows, with_scores=True)
+
+
 def draw_graph(
     graph: NamedGraph, image: Image.Image | None = None, relations: int = 20, is_right: Sequence[bool] = ()
 ) -> Figure:
@@ -35,7 +44,25 @@ def draw_graph(
     The relations for which `is_right` is true are green.
     """
     shown_relations = graph.relations[:relations]
-    names = _object_names(graph, _shown_objects(graph, shown_relations, limit=relations))
+    return _draw(graph, image, shown_relations, shown_objects(graph, shown_relations, limit=relations), is_right)
+
+
+@plain_style()
+def _draw(
+    graph: NamedGraph,
+    image: Image.Image | None,
+    shown_relations: Sequence[Relation],
+    rows: Sequence[int],
+    is_right: Sequence[bool] = (),
+    with_scores: bool = False,
+) -> Figure:
+    names = object_names(graph, rows)
+    box_labels = names
+    predicates = [shortened(relation.predicate, _LONGEST_NAME) for relation in shown_relations]
+    if with_scores:
+        box_labels = {row: f"{name} ({graph.objects[row].score:.2f})" for row, name in names.items()}
+        scores = [relation.score for relation in shown_relations]
+        predicates = [f"{name} {score:.2f}" for name, score in zip(predicates, scores, strict=True)]
 
     node_count = len(names) + len(shown_relations)
     scale = max(node_count / 36, 0.6) ** 0.5  # the area grows with the number of nodes
@@ -43,12 +70,12 @@ def draw_graph(
     photograph = figure.add_axes((0.005, 0.01, 0.46, 0.98))
     diagram = figure.add_axes((0.475, 0.01, 0.52, 0.98))
     _draw_photograph(photograph, graph, image)
-    _draw_boxes(photograph, graph, names)
-    _draw_diagram(diagram, names, shown_relations, is_right)
+    _draw_boxes(photograph, graph, box_labels)
+    _draw_diagram(diagram, names, shown_relations, predicates, is_right)
     return figure
 
 
-def _shown_objects(graph: NamedGraph, relations: Sequence[Relation], limit: int) -> list[int]:
+def shown_objects(graph: NamedGraph, relations: Sequence[Relation], limit: int) -> list[int]:
     """The rows of the objects in these relations, or else of the `limit` most confident ones."""
     if relations:
         subjects = {relation.subject for relation in relations}
@@ -58,7 +85,7 @@ def _shown_objects(graph: NamedGraph, relations: Sequence[Relation], limit: int)
     return sorted(by_score[:limit])
 
 
-def _object_names(graph: NamedGraph, rows: Sequence[int]) -> dict[int, str]:
+def object_names(graph: NamedGraph, rows: Sequence[int]) -> dict[int, str]:
     """The text for each of these objects, by row. Several of one class are numbered."""
     totals = Counter(graph.objects[row].name for row in rows)
     seen: Counter[str] = Counter()
@@ -72,9 +99,13 @@ def _object_names(graph: NamedGraph, rows: Sequence[int]) -> dict[int, str]:
     return names
 
 
+def object_colour(number: int) -> tuple[float, float, float, float]:
+    return _COLOURS[number % len(_COLOURS)]
+
+
 def _object_frame(node: int) -> dict[str, Any]:
     """The frame of an object's name. It has the same colour on the photograph and in the diagram."""
-    colour = _COLOURS[node % len(_COLOURS)]
+    colour = object_colour(node)
     paler = tuple(0.65 + 0.35 * np.array(to_rgb(colour)))
     return {"facecolor": paler, "edgecolor": colour, "pad": 2, "linewidth": 1.2}
 
@@ -101,7 +132,13 @@ def _draw_boxes(axes: Axes, graph: NamedGraph, names: dict[int, str]) -> None:
         placer.place(name, [(middle, y1), (middle, y2), (x1, y1), (x2, y1), (x1, y2), (x2, y2)], bbox=frame)
 
 
-def _draw_diagram(axes: Axes, names: dict[int, str], relations: Sequence[Relation], is_right: Sequence[bool]) -> None:
+def _draw_diagram(
+    axes: Axes,
+    names: dict[int, str],
+    relations: Sequence[Relation],
+    predicates: Sequence[str],
+    is_right: Sequence[bool],
+) -> None:
     """Draw the objects as the first nodes, and each predicate as a node between its subject and its object."""
     axes.set(xlim=(-0.09, 1.09), ylim=(-0.05, 1.05))
     axes.set_axis_off()
@@ -121,8 +158,7 @@ def _draw_diagram(axes: Axes, names: dict[int, str], relations: Sequence[Relatio
     for node, name in enumerate(names.values()):
         frame = _object_frame(node)
         placer.place(name, [positions[node]], leader=False, margin=_NODE_MARGIN, bbox=frame, fontweight="bold")
-    for rank, relation in enumerate(relations):
-        text = shortened(relation.predicate, _LONGEST_NAME)
+    for rank, text in enumerate(predicates):
         position = positions[num_objects + rank]
         frame = _RIGHT_PREDICATE_FRAME if rank < len(is_right) and is_right[rank] else _PREDICATE_FRAME
         placer.place(text, [position], leader=False, margin=_NODE_MARGIN, bbox=frame, fontstyle="italic")

@@ -77,15 +77,15 @@ def terminal(tables: Iterable[Table]) -> str:
 def markdown(tables: Iterable[Table]) -> str:
     blocks = []
     for table in tables:
-        rows = _rows(table, _escape_markdown)
+        rows = _rows(table, markdown_text)
         alignment = ["left"] + ["right"] * len(table.columns)
-        blocks.append(f"### {_escape_markdown(table.title)}")
+        blocks.append(f"### {markdown_text(table.title)}")
         blocks.append(tabulate(rows, _headers(table, " "), "pipe", disable_numparse=True, colalign=alignment))
-        blocks += [f"Note: {_escape_markdown(note)}" for note in table.notes]
+        blocks += [f"Note: {markdown_text(note)}" for note in table.notes]
     return "\n\n".join(blocks) + "\n"
 
 
-def _escape_markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     return _MARKDOWN_SPECIAL.sub(r"\\\1", text).replace("\n", " ")
 
 

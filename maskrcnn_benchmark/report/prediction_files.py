@@ -3,30 +3,35 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 from PIL import Image
 
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError, printable
 from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.evaluation.formats.json_predictions import json_prediction_writer
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
-from maskrcnn_benchmark.report.drawing import draw_graph
+from maskrcnn_benchmark.report.drawing import draw_prediction
 from maskrcnn_benchmark.report.formats import csv_text
 from maskrcnn_benchmark.report.plots import save_figure
+from maskrcnn_benchmark.report.video import drawn_video
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
+from maskrcnn_benchmark.structures.likely import likely_relations
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 _COLUMNS = ("image", "rank", "subject", "predicate", "object", "score", "subject_box", "object_box", "picture")
 _UNSAFE_IN_FILE_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^\.')
-_IMAGE_SUFFIX = re.compile(r"(?<=.)\.(jpe?g|png|gif|bmp|tiff?|webp)$", re.IGNORECASE)
+_IMAGE_SUFFIX = re.compile(r"(?<=.)\.(jpe?g|png|gif|bmp|tiff?|webp|mp4|mov)$", re.IGNORECASE)
 _LONGEST_STEM = 60
 
 
@@ -36,6 +41,7 @@ class Extras:
 
     drawn_relations: int  # 0 draws no pictures
     features: bool
+    min_score: float | None = None  # of the relations that are written and drawn; None writes all, and draws the likely
 
 
 def file_stems(ids: Sequence[str]) -> dict[str, str]:
@@ -56,83 +62,119 @@ def _safe_stem(image_id: str) -> str:
 
 
 class PredictionFiles:
-    """The files for one split. Making it checks that none would replace a file of the user's."""
+    """The files for some images and videos. Making it checks that none would replace a file of the user's."""
 
-    def __init__(self, folder: Path, split: Split, extras: Extras, other_inputs: Sequence[Path]):
+    def __init__(
+        self,
+        folder: Path,
+        vocabulary: Vocabulary,
+        images: Split | None,
+        videos: Sequence[Path],
+        extras: Extras,
+        other_inputs: Sequence[Path],
+    ):
         self.output = OutputFolder(folder, "predictions")
-        self.split = split
+        self.vocabulary = vocabulary
         self.extras = extras
-        self.stems = file_stems(split.ids.tolist())
+        image_ids = [] if images is None else images.ids.tolist()
+        self.stems = file_stems([*image_ids, *(printable(video.name) for video in videos)])
 
         names = ["predictions.json", "classes.json", "triplets.csv"]
         if extras.drawn_relations:
-            names += [self._picture_name(image_id) for image_id in self.stems]
+            names += [self.picture_name(image_id) for image_id in image_ids]
+            names += [self.video_name(video) for video in videos]
         if extras.features:
-            names += [self._features_name(image_id) for image_id in self.stems]
-        image_files = [file for file in split.file_names() if file]
-        self.output.check_free(names, inputs=[*other_inputs, *image_files])
+            names += [f"features/{self.stems[image_id]}.npz" for image_id in image_ids]
+        image_files = [] if images is None else [file for file in images.file_names() if file]
+        self.output.check_free(names, inputs=[*other_inputs, *image_files, *videos])
 
-    def write(
-        self,
-        predictions: Iterable[tuple[ImageRecord, Prediction]],
-        task: Task,
-        marks_by_id: Mapping[str, ResultMarks],
-        read_image: Callable[[ImageRecord], Image.Image],
-    ) -> None:
-        """Write all the files. They replace the earlier ones only once the last image is done."""
-        classes = self.split.vocabulary.as_json()
+    def picture_name(self, image_id: str) -> str:
+        return f"pictures/{self.stems[image_id]}.jpg"
+
+    def video_name(self, video: Path) -> str:
+        return f"videos/{self.stems[printable(video.name)]}.mp4"
+
+    @contextmanager
+    def writing(self, task: Task, marks_by_id: Mapping[str, ResultMarks]) -> Iterator["PredictionWriter"]:
+        """The files replace the earlier ones only once the block has ended well."""
+        classes = self.vocabulary.as_json()
         meaning = {"task": task, **classes}
         with (
             self.output.replacing() as staging,
             # Without the byte-order mark, a spreadsheet garbles accents.
             (staging / "triplets.csv").open("w", encoding="utf-8-sig", errors="replace") as table,
-            json_prediction_writer(staging / "predictions.json", meaning, marks_by_id) as write_prediction,
+            json_prediction_writer(staging / "predictions.json", meaning, marks_by_id) as write_json_entry,
         ):
             write_json(staging / "classes.json", classes)
             table.write(csv_text([_COLUMNS]))
-            for record, prediction in predictions:
-                graph = NamedGraph.of(prediction, self.split.vocabulary, record.size)
-                write_prediction(record.id, prediction)
-                table.write(csv_text(self._table_rows(record.id, graph)))
-                if self.extras.drawn_relations:
-                    figure = draw_graph(graph, _photograph(record, read_image), self.extras.drawn_relations)
-                    save_figure(figure, staging / self._picture_name(record.id))
-                if prediction.object_features is not None and prediction.pair_features is not None:
-                    path = staging / self._features_name(record.id)
-                    path.parent.mkdir(exist_ok=True)
-                    np.savez(path, id=record.id, objects=prediction.object_features, pairs=prediction.pair_features)
-
-    def _picture_name(self, image_id: str) -> str:
-        return f"pictures/{self.stems[image_id]}.jpg"
-
-    def _features_name(self, image_id: str) -> str:
-        return f"features/{self.stems[image_id]}.npz"
-
-    def _table_rows(self, image_id: str, graph: NamedGraph) -> Iterator[tuple[object, ...]]:
-        """A row of _COLUMNS for each relation."""
-        picture = self._picture_name(image_id) if self.extras.drawn_relations else ""
-        for rank, relation in enumerate(graph.relations, 1):
-            subject = graph.objects[relation.subject].name
-            object_ = graph.objects[relation.object].name
-            score = float(f"{relation.score:.4g}")
-            yield (
-                image_id,
-                rank,
-                subject,
-                relation.predicate,
-                object_,
-                score,
-                relation.subject,
-                relation.object,
-                picture,
-            )
+            yield PredictionWriter(self, staging, table, write_json_entry)
 
 
-def _photograph(record: ImageRecord, read_image: Callable[[ImageRecord], Image.Image]) -> Image.Image | None:
-    if not record.file:
-        return None
+class PredictionWriter:
+    """Adds one image or frame at a time to the open files."""
+
+    def __init__(
+        self, files: PredictionFiles, staging: Path, table: TextIO, write_json_entry: Callable[[str, Prediction], None]
+    ):
+        self.files = files
+        self.extras = files.extras
+        self.staging = staging
+        self.table = table
+        self.write_json_entry = write_json_entry
+        self.count = 0
+
+    def add_image(self, record: ImageRecord, prediction: Prediction, read_image: Callable[[], Image.Image]) -> None:
+        picture = self.files.picture_name(record.id) if self.extras.drawn_relations else ""
+        graph = self._add(record, prediction, picture, self.files.stems[record.id])
+        if picture:
+            photograph = _photograph(read_image) if record.file else None
+            figure = draw_prediction(graph, photograph, self.extras.drawn_relations, self.extras.min_score)
+            save_figure(figure, self.staging / picture)
+
+    @contextmanager
+    def video(
+        self, video: Path, frames_per_second: float
+    ) -> Iterator[Callable[[ImageRecord, Prediction, float, Image.Image], None]]:
+        """Yield a function that adds a frame of this video, from its record, prediction, time and pixels."""
+        name = self.files.video_name(video) if self.extras.drawn_relations else ""
+        stem = self.files.stems[printable(video.name)]
+        with drawn_video(self.staging / name, frames_per_second) if name else nullcontext() as draw_frame:
+
+            def add_frame(record: ImageRecord, prediction: Prediction, seconds: float, image: Image.Image) -> None:
+                graph = self._add(record, prediction, name, f"{stem}/{seconds:.3f}")
+                if draw_frame is not None:
+                    relations = likely_relations(graph, self.extras.drawn_relations, self.extras.min_score)
+                    draw_frame(seconds, image, graph, relations)
+
+            yield add_frame
+
+    def _add(self, record: ImageRecord, prediction: Prediction, picture: str, stem: str) -> NamedGraph:
+        """Write all but the picture."""
+        if self.extras.min_score is not None:
+            prediction = prediction.above(self.extras.min_score)
+        graph = NamedGraph.of(prediction, self.files.vocabulary, record.size)
+        self.write_json_entry(record.id, prediction)
+        self.table.write(csv_text(_table_rows(record.id, graph, picture)))
+        if prediction.object_features is not None and prediction.pair_features is not None:
+            path = self.staging / f"features/{stem}.npz"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(path, id=record.id, objects=prediction.object_features, pairs=prediction.pair_features)
+        self.count += 1
+        return graph
+
+
+def _table_rows(image_id: str, graph: NamedGraph, picture: str) -> Iterator[tuple[object, ...]]:
+    """A row of _COLUMNS for each relation."""
+    for rank, relation in enumerate(graph.relations, 1):
+        subject = graph.objects[relation.subject].name
+        object_ = graph.objects[relation.object].name
+        score = float(f"{relation.score:.4g}")
+        yield image_id, rank, subject, relation.predicate, object_, score, relation.subject, relation.object, picture
+
+
+def _photograph(read_image: Callable[[], Image.Image]) -> Image.Image | None:
     try:
-        return read_image(record)
+        return read_image()
     except InputError as error:  # only a model without pixels gets this far
         logger.warning(f"Drawn without its photograph: {error}")
         return None

@@ -55,6 +55,13 @@ class ImageRecord:
     file: str = ""  # the image's path; empty if there is none
     annotated_as: View = View.UNSTATED  # which pixels the boxes are on
 
+    @classmethod
+    def without_annotations(
+        cls, image_id: str, size: tuple[int, int], file: str = "", view: View = View.UNSTATED
+    ) -> "ImageRecord":
+        boxes, labels, relations = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 3), np.int64)
+        return cls(image_id, *size, boxes, labels, relations, file, view)
+
     @property
     def size(self) -> tuple[int, int]:
         return self.width, self.height

@@ -1,6 +1,8 @@
 """What the loader hands to a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -8,6 +10,18 @@ from torch import Tensor
 from maskrcnn_benchmark.structures.prediction import Detections
 
 IGNORED = -1  # the predicate of a pair that stays in the graph but has no loss
+
+
+class UnreadPixels(Protocol):
+    """An image file that is decoded only on demand: it may be large, and what a network makes of it may be cached."""
+
+    def digest(self) -> str:
+        """A digest of all that decides the pixels."""
+
+    def read(self) -> Tensor:
+        """[H, W, 3] uint8 RGB."""
+
+    def mirrored(self) -> "UnreadPixels": ...
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,14 @@ class Sample:
     detections: Detections | None = None  # another detector's, in the resized image
     given_scores: np.ndarray | None = None  # [N] a caller's confidence in `labels`, which the model then keeps
     seed: tuple[int, ...] = ()  # the run's seed, the step and the image's place in the global batch
+    unread: UnreadPixels | None = None  # in place of `pixels`, for a perception that works per object
+
+    def read_pixels(self) -> Tensor:
+        """`pixels`, which are read now if they have not been."""
+        if self.pixels is not None:
+            return self.pixels
+        assert self.unread is not None
+        return self.unread.read()
 
     def random(self, purpose: str) -> np.random.Generator:
         """A generator whose draws depend neither on the process nor on draws made for other purposes."""
@@ -48,3 +70,16 @@ class Batch:
                 sample = replace(sample, pixels=sample.pixels.pin_memory())
             pinned.append(sample)
         return Batch(tuple(pinned))
+
+
+class BatchPixels(Sequence[Tensor]):
+    """The pixels of a batch's images, each read when it is asked for."""
+
+    def __init__(self, batch: Batch):
+        self.samples = batch.samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, image: Any) -> Any:
+        return self.samples[image].read_pixels()

@@ -48,6 +48,19 @@ class Prediction:
             self, pairs=self.pairs[rows], predicate_scores=self.predicate_scores[rows], pair_features=features
         )
 
+    def with_objects(self, is_kept: np.ndarray) -> "Prediction":
+        """The same prediction with only the objects of the [N] mask, and the pairs among them."""
+        among_kept = self.with_pairs(np.flatnonzero(is_kept[self.pairs].all(1)))
+        new_rows = np.cumsum(is_kept) - 1
+        return replace(
+            among_kept,
+            boxes=self.boxes[is_kept],
+            labels=self.labels[is_kept],
+            scores=self.scores[is_kept],
+            pairs=new_rows[among_kept.pairs],
+            object_features=None if self.object_features is None else self.object_features[is_kept],
+        )
+
     def by_confidence(self) -> "Prediction":
         """The same prediction with its most confident object first."""
         order = np.argsort(-self.scores, kind="stable")
@@ -72,6 +85,10 @@ class Prediction:
         if kept.all():
             return self
         return replace(self.with_pairs(np.flatnonzero(kept)), is_cut=True, has_annotated_pairs=relations is not None)
+
+    def above(self, min_score: float) -> "Prediction":
+        """Of a ranked prediction, the pairs whose best triplet has at least this score."""
+        return self.top(int(np.count_nonzero(self.best_triplet_scores() >= min_score)))
 
     def is_annotated(self, relations: np.ndarray) -> np.ndarray:
         """[P] whether each pair is one of `relations`, whose rows must refer to the same boxes."""

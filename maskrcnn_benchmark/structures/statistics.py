@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.limits import MAX_FREQUENCY_ENTRIES
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_of
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,20 @@ class DatasetStats:
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
+    def in_vocabulary(self, target: Vocabulary) -> "DatasetStats":
+        """The same counts by name. A name that `target` lacks is left out, and a new one was never seen."""
+        source = self.vocabulary
+        if target == source:
+            return self
+        known = torch.from_numpy(labels_of(target.predicates, source.predicates))
+        predicate_counts = torch.cat([self.predicate_counts[:1], self.predicate_counts[known] * (known > 0)])
+        seen, _ = _sorted_known(source.recoded(self.seen_triplets.numpy(), target), self.seen_triplets)
+        frequency = _sorted_known(source.recoded(self.frequency_codes.numpy(), target), self.frequency_counts)
+        # Two classes that occur together are coded as a triplet with predicate 0, less its last factor.
+        as_triplets = source.recoded(self.together_codes.numpy() * source.num_predicates, target)
+        together = _sorted_known(as_triplets // target.num_predicates, self.together_counts)
+        return DatasetStats(target, predicate_counts, seen, *frequency, *together)
+
     def co_occurrence(self) -> Tensor:
         """[C, C] the share of the images with class a that have another box of class b."""
         counts = torch.zeros(self.vocabulary.num_objects, self.vocabulary.num_objects)
@@ -73,3 +88,10 @@ class DatasetStats:
         """[C, C, R] FREQ (Zellers et al., 2018): ln(share of each predicate + 0.001)."""
         counts = self.frequency_matrix()
         return counts.div_(counts.sum(2, keepdim=True)).add_(1e-3).log_()
+
+
+def _sorted_known(codes: np.ndarray, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The codes that are not negative, in order, and their counts."""
+    order = np.argsort(codes)
+    order = order[codes[order] >= 0]
+    return torch.from_numpy(codes[order]), counts[order]

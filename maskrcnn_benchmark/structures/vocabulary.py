@@ -52,6 +52,15 @@ class Vocabulary:
         """One integer for each (subject label, object label, predicate)."""
         return (subjects.astype(np.int64) * self.num_objects + objects) * self.num_predicates + predicates
 
+    def recoded(self, codes: np.ndarray, target: "Vocabulary") -> np.ndarray:
+        """[K] the `triplet_codes` in `target` of the same triplets, or -1 for one with a name that it lacks."""
+        new_objects = _labels_or_absent(self.objects, target.objects)
+        new_predicates = _labels_or_absent(self.predicates, target.predicates)
+        pairs, predicates = np.divmod(codes, self.num_predicates)
+        subjects, objects = np.divmod(pairs, self.num_objects)
+        triplets = np.stack([new_objects[subjects], new_objects[objects], new_predicates[predicates]])
+        return np.where((triplets >= 0).all(0), target.triplet_codes(*triplets), -1)
+
 
 def plain_name(name: str) -> str:
     """A name without what a reader cannot see: spaces around it, and how its accents are encoded."""
@@ -63,6 +72,17 @@ def labels_of(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
     exact = {name: label for label, name in enumerate(target, 1)}
     plain = {plain_name(name): label for name, label in exact.items()}
     return np.array([exact.get(name) or plain.get(plain_name(name), 0) for name in names], np.int64)
+
+
+def _labels_or_absent(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
+    """[1 + K] the label in `target` of the background and of each of K names, or -1."""
+    labels = labels_of(names, target)
+    return np.append(0, np.where(labels > 0, labels, -1))
+
+
+def same_names(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two lists have the same names, in whatever order."""
+    return not absent_names(first, second) and not absent_names(second, first)
 
 
 def absent_names(names: Sequence[str], target: Sequence[str]) -> list[str]:

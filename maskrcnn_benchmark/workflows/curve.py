@@ -12,14 +12,16 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.build.data import EvaluationSet, build_catalog, dataset_names
+from maskrcnn_benchmark.build.names import model_for_names
 from maskrcnn_benchmark.build.trained import WeightSource, checkpoint_for_config
 from maskrcnn_benchmark.build.training_images import marks_of_training, refuse_training_images
-from maskrcnn_benchmark.checkpoint.files import Checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import from_first_process, rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.output_folder import OutputFolder
+from maskrcnn_benchmark.common.registry import Part
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.loading import with_values
 from maskrcnn_benchmark.data.catalog import shared_images
@@ -30,7 +32,7 @@ from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
 from maskrcnn_benchmark.engine.testing import TestedWeights, load_for_testing
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
-from maskrcnn_benchmark.modeling.models import SceneGraphModel
+from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
 from maskrcnn_benchmark.report.curves import Curve, Goal, curve_file, format_curve
 from maskrcnn_benchmark.report.plots import save_figure, trade_off_figure
 from maskrcnn_benchmark.report.reading import read_curve
@@ -72,16 +74,11 @@ def run_curve(cfg: CfgNode, weight_source: WeightSource, span: Range, goal: Goal
         if path.exists():
             read_curve(path)  # refuse now if it is a file of the user's
         model, (validation, *tests) = load_for_testing(cfg, checkpoint, splits, runtime)
-        assert isinstance(model, SceneGraphModel)
         goal.check(validation.evaluator().metric_names())
-        scorers = [part.build(model.spec.stats).to(runtime.device) for part in scorer_parts]
-        if model.scorer.observes:
-            for variant in scorers:
-                variant.load_state_dict(model.scorer.state_dict())
 
-        on_validation = _evaluate_each(cfg, model, scorers, validation, runtime)
+        on_validation = _evaluate_each(cfg, model, scorer_parts, validation, runtime)
         chosen = goal.choose([result["metrics"] for result in on_validation])
-        on_tests = [_evaluate_each(cfg, model, scorers, test, runtime) for test in tests]
+        on_tests = [_evaluate_each(cfg, model, scorer_parts, test, runtime) for test in tests]
         traces = [_trace(results, chosen) for results in (on_validation, *on_tests)]
         curve = Curve(scorer, key, values, goal, chosen, traces, str(checkpoint.path), record)
         if rank() == 0:
@@ -125,9 +122,16 @@ def _record(cfg: CfgNode, weights: TestedWeights, splits: Sequence[Split], varie
 
 
 def _evaluate_each(
-    cfg: CfgNode, model: SceneGraphModel, scorers: Sequence[Scorer], evaluation_set: EvaluationSet, runtime: Runtime
+    cfg: CfgNode, loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set: EvaluationSet, runtime: Runtime
 ) -> list[Result]:
     """The split's result under each scorer."""
+    model = model_for_names(loaded, evaluation_set.split.vocabulary)
+    assert isinstance(model, SceneGraphModel)
+    scorers = [part.build(model.spec.stats).to(runtime.device) for part in parts]
+    if model.scorer.observes:
+        for scorer in scorers:
+            scorer.load_state_dict(model.scorer.state_dict())
+
     evaluators = [evaluation_set.evaluator() for _ in scorers] if rank() == 0 else []
     compute = partial(_predictions_by_image, model, scorers)
     with closing(map_images(cfg, model, evaluation_set.prepared, runtime, compute)) as images:

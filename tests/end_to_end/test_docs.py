@@ -29,14 +29,14 @@ WITH_EXAMPLES = [page for page in PAGES if any(language in ("bash", "python") fo
 pytestmark = pytest.mark.xdist_group("docs")
 
 
-def shorten(configs):
-    """Fewer steps, and for the tutorial's config no download, no cache and small images."""
-    for path in (configs / "demo/relations.yaml", configs / "demo/detector.yaml", configs / "resnet18_cpu.yaml"):
+def shorten(configs, hub):
+    """Fewer steps, and for the tutorial's config no download and no cache."""
+    for path in (configs / "demo/relations.yaml", configs / "demo/detector.yaml", configs / "photos.yaml"):
         config = yaml.safe_load(path.read_text())
         config["SOLVER"] |= {"MAX_ITER": 3, "IMS_PER_BATCH": 4}
-        if path.name == "resnet18_cpu.yaml":
-            config["INPUT"] = {"MIN_SIZE_TRAIN": [64], "MIN_SIZE_TEST": 64}
-            config["MODEL"] |= {"WEIGHT": "", "FEATURE_CACHE": {"LIMIT_GB": 0}}
+        if path.name == "photos.yaml":
+            config["TEXT_ENCODER"] = str(hub / "text")
+            config["MODEL"] |= {"HUB_DETECTOR": {"NAME": str(hub / "owlvit")}, "FEATURE_CACHE": {"LIMIT_GB": 0}}
         path.write_text(yaml.safe_dump(config))
 
 
@@ -63,10 +63,10 @@ def lay_out_own_data(folder):
 
 
 @pytest.fixture(scope="module")
-def after_the_demo(tmp_path_factory):
+def after_the_demo(hub, tmp_path_factory):
     """A reader's folder, with a short version of what `sgg demo` leaves. Its configs/ goes before the shipped one."""
     folder = tmp_path_factory.mktemp("reader")
-    shorten(shutil.copytree(REPOSITORY / "configs", folder / "configs"))
+    shorten(shutil.copytree(REPOSITORY / "configs", folder / "configs"), hub)
     draw_shapes(folder / "checkpoints/demo/shapes", {"train": 24, "val": 4, "test": 6})
     lay_out_own_data(folder)
     with pytest.MonkeyPatch.context() as patch:
@@ -96,9 +96,9 @@ def test_the_examples_of_a_page_run(page, reader):
 
 def test_the_tutorial(reader, capsys):
     run_page(DOCS / "tutorial.md")
-    assert "('person', " in capsys.readouterr().out
+    assert re.match(r"\[\('[a-z ]+', '[a-z ]+', '[a-z ]+', 0\.\d+", capsys.readouterr().out)
     assert [len(read(f"data/{part}.json")["images"]) for part in ("train", "val", "test")] == [9, 1, 3]
-    assert "MOTIFS + SCR" in (reader / "report/tables.tex").read_text() and list(reader.glob("graphs/pictures/*"))
+    assert "Light + SCR" in (reader / "report/tables.tex").read_text() and list(reader.glob("graphs/pictures/*"))
 
 
 def test_the_plugins(reader):

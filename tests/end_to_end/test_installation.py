@@ -1,12 +1,13 @@
 """The package as users get it: built from the sources, installed elsewhere, and run outside the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY, launch, metrics
+from helpers import REPOSITORY, launch, metrics, read
 
 from maskrcnn_benchmark.cli.main import COMMANDS
 
@@ -34,6 +35,27 @@ def test_the_wheel_finds_every_shipped_config(installed, tmp_path):
     shipped = {Path(path).relative_to(installed / "maskrcnn_benchmark") for path in found}
     assert shipped == {path.relative_to(REPOSITORY) for path in REPOSITORY.glob("configs/**/*.yaml")}
     assert "(33.6)" in launch(installed / "bin/sgg", "table", 1, cwd=tmp_path, PYTHONPATH=str(installed)).stdout
+
+
+def test_the_ready_model_is_in_the_wheel(installed, tmp_path):
+    """Given boxes and names that it knows, it needs no download."""
+    assert sum(file.stat().st_size for file in (installed / "maskrcnn_benchmark/ready_model").iterdir()) < 3_000_000
+    script = (
+        "import numpy, maskrcnn_benchmark as m; print(m.__file__); image = numpy.zeros((400, 400, 3), 'uint8');"
+        "print(m.Predictor()(image, [[150, 30, 250, 250], [60, 140, 350, 390]], ['person', 'horse']).triplets()[0])"
+    )
+    printed = launch("-c", script, cwd=tmp_path, PYTHONPATH=str(installed), HF_HUB_OFFLINE="1").stdout
+    assert printed.startswith(str(installed)) and re.search("'person', '(riding|on)', 'horse'", printed)
+
+
+@pytest.mark.slow
+def test_the_installed_ready_model_finds_a_scene(installed, real_data, tmp_path):
+    """The photograph shows two people and a frisbee."""
+    photograph = real_data / "vrd_photos" / read(real_data / "vrd_photos/val.json")["images"][15]["file"]
+    command = [installed / "bin/sgg", "predict", "--input", photograph, "--output", "graphs"]
+    for offline in ("0", "1"):
+        launch(*command, cwd=tmp_path, PYTHONPATH=str(installed), HF_HUB_OFFLINE=offline)
+        assert ",1,person,holding,frisbee," in (tmp_path / "graphs/triplets.csv").read_text(encoding="utf-8-sig")
 
 
 def test_the_demo_shows_the_papers_claim(installed, tmp_path):

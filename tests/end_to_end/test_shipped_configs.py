@@ -43,7 +43,7 @@ def one_config_for_each_method():
 
 
 @pytest.mark.parametrize("config", one_config_for_each_method())
-def test_each_method_takes_a_step(config, root, shapes, tmp_path):
+def test_each_method_takes_a_step(config, root, shapes, hub, tmp_path):
     cfg = load_config(config)
     relation = cfg.MODEL.ROI_RELATION_HEAD
     data = ["DATASETS.ROOT", root, *NARROW, *narrow_head(relation.PREDICTOR)]
@@ -51,6 +51,8 @@ def test_each_method_takes_a_step(config, root, shapes, tmp_path):
         data = ["DATASETS.ROOT", shapes, "DATASETS.TRAIN", "shapes/train.json", "MODEL.FEATURE_CACHE.LIMIT_GB", 0]
     step = ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", ""]
     step += ["INPUT.MIN_SIZE_TEST", 64]
+    if cfg.MODEL.HUB_DETECTOR.NAME:
+        step += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit", "TEXT_ENCODER", hub / "text"]
     if relation.STAGES.NAME == "acbs":
         step += ["RH.STAGES.ACBS.EPOCHS", 1]
     sgg("train", "--skip-test", "--config-file", config, *data, *step, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path)

@@ -35,6 +35,8 @@ def run_command(program, *arguments):
         sgg(*arguments)
     elif program == "torchrun":
         launch("-m", "torch.distributed.run", *arguments, cwd=Path.cwd())
+    elif program == "python" and ">" not in arguments:
+        launch(*arguments, cwd=Path.cwd())
     else:
         script, redirection, output = arguments
         assert (program, redirection) == ("python", ">")

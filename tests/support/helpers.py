@@ -63,6 +63,25 @@ def tiny(root, output, *overrides):
     return ["--config-file", TINY, "DATASETS.ROOT", root, "OUTPUT_DIR", output, *overrides]
 
 
+def photos(root, hub, output, *overrides):
+    """The arguments of a few steps of photos.yaml on the `shapes` fixture, with the `hub` fixture's networks."""
+    return [
+        *("--config-file", "configs/photos.yaml", "DATASETS.ROOT", root, "OUTPUT_DIR", output, "MODEL.DEVICE", "cpu"),
+        *(
+            "DATASETS.TRAIN",
+            "shapes/train.json",
+            "DATASETS.VAL",
+            "shapes/val.json",
+            "DATASETS.TEST",
+            "shapes/test.json",
+        ),
+        *("MODEL.HUB_DETECTOR.NAME", hub / "owlvit", "TEXT_ENCODER", hub / "text", "MODEL.FEATURE_CACHE.LIMIT_GB", 0),
+        *("MODEL.ROI_HEADS.DETECTIONS_PER_IMG", 8, "MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM", 16, "RH.EMBED_DIM", 16),
+        *("SOLVER.MAX_ITER", 3, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.WARMUP_ITERS", 1, "SOLVER.TO_VAL", False),
+        *overrides,
+    ]
+
+
 def launch(*arguments, check=True, cwd=REPOSITORY, **environment):
     result = subprocess.run(
         [sys.executable, *words(*arguments)],

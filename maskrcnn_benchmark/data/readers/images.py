@@ -16,6 +16,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
 from maskrcnn_benchmark.common.faults import MisfitBoxes
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
+from maskrcnn_benchmark.data.readers.videos import VIDEO_EXTENSIONS
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 
 Size = tuple[int, int]  # width, height
@@ -23,11 +24,12 @@ Size = tuple[int, int]  # width, height
 # Pillow knows these but decodes none of them by itself. For EPS it would run Ghostscript.
 _NOT_IMAGES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _RAW = "a camera's raw file"
+_VIDEO = "a video"
 _UNREADABLE_KINDS = {
     **dict.fromkeys(".heic .heif .hif".split(), "a HEIC photograph"),
     **dict.fromkeys(".avif .jxl .jxr .exr .hdr .dcm .svg".split(), "an image in a format"),
     **dict.fromkeys(".arw .cr2 .cr3 .crw .dng .nef .nrw .orf .pef .raf .raw .rw2 .srw".split(), _RAW),
-    **dict.fromkeys(".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .webm .wmv".split(), "a video"),
+    **dict.fromkeys(VIDEO_EXTENSIONS, _VIDEO),
 }
 _UPRIGHT = 1
 _TURNED_ON_ITS_SIDE = (5, 6, 7, 8)
@@ -100,7 +102,7 @@ def readable_extensions() -> frozenset[str]:
 
 
 def image_files(folder: Path) -> list[Path]:
-    """A folder's images by their extensions, and the photographs and videos that cannot be read.
+    """A folder's images and videos by their extensions, and the photographs that cannot be read.
 
     Those are included so that messages name them. Hidden files, such as the ._ twins that macOS leaves, are skipped.
     """
@@ -163,6 +165,8 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
     too_large = f"the limit is {MAX_IMAGE_PIXELS:,} pixels"
     kind = _UNREADABLE_KINDS.get(os.path.splitext(path)[1].lower())
     not_read = f"is {kind} that cannot be read here; export JPEG or PNG images from it"
+    if kind == _VIDEO:
+        not_read = "is a video, and only `sgg predict` and `Predictor.video` read those"
     with blame(printable(str(path))):
         try:
             # Given a path, Pillow maps an uncompressed TIFF into memory, which scrambles one that lies on its side.

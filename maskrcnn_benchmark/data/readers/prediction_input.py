@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
 from maskrcnn_benchmark.common.progress import progress
@@ -25,21 +23,11 @@ def photograph_records(files: Sequence[Path], ids: Sequence[str], view: View) ->
     failures = []
     for file, image_id in progress(zip(files, ids, strict=True), "Reading", len(files), "image"):
         try:
-            width, height = read_photograph(file, view).size
+            size = read_photograph(file, view).size
         except InputError as error:
             failures.append(str(error))
             continue
-        record = ImageRecord(
-            id=printable(image_id),
-            width=width,
-            height=height,
-            boxes=np.zeros((0, 4), np.float32),
-            labels=np.zeros(0, np.int64),
-            relations=np.zeros((0, 3), np.int64),
-            file=str(file),
-            annotated_as=view,
-        )
-        records.append(record)
+        records.append(ImageRecord.without_annotations(printable(image_id), size, str(file), view))
     return records, failures
 
 

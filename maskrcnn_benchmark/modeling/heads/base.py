@@ -36,6 +36,8 @@ class HeadSpec:
     use_vision: bool  # multiply a pair's feature by its union feature (PREDICT_USE_VISION)
     soft_labels: bool  # embed an object's label distribution instead of its label, as `smoothed` fusion needs
     nms_threshold: float  # the IoU of late NMS (LATER_NMS_PREDICTION_THRES)
+    has_visual_features: bool = True  # object features come from pixels, and not from labels and boxes alone
+    has_text_encoder: bool = False  # the vectors below come from one, which has a vector for any other name too
     # Initial weights, which only a new model has. Without vectors, embeddings start at random.
     word_vectors: Tensor | None = None  # [C, E] of the object classes
     predicate_vectors: Callable[[], Tensor | None] = lambda: None  # [R, E] of the predicates, read when asked for
@@ -96,6 +98,12 @@ class RelationHead(nn.Module, Configurable):
     inference_options: ClassVar[tuple[str, ...]] = ()  # options that training does not read, so a test may change them
     has_background: ClassVar[bool] = True  # it predicts "no relation"; otherwise it trains on related pairs alone
     default_embed_dim: ClassVar[int] = 200  # what EMBED_DIM auto stands for
+
+    keeps_detected_labels: ClassVar[bool] = False  # it never relabels a detection, so late NMS is left out
+    exports_to_onnx: ClassVar[bool] = False  # it has no loop over images or objects, and no branch on their number
+    # If it knows classes and predicates only through two fixed tables of name vectors: the names of those tensors.
+    # With a text encoder, such a head takes names that it was never trained on.
+    name_tables: ClassVar[tuple[str, str] | None] = None
 
     # These serve the methods that retrain only the last layers.
     output_layers: ClassVar[tuple[str, ...]] = ("classifier.",)  # prefixes of the pair projection and the classifier

@@ -12,6 +12,13 @@ def best_foreground(logits: Tensor) -> Tensor:
     return logits[:, 1:].argmax(1) + 1
 
 
+def single_label_logits(labels: Tensor, scores: Tensor, num_classes: int) -> Tensor:
+    """[N, C] logits for boxes that have one label each. What a score leaves of 1 goes to the background."""
+    classes = torch.arange(num_classes, device=labels.device)
+    probabilities = torch.where(classes == labels[:, None], scores[:, None].clamp(min=1e-9), 1e-12)
+    return (probabilities + torch.where(classes == 0, 1 - scores[:, None], 0)).log()
+
+
 def final_labels(logits: Tensor, objects: Objects, nms_threshold: float) -> Tensor:
     """[N] the labels to report: those that a caller gave, or the best foreground class, after late NMS in SGDet."""
     if objects.keeps_labels:

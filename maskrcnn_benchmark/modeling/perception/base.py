@@ -1,5 +1,6 @@
 """The base class of perceptions: the frozen part of a model, which turns images into objects and feature maps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -32,8 +33,14 @@ class Percept:
     objects: Objects  # `objects.are_detections` says whether the boxes were detected or given
     has_labels: bool  # False for given boxes that nothing has classified yet
     maps: Pyramid | None  # what features are pooled from; None if the model has none, or reads none
-    pixels: list[Tensor | None]  # each resized image, [H, W, 3] uint8 RGB on the host
+    pixels: Sequence[Tensor | None]  # each resized image, [H, W, 3] uint8 RGB on the host
     object_features: Tensor | None = None  # [N, D] once the relation model has computed them
+    box_features: Tensor | None = None  # [N, box_channels] in place of `maps`, from a perception that works per object
+
+    @property
+    def visual(self) -> Pyramid | Tensor | None:
+        """What object and union features are computed from."""
+        return self.maps if self.box_features is None else self.box_features
 
 
 class Perception(nn.Module, Configurable):
@@ -46,6 +53,7 @@ class Perception(nn.Module, Configurable):
     finds_boxes: ClassVar[bool] = False  # it has `detect`, so it can do SGDet
     classifies_boxes: ClassVar[bool] = False  # it has `classify`; otherwise SGCls trains a linear classifier
     reads_pixels: ClassVar[bool] = True  # even where the config names no backbone
+    works_per_object: ClassVar[bool] = False  # it takes images at their own size, and gives no maps but `box_features`
     inference_options: ClassVar[tuple[str, ...]] = ()  # options that a test may change
 
     device_marker: Tensor
@@ -56,6 +64,7 @@ class Perception(nn.Module, Configurable):
         self.backbone = None if spec.backbone is None else Backbone(spec.backbone, spec.is_new)
         self.map_channels = 0 if self.backbone is None else self.backbone.channels
         self.map_scales = () if self.backbone is None else self.backbone.scales
+        self.box_channels = 0
         self.register_buffer("device_marker", torch.zeros(0), persistent=False)
 
     @property
@@ -75,6 +84,10 @@ class Perception(nn.Module, Configurable):
     def classify(self, objects: Objects, maps: Pyramid | None) -> Tensor:
         """[N, C] logits for given boxes."""
         raise NotImplementedError
+
+    def unfindable_classes(self, classes: tuple[str, ...]) -> str:
+        """A sentence that names those of `classes` which its detector can never find, or nothing."""
+        return ""
 
     def box_mlp(self) -> BoxMLP | None:
         """A trained network on pooled boxes, if there is one, for the relation model's features to start from."""

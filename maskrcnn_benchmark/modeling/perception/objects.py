@@ -10,7 +10,7 @@ from torch import Tensor
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.devices import as_list, to_device
 from maskrcnn_benchmark.common.errors import InputError, blame
-from maskrcnn_benchmark.modeling.layers.labels import best_foreground
+from maskrcnn_benchmark.modeling.layers.labels import best_foreground, single_label_logits
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Objects, Segments
@@ -38,14 +38,12 @@ def annotated_objects(batch: Batch, num_classes: int, device: torch.device, with
 
 
 def detected_objects(batch: Batch, detections: Sequence[Detections], num_classes: int, device: torch.device) -> Objects:
-    """Boxes that have one label each. What a score leaves of the probability goes to the background."""
+    """Objects from boxes that have one label each."""
     boxes = _joined([found.boxes for found in detections], device)
     labels = _joined([found.labels for found in detections], device)
     scores = _joined([found.scores for found in detections], device)
-    probabilities = boxes.new_full((len(boxes), num_classes), 1e-12)
-    probabilities.scatter_(1, labels[:, None], scores[:, None].clamp(min=1e-9))
-    probabilities[:, 0] += 1 - scores
-    objects = objects_of(batch, [len(found.labels) for found in detections], boxes, probabilities.log())
+    logits = single_label_logits(labels, scores, num_classes)
+    objects = objects_of(batch, [len(found.labels) for found in detections], boxes, logits)
     return replace(objects, class_boxes=boxes[:, None].expand(-1, num_classes, -1))
 
 

@@ -74,9 +74,32 @@ class FasterRCNNSpec:
 
 
 @dataclass(frozen=True)
+class HubDetectorSpec:
+    name: str  # on the Hub, or a folder
+    prompts: tuple[str, ...]  # {} stands for a class name
+    class_map: tuple[str, ...]  # entries such as "couch = sofa"
+    image_size: int  # 0 takes the detector's own
+    score_threshold: float
+    nms_threshold: float
+    max_detections: int
+    gives_tokens: bool  # its tokens are features of the objects
+
+
+@dataclass(frozen=True)
+class PerObjectSpec:
+    detector: HubDetectorSpec | None
+    timm_name: str  # of the backbone whose last map is averaged over each box; empty has none
+    image_size: int  # of the backbone's square input; 0 takes its own
+    adds_truth: bool  # in SGDet training, the annotated objects join the detections
+    cache_folder: Path
+    cache_bytes: int  # 0 has no cache
+
+
+@dataclass(frozen=True)
 class PerceptionSpec:
     vocabulary: Vocabulary
     max_detections: int  # of an image
     backbone: BackboneSpec | None
     faster_rcnn: FasterRCNNSpec
     is_new: bool = True  # otherwise a checkpoint is about to replace its weights, so pretrained ones need not be read
+    per_object: PerObjectSpec | None = None  # for the perceptions that work per object

@@ -10,6 +10,7 @@ from maskrcnn_benchmark.modeling.heads.base import HeadSpec
 from maskrcnn_benchmark.modeling.layers.fourier import SmallConvolution
 from maskrcnn_benchmark.modeling.perception.base import Perception
 from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP, Pooling
+from maskrcnn_benchmark.modeling.relation.box_features import PairedObjects, ProjectedObjects
 from maskrcnn_benchmark.modeling.relation.layout_features import LayoutObjects, LayoutUnions
 from maskrcnn_benchmark.modeling.relation.pooled_features import MaskEncoder, PooledObjects, PooledUnions
 
@@ -26,14 +27,19 @@ class FeatureSpec:
 
 
 def build_object_features(spec: FeatureSpec, head: HeadSpec, perception: Perception) -> nn.Module:
-    """A module from (objects, maps) to [N, D]."""
+    """A module from (objects, the percept's `visual`) to [N, D]."""
+    if perception.box_channels:
+        return ProjectedObjects(perception.box_channels, head.feature_dim, spec.dropout)
     if not perception.map_channels:
         return LayoutObjects(head.label_embedding(), head.feature_dim)
     return PooledObjects(_box_mlp(spec, head, perception, perception.map_channels), spec.dropout)
 
 
 def build_union_features(spec: FeatureSpec, head: HeadSpec, perception: Perception) -> nn.Module:
-    """A module from (objects, pairs, maps) to [P, D]."""
+    """A module from (objects, pairs, the percept's `visual`) to [P, D]."""
+    if perception.box_channels:
+        layout = LayoutUnions(head.label_embedding(), head.feature_dim, spec.dropout)
+        return PairedObjects(perception.box_channels, head.feature_dim, layout, spec.dropout)
     if not perception.map_channels:
         return LayoutUnions(head.label_embedding(), head.feature_dim, spec.dropout)
     channels, reduce = perception.map_channels, None

@@ -43,7 +43,7 @@ class PriorFusion(nn.Module):
     def forward(self, objects: Objects, pairs: Pairs, labels: Tensor, embeddings: Tensor | None) -> Priors:
         """`labels` is [N], or [N, C] probabilities for the expected F. `embeddings` is [N, E]."""
         frequency = embedding = None
-        total = objects.boxes.new_zeros(len(pairs), self.num_predicates)
+        total = objects.boxes.new_zeros(pairs.subjects.shape[0], self.num_predicates)  # `len` would not export
         if self.frequency_bias is not None:
             frequency = self._look_up(self.frequency_bias, objects, pairs, labels)
             if self.adds_frequency_in_training or not self.training:

@@ -48,7 +48,9 @@ class RelationModel(nn.Module):
     def __init__(self, spec: RelationSpec, perception: Perception):
         """It keeps no part of `perception`, which only says what the features are pooled from."""
         super().__init__()
-        head_spec = spec.head_spec
+        head_spec = replace(
+            spec.head_spec, has_visual_features=bool(perception.map_channels or perception.box_channels)
+        )
         head = spec.head.build(head_spec)
         label_embedding = None if head.embeds_labels else head_spec.label_embedding()
         fusion = PriorFusion(spec.fusion, head_spec.stats, head_spec.embed_dim, label_embedding)
@@ -113,8 +115,8 @@ class RelationModel(nn.Module):
         if percept.object_features is not None:
             return percept.object_features
         assert self.object_features is not None, "the head reads object features although `reads_objects` is false"
-        return self.object_features(percept.objects, percept.maps)
+        return self.object_features(percept.objects, percept.visual)
 
     def _union_features(self, percept: Percept, pairs: Pairs) -> Tensor:
         assert self.union_features is not None, "the head reads union features although `reads_unions` is false"
-        return self.union_features(percept.objects, pairs, percept.maps)
+        return self.union_features(percept.objects, pairs, percept.visual)

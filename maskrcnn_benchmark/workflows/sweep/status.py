@@ -9,11 +9,12 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.build.data import build_catalog, dataset_names, result_folders
 from maskrcnn_benchmark.build.starting_point import starting_point
+from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config.compatibility import with_kept_defaults
-from maskrcnn_benchmark.config.schema import Flat
+from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.data.catalog import Catalog
 from maskrcnn_benchmark.engine.result_folders import METRICS
 from maskrcnn_benchmark.report.curves import curve_file
@@ -39,9 +40,9 @@ class SweepStatus:
 
     def out_of_date(self, planned: PlannedRun, results: list[Run]) -> str:
         """How the results differ from what the run would give, or nothing. Raises if its data cannot be read."""
-        kept = _kept_defaults(planned.model)
-        cfg = with_kept_defaults(planned.cfg, kept)
-        training = self._training_record(with_kept_defaults(planned.trainer.cfg, kept))
+        run = read_checkpoint(planned.model, verify=False).run if planned.model.is_file() else None
+        cfg = _as_begun(planned.cfg, run)
+        training = self._training_record(_as_begun(planned.trainer.cfg, run))
         # People delete checkpoints to free the disk, and keep the results.
         weights = records.weights_content(planned.model, FINAL) if planned.model.is_file() else Content(FINAL)
         for name, result in zip(cfg.DATASETS.TEST, results, strict=True):
@@ -75,7 +76,7 @@ class SweepStatus:
         split = self._read(build_catalog(cfg, for_training=True), dataset_names(cfg, "TRAIN"))
         with suppress(InputError):  # the starting weights may be gone
             start = starting_point(cfg, verify=False)
-            split = split.in_vocabulary(start.vocabulary(cfg, split.vocabulary))
+            split = split.in_vocabulary(start.vocabulary(cfg, split))
         validation = None
         if cfg.SOLVER.TO_VAL and cfg.DATASETS.VAL:
             validation = self._split(cfg, cfg.DATASETS.VAL)
@@ -85,7 +86,8 @@ class SweepStatus:
         return self._read(build_catalog(cfg), names)
 
 
-def _kept_defaults(model: Path) -> Flat:
-    """The defaults of an earlier release under which the model's run began, if any."""
-    run = read_checkpoint(model, verify=False).run if model.is_file() else None
-    return {} if run is None else run.origin.kept_defaults
+def _as_begun(cfg: CfgNode, run: SavedRun | None) -> CfgNode:
+    """The config with the defaults of the release, and the revisions of the Hub's networks, that the run began with."""
+    if run is None:
+        return with_revisions(cfg, None)
+    return with_revisions(with_kept_defaults(cfg, run.origin.kept_defaults), run.config)

@@ -10,16 +10,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import FeaturePyramidNetwork
 
+from maskrcnn_benchmark.common.digests import arrays_digest, data_digest
 from maskrcnn_benchmark.common.errors import InputError
-from maskrcnn_benchmark.modeling.perception.backbones.bodies import resnet_body, timm_body
-from maskrcnn_benchmark.modeling.perception.backbones.cache import FeatureCache, backbone_digest
+from maskrcnn_benchmark.modeling.perception.backbones.bodies import resnet_body
 from maskrcnn_benchmark.modeling.perception.backbones.folding import folded_copy
+from maskrcnn_benchmark.modeling.perception.backbones.timm_bodies import timm_body
+from maskrcnn_benchmark.modeling.perception.cache import FeatureCache
 from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.perception.spec import BackboneSpec
 
 
 class Backbone(nn.Module):
-    """A convolutional body, and an FPN. Without the FPN, the stages are stacked into one level at the finest scale.
+    """A body, and an FPN. Without the FPN, the stages are stacked into one level at the finest scale.
 
     Each image is padded by itself, so its features do not depend on the rest of the batch.
     """
@@ -32,7 +34,15 @@ class Backbone(nn.Module):
             body = timm_body(spec.timm_name, pretrained, spec.resnet.last_stride)
         else:
             body = resnet_body(spec.resnet, spec.pixel_format, pretrained)
-        strides = [round(1 / scale) for scale in spec.scales]
+        scales = spec.scales
+        if body.has_one_scale and spec.fpn_channels is not None:
+            raise InputError(
+                f"timm/{spec.timm_name} has maps of one scale only, so it takes no FPN; "
+                "leave out -FPN, or take a network with stages, such as Swin"
+            )
+        if body.has_one_scale:
+            scales = (1 / body.strides[0],)
+        strides = [round(1 / scale) for scale in scales]
         if strides != sorted(set(strides) & set(body.strides)):
             raise InputError(
                 f"MODEL.ROI_BOX_HEAD.POOLER_SCALES asks for strides {strides}; "
@@ -41,19 +51,21 @@ class Backbone(nn.Module):
         self.body = body.module
         self.pixel_format = body.pixel_format
         self._stages = body.stages
+        self._size_multiple = body.size_multiple(spec.size_divisibility)
         self._used_outputs = [body.strides.index(stride) for stride in strides]
         channels = [body.channels[output] for output in self._used_outputs]
         if spec.fpn_channels is None:
             self.fpn = None
             self.channels = sum(channels)
-            self.scales = spec.scales[:1]
+            self.scales = scales[:1]
         else:
             self.fpn = FeaturePyramidNetwork(channels, spec.fpn_channels)
             self.channels = spec.fpn_channels
-            self.scales = spec.scales
+            self.scales = scales
         self._norms_are_frozen = False
         self._fast_body: Callable[[Tensor], list[Tensor]] | None = None
         self._cache: FeatureCache | None = None
+        self._digest = ""
 
     def freeze_early_stages(self, count: int, norms: bool) -> None:
         """For training the detector: freeze `count` stages from the stem on, and all batch norms if `norms`."""
@@ -72,8 +84,8 @@ class Backbone(nn.Module):
         # Inside a partial the copy is no submodule, so it stays out of checkpoints.
         self._fast_body = partial(torch.compile(folded, dynamic=True) if self.spec.compiled else folded)
         if self.spec.cache_bytes:
-            settings = (self.pixel_format, self._used_outputs, self.spec.size_divisibility, dtype)
-            self._cache = FeatureCache(self.spec.cache_folder, self.spec.cache_bytes, backbone_digest(self, settings))
+            self._cache = FeatureCache(self.spec.cache_folder, self.spec.cache_bytes)
+            self._digest = self._identity(dtype)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -88,7 +100,7 @@ class Backbone(nn.Module):
         if self._cache is None:
             maps = self._maps_of(images, device)
         else:
-            maps = self._cache.maps_of(images, device, compute=self._maps_of)
+            maps = self._cached_maps_of(images, device, self._cache)
         return Pyramid(maps, self.scales)
 
     def prepare(self, image: Tensor, device: torch.device) -> Tensor:
@@ -96,6 +108,26 @@ class Backbone(nn.Module):
         image = self.pixel_format.apply(image, device)
         height, width = self._padded_size(image)
         return F.pad(image, (0, 0, 0, width - image.shape[1], 0, height - image.shape[0]))
+
+    def _identity(self, dtype: torch.dtype) -> str:
+        """A digest of all that decides the output for given pixels."""
+        device = next(self.parameters()).device
+        settings = (self, self.pixel_format, self._used_outputs, self._size_multiple, dtype, device.type)
+        weights = arrays_digest(tensor.cpu().numpy() for tensor in self.state_dict().values())
+        return data_digest([repr(settings), weights])
+
+    def _cached_maps_of(
+        self, images: Sequence[Tensor], device: torch.device, cache: FeatureCache
+    ) -> list[list[Tensor]]:
+        """Each image's stored maps. Those that are missing are computed and stored."""
+        digests = [arrays_digest([image.numpy()]) for image in images]
+        maps = [cache.read(self._digest, digest, device) for digest in digests]
+        missing = [number for number, levels in enumerate(maps) if not levels]
+        computed = self._maps_of([images[number] for number in missing], device)
+        for number, levels in zip(missing, computed, strict=True):
+            maps[number] = levels
+            cache.write(self._digest, digests[number], levels)
+        return maps
 
     def _maps_of(self, images: Sequence[Tensor], device: torch.device) -> list[list[Tensor]]:
         """For each image, its levels, each [H, W, channels]."""
@@ -119,7 +151,7 @@ class Backbone(nn.Module):
 
     def _padded_size(self, image: Tensor) -> tuple[int, int]:
         height, width = image.shape[:2]
-        multiple = self.spec.size_divisibility
+        multiple = self._size_multiple
         return height + -height % multiple, width + -width % multiple
 
     def _levels(self, inputs: Tensor) -> list[Tensor]:

@@ -1,5 +1,6 @@
-"""Convolutional bodies: Scene-Graph-Benchmark's ResNets, and any of timm's."""
+"""What a body is, and Scene-Graph-Benchmark's ResNets."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 from torchvision.models.resnet import Bottleneck
 
 from maskrcnn_benchmark.common.devices import to_device
-from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.errors import InputError
 
 RESNET_BLOCKS = {"R-50": (3, 4, 6, 3), "R-101": (3, 4, 23, 3), "R-152": (3, 8, 36, 3)}
 _STAGE_STRIDES = (4, 8, 16, 32)
@@ -44,13 +45,19 @@ class PixelFormat:
 
 @dataclass(frozen=True)
 class Body:
-    """A convolutional network, with what a backbone needs to know about it."""
+    """A network from images to maps, with what a backbone needs to know about it."""
 
     module: nn.Module  # [B, 3, H, W] to a list of maps
     channels: tuple[int, ...]  # of each map
     strides: tuple[int, ...]  # of each map
     pixel_format: PixelFormat
     stages: tuple[tuple[nn.Module, ...], ...]  # the stem, then the modules that end at stride 4, 8, 16 and 32
+    input_multiple: int = 1  # it takes only sides that are multiples of this
+    has_one_scale: bool = False  # it is a plain vision transformer, whose one map has the stride of its patches
+
+    def size_multiple(self, wanted: int) -> int:
+        """What images are padded to a multiple of, where the config asks for `wanted`."""
+        return self.input_multiple if self.has_one_scale else math.lcm(wanted, self.input_multiple)
 
 
 @dataclass(frozen=True)
@@ -130,30 +137,6 @@ def resnet_body(shape: ResNetShape, pixel_format: PixelFormat, pretrained: bool)
     stem = (module.conv1, module.bn1)
     stages = [(layer,) for layer in module.layers]
     return Body(module, channels, _STAGE_STRIDES[:num_stages], pixel_format, (stem, *stages))
-
-
-def timm_body(name: str, pretrained: bool, last_stride: int) -> Body:
-    """Build one of timm's models up to `last_stride`. It takes pixels in the format of its pretrained weights."""
-    with blame("MODEL.BACKBONE.CONV_BODY"):
-        model = timm_model(name, pretrained, features_only=True)
-    all_strides = model.feature_info.reduction()
-    strides = tuple(stride for stride in all_strides if stride <= last_stride)
-    if 0 < len(strides) < len(all_strides):
-        model = timm_model(name, pretrained, features_only=True, out_indices=tuple(range(len(strides))))
-
-    # A stage is a run of children that ends in one whose output is returned.
-    children = dict(model.named_children())
-    names = list(children)
-    modules = tuple(children.values())
-    stages = []
-    start = 0
-    for last_name in getattr(model, "return_layers", ()):
-        end = names.index(last_name) + 1
-        stages.append(modules[start:end])
-        start = end
-    if 2 not in strides:  # the stem is part of the first stage
-        stages.insert(0, ())
-    return Body(model, tuple(model.feature_info.channels()), strides, timm_format(model), tuple(stages))
 
 
 def timm_model(name: str, pretrained: bool, **options: Any) -> Any:

@@ -10,6 +10,8 @@ from torch.fx.experimental.optimization import fuse
 @torch.no_grad()
 def folded_copy(body: nn.Module, dtype: torch.dtype) -> nn.Module:
     """Copy a body with each batch norm folded into its convolution, in `dtype` and channels-last memory."""
+    if not any(isinstance(layer, nn.BatchNorm2d) for layer in body.modules()):
+        return body
     # As deepcopy's memo, this makes the copy share the body's tensors. They are then replaced, and never changed.
     shared = {id(tensor): tensor for tensor in (*body.parameters(), *body.buffers())}
     try:

@@ -1,0 +1,1 @@
+"""A model for use elsewhere: a slim folder with its card, and ONNX graphs."""

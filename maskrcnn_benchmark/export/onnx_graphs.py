@@ -1,0 +1,211 @@
+"""The two ONNX graphs of a model: from an image to its objects, and from those to its triplets."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.extras import import_extra
+from maskrcnn_benchmark.modeling.heads.base import HEADS
+from maskrcnn_benchmark.modeling.layers.labels import single_label_logits
+from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.perception.base import Percept
+from maskrcnn_benchmark.modeling.perception.per_object import HubDetector
+from maskrcnn_benchmark.modeling.spec import ModelSpec
+from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.objects import Objects, Pairs, Segments
+
+DETECTOR_FILE = "detector.onnx"
+RELATIONS_FILE = "relations.onnx"
+
+_OPSET = 18  # the first whose Resize has antialiasing
+_EXTRA_OBJECTS = 2
+
+
+def check_exportable(spec: ModelSpec) -> None:
+    """Refuse, by name, the part that has no place in a graph."""
+    if spec.relations is None or spec.inference is None:
+        raise InputError("Faster R-CNN cannot be exported to ONNX; leave out --onnx")
+    head = spec.relations.head
+    if not head.cls.exports_to_onnx:
+        able = ", ".join(name for name in HEADS if HEADS[name].part.exports_to_onnx)
+        raise InputError(f"the head {head.name} cannot be exported to ONNX; {able} can. Without --onnx, any head can")
+    perception = spec.perception
+    has_no_pixels = perception.name == "backbone" and spec.perception_spec.backbone is None
+    if perception.cls is not HubDetector and (not has_no_pixels or spec.task is Task.SGCLS):
+        raise InputError(
+            f"the perception {perception.name} cannot be exported to ONNX for {spec.task}; "
+            "a Hub detector can, and a model that is given boxes and labels and reads no pixels"
+        )
+    on_the_host = {
+        "TEST.RELATION.RELATION_NMS": spec.inference.decoder.relation_nms,
+        "TEST.RELATION.PAIR_SHORTLIST": spec.inference.pairs.shortlist,
+        "MODEL.ROI_RELATION_HEAD.MAX_PROPOSAL_PAIR": spec.inference.pairs.limit,
+    }
+    for key, value in on_the_host.items():
+        if value:
+            raise InputError(f"{key} cannot be exported to ONNX; set it to 0")
+    for module in ("onnx", "onnxscript"):
+        import_extra(module, "onnx", "--onnx")
+
+
+class DetectorGraph(nn.Module):
+    def __init__(self, perception: HubDetector):
+        super().__init__()
+        self.detector = perception.detector()
+        self.averager = perception.averager() if perception.settings.timm_name else None
+        self.settings = perception.detection
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        """[H, W, 3] uint8 RGB to [N, 4] boxes, [N] labels, [N] scores and, if the model has any, [N, D] features."""
+        boxes, labels, scores, tokens = self.detector(image)
+        features = [tokens] if self.settings.gives_tokens else []
+        if self.averager is not None:
+            features.append(self.averager(image, boxes))
+        if not features:
+            return boxes, labels, scores
+        return boxes, labels, scores, torch.cat(features, 1).half().float()  # rounded as for the cache
+
+
+class RelationGraph(nn.Module):
+    def __init__(self, model: SceneGraphModel):
+        super().__init__()
+        self.relation_model = model.relation_model
+        self.scorer = model.scorer
+        self.decoder = model.inference.decoder
+        self.num_classes = model.vocabulary.num_objects
+        # Without a detector, a PredCls model is given its objects, as in its tests.
+        self.takes_detections = model.spec.task is Task.SGDET or isinstance(model.perception, HubDetector)
+        self.require_overlap = model.inference.pairs.require_overlap and self.takes_detections
+
+    def forward(
+        self, image_size: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor, features: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """[P, 3] subject row, predicate and object row, best first; their [P] scores and their predicates' [P].
+
+        Last come the [N] scores of the objects, which the head may have corrected.
+        """
+        # Two made-up objects come first, and their pair, so that no operator meets an empty tensor.
+        objects = self._objects(image_size, _padded(boxes, 0), _padded(labels, 1), _padded(scores, 1))
+        box_features = None if features is None else _padded(features, 0)
+        pairs = self._pairs(objects)
+        output = self.relation_model(Percept(objects, True, None, (), box_features=box_features), pairs)
+        _, _, object_scores = self.decoder.final_objects(output)
+
+        predicate_scores, columns = self.scorer(output.relations)[:, 1:].max(1)
+        triplet_scores = pairs.of_subject(object_scores) * pairs.of_object(object_scores) * predicate_scores
+        triplets = torch.stack([pairs.subjects - _EXTRA_OBJECTS, columns + 1, pairs.objects - _EXTRA_OBJECTS], 1)
+        is_made_up = pairs.subjects < _EXTRA_OBJECTS
+        order = torch.where(is_made_up, torch.inf, triplet_scores).argsort(descending=True)[1:]
+        return triplets[order], triplet_scores[order], predicate_scores[order], object_scores[_EXTRA_OBJECTS:]
+
+    def _objects(self, image_size: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor) -> Objects:
+        count = boxes.shape[0]
+        return Objects(
+            segments=_one_image(count),
+            boxes=boxes,
+            image_sizes=image_size.expand(count, 2),
+            logits=single_label_logits(labels, scores, self.num_classes),
+            labels=labels,
+            scores=scores,
+            class_boxes=boxes[:, None].expand(-1, self.num_classes, -1) if self.takes_detections else None,
+        )
+
+    def _pairs(self, objects: Objects) -> Pairs:
+        rows = objects.segments.slot
+        is_real = rows >= _EXTRA_OBJECTS
+        allowed = is_real[:, None] & is_real & (rows[:, None] != rows)
+        if self.require_overlap:
+            allowed = allowed & (box_ops.intersection(objects.boxes[:, None], objects.boxes[None]) > 0)
+        chosen = (allowed | ((rows[:, None] == 0) & (rows == 1))).nonzero()
+        torch._check(chosen.shape[0] >= 2)  # only for tracing, which would branch on fewer; one pair runs as well
+        return Pairs(_one_image(chosen.shape[0]), chosen[:, 0], chosen[:, 1])
+
+
+def write_graphs(model: Model, folder: Path) -> None:
+    """The model is on the CPU, and `check_exportable` has passed."""
+    assert isinstance(model, SceneGraphModel)
+    if model.narrowing is not None:
+        raise InputError("an ONNX graph has all the classes and predicates of this model; leave out the two lists")
+    names = ["boxes", "labels", "scores"]
+    count = 5
+    objects = [torch.ones(count, 4).cumsum(1), torch.ones(count, dtype=torch.int64), torch.full((count,), 0.5)]
+    if model.perception.box_channels:
+        names.append("features")
+        objects.append(torch.ones(count, model.perception.box_channels))
+
+    outputs = ["triplets", "triplet_scores", "predicate_scores", "object_scores"]
+    inputs = (torch.tensor([64.0, 48.0]), *objects)
+    shapes = [None, *({0: Dim.DYNAMIC} for _ in objects)]
+    _export(RelationGraph(model), inputs, shapes, ["image_size", *names], outputs, folder / RELATIONS_FILE)
+    if isinstance(model.perception, HubDetector):
+        image = torch.zeros(240, 320, 3, dtype=torch.uint8)
+        sides = [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}]
+        _export(DetectorGraph(model.perception), (image,), sides, ["image"], names, folder / DETECTOR_FILE)
+
+
+def _export(
+    graph: nn.Module,
+    inputs: tuple[Tensor, ...],
+    dynamic_shapes: list[Any],
+    input_names: list[str],
+    output_names: list[str],
+    path: Path,
+) -> None:
+    with torch.no_grad(), _quiet_exporter():
+        try:
+            program = torch.onnx.export(
+                graph.eval(),
+                inputs,
+                input_names=input_names,
+                output_names=output_names,
+                dynamic_shapes=tuple(dynamic_shapes),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise InputError(f"{path.name} cannot be made, since torch cannot export its network: {cause}") from None
+    assert program is not None
+    _remove_source_lines(program.model)
+    program.save(path)
+
+
+def _remove_source_lines(model: Any) -> None:
+    """The exporter notes where each operator was written, with the full path of the file."""
+    model.graph.metadata_props.clear()
+    for node in model.graph.all_nodes():
+        node.metadata_props.clear()
+        for value in (*node.inputs, *node.outputs):
+            if value is not None:
+                value.metadata_props.clear()
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Its warnings are about its own workings."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _padded(rows: Tensor, value: int) -> Tensor:
+    return torch.cat([rows.new_full((_EXTRA_OBJECTS, *rows.shape[1:]), value), rows])
+
+
+def _one_image(count: int) -> Segments:
+    return Segments((count,), torch.zeros(count, dtype=torch.int64), torch.arange(count))

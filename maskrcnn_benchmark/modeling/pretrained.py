@@ -1,0 +1,62 @@
+"""Loading frozen networks through transformers. Their weights stay out of checkpoints."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import nn
+
+from maskrcnn_benchmark.common import hub
+from maskrcnn_benchmark.common.errors import InputError, first_few
+
+# Loading changes global state of the libraries, so one thread loads at a time.
+LOADING = threading.RLock()
+_networks: WeakValueDictionary[Hashable, nn.Module] = WeakValueDictionary()
+
+
+def shared_network(key: Hashable, device: torch.device, load: Callable[[], nn.Module]) -> Any:
+    """The frozen network of `key`. Models that are alive at the same time share one copy."""
+    with LOADING:
+        network = _networks.get((key, device))
+        if network is None:
+            with torch.random.fork_rng(devices=[]):  # or a run's draws would depend on when it is first needed
+                network = load().requires_grad_(False).eval().to(device)
+            _networks[key, device] = network
+        return network
+
+
+def from_pretrained(auto_class: str, name: str, kind: str, **options: Any) -> Any:
+    """`from_pretrained` of one of transformers' Auto classes, on the model's files and without any code of its own."""
+    folder = hub.model_folder(name)
+    with LOADING, hub.loading(name, kind), _quiet_transformers() as transformers:
+        loader = getattr(transformers, auto_class)
+        return loader.from_pretrained(folder, local_files_only=True, trust_remote_code=False, **options)
+
+
+def pretrained_network(auto_class: str, name: str, kind: str, may_lack: tuple[str, ...] = ()) -> Any:
+    """A network in float32. transformers would leave the tensors that the file lacks at random, so that is refused."""
+    network, report = from_pretrained(auto_class, name, kind, dtype=torch.float32, output_loading_info=True)
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith(may_lack))
+    if missing:
+        model, _ = hub.split_revision(name)
+        raise InputError(f"{model}: is not {kind}: its weights lack {first_few(missing, 2)}")
+    return network
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[Any]:
+    import transformers  # takes seconds, and most runs do without it
+
+    log = transformers.utils.logging
+    verbosity, has_bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        log.set_verbosity(verbosity)
+        if has_bars:
+            log.enable_progress_bar()

@@ -1,0 +1,73 @@
+"""A video with each frame's scene graph drawn on it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from matplotlib import font_manager
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from maskrcnn_benchmark.common.extras import import_extra
+from maskrcnn_benchmark.report.drawing import object_colour, object_names, shown_objects
+from maskrcnn_benchmark.report.plots import shortened
+from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
+
+_HEIGHT = 720  # of the video
+_WIDEST_FRAME = 1280
+_LIST_WIDTH = 480  # of the list of relations, beside the frame
+_FONT_SIZE = 18
+_LINE_HEIGHT = 30
+_MILLISECOND = Fraction(1, 1000)
+
+AddFrame = Callable[[float, Image.Image, NamedGraph, Sequence[Relation]], None]
+
+
+@contextmanager
+def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
+    """Yield a function that adds a frame at its time, with these of its graph's relations. The file is an MP4."""
+    av = import_extra("av", "video", "drawing a video")
+    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), _FONT_SIZE)
+    path.parent.mkdir(exist_ok=True)
+    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        rate = max(Fraction(frames_per_second).limit_denominator(1000), _MILLISECOND)
+        stream = container.add_stream("libx264", rate=min(rate, Fraction(1000)), options={"bf": "0"})
+        stream.codec_context.time_base = _MILLISECOND
+
+        def add(seconds: float, image: Image.Image, graph: NamedGraph, relations: Sequence[Relation]) -> None:
+            picture = _drawn_frame(image, graph, relations, font)
+            if not stream.codec_context.is_open:
+                stream.width, stream.height = picture.size
+            frame = av.VideoFrame.from_image(picture)
+            frame.pts, frame.time_base = round(seconds / _MILLISECOND), _MILLISECOND
+            container.mux(stream.encode(frame))
+
+        try:
+            yield add
+        finally:  # the frames before a damaged one are kept
+            if stream.codec_context.is_open:
+                container.mux(stream.encode(None))
+
+
+def _drawn_frame(image: Image.Image, graph: NamedGraph, relations: Sequence[Relation], font: Any) -> Image.Image:
+    """The frame with the boxes of the relations' objects, beside the list of the relations."""
+    frame = ImageOps.contain(image, (_WIDEST_FRAME, _HEIGHT))
+    frame_width = frame.width + frame.width % 2  # the codec needs even sides
+    picture = Image.new("RGB", (frame_width + _LIST_WIDTH, _HEIGHT), "white")
+    picture.paste(frame)
+    draw = ImageDraw.Draw(picture)
+
+    relations = relations[: _HEIGHT // _LINE_HEIGHT - 1]
+    names = object_names(graph, shown_objects(graph, relations, limit=0))
+    for row, name in names.items():
+        x1, y1, x2, y2 = (corner * frame.width / graph.width for corner in graph.objects[row].box)
+        # By class, so that an object keeps its colour from frame to frame.
+        colour = tuple(round(255 * part) for part in object_colour(sum(graph.objects[row].name.encode()))[:3])
+        draw.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=3)
+        draw.text((x1 + 4, y1 + 2), name, "white", font, stroke_width=2, stroke_fill="black")
+    draw.rectangle((frame_width, 0, picture.width, _HEIGHT), fill="white")
+    for line, relation in enumerate(relations):
+        text = f"{relation.score:.2f}  {names[relation.subject]}  {relation.predicate}  {names[relation.object]}"
+        draw.text((frame_width + 12, 12 + line * _LINE_HEIGHT), shortened(text, 46), "black", font)
+    return picture

@@ -1,0 +1,130 @@
+"""`sgg predict`: the scene graphs of images and of videos, in files."""
+
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.build.data import build_resize
+from maskrcnn_benchmark.build.training_images import marks_of_training
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.distributed import rank
+from maskrcnn_benchmark.common.errors import InputError, printable
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.readers.images import read_image
+from maskrcnn_benchmark.data.readers.videos import Frame, read_frames
+from maskrcnn_benchmark.data.seen_images import seen_ids
+from maskrcnn_benchmark.engine.inference import result_marks
+from maskrcnn_benchmark.engine.prediction import (
+    WantedNames,
+    check_can_find,
+    load_for_prediction,
+    predict_batch,
+    predict_split,
+)
+from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
+from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
+from maskrcnn_benchmark.modeling.models import Model
+from maskrcnn_benchmark.report.prediction_files import Extras, PredictionFiles, PredictionWriter
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.workflows.predict.inputs import Inputs, read_inputs, report_failures, task_for
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks for, besides the model and the files."""
+
+    names: WantedNames
+    top_k: int
+    frames_per_second: float
+    extras: Extras
+
+
+def run_prediction(checkpoint: Checkpoint, cfg: CfgNode, given: Path, output: Path, request: Request) -> None:
+    """`given` is an image, a video, a folder of them or a data set JSON."""
+    extras = request.extras
+    if extras.drawn_relations and given.resolve() in ((output / "pictures").resolve(), (output / "videos").resolve()):
+        raise InputError(f"{given}: the drawings would be put among these photographs; give another --output")
+    inputs = read_inputs(checkpoint, cfg, given, request.names)
+    task = task_for(inputs, checkpoint, cfg)
+    files = PredictionFiles(output, inputs.names, inputs.split, inputs.videos, extras, [given, checkpoint.path])
+    failures = list(inputs.failures)
+
+    with start_runtime(cfg) as runtime, ExitStack() as stack:
+        prepared = None if inputs.split is None else inputs.prepared(cfg)
+        model = load_for_prediction(cfg, checkpoint, inputs.of_weights, inputs.names, runtime)
+        if not task.boxes_given and not cfg.DATASETS.DETECTIONS:
+            check_can_find(model, request.names)
+        predictions: Iterator[tuple[ImageRecord, Prediction]] = iter(())
+        if prepared is not None:
+            predicting = predict_split(cfg, model, prepared, runtime, task, request.top_k, extras.features)
+            predictions = stack.enter_context(predicting)
+        if rank() > 0:
+            return
+        with files.writing(task, _marks_by_id(cfg, checkpoint, inputs)) as writer:
+            for record, prediction in predictions:
+                writer.add_image(record, prediction, partial(read_image, record, inputs.as_shown))
+            for video in inputs.videos:
+                if failure := _predict_video(cfg, model, runtime, task, video, request, writer):
+                    logger.warning(failure)
+                    failures.append(failure)
+            if not writer.count:
+                report_failures(failures)  # before an earlier output is replaced by nothing
+    logger.info(f"Predictions for {writer.count:,} images are in {output}")
+    report_failures(failures)
+
+
+def _predict_video(
+    cfg: CfgNode, model: Model, runtime: Runtime, task: Task, video: Path, request: Request, writer: PredictionWriter
+) -> str:
+    """Write the graph of each frame that can be read. Returns what is wrong with the video, or nothing."""
+    failures: list[str] = []
+    frames = _readable_frames(video, request.frames_per_second, failures)
+    first = next(frames, None)
+    if first is None:
+        return failures[0]
+    resize = build_resize(cfg, training=False)
+    bar = progress(itertools.chain([first], frames), printable(video.name), None, "frame")
+    with writer.video(video, request.frames_per_second) as add_frame, fourier_convolutions(model, runtime.dtype):
+        for frame in bar:
+            record = ImageRecord.without_annotations(f"{printable(video.name)}@{frame.seconds:.3f}", frame.image.size)
+            batch = Batch((resize(record, None, resize.min_sizes[0], frame.image),))
+            with torch.no_grad(), runtime.autocast():
+                [prediction] = predict_batch(
+                    model, batch, [record], task=task, top_k=request.top_k, with_features=request.extras.features
+                )
+            add_frame(record, prediction, frame.seconds, frame.image)
+    return failures[0] if failures else ""
+
+
+def _readable_frames(video: Path, per_second: float, failures: list[str]) -> Iterator[Frame]:
+    """The frames up to any damage, which is added to `failures`."""
+    try:
+        yield from read_frames(video, per_second)
+    except InputError as error:
+        failures.append(str(error))
+
+
+def _marks_by_id(cfg: CfgNode, checkpoint: Checkpoint, inputs: Inputs) -> Mapping[str, ResultMarks]:
+    """The marks of each image's prediction, which `sgg score` carries into its result."""
+    unseen = result_marks(cfg, training_images=0)
+    marks_by_id = defaultdict(lambda: unseen)
+    # Unless the checkpoint knows its images, the training set must be read. That is too slow for a few photographs.
+    knows_its_images = checkpoint.run is not None and checkpoint.run.origin.training_images is not None
+    if inputs.split is not None and (knows_its_images or inputs.is_annotated):
+        for image_id in seen_ids(inputs.split, marks_of_training(cfg, checkpoint)):
+            marks_by_id[image_id] = result_marks(cfg, training_images=1)
+    return marks_by_id

@@ -1,0 +1,111 @@
+"""The model inside the package. The slow tests download the real networks, and repeat our results."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import SCR, edited, metrics, read, refusal, sgg, write
+from PIL import Image
+
+from maskrcnn_benchmark import Predictor
+
+PHOTOS = ["--config-file", "configs/photos.yaml"]
+READY = ["MODEL.WEIGHT", "sgg://ready"]
+PREDCLS = ["RH.USE_GT_BOX", True, "RH.USE_GT_OBJECT_LABEL", True]
+
+
+@pytest.mark.parametrize(
+    ("labels", "boxes", "expected"),
+    [
+        (["shirt", "person"], [[155, 90, 245, 210], [150, 30, 250, 380]], ("person", "wearing", "shirt")),
+        (["table", "cup"], [[20, 200, 380, 390], [180, 170, 220, 230]], ("cup", "on", "table")),
+        (["sky", "building"], [[0, 0, 399, 150], [50, 120, 350, 380]], ("sky", "above", "building")),
+    ],
+)
+def test_it_knows_everyday_layouts(labels, boxes, expected):
+    assert Predictor()(np.zeros((400, 400, 3), np.uint8), boxes, labels).triplets()[0][:3] == expected
+
+
+def test_a_data_sets_names_are_its_vocabulary_and_number_the_output(tmp_path):
+    image = {
+        "id": "a",
+        "width": 400,
+        "height": 400,
+        "boxes": [[150, 30, 250, 380], [155, 90, 245, 210]],
+        "labels": [2, 1],
+    }
+    content = {"object_classes": ["jacket", "man"], "predicate_classes": ["ride", "wear"], "images": [image]}
+    data = write(tmp_path / "data.json", content)
+    sgg("predict", "--input", data, "--output", tmp_path / "out", "--no-pictures", *PREDCLS)
+    found = read(tmp_path / "out/predictions.json")["a"]
+    assert (found["bbox_labels"], found["rel_pairs"][0], found["rel_labels"][0]) == ([2, 1], [0, 1], 2)
+    assert len(found["rel_all_scores"][0]) == 3
+
+
+def test_it_is_not_tested_on_the_benchmarks_images(tmp_path):
+    """A test image of VG150, known by its id and size under any annotations. Another size is another image."""
+    boxes = [[0, 0, 50, 50], [10, 10, 30, 30]]
+    image = {"id": "2335477", "width": 500, "height": 391, "boxes": boxes, "labels": [1, 2], "relations": [[0, 1, 1]]}
+    content = {"object_classes": ["man", "hat"], "predicate_classes": ["wearing", "on"], "images": [image]}
+    test = ["test", *PHOTOS, *READY, *PREDCLS, "OUTPUT_DIR", tmp_path, "DATASETS.TEST", tmp_path / "vg.json"]
+    write(tmp_path / "vg.json", content)
+    assert "image 2335477 is also in the training set" in refusal(*test)
+    write(tmp_path / "vg.json", content | {"images": [image | {"width": 640}]})
+    sgg(*test)
+
+
+def test_it_has_seen_no_image_of_vrd_photos(real_data, tmp_path):
+    splits = [f"vrd_photos/{name}.json" for name in ("train", "val", "test")]
+    sgg("test", *PHOTOS, *READY, *PREDCLS, "DATASETS.ROOT", real_data, "OUTPUT_DIR", tmp_path, "DATASETS.TEST", splits)
+    assert metrics(tmp_path)["R@100"] >= 0.54
+
+
+def trained(real_data, output, *overrides, config="photos"):
+    sgg(
+        "train", "--config-file", f"configs/{config}.yaml", "DATASETS.ROOT", real_data, "OUTPUT_DIR", output, *overrides
+    )
+    return metrics(output)
+
+
+@pytest.mark.slow
+def test_its_recall_without_training(real_data, tmp_path):
+    sgg("test", *PHOTOS, *READY, "DATASETS.ROOT", real_data, "OUTPUT_DIR", tmp_path)
+    assert metrics(tmp_path)["R@100"] >= 0.23
+
+
+@pytest.mark.slow
+def test_training_on_photographs(real_data, tmp_path):
+    plain = trained(real_data, tmp_path / "plain")
+    assert plain["R@100"] >= 0.24
+    assert trained(real_data, tmp_path / "scr", *SCR)["mR@100"] > plain["mR@100"]
+    assert trained(real_data, tmp_path / "sgcls", config="photos_sgcls")["R@100"] >= 0.27
+
+
+@pytest.mark.slow
+def test_fine_tuning_beats_training_from_nothing(real_data, tmp_path):
+    def first_hundred(content):
+        del content["images"][100:]
+
+    few = ["DATASETS.TRAIN", edited(real_data / "vrd_photos/train.json", tmp_path / "few.json", first_hundred)]
+    assert (
+        trained(real_data, tmp_path / "tuned", *few, *READY)["R@100"]
+        > trained(real_data, tmp_path / "new", *few)["R@100"]
+    )
+
+
+@pytest.mark.slow
+def test_the_real_detr_finds_what_transformers_does(real_data):
+    name = "facebook/detr-resnet-50"
+    photograph = Image.open(real_data / "vrd_photos" / read(real_data / "vrd_photos/val.json")["images"][15]["file"])
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    network = transformers.AutoModelForObjectDetection.from_pretrained(name)
+    with torch.no_grad():
+        output = network(**processor(photograph, return_tensors="pt"))
+    [found] = processor.post_process_object_detection(output, threshold=0.95, target_sizes=[photograph.size[::-1]])
+    order = found["boxes"][:, 0].argsort()
+
+    overrides = {"MODEL.HUB_DETECTOR.NAME": name, "MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE": False}
+    graph = Predictor(overrides=overrides, classes=["person", "frisbee"])(photograph)
+    sure = sorted((node for node in graph.objects if node.score > 0.95), key=lambda node: node.box[0])
+    assert [node.name for node in sure] == [network.config.id2label[label] for label in found["labels"][order].tolist()]
+    np.testing.assert_allclose([node.box for node in sure], found["boxes"][order], atol=2)

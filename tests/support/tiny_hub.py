@@ -1,0 +1,80 @@
+"""Tiny random models in the layout of the Hugging Face Hub, made by the libraries that load the real ones."""
+
+import string
+
+import timm
+import torch
+import transformers
+from timm.models._hub import save_for_hf
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+_LAYERS = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_MAX_TOKENS = 40
+DETR_CLASSES = ["N/A", "Disc", "box", "unicorn"]
+
+
+def _tokenizer():
+    """One token for each letter. The end token has the highest id, by which OWL-ViT finds it."""
+    pieces = ["[PAD]", "[UNK]", *string.ascii_lowercase, *(f"##{letter}" for letter in string.ascii_lowercase)]
+    ids = {piece: number for number, piece in enumerate([*pieces, "[BOS]", "[EOS]"])}
+    tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    ends = [(token, ids[token]) for token in ("[BOS]", "[EOS]")]
+    tokenizer.post_processor = processors.TemplateProcessing(single="[BOS] $A [EOS]", special_tokens=ends)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="[PAD]", unk_token="[UNK]", model_max_length=_MAX_TOKENS
+    )
+
+
+def _save_owl(folder, family):
+    tokenizer = _tokenizer()
+    text = _LAYERS | {"vocab_size": len(tokenizer), "max_position_embeddings": _MAX_TOKENS}
+    text |= {"bos_token_id": len(tokenizer) - 2, "eos_token_id": len(tokenizer) - 1}
+    vision = _LAYERS | {"image_size": 64, "patch_size": 16}
+    config = getattr(transformers, f"{family}Config")(text_config=text, vision_config=vision, projection_dim=16)
+    model = getattr(transformers, f"{family}ForObjectDetection")(config)
+    for head in (model.class_head, model.box_head):
+        for parameter in head.parameters():
+            torch.nn.init.normal_(parameter, std=0.15)  # as initialised, its scores are all 0 or 1
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    getattr(transformers, f"{family}ImageProcessor")(size={"height": 64, "width": 64}).save_pretrained(folder)
+
+
+def _save_detr(folder):
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage2"])
+    config = transformers.DetrConfig(
+        backbone_config=backbone,
+        d_model=16,
+        encoder_layers=1,
+        decoder_layers=1,
+        encoder_ffn_dim=16,
+        decoder_ffn_dim=16,
+        encoder_attention_heads=2,
+        decoder_attention_heads=2,
+        num_queries=12,
+        init_std=0.5,
+        id2label=dict(enumerate(DETR_CLASSES)),
+    )
+    transformers.DetrForObjectDetection(config).save_pretrained(folder)
+    transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 100}).save_pretrained(folder)
+
+
+def _save_text_encoder(folder):
+    tokenizer = _tokenizer()
+    config = transformers.BertConfig(vocab_size=len(tokenizer), initializer_range=0.5, **_LAYERS)
+    transformers.BertModel(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def save_tiny_models(root):
+    """The folders owlvit, owlv2, detr, text and vit."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        _save_owl(root / "owlvit", "OwlViT")
+        _save_owl(root / "owlv2", "Owlv2")
+        _save_detr(root / "detr")
+        _save_text_encoder(root / "text")
+        save_for_hf(timm.create_model("test_vit"), str(root / "vit"), safe_serialization=True)
+    return root
