@@ -8,6 +8,7 @@ The first folder holds vg150_boxes/train.json, gqa200/ and vrd_train/, as the mo
 import argparse
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,21 @@ def all_names(splits: list[Split]) -> Vocabulary:
     return Vocabulary(tuple(sorted(objects)), tuple(sorted(predicates)))
 
 
+def with_balanced_counts(stats: DatasetStats, splits: list[Split]) -> DatasetStats:
+    """Each predicate's count as if all data sets were of the mean size, averaged over those that list it.
+
+    Scorers read these as the prior of a list of names. Plain sums would count "on" three times, and "wear" once.
+    """
+    mean_size = np.mean([len(split.relations.rows) for split in splits])
+    scaled = defaultdict(list)
+    for split in splits:
+        counts = np.bincount(split.relations.rows[:, 2], minlength=split.vocabulary.num_predicates)[1:]
+        for name, count in zip(split.vocabulary.predicates, counts, strict=True):
+            scaled[name].append(mean_size * count / counts.sum())
+    balanced = torch.tensor([round(np.mean(scaled[name])) for name in stats.vocabulary.predicates])
+    return replace(stats, predicate_counts=torch.cat([stats.predicate_counts[:1], balanced]))
+
+
 def listed(text: str, known: tuple[str, ...]) -> tuple[str, ...]:
     names = [" ".join(name.split()) for name in text.split(",")]
     return tuple(name for name in names if name in known)
@@ -190,7 +206,7 @@ def main() -> None:
     vocabulary = all_names(splits)
     images = itertools.chain.from_iterable(split.in_vocabulary(vocabulary) for split in splits)
     together = Split.of("all", vocabulary, list(images))
-    stats = count_statistics(together)
+    stats = with_balanced_counts(count_statistics(together), splits)
 
     for_photographs = with_revisions(load_config("configs/photos.yaml"), None)
     values = TRAINING | dict(zip(arguments.overrides[::2], arguments.overrides[1::2], strict=True))
