@@ -16,7 +16,6 @@ from PIL import Image
 
 from maskrcnn_benchmark.build.data import build_resize
 from maskrcnn_benchmark.build.trained import config_for_weights, vocabulary_without_data
-from maskrcnn_benchmark.checkpoint.folder import READY
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.devices import as_list
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
@@ -65,7 +64,8 @@ class Predictor:
         self._wanted = WantedNames.of(classes, predicates)
         words = [word for setting in (overrides or {}).items() for word in setting]
         file = None if config_file is None else os.fspath(config_file)
-        checkpoint, self._cfg = config_for_weights(READY if weights is None else os.fspath(weights), file, words)
+        location = None if weights is None else os.fspath(weights)
+        checkpoint, self._cfg = config_for_weights(location, file, words)
         of_weights = vocabulary_without_data(checkpoint, self._cfg)
         self.vocabulary = self._wanted.or_else(checkpoint.default_names or of_weights)
         self.task = schema.task_of(self._cfg)

@@ -42,9 +42,17 @@ def checkpoint_for_config(cfg: CfgNode, weight_source: WeightSource) -> tuple[Ch
     return checkpoint, _as_trained(cfg, checkpoint)
 
 
-def config_for_weights(weights: str, config_file: str | None, overrides: Sequence[str]) -> tuple[Checkpoint, CfgNode]:
-    """The checkpoint at `weights`, and its own config with the file's and the command line's values on top."""
-    checkpoint = read_checkpoint(folder.checkpoint_at(weights))
+def config_for_weights(
+    weights: str | None, config_file: str | None, overrides: Sequence[str]
+) -> tuple[Checkpoint, CfgNode]:
+    """The checkpoint at `weights`, and its own config with the file's and the command line's values on top.
+
+    Without `weights` it is the ready model, unless the other arguments suggest that another one was meant.
+    """
+    if weights is None and (config_file is not None or "MODEL.WEIGHT" in overrides[::2]):
+        given = "a config file" if config_file is not None else "MODEL.WEIGHT"
+        raise InputError(f"{given} does not choose the model here; give its weights, which may be {folder.READY}")
+    checkpoint = read_checkpoint(folder.checkpoint_at(folder.READY if weights is None else weights))
     if checkpoint.run is not None:
         of_machine = schema.machine_keys()
         stored = {key: value for key, value in checkpoint.run.config.items() if key not in of_machine}

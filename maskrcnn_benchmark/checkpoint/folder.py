@@ -41,6 +41,8 @@ def last_checkpoint(folder: Path) -> Path | None:
 
 def checkpoint_at(location: str) -> Path:
     """A file, the last checkpoint of a run's folder, or the weights of an exported one: local, on the Hub, or READY."""
+    if not location:  # such as a shell variable that is not set
+        raise InputError("the path of the weights is empty")
     if location == READY:
         return _READY_FOLDER / WEIGHTS_FILE
     if location.startswith(_ON_HUB):

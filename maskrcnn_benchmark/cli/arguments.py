@@ -24,7 +24,6 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """Add --weights, and the names that the model is to predict."""
     parser.add_argument(
         "--weights",
-        default="sgg://ready",
         metavar="PATH",
         help="a checkpoint, a run's folder, an exported folder or hf://owner/name (the ready model)",
     )

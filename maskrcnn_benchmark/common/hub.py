@@ -107,10 +107,28 @@ def _snapshot(repository: str, revision: str | None) -> Path:
                 return folder
     logger.info(f"Downloading {repository} from the Hugging Face Hub. This is needed only once")
     for weights in _WEIGHT_FILES:
-        folder = _download(repository, revision, _patterns(weights))
+        try:
+            folder = _download(repository, revision, _patterns(weights))
+        except InputError:
+            if revision is None and (cached := _newest_cached(repository)):
+                return cached
+            raise
         if _holds_model(folder):
             return folder
     raise InputError(f"{repository}: holds no model; it needs config.json and model.safetensors")
+
+
+def _newest_cached(repository: str) -> Path | None:
+    """A model that was fetched by its commit, as the ready model's are, is not found under the name of its branch."""
+    from huggingface_hub import errors, scan_cache_dir
+
+    with suppress(errors.CacheNotFound):
+        revisions = [found for repo in scan_cache_dir().repos if repo.repo_id == repository for found in repo.revisions]
+        for found in sorted(revisions, key=lambda found: -found.last_modified):
+            if _holds_model(found.snapshot_path):
+                logger.info(f"The Hub cannot be reached, so {repository} is taken at revision {found.commit_hash}")
+                return found.snapshot_path
+    return None
 
 
 def _patterns(weights: str) -> list[str]:

@@ -33,8 +33,8 @@ sgg predict --weights THIS_FOLDER --input boxes.json --output graphs{detections}
 _ONNX = """\
 ## ONNX
 
-`relations.onnx` takes an image's objects to its triplets. `detector.onnx`, if it is here, finds those objects.
-`onnx_example.py` runs both without torch: `python onnx_example.py THIS_FOLDER photo.jpg`.
+`relations.onnx` takes an image's objects to its triplets. If the model has a detector, `detector.onnx` finds them,
+and `onnx_example.py` runs both without torch: `python onnx_example.py THIS_FOLDER photo.jpg`.
 """
 
 

@@ -85,6 +85,9 @@ class RelationGraph(nn.Module):
         # Without a detector, a PredCls model is given its objects, as in its tests.
         self.takes_detections = model.spec.task is Task.SGDET or isinstance(model.perception, HubDetector)
         self.require_overlap = model.inference.pairs.require_overlap and self.takes_detections
+        self.resizes = not model.perception.works_per_object
+        self.min_size = model.spec.settings["INPUT.MIN_SIZE_TEST"]
+        self.max_size = model.spec.settings["INPUT.MAX_SIZE_TEST"]
 
     def forward(
         self, image_size: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor, features: Tensor | None = None
@@ -94,7 +97,11 @@ class RelationGraph(nn.Module):
         Last come the [N] scores of the objects, which the head may have corrected.
         """
         # Two made-up objects come first, and their pair, so that no operator meets an empty tensor.
-        objects = self._objects(image_size, _padded(boxes, 0), _padded(labels, 1), _padded(scores, 1))
+        boxes = torch.minimum(_padded(boxes, 0).clamp(min=0), image_size.repeat(2) - 1)
+        if self.resizes:
+            new_size = self._resized(image_size.long()).float()
+            boxes, image_size = boxes * (new_size / image_size).repeat(2), new_size
+        objects = self._objects(image_size, boxes, _padded(labels, 1), _padded(scores, 1))
         box_features = None if features is None else _padded(features, 0)
         pairs = self._pairs(objects)
         output = self.relation_model(Percept(objects, True, None, (), box_features=box_features), pairs)
@@ -106,6 +113,13 @@ class RelationGraph(nn.Module):
         is_made_up = pairs.subjects < _EXTRA_OBJECTS
         order = torch.where(is_made_up, torch.inf, triplet_scores).argsort(descending=True)[1:]
         return triplets[order], triplet_scores[order], predicate_scores[order], object_scores[_EXTRA_OBJECTS:]
+
+    def _resized(self, size: Tensor) -> Tensor:
+        """[2] the loader's `resized_size`, in tensors. The model has seen boxes only in images of such a size."""
+        short, long = size.min(), size.max()
+        limited = ((2 * self.max_size * short + long) // (2 * long)).clamp(min=1)
+        new_short = torch.where(long * self.min_size > self.max_size * short, limited, self.min_size)
+        return size * new_short // short
 
     def _objects(self, image_size: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor) -> Objects:
         count = boxes.shape[0]

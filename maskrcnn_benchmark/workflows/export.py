@@ -51,6 +51,7 @@ def run_export(checkpoint: Checkpoint, cfg: CfgNode, folder: Path, wanted: Wante
         if with_onnx:
             logger.info("Writing the ONNX graphs. A large detector takes a minute")
             onnx_graphs.write_graphs(for_names, staging)
+        if (staging / onnx_graphs.DETECTOR_FILE).exists():
             shutil.copyfile(_EXAMPLE, staging / _EXAMPLE.name)
         size = sum(file.stat().st_size for file in staging.rglob("*") if file.is_file())
     logger.info(f"The model is in {folder}: {size / 1e6:,.1f} MB")

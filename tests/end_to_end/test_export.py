@@ -148,6 +148,19 @@ def test_onnx_of_a_detector_that_finds_nothing(exported, tmp_path):
     assert objects["boxes"].shape == (0, 4) and triplets == {}
 
 
+def test_onnx_of_a_model_that_is_given_its_objects(shapes, tmp_path):
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path / "run", *NO_PIXELS, "RH.PREDICTOR", "LightPredictor"))
+    sgg("export", "--weights", tmp_path / "run", "--output", tmp_path / "model", "--onnx")
+    assert [file.name for file in (tmp_path / "model").glob("*onnx*")] == ["relations.onnx"]
+    predictor = Predictor(tmp_path / "run")
+    boxes = np.float32([[3, 3, 9, 9], [20, 5, 28, 14], [2, 1, 39, 29]])
+    graph = predictor(picture((40, 30)), boxes, predictor.vocabulary.objects[:3])
+    objects = {"boxes": boxes, "labels": np.int64([1, 2, 3]), "scores": np.ones(3, np.float32)}
+    session = onnxruntime.InferenceSession(tmp_path / "model/relations.onnx")
+    triplets, scores, *_ = session.run(None, {"image_size": np.float32([40, 30]), **objects})
+    assert_same_graph(predictor, graph, objects, dict(zip(map(tuple, triplets.tolist()), scores.tolist(), strict=True)))
+
+
 def test_the_example_needs_no_torch(exported, tmp_path):
     Image.fromarray(picture(SIZES[1])).save(tmp_path / "photo.png")
     example = exported / "model/onnx_example.py"

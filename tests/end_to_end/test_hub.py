@@ -338,6 +338,7 @@ def test_names_on_the_hub(shapes, hub, hub_cache, tmp_path, monkeypatch):
     assert "cannot be downloaded" in (message := refusal("train", *run)) and "offline" in message.lower()
 
     download(hub / "owlvit", hub_cache, "owner/detector")
+    (hub_cache / "models--owner--detector/refs/main").unlink()  # as after a download of one commit
     sgg("train", *run)
     sgg("export", "--weights", tmp_path / "run", "--output", tmp_path / "model")
     assert read(tmp_path / "model/config.json")["settings"][DETECTOR] == f"owner/detector@{COMMIT}"

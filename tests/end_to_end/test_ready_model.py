@@ -42,6 +42,11 @@ def test_a_data_sets_names_are_its_vocabulary_and_number_the_output(tmp_path):
     assert len(found["rel_all_scores"][0]) == 3
 
 
+@pytest.mark.parametrize("arguments", [PHOTOS, ["MODEL.WEIGHT", "checkpoints/mine"]])
+def test_it_does_not_stand_in_for_a_model_that_was_meant(arguments, tmp_path):
+    assert "does not choose the model" in refusal("predict", "--input", tmp_path, "--output", tmp_path, *arguments)
+
+
 def test_it_is_not_tested_on_the_benchmarks_images(tmp_path):
     """A test image of VG150, known by its id and size under any annotations. Another size is another image."""
     boxes = [[0, 0, 50, 50], [10, 10, 30, 30]]

@@ -65,7 +65,7 @@ def timm_body(name: str, pretrained: bool, last_stride: int) -> Body:
 
 def _feature_network(name: str, pretrained: bool, options: dict[str, Any], outline: Any, last_stride: int) -> Any:
     """The network that returns its stages up to `last_stride`, or its last block if all have one stride."""
-    from timm.models import FeatureGetterNet
+    from timm.models._features import FeatureGetterNet
 
     strides = outline.feature_info.reduction()
     if len(set(strides)) == 1:
