@@ -27,7 +27,7 @@ def exported(shapes, hub, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
     features = ["MODEL.HUB_DETECTOR.TOKENS", True, "MODEL.BACKBONE.CONV_BODY", f"timm/{hub}/vit"]
     settings = [*features, "MODEL.BACKBONE.IMAGE_SIZE", 64, *SCR, "TEST.RELATION.SCORER.NAME", "mixture"]
-    sgg("train", *photos(shapes, hub, folder / "run", *settings, "SOLVER.BASE_LR", 0.003))
+    sgg("train", *photos(shapes, hub, folder / "run", *settings, "SOLVER.BASE_LR", 0.0002))
     sgg("export", "--weights", folder / "run", "--output", folder / "model", "--onnx")
     return folder
 
@@ -98,6 +98,7 @@ def assert_same_graph(predictor, graph, objects, triplets):
         (edge.subject, names.predicates.index(edge.predicate) + 1, edge.object): edge.score for edge in graph.relations
     }
     assert triplets == pytest.approx(expected, abs=1e-3)
+    assert triplets == pytest.approx(expected, rel=0.02, abs=0)  # small scores would pass the first check anyway
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -98,7 +98,7 @@ def test_a_saved_config_loads_back_and_still_lets_the_loss_choose_the_fusion(tmp
         ("RH.LOSS.SCR.ESTIMATE both", "freq+emb, freq, emb"),
         ("RH.LOSS.NAME scr RH.PRIOR_FUSION sum RH.LOSS.SCR.ESTIMATE emb", "needs PRIOR_FUSION smoothed"),
         ("RH.USE_GT_BOX False", "needs USE_GT_BOX"),
-        ("RH.USE_GT_BOX False RH.USE_GT_OBJECT_LABEL False", "set DATASETS.DETECTIONS"),
+        ("RH.USE_GT_BOX False RH.USE_GT_OBJECT_LABEL False", "or DATASETS.DETECTIONS"),
         ("DATASETS.DETECTIONS boxes.json", "is for SGDet"),
         (
             "RH.PREDICTOR CausalAnalysisPredictor RH.CAUSAL.EFFECT_TYPE TDE RH.CAUSAL.EFFECT_ANALYSIS False",
