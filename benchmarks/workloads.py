@@ -61,7 +61,7 @@ class Workload:
         objective = build_objective(self.cfg, self.model, stats).train()
         origin = Origin(record=None, kept_defaults={}, detector_is_trained=True, training_images=None)
         state = TrainingState(objective, Optimiser(solver, objective, self.runtime), Schedule(solver), origin, None)
-        return lambda: take_step(objective, state, batch, 1e-3, len(self.split), self.runtime, stop=False)
+        return lambda: take_step(self.cfg, objective, state, batch, self.runtime)
 
     def _pinned(self, batch: Batch) -> Batch:
         return batch.pin_memory() if self.runtime.device.type == "cuda" else batch
@@ -70,6 +70,7 @@ class Workload:
 @contextmanager
 def workload(folder: Path, head: str, images: int, overrides: Sequence[str]) -> Iterator[Workload]:
     settings = [f"{RELATION}.PREDICTOR", _PREDICTORS[head], "SOLVER.IMS_PER_BATCH", str(images), *overrides]
+    settings += ["SOLVER.BASE_LR", "1e-5"]  # so that the same step, taken again and again, stays finite
     cfg = load_config("configs/e2e_relation_X_101_32_8_FPN_1x.yaml", settings)
     split = read_json_split(inputs.dataset(folder, images))
     with start_runtime(cfg) as runtime:

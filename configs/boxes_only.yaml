@@ -23,6 +23,8 @@ MODEL:
     REQUIRE_BOX_OVERLAP: false
     LOSS:
       SCR: {REFERENCE_IMAGES: 8}  # these images have few pairs; chosen on validation
+      GCL: {LAST_GROUP_BOUND: 60}  # the release's 200, for 17,000 images instead of 57,000
+      EICR: {PERIOD: 500}  # a quarter of the run, as published
     STAGES:
       BPL_SA: {KEPT_RELATIONS: 600}  # the paper's 2,000, for 17,000 images instead of 57,000
     # The other heads, at a like size.
@@ -35,6 +37,11 @@ MODEL:
     KERN_MODULE: {GRAPH_HIDDEN_DIM: 12, MESSAGE_PASSING_STEP: 2}
     RELDN: {HIDDEN_DIM: 128}
     PENET: {HIDDEN_DIM: 96, DROPOUT_RATE: 0}
+    SHA: {OBJ_LAYER: 1, REL_LAYER: 1, NUM_HEAD: 4, KEY_DIM: 32, VAL_DIM: 32, INNER_DIM: 128, DROPOUT_RATE: 0}
+    SQUAT: {NUM_LAYERS: 1, NUM_HEAD: 2, INNER_DIM: 128, SELECTOR_DIM: 64, DROPOUT_RATE: 0, PRETRAIN_ITERS: 60}
+    DRM: {OBJ_LAYER: 1, REL_LAYER: 1, NUM_HEAD: 1, KEY_DIM: 32, VAL_DIM: 32, INNER_DIM: 64, DROPOUT_RATE: 0,
+          UNION_DIM: 128, CONTRAST_DIM: 32}
+    REACT: {HIDDEN_DIM: 96, SCENE_DIM: 32, DROPOUT_RATE: 0}
     IMP: {FEATURE_LR_FACTOR: 1}
     CAUSAL: {EFFECT_ANALYSIS: true, SPATIAL_FOR_VISION: true}
 SOLVER:

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from maskrcnn_benchmark.common.errors import InputError
     from maskrcnn_benchmark.debias.losses.scr import scr_loss, scr_weights
+    from maskrcnn_benchmark.experiment import Experiment
     from maskrcnn_benchmark.predictor import Predictor
     from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
 __version__ = "0.3.0"
-__all__ = ["InputError", "NamedGraph", "Predictor", "scr_loss", "scr_weights"]
+__all__ = ["Experiment", "InputError", "NamedGraph", "Predictor", "scr_loss", "scr_weights"]
 
 _MODULES = {
+    "Experiment": "experiment",
     "InputError": "common.errors",
     "NamedGraph": "structures.named_graph",
     "Predictor": "predictor",

@@ -15,7 +15,7 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.plugins import ImportedOnUnpickling
 from maskrcnn_benchmark.data.catalog import Catalog, short_name
 from maskrcnn_benchmark.data.image_checks import check_image_files
-from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches
+from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches, Views
 from maskrcnn_benchmark.data.readers.detections import read_detections
 from maskrcnn_benchmark.data.transforms import Resize
 from maskrcnn_benchmark.debias.samplers.base import Sampler
@@ -163,12 +163,19 @@ def build_training_batches(cfg: CfgNode, prepared: PreparedSplit, stats: Dataset
     else:
         truth = prepared.split.boxes
         sampler = Sampler(stats, rng)
+    takes_rarest = cfg.MODEL.ROI_RELATION_HEAD.PAIR_PREDICATE == "rarest"
+    views = Views(
+        flip=build_flip(cfg, prepared.split.vocabulary),
+        count=cfg.INPUT.VIEWS,
+        augments=cfg.INPUT.AUGMENTATION == "strong",
+        predicate_counts=stats.predicate_counts.numpy() if takes_rarest else None,
+    )
     return TrainingBatches(
         prepared=prepared,
         images=np.flatnonzero(truth.counts),
         sampler=sampler,
         batch_size=cfg.SOLVER.IMS_PER_BATCH,
         seed=cfg.SEED,
-        flip=build_flip(cfg, prepared.split.vocabulary),
+        views=views,
         plugins=ImportedOnUnpickling(cfg.PLUGINS),
     )

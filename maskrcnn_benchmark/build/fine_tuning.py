@@ -17,7 +17,13 @@ from maskrcnn_benchmark.compat.head_tensor_names import head_renames
 from maskrcnn_benchmark.config.compatibility import check_same_detector, check_same_model
 from maskrcnn_benchmark.config.schema import BODY, FUSION, TOKENS, Flat
 from maskrcnn_benchmark.debias.scorers.base import Scorer
-from maskrcnn_benchmark.modeling.models import PERCEPTION_PREFIX, DetectorModel, Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.models import (
+    CLASSIFIER_PREFIX,
+    PERCEPTION_PREFIX,
+    DetectorModel,
+    Model,
+    SceneGraphModel,
+)
 from maskrcnn_benchmark.modeling.spec import ModelSpec
 from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -69,6 +75,8 @@ def fine_tuned_model(
         model = unready_model(spec, inputs=inputs)
         model.load_weights(_carried_over(old, model.weights(), axes))
         model.recount()
+        if spec.relations.classifier_of is not None:
+            logger.info(f"The classifier of the loss {spec.relations.classifier_of.name} starts anew")
         return made_ready(model, runtime)
     detector = DetectorModel(spec_of_part, spec.perception.build(replace(spec.perception_spec, is_new=False)))
     detector.load_weights(_carried_over(old, detector.weights(), axes))
@@ -107,7 +115,9 @@ def _old_weights(spec: ModelSpec, checkpoint: Checkpoint, old_names: Vocabulary)
     assert spec.relations is not None
     relation_model = outline.relation_model
     renames = head_renames(spec.relations.head.name, spec.relations.head.options) or relation_model.head.upstream_names
-    return fitting_weights(checkpoint, wanted, renames, (*relation_model.unused_weights, "transition"))
+    return fitting_weights(
+        checkpoint, wanted, renames, (*relation_model.unused_weights, "transition", CLASSIFIER_PREFIX)
+    )
 
 
 @dataclass(frozen=True)

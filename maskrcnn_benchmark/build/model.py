@@ -15,10 +15,18 @@ from maskrcnn_benchmark.checkpoint.loading import fitting_weights
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.compat.head_tensor_names import head_renames
+from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import check_same_detector, check_same_model
 from maskrcnn_benchmark.data.readers.word_vectors import read_word_vectors
+from maskrcnn_benchmark.debias.losses.base import ClassifierSpec
 from maskrcnn_benchmark.debias.scorers.base import Scorer
-from maskrcnn_benchmark.modeling.models import PERCEPTION_PREFIX, DetectorModel, Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.models import (
+    CLASSIFIER_PREFIX,
+    PERCEPTION_PREFIX,
+    DetectorModel,
+    Model,
+    SceneGraphModel,
+)
 from maskrcnn_benchmark.modeling.perception.base import Perception
 from maskrcnn_benchmark.modeling.perception.faster_rcnn import FasterRCNN
 from maskrcnn_benchmark.modeling.spec import ModelSpec
@@ -62,8 +70,11 @@ def unready_model(spec: ModelSpec, perception: Perception | None = None, inputs:
     return SceneGraphModel(_with_pretrained_inputs(spec, inputs), perception, scorer)
 
 
-def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime) -> Model:
-    """The model with a checkpoint's weights. Anything in the file that does not fit is refused."""
+def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime, for_new_run: bool = False) -> Model:
+    """The model with a checkpoint's weights. Anything in the file that does not fit is refused.
+
+    Only `for_new_run` may it have been trained with another loss's classifier, or with none.
+    """
     if spec.relations is None:
         return made_ready(DetectorModel(spec, _load_detector(spec, checkpoint)), runtime)
     if checkpoint.run is not None and checkpoint.has_relation_model:
@@ -80,7 +91,8 @@ def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime) -> Mod
     model = _uninitialised(build, runtime.device) if is_built_in else build().to(runtime.device)
     relation_model = model.relation_model
     renames = head_renames(head.name, head.options) or relation_model.head.upstream_names
-    model.load_weights(fitting_weights(checkpoint, model.weights(), renames, relation_model.unused_weights))
+    unused = (*relation_model.unused_weights, CLASSIFIER_PREFIX)
+    model.load_weights(fitting_weights(checkpoint, model.weights(), renames, unused))
     if unsaved_tensors(relation_model.head):
         with blame(checkpoint.path):
             _check_rebuilt_alike(relation_model.head, build().relation_model.head)
@@ -89,14 +101,50 @@ def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime) -> Mod
     observed = checkpoint.scorer_states.get(model.inference.scorer.name)
     if observed is not None:
         model.scorer.load_state_dict(observed)
-    return made_ready(model, runtime)
+    made_ready(model, runtime)
+    _load_loss_classifier(model, checkpoint, for_new_run)
+    return model
 
 
 def made_ready(model: Model, runtime: Runtime) -> Model:
     """Move it to its device, after which its frozen weights must not change."""
     model.to(runtime.device)
     model.speed_up(runtime.dtype)
+    if isinstance(model, SceneGraphModel):
+        _add_loss_classifier(model)
     return model
+
+
+def _add_loss_classifier(model: SceneGraphModel) -> None:
+    assert model.spec.relations is not None
+    loss, settings = model.spec.relations.classifier_of, model.spec.settings
+    if loss is None or loss.cls.classifier_class is None:
+        return
+    spec = ClassifierSpec(
+        stats=model.spec.stats,
+        pair_dim=model.pair_feature_width(),
+        options=loss.options,
+        uses_frequency=settings[f"{schema.RELATION}.PREDICT_USE_BIAS"],
+        trains_frequency=settings[f"{schema.RELATION}.TRAIN_FREQUENCY_BIAS"],
+    )
+    model.relation_model.loss_classifier = loss.cls.classifier_class(spec).to(model.perception.device)
+
+
+def _load_loss_classifier(model: SceneGraphModel, checkpoint: Checkpoint, for_new_run: bool) -> None:
+    classifier = model.relation_model.loss_classifier
+    saved = checkpoint.only(CLASSIFIER_PREFIX)
+    trained_with = checkpoint.run.config[schema.LOSS.key] if checkpoint.run else None
+    if for_new_run and trained_with != model.spec.settings[schema.LOSS.key]:
+        if classifier is not None or saved.weights:
+            logger.info("The last layer starts anew, since one of the two losses has a classifier of its own")
+    elif classifier is not None:
+        weights = fitting_weights(saved, classifier.state_dict(prefix=CLASSIFIER_PREFIX))
+        classifier.load_state_dict({name.removeprefix(CLASSIFIER_PREFIX): tensor for name, tensor in weights.items()})
+    elif saved.weights:
+        raise InputError(
+            f"{checkpoint.path}: predicts with the classifier of its loss {trained_with}; "
+            "name the file that defines it in PLUGINS"
+        )
 
 
 def _check_start(spec: ModelSpec, imagenet: bool) -> None:

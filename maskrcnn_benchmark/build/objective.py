@@ -1,10 +1,14 @@
 """From a config and a model to what training minimises."""
 
+import inspect
+
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.debias.losses.base import RelationLoss
 from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
 from maskrcnn_benchmark.modeling.objectives import DetectorObjective, Objective, RelationObjective
+from maskrcnn_benchmark.modeling.relation.in_training import Student
 from maskrcnn_benchmark.modeling.relation.sampling import TrainingPairs
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
@@ -35,7 +39,7 @@ def _relation_objective(cfg: CfgNode, model: SceneGraphModel, trained_on: Datase
         require_overlap=relation.REQUIRE_BOX_OVERLAP,
         prefer_confident=relation.CONFIDENT_BACKGROUND,
     )
-    loss = schema.LOSS.part(cfg).build(trained_on)
+    loss = _loss(cfg, trained_on, Student(model, cfg.SOLVER.MAX_ITER))
     objective = RelationObjective(model, loss, observers, choose_pairs, relation.LABEL_SMOOTHING_LOSS)
 
     method = schema.STAGES.entry(cfg).part
@@ -46,3 +50,14 @@ def _relation_objective(cfg: CfgNode, model: SceneGraphModel, trained_on: Datase
     elif method.trains == "nothing":
         objective.train_only(())
     return objective
+
+
+def _loss(cfg: CfgNode, stats: DatasetStats, model: Student) -> RelationLoss:
+    """The staged method's loss if it has one, or else the config's, which gets the model if it asks for it."""
+    method = schema.STAGES.part(cfg)
+    if method.cls.has_loss:
+        return method.build().build_loss(stats, model)
+    loss = schema.LOSS.part(cfg)
+    arguments = inspect.signature(loss.cls).parameters.values()
+    required = [each for each in arguments if each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty]
+    return loss.build(stats, model) if len(required) > 1 else loss.build(stats)

@@ -2,9 +2,10 @@
 
 import logging
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build import records
@@ -42,6 +43,7 @@ class Validation:
 @dataclass(frozen=True)
 class RunData:
     training: PreparedSplit
+    whole_training: Split  # the same, unless DATASETS.OVERFIT has cut that; `stats` are of this one
     stats: DatasetStats
     names_of_start: Vocabulary  # what the rows of the starting weights stand for
     validation: Validation | None
@@ -53,31 +55,52 @@ def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
     as_read = build_catalog(cfg, for_training=True).read_together(dataset_names(cfg, "TRAIN"))
     vocabulary = start.vocabulary(cfg, as_read)
     with blame(f"with {start.checkpoint.path}") if start.checkpoint else nullcontext():
-        stats = count_statistics(as_read.in_vocabulary(vocabulary))
+        whole = as_read.in_vocabulary(vocabulary)
+        stats = count_statistics(whole)
+    few = overfitted_images(cfg, as_read)
+    tests = {}
+    if with_tests and few is None:
+        tests = _tests(cfg, as_read, stats, start)
+    elif with_tests and few is not None:
+        tests = {result_folders(cfg, ("overfit",))[0]: build_evaluation_set(cfg, few, stats)}
     return RunData(
-        training=prepare_training_split(cfg, as_read, vocabulary),
+        training=prepare_training_split(cfg, as_read if few is None else few, vocabulary),
+        whole_training=whole,
         stats=stats,
         names_of_start=start.names_of_weights(cfg, as_read.vocabulary),
-        validation=_validation(cfg, as_read, stats),
-        tests=_tests(cfg, as_read, stats, start) if with_tests else {},
+        validation=_validation(cfg, as_read, stats, few),
+        tests=tests,
     )
 
 
-def _validation(cfg: CfgNode, training: Split, stats: DatasetStats) -> Validation | None:
+def overfitted_images(cfg: CfgNode, training: Split) -> Split | None:
+    """The first DATASETS.OVERFIT images that have something to train on, or None if that switch is off."""
+    if not cfg.DATASETS.OVERFIT:
+        return None
+    truth = training.relations if cfg.MODEL.RELATION_ON else training.boxes
+    rows = np.flatnonzero(truth.counts)[: cfg.DATASETS.OVERFIT]
+    if not len(rows):
+        return None  # training is refused, with the cause
+    logger.info(f"DATASETS.OVERFIT: only {len(rows):,} images of {training.name} are trained on and scored")
+    return replace(training.only(rows), name=f"{len(rows):,} images of {training.name}")
+
+
+def _validation(cfg: CfgNode, training: Split, stats: DatasetStats, few: Split | None) -> Validation | None:
+    """`few` training images stand in for the validation set."""
     solver = cfg.SOLVER
-    if not (solver.TO_VAL and cfg.DATASETS.VAL):
+    if not (solver.TO_VAL and (cfg.DATASETS.VAL or few is not None)):
         if solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau" and solver.MAX_ITER > solver.VAL_PERIOD:
             raise InputError(
                 "the plateau schedule needs SOLVER.TO_VAL True and a DATASETS.VAL, or it would never decay"
             )
         return None
-    split = build_catalog(cfg).read_together(cfg.DATASETS.VAL)
+    split = build_catalog(cfg).read_together(cfg.DATASETS.VAL) if few is None else few
     evaluation_set = build_evaluation_set(cfg, split, stats)
     metric = validation_metric(schema.flatten(cfg))
     names = evaluation_set.evaluator().metric_names()
     if metric not in names:
         raise InputError(f"SOLVER.VAL_METRIC {metric} is not a metric of {split.name}.{suggestion(metric, names)}")
-    if leak := shared_images(training, split):
+    if few is None and (leak := shared_images(training, split)):
         logger.warning(f"{leak}, so validation figures are too high")
     return Validation(evaluation_set, metric, records.validation_record(cfg, split))
 

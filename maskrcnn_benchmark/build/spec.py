@@ -82,7 +82,8 @@ def _relations(cfg: CfgNode, stats: DatasetStats) -> RelationSpec:
         has_frequency=schema.has_frequency(cfg),
         trains_frequency=head.cls.trains_frequency and relation.TRAIN_FREQUENCY_BIAS,
     )
-    return RelationSpec(head, head_spec, features, fusion)
+    classifier_of = schema.LOSS.part(cfg) if schema.loss_has_classifier(cfg) else None
+    return RelationSpec(head, head_spec, features, fusion, classifier_of=classifier_of)
 
 
 def _inference(cfg: CfgNode) -> InferenceSpec:

@@ -80,10 +80,12 @@ class Start:
         return run.origin.training_images.numpy()
 
     def kept_defaults(self) -> Flat:
-        """The defaults of an earlier release that these weights need."""
+        """The defaults of an earlier release that these weights need, or all that a resumed run began with."""
         if self.checkpoint is None or self.checkpoint.run is None or self.detector_only:
             return {}
         kept = self.checkpoint.run.origin.kept_defaults
+        if self.is_resumed:
+            return kept
         declared = schema.declarations()
         return {key: value for key, value in kept.items() if declared[key].role & Role.OF_WEIGHTS}
 

@@ -24,7 +24,7 @@ def marks_of_training(cfg: CfgNode, checkpoint: Checkpoint) -> np.ndarray:
     return np.zeros(0, np.int64)
 
 
-def refuse_training_images(splits: Sequence[Split], marks: np.ndarray, weights: Path) -> None:
+def refuse_training_images(splits: Sequence[Split], marks: np.ndarray, weights: Path | str) -> None:
     for split in splits:
         if seen := seen_ids(split, marks):
             raise InputError(

@@ -3,6 +3,7 @@
 Every process must make the same calls in the same order, also when it has no rows.
 """
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -34,6 +35,13 @@ def from_first_process(value: T) -> T:
     if world_size() > 1:
         dist.broadcast_object_list(values, 0)
     return values[0]
+
+
+def copy_from_first_process(tensors: Iterable[Tensor]) -> None:
+    """Overwrite the tensors with the first process's."""
+    if world_size() > 1:
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)
 
 
 def global_sum(values: Tensor) -> Tensor:

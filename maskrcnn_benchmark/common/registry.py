@@ -4,14 +4,16 @@ import importlib
 import inspect
 import pkgutil
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from maskrcnn_benchmark.common.errors import InputError, suggestion
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
+
+PLUGIN_MODULE = "sgg_plugin_"  # how the module of a file in PLUGINS is named, at the start
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Between:
 
 Count = Annotated[int, Between(1)]
 NonNegative = Annotated[float, Between(0)]
+Positive = Annotated[float, Between(1e-6)]
 Share = Annotated[float, Between(0, 1)]
 
 
@@ -36,10 +39,17 @@ class Setup:
     has_frequency: bool  # the model has a FREQ table
     has_pixels: bool
     head: Any  # its class
+    loss: Any = None  # its class; None in a test without its plug-in
 
 
 class Configurable:
     """The base class of every part that a config can name."""
+
+    registered_as: ClassVar[str] = ""  # for messages, such as "the loss scr"
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return _is_ours(cls)
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
@@ -85,14 +95,19 @@ class Part(Generic[T]):
 
     @property
     def is_built_in(self) -> bool:
-        return self.cls.__module__.startswith("maskrcnn_benchmark.")
+        return _is_ours(self.cls)
+
+
+def _is_ours(part: type) -> bool:
+    return part.__module__.startswith("maskrcnn_benchmark.")
 
 
 class Registry(Generic[T]):
     """The parts of one kind, by name. The modules of `package` are imported when it is first asked for one."""
 
-    def __init__(self, kind: str, package: str):
+    def __init__(self, kind: str, base: type, package: str):
         self.kind = kind
+        self._base = base
         self._package = package
         self._entries: dict[str, Entry[T]] = {}
         self._discovered = False
@@ -106,15 +121,25 @@ class Registry(Generic[T]):
         """
 
         def add(part: Class) -> Class:
+            if not _is_ours(part):
+                self._discover()  # so that a clash with one of ours is reported here
+            if self._base not in part.__mro__:
+                raise InputError(f"the {self.kind} {name!r} must be a subclass of {self._base.__name__}")
             entry: Entry[T] = Entry(name, part, title or name, subtree or name.upper(), _options(part, keys or {}))
-            if name in self._entries or any(entry.subtree == other.subtree for other in self._entries.values()):
+            others = {other.name: other for other in self._entries.values() if not _is_redefined(other, entry)}
+            if name in others or any(entry.subtree == other.subtree for other in others.values()):
                 raise InputError(f"the {self.kind} {name!r}, or its subtree {entry.subtree}, is registered twice")
             if not entry.subtree.isidentifier():
                 raise InputError(f"the {self.kind} {name!r} needs a subtree of letters, digits and underscores")
             self._entries[name] = entry
+            part.registered_as = f"the {self.kind} {name}"  # type: ignore[attr-defined]
             return part
 
         return add
+
+    def forget(self, modules: Collection[str]) -> None:
+        """Remove the parts that these modules define."""
+        self._entries = {name: entry for name, entry in self._entries.items() if entry.part.__module__ not in modules}
 
     def __getitem__(self, name: str) -> Entry[T]:
         if name not in list(self):
@@ -123,11 +148,22 @@ class Registry(Generic[T]):
         return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
+        self._discover()
+        return iter(sorted(self._entries))
+
+    def _discover(self) -> None:
         if not self._discovered:
             self._discovered = True
             for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
                 importlib.import_module(f"{self._package}.{module.name}")
-        return iter(sorted(self._entries))
+
+
+def _is_redefined(old: Entry[Any], new: Entry[Any]) -> bool:
+    """Whether a notebook's cell has run again, or a module was reloaded. In a plug-in file it is a mistake."""
+    module = old.part.__module__
+    if old.name != new.name or module != new.part.__module__:
+        return False
+    return not _is_ours(old.part) and not module.startswith(PLUGIN_MODULE)
 
 
 def _options(part: type, keys: Mapping[str, str]) -> dict[str, Option]:

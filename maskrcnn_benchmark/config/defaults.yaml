@@ -19,6 +19,7 @@ DATASETS:
   TRAIN: {default: [], file: true, role: training, help: "Catalogue names, or paths of JSON files"}
   VAL: {default: [], file: true, role: [validation, test], help: "The validation sets, scored as one"}
   TEST: {default: [], file: true, role: test, help: "The test sets, each scored alone"}
+  OVERFIT: {default: 0, role: training, help: "Train, validate and test on only this many training images, to see whether a model can learn at all. 0 is off"}
   TO_TEST: {default: "", choices: ["", train, val, test], file: true, role: test, help: "`sgg test` reads that split instead of TEST"}
   DETECTIONS: {default: "", file: true, role: [training, test], when: relations, help: "A COCO results file: SGDet on another detector's boxes"}
   PROTOCOL: {default: "", choices: ["", vg, open_images], role: test, help: "The metrics. Empty goes by the data set"}
@@ -35,6 +36,8 @@ INPUT:
   MAX_SIZE_TEST: {default: 1333, range: [1, 10000], role: test, when: resized, help: "The limit of the long side at test time"}
   HORIZONTAL_FLIP_PROB_TRAIN: {default: auto, auto: 0.5, range: [0, 1], role: training, help: "The share of training images that are mirrored. auto is 0.5 on the published benchmarks, and 0 on other data"}
   MIRRORED_NAMES: {default: [], role: training, help: "Classes or predicates that swap in a mirror, such as [west of = east of]"}
+  AUGMENTATION: {default: none, choices: [none, strong], role: training, help: "strong is DRM's: changes of colour, shifts, shears, a rotation and erased squares"}
+  VIEWS: {default: 1, range: [1, 16], role: training, help: "How often each training image is in its batch, each time with its own size, flip and augmentation"}
   PIXEL_MEAN: {default: [102.9801, 115.9465, 122.7717], length: 3, role: detector, when: pixels, help: "Subtracted from the pixels. timm backbones bring their own"}
   PIXEL_STD: {default: [1.0, 1.0, 1.0], length: 3, range: [1.0e-6], role: detector, when: pixels, help: "Divides the pixels. timm backbones bring their own"}
   TO_BGR255: {default: true, role: detector, when: pixels, help: "False gives RGB in 0..1. timm backbones bring their own"}
@@ -122,6 +125,7 @@ MODEL:
     FEATURE_DROPOUT_RATE: {default: 0.0, range: [0, 1], role: training, when: relations, help: "Dropout on pooled features, for small data sets"}
     BATCH_SIZE_PER_IMAGE: {default: 64, range: [1], role: training, when: relations, help: "Pairs of an image that are trained on"}
     POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: relations, help: "The largest share of related pairs among them"}
+    PAIR_PREDICATE: {default: random, choices: [random, rarest], role: training, when: relations, help: "Which one a pair with several annotated predicates trains on"}
     NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: sgdet, help: "SGDet: pairs of detections for each true relation"}
     REQUIRE_BOX_OVERLAP: {default: true, role: training, when: sgdet, help: "SGDet: train only on pairs whose boxes overlap"}
     ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: sgdet, help: "SGDet: the true boxes join the proposals, or a Hub detector's detections"}

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.registry import PLUGIN_MODULE
 from maskrcnn_benchmark.config import schema
 
 Sources = dict[str, bytes]  # by path, relative to the plug-in's folder
@@ -59,11 +60,38 @@ class ImportedOnUnpickling:
         self.plugins = tuple(import_plugin(plugin, None) for plugin in state["plugins"])
 
 
+def forget_edited_plugins() -> None:
+    """Drop each plug-in whose source has changed since it ran, so that it runs again when a config names it."""
+    for plugin, sources in list(_sources_of.items()):
+        folder = Path(plugin).parent
+        files = {folder / name: source for name, source in sources.items()}
+        if all(file.is_file() and file.read_bytes() == source for file, source in files.items()):
+            continue
+        del _sources_of[plugin]
+        paths = {str(file) for file in files}
+        # `getattr` would make some libraries' lazy modules import all they have.
+        modules = {name: getattr(module, "__dict__", {}) for name, module in list(sys.modules.items())}
+        _forget({name for name, attributes in modules.items() if attributes.get("__file__") in paths})
+        for file in files:
+            Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)  # it goes by whole seconds
+
+
+def _forget(modules: set[str]) -> None:
+    for seam in schema.SEAMS:
+        seam.registry.forget(modules)
+    for name in modules:
+        del sys.modules[name]
+
+
+def _module_name(file: Path) -> str:
+    return PLUGIN_MODULE + hashlib.sha256(bytes(file)).hexdigest()[:12]
+
+
 def _run(file: Path) -> Sources:
     """Run a plug-in as a module, and return its source with that of the modules beside it that it imports."""
     source = file.read_bytes()
     folder = file.parent
-    module_name = f"sgg_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    module_name = _module_name(file)
     module = ModuleType(module_name)
     sys.modules[module_name] = module
     module.__file__ = str(file)
@@ -72,7 +100,7 @@ def _run(file: Path) -> Sources:
     try:
         exec(compile(source, file, "exec"), module.__dict__)  # these very bytes, and no cached copy of older ones
     except BaseException:
-        del sys.modules[module_name]
+        _forget({module_name})
         raise
 
     # Its text shows the imports that a function makes later, and sys.modules those that it made by name.

@@ -187,6 +187,10 @@ def loss_needs_first_model(cfg: CfgNode) -> bool:
     return loss.cls.needs_first_model(loss.options)
 
 
+def loss_has_classifier(cfg: CfgNode) -> bool:
+    return LOSS.is_loaded(cfg) and LOSS.entry(cfg).part.classifier_class is not None
+
+
 def has_first_stage(cfg: CfgNode) -> bool:
     """Whether another model must be trained first, for the staged method or for the loss."""
     return cfg.MODEL.RELATION_ON and (STAGES.entry(cfg).part.needs_first_model or loss_needs_first_model(cfg))
@@ -217,7 +221,7 @@ def takes_new_names(cfg: CfgNode) -> bool:
     if not cfg.MODEL.RELATION_ON or not cfg.TEXT_ENCODER or not HEAD.entry(cfg).part.name_tables:
         return False
     has_priors = has_frequency(cfg) or fusion_of(cfg) == "smoothed"
-    has_classifier = task_of(cfg) is Task.SGCLS or uses_faster_rcnn(cfg)
+    has_classifier = task_of(cfg) is Task.SGCLS or uses_faster_rcnn(cfg) or loss_has_classifier(cfg)
     is_plain = cfg.MODEL.ROI_RELATION_HEAD.STAGES.NAME == "single" and not SCORER.entry(cfg).part.observes
     return is_plain and not has_priors and not has_classifier and PERCEPTION.part(cfg).is_built_in
 

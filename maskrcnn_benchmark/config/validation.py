@@ -49,6 +49,11 @@ def validate_for_training(cfg: CfgNode) -> None:
     relation = cfg.MODEL.ROI_RELATION_HEAD
     if not schema.has_first_stage(cfg) and relation.STAGES.FIRST_MODEL:
         raise InputError(f"{RELATION}.STAGES.FIRST_MODEL is set, but this method has no first stage")
+    method = schema.STAGES.entry(cfg)
+    if schema.loss_has_classifier(cfg) and method.part.trains == "nothing":
+        raise InputError(f"STAGES.NAME {method.name} would leave the classifier of {relation.LOSS.NAME} untrained")
+    if method.part.has_loss and relation.LOSS.NAME != "cross_entropy":
+        raise InputError(f"STAGES.NAME {method.name} has a loss of its own, so LOSS.NAME must be cross_entropy")
     if not schema.LOSS.entry(cfg).part.allows_label_smoothing and relation.LABEL_SMOOTHING_LOSS:
         raise InputError(
             f"{RELATION}.LABEL_SMOOTHING_LOSS is for cross_entropy, and LOSS.NAME is {relation.LOSS.NAME}; "
@@ -155,6 +160,7 @@ def _check_parts(cfg: CfgNode) -> None:
         has_frequency=schema.has_frequency(cfg),
         has_pixels=schema.reads_pixels(cfg),
         head=head,
+        loss=schema.LOSS.entry(cfg).part if schema.LOSS.is_loaded(cfg) else None,
     )
     if cfg.TEST.RELATION.PAIR_SHORTLIST and not setup.has_frequency:
         raise InputError("TEST.RELATION.PAIR_SHORTLIST ranks pairs by FREQ, which this model does not have")

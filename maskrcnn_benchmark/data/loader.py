@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Generator
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 import torch
@@ -12,11 +13,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from maskrcnn_benchmark.common.distributed import rank, world_size
 from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.returned import wrong_return
+from maskrcnn_benchmark.data.augmentation import augmented
 from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.readers.detections import SplitDetections
 from maskrcnn_benchmark.data.transforms import Resize, training_view
 from maskrcnn_benchmark.debias.samplers.base import Sampler
-from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.structures.annotations import RELATION_ROWS, ImageRecord, Split, are_relations
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.prediction import Detections
 
@@ -31,6 +34,16 @@ class PreparedSplit:
 
     def detections_of(self, image: int) -> Detections | None:
         return None if self.detections is None else self.detections[image]
+
+
+@dataclass(frozen=True)
+class Views:
+    """How a training image becomes samples."""
+
+    flip: Flip
+    count: int = 1  # of each image in a step, each with its own size, flip and augmentation
+    augments: bool = False
+    predicate_counts: np.ndarray | None = None  # [R] if a pair with several predicates trains on its rarest
 
 
 def _leave_signals_to_parent(_: int) -> None:
@@ -85,7 +98,7 @@ class TrainingBatches(_Batches):
         sampler: Sampler,
         batch_size: int,
         seed: int,
-        flip: Flip,
+        views: Views,
         plugins: object = None,
     ):
         """`images` are the rows of the split to train on.
@@ -97,15 +110,17 @@ class TrainingBatches(_Batches):
         self.sampler = sampler
         self.batch_size = batch_size
         self.seed = seed
-        self.flip = flip
-        repeats = [sampler.repeats(prepared.split[image]) for image in images]
+        self.views = views
+        repeats = [_checked_repeats(sampler, prepared.split[image]) for image in images]
         self.epoch = np.repeat(images, repeats)  # the images of one epoch, before shuffling
+        if not len(self.epoch):
+            raise wrong_return(sampler, "repeats", "1 or more for some image", "0 for all")
         self.places = range(rank(), batch_size, world_size())  # this process's, in the global batch
         self._shuffled_epoch = -1
         self._shuffled_images = self.epoch
 
     def build(self, number: int) -> Batch:
-        return Batch(tuple(self._sample(number, place) for place in self.places))
+        return Batch(tuple(sample for place in self.places for sample in self._samples(number, place)))
 
     def _image(self, position: int) -> int:
         """The image at this position of the endless run."""
@@ -115,19 +130,45 @@ class TrainingBatches(_Batches):
             self._shuffled_epoch = epoch
         return int(self._shuffled_images[offset])
 
-    def _sample(self, step: int, place: int) -> Sample:
+    def _samples(self, step: int, place: int) -> list[Sample]:
+        """The views of one image. They share its seed, so the same boxes give the same sample of pairs."""
         image = self._image(step * self.batch_size + place)
         seed = (self.seed, step, place)
         rng = np.random.default_rng([*seed, *b"transform"])
-        record = self.sampler.thin(self.prepared.split[image], rng)
-        record = training_view(record, rng)
-        resize = self.prepared.resize
-        min_size = resize.min_sizes[rng.integers(len(resize.min_sizes))]
-        sample = resize(record, self.prepared.detections_of(image), min_size)
-        sample = replace(sample, seed=seed)
-        if rng.random() < self.flip.probability:
-            sample = self.flip(sample)
-        return sample
+        record = self._thinned(self.prepared.split[image], rng)
+        record = training_view(record, rng, self.views.predicate_counts)
+        resize, flip = self.prepared.resize, self.views.flip
+        samples = []
+        for _ in range(self.views.count):
+            min_size = resize.min_sizes[rng.integers(len(resize.min_sizes))]
+            sample = replace(resize(record, self.prepared.detections_of(image), min_size), seed=seed)
+            if rng.random() < flip.probability:
+                sample = flip(sample)
+            if self.views.augments:
+                sample = augmented(sample, rng)
+            samples.append(sample)
+        return samples
+
+    def _thinned(self, record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
+        if self.sampler.is_built_in():
+            return self.sampler.thin(record, rng)
+        # Its arrays are views of the split's, which an edit in place would change for good.
+        copy = replace(
+            record, boxes=record.boxes.copy(), labels=record.labels.copy(), relations=record.relations.copy()
+        )
+        thinned = self.sampler.thin(copy, rng)
+        if not isinstance(thinned, ImageRecord):
+            raise wrong_return(self.sampler, "thin", "the record, or a `dataclasses.replace` of it", thinned)
+        if not are_relations(thinned.relations, len(thinned.boxes), self.prepared.split.vocabulary.num_predicates):
+            raise wrong_return(self.sampler, "thin", f"a record with {RELATION_ROWS}", thinned.relations)
+        return thinned
+
+
+def _checked_repeats(sampler: Sampler, record: ImageRecord) -> int:
+    repeats = sampler.repeats(record)
+    if not isinstance(repeats, Real) or repeats < 0 or repeats % 1 != 0:
+        raise wrong_return(sampler, "repeats", "a whole number of 0 or more", repeats)
+    return round(repeats)
 
 
 class InferenceBatches(_Batches):

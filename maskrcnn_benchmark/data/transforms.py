@@ -10,7 +10,7 @@ from PIL import Image
 from maskrcnn_benchmark.common.digests import data_digest, file_digest
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.annotations import ImageRecord
+from maskrcnn_benchmark.structures.annotations import ImageRecord, first_of_each_pair
 from maskrcnn_benchmark.structures.batch import IGNORED, Sample
 from maskrcnn_benchmark.structures.prediction import Detections
 
@@ -24,8 +24,8 @@ def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[i
     return (min_size, new_long) if size[0] < size[1] else (new_long, min_size)
 
 
-def training_view(record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
-    """Drop empty boxes and draw one predicate for each pair."""
+def training_view(record: ImageRecord, rng: np.random.Generator, counts: np.ndarray | None = None) -> ImageRecord:
+    """Drop empty boxes, and keep one predicate for each pair: a random one, or with the [R] `counts` its rarest."""
     boxes = box_ops.clip(record.boxes, *record.size)
     kept = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
     relations = record.relations[kept[record.relations[:, :2]].all(1)]
@@ -34,11 +34,11 @@ def training_view(record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
 
     # The first of each pair in a random order is an even draw. Ignored relations go behind all the others.
     sort_keys = rng.random(len(relations))
-    sort_keys[relations[:, 2] == IGNORED] += 1
-    relations = relations[np.argsort(sort_keys)]
-    pair_codes = relations[:, 0] * len(boxes) + relations[:, 1]
-    _, first = np.unique(pair_codes, return_index=True)
-    return replace(record, boxes=boxes[kept], labels=record.labels[kept], relations=relations[first])
+    if counts is not None:
+        sort_keys += counts[relations[:, 2]]
+    sort_keys[relations[:, 2] == IGNORED] += 1 if counts is None else counts.max() + 1
+    relations = relations[first_of_each_pair(relations, sort_keys)]
+    return replace(record, boxes=boxes[kept], labels=record.labels[kept], relations=relations)
 
 
 @dataclass(frozen=True)

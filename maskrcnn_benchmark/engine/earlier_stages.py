@@ -26,11 +26,11 @@ from maskrcnn_benchmark.config.compatibility import check_same_model
 from maskrcnn_benchmark.config.loading import load_config, with_values
 from maskrcnn_benchmark.config.schema import RELATION
 from maskrcnn_benchmark.data.loader import PreparedSplit
-from maskrcnn_benchmark.data.statistics import count_statistics
-from maskrcnn_benchmark.debias.losses.base import LOSSES
-from maskrcnn_benchmark.debias.staged.base import FinalStage, ImageOutputs, Workshop
+from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss
+from maskrcnn_benchmark.debias.staged.base import FinalStage, ImageOutputs, Workshop, checked_final_stage
 from maskrcnn_benchmark.engine.inference import map_images
-from maskrcnn_benchmark.engine.run import StageResults, open_run
+from maskrcnn_benchmark.engine.run import open_run
+from maskrcnn_benchmark.engine.run_setup import StageResults
 from maskrcnn_benchmark.modeling.models import SceneGraphModel
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.batch import Batch
@@ -51,11 +51,9 @@ def run_earlier_stages(
     rng = np.random.default_rng([cfg.SEED, *b"stages"])
     workshop = Workshop(split, stats, runtime.device, rng, models.first_model, models.train, schema.has_frequency(cfg))
     method = schema.STAGES.part(cfg).build()
-    final: FinalStage = from_first_process(method.prepare(workshop))
+    final: FinalStage = from_first_process(checked_final_stage(method, workshop))
 
-    loss_state = start = None
-    if schema.loss_needs_first_model(cfg):
-        loss_state = from_first_process(_prepared_loss_state(cfg, workshop, final, runtime))
+    start = None
     if method.trains != "new_model":
         first = models.first_model().checkpoint
         assert first.run is not None
@@ -63,8 +61,10 @@ def run_earlier_stages(
         start = Checkpoint(first.path, {**first.weights, **(final.weights or {})}, unobserved)
     if final.relations is not None:
         _log_changes(split, final.relations)
+    if method.has_loss or schema.loss_needs_first_model(cfg):
+        return StageResults(final.relations, start, partial(_prepare_loss, workshop))
     logger.info("Final stage")
-    return StageResults(final.relations, start, loss_state)
+    return StageResults(final.relations, start)
 
 
 @dataclass(frozen=True)
@@ -174,14 +174,12 @@ class _EarlierModels:
         return _TrainedModel(load_config(None, base=values, for_training=False), checkpoint, self.stats, self.runtime)
 
 
-def _prepared_loss_state(cfg: CfgNode, workshop: Workshop, final: FinalStage, runtime: Runtime) -> dict[str, Tensor]:
-    trained_on = workshop.stats
-    if final.relations is not None:
-        trained_on = count_statistics(replace(workshop.split, relations=final.relations))
-    runtime.seed(cfg.SEED)
-    loss = schema.LOSS.part(cfg).build(trained_on)
-    loss.prepare(workshop)
-    return {name: tensor.cpu() for name, tensor in loss.state_dict().items()}
+def _prepare_loss(workshop: Workshop, loss: RelationLoss) -> None:
+    """It learns on the CPU, and all processes take what the first one's has learned."""
+    loss.cpu().prepare(workshop)
+    loss.load_state_dict(from_first_process(loss.state_dict()))
+    loss.to(workshop.device)
+    logger.info("Final stage")
 
 
 def _stage_config(cfg: CfgNode, loss: str, same_task: bool) -> CfgNode:

@@ -38,6 +38,11 @@ class TrainingState:
         """The first process writes a checkpoint, and keeps the newest `keep` numbered ones."""
         if rank() > 0:
             return
+        self.write(path)
+        if path.name != folder.BEST:
+            folder.mark_last(path, keep)
+
+    def write(self, path: Path) -> None:
         relations = None
         if self.relations is not None:
             relations = {
@@ -57,8 +62,6 @@ class TrainingState:
         model = self.objective.model
         run = SavedRun(dict(model.spec.settings), model.spec.stats, self.step, training, self.origin, path.name)
         write_checkpoint(path, model.weights(), run)
-        if path.name != folder.BEST:
-            folder.mark_last(path, keep)
 
     def restore(self, run: SavedRun) -> None:
         self.optimiser.load_state_dict(run.training["optimiser"])

@@ -1,20 +1,20 @@
 """The training loop."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.run_data import Validation
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.common.devices import Runtime
-from maskrcnn_benchmark.common.distributed import gather, global_sum, rank, world_size
+from maskrcnn_benchmark.common.distributed import copy_from_first_process, gather, rank, world_size
 from maskrcnn_benchmark.common.errors import InputError, Interrupted, first_few
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.loader import TrainingBatches
@@ -31,6 +31,7 @@ class StepResult:
 
     losses: dict[str, float]
     gradient_norm: float
+    learning_rate: float
     must_stop: bool  # one of the processes has been asked to
 
 
@@ -66,11 +67,7 @@ def _take_steps(
 ) -> None:
     """`stop` gains an entry when this process is asked to stop."""
     solver = cfg.SOLVER
-    objective: nn.Module = state.objective
-    if world_size() > 1 and state.optimiser.parameters:
-        objective = nn.parallel.DistributedDataParallel(
-            objective, broadcast_buffers=False, gradient_as_bucket_view=True
-        )
+    objective = _for_all_processes(state.objective) if state.optimiser.parameters else state.objective
 
     if validation and solver.PRE_VAL and state.step == 0:
         _validate(cfg, state, validation, runtime, log, stop)
@@ -80,11 +77,8 @@ def _take_steps(
         return
 
     for batch in batches:
-        runtime.seed(cfg.SEED, state.step, rank())  # for dropout
-        rate_factor = state.schedule.factor(state.step)
-        result = take_step(objective.train(), state, batch, rate_factor, solver.IMS_PER_BATCH, runtime, bool(stop))
-        state.step += 1
-        log.step(state.step, result.losses, result.gradient_norm, state.optimiser.base_rate * rate_factor)
+        result = take_step(cfg, objective, state, batch, runtime, bool(stop))
+        log.step(state.step, result.losses, result.gradient_norm, result.learning_rate)
 
         is_due = state.step % solver.VAL_PERIOD == 0 or state.step == solver.MAX_ITER
         state.owes_validation = is_due and validation is not None
@@ -98,27 +92,46 @@ def _take_steps(
             _save(cfg, state, folder.numbered_name(state.step))
 
 
+def _for_all_processes(objective: nn.Module) -> nn.Module:
+    """The objective, wrapped so that gradients are averaged. A parameter may sit a step out, on any process."""
+    if world_size() == 1:
+        return objective
+    return nn.parallel.DistributedDataParallel(
+        objective, broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=True
+    )
+
+
 def take_step(
-    objective: nn.Module,
-    state: TrainingState,
-    batch: Batch,
-    rate_factor: float,
-    num_images: int,
-    runtime: Runtime,
-    stop: bool,
+    cfg: CfgNode, objective: nn.Module, state: TrainingState, batch: Batch, runtime: Runtime, stop: bool = False
 ) -> StepResult:
-    """One update. `objective` is the state's, perhaps wrapped for several processes."""
+    """One update, which `state.step` counts. `objective` is the state's, perhaps wrapped for several processes."""
+    runtime.seed(cfg.SEED, state.step, rank())  # for dropout
+    rate_factor = state.schedule.factor(state.step)
+    num_images = cfg.SOLVER.IMS_PER_BATCH * cfg.INPUT.VIEWS
     with runtime.autocast():
-        losses: dict[str, Tensor] = objective(batch, num_images)
+        losses: dict[str, Tensor] = objective.train()(batch, num_images, state.step + 1)
     norm = state.optimiser.backward(torch.stack(list(losses.values())).sum())
 
-    # All figures travel together, so that a step waits for the device and for the other processes only once.
-    figures = torch.stack([*losses.values(), norm, torch.full_like(norm, stop)])
-    *mean_losses, mean_norm, share_stopping = (global_sum(figures) / world_size()).tolist()
-    result = StepResult(dict(zip(losses, mean_losses, strict=True)), mean_norm, must_stop=share_stopping > 0)
+    # The figures leave the device together, so that a step waits for it only once.
+    *values, gradient_norm = torch.stack([*losses.values(), norm]).tolist()
+    rate = state.optimiser.base_rate * rate_factor
+    result = _mean_of(gather(StepResult(dict(zip(losses, values, strict=True)), gradient_norm, rate, stop)))
     _check_finite(result, state, batch)
+
     state.optimiser.step(rate_factor)
+    state.step += 1
+    with torch.no_grad():
+        state.objective.loss.after_step(state.step)
     return result
+
+
+def _mean_of(by_process: Sequence[StepResult]) -> StepResult:
+    """A loss that a process has not returned counts as 0 there. The gradient is the same in all."""
+    sums: Counter[str] = Counter()
+    for result in by_process:
+        sums.update(result.losses)
+    means = {name: total / len(by_process) for name, total in sums.items()}
+    return replace(by_process[0], losses=means, must_stop=any(result.must_stop for result in by_process))
 
 
 def _check_finite(result: StepResult, state: TrainingState, batch: Batch) -> None:
@@ -160,6 +173,4 @@ def _save(cfg: CfgNode, state: TrainingState, name: str) -> None:
 
 def _share_buffers(objective: nn.Module) -> None:
     """Give all processes the first one's batch-norm statistics, which are the ones that get saved."""
-    if world_size() > 1:
-        for buffer in objective.buffers():
-            dist.broadcast(buffer, 0)
+    copy_from_first_process(objective.buffers())

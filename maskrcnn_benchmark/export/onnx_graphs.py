@@ -18,6 +18,7 @@ from maskrcnn_benchmark.modeling.layers.labels import single_label_logits
 from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
 from maskrcnn_benchmark.modeling.perception.base import Percept
 from maskrcnn_benchmark.modeling.perception.per_object import HubDetector
+from maskrcnn_benchmark.modeling.relation.model import ModelInput
 from maskrcnn_benchmark.modeling.spec import ModelSpec
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Task
@@ -104,7 +105,8 @@ class RelationGraph(nn.Module):
         objects = self._objects(image_size, boxes, _padded(labels, 1), _padded(scores, 1))
         box_features = None if features is None else _padded(features, 0)
         pairs = self._pairs(objects)
-        output = self.relation_model(Percept(objects, True, None, (), box_features=box_features), pairs)
+        percept = Percept(objects, has_labels=True, maps=None, pixels=(), box_features=box_features)
+        output = self.relation_model(ModelInput(percept, pairs))
         _, _, object_scores = self.decoder.final_objects(output)
 
         predicate_scores, columns = self.scorer(output.relations)[:, 1:].max(1)

@@ -12,7 +12,9 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.modeling.narrowing import Narrowing
 from maskrcnn_benchmark.modeling.perception.base import Percept, Perception
-from maskrcnn_benchmark.modeling.relation.model import ModelOutput, RelationModel
+from maskrcnn_benchmark.modeling.perception.blank import blank_percept
+from maskrcnn_benchmark.modeling.relation.checks import checked_scores
+from maskrcnn_benchmark.modeling.relation.model import ModelInput, ModelOutput, RelationModel
 from maskrcnn_benchmark.modeling.relation.pairs import ALL_PAIRS, InferencePairs
 from maskrcnn_benchmark.modeling.spec import ModelSpec
 from maskrcnn_benchmark.structures.annotations import Task
@@ -21,6 +23,7 @@ from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 PERCEPTION_PREFIX = "detector."  # of the perception's tensors in a checkpoint
+CLASSIFIER_PREFIX = "loss_classifier."  # of those of a loss's classifier
 
 
 class Model(nn.Module):
@@ -115,7 +118,7 @@ class SceneGraphModel(Model):
         percept, _ = self.relation_model.classify_boxes(percept)
         choose_pairs = choose_pairs or self.inference.pairs
         pairs = choose_pairs(percept.objects, self.relation_model.fusion.related_share)
-        return self.relation_model(percept, pairs)
+        return self.relation_model(ModelInput(percept, pairs))
 
     def on_annotations(self, batch: Batch) -> ModelOutput:
         """The logits of all pairs of the annotated boxes, whatever the model's task."""
@@ -123,15 +126,26 @@ class SceneGraphModel(Model):
 
     def predict(self, batch: Batch, task: Task, with_features: bool = False) -> list[Prediction]:
         output = self(batch, task)
-        object_features = self._object_features(output) if with_features else None
-        [predictions] = self.inference.decoder(output, [self.scorer(output.relations)], object_features, self.narrowing)
+        object_features = self.object_features(output) if with_features else None
+        scores = checked_scores(self.scorer, output.relations)
+        [predictions] = self.inference.decoder(output, [scores], object_features, self.narrowing)
         return predictions
 
     def predict_with_each(self, batch: Batch, scorers: Iterable[Scorer]) -> Iterator[list[Prediction]]:
         """The predictions under each scorer, from one pass through the network."""
         output = self(batch, self.spec.task)
-        score_tables = (scorer(output.relations) for scorer in scorers)
+        score_tables = (checked_scores(scorer, output.relations) for scorer in scorers)
         return self.inference.decoder(output, score_tables, narrowing=self.narrowing)
+
+    @torch.no_grad()
+    def pair_feature_width(self) -> int:
+        """Found by a trial on a blank image, so that no head has to declare it."""
+        percept = blank_percept(self.perception, self.spec.task)
+        pairs = ALL_PAIRS(percept.objects, self.relation_model.fusion.related_share)
+        was_training = self.training
+        output = self.eval().relation_model(ModelInput(percept, pairs))
+        self.train(was_training)
+        return output.relations.pair_features.shape[1]
 
     def check_ready(self) -> None:
         self.scorer.check_ready()
@@ -144,12 +158,14 @@ class SceneGraphModel(Model):
         stats = self.spec.stats
         self.relation_model.fusion.recount(stats)
         self.relation_model.head.recount(stats)
+        if self.relation_model.loss_classifier is not None:
+            self.relation_model.loss_classifier.recount(stats)
         self.scorer = self.inference.scorer.build(stats).to(self.perception.device)
 
     def saved_parts(self) -> dict[str, nn.Module]:
         return {PERCEPTION_PREFIX: self.perception, "": self.relation_model}
 
-    def _object_features(self, output: ModelOutput) -> Tensor:
+    def object_features(self, output: ModelOutput) -> Tensor:
         """[N, D], where D is 0 for a model that has none."""
         if output.head.object_features is not None:
             return output.head.object_features

@@ -26,7 +26,7 @@ class InferenceSpec:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All that predicting needs. What the loss implies is already resolved, so it names no loss and no sampler."""
+    """All that predicting needs. It names no sampler, and no loss unless that has a classifier of its own."""
 
     task: Task
     stats: DatasetStats  # the class names, and the counts of the training set

@@ -1,5 +1,6 @@
 """A picture of a scene graph: its boxes on the photograph, beside its nodes and edges."""
 
+import io
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -14,9 +15,11 @@ from PIL import Image
 
 from maskrcnn_benchmark.report.graph_layout import graph_layout
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
-from maskrcnn_benchmark.report.plots import new_figure, plain_style, shortened
+from maskrcnn_benchmark.report.plots import encoded, new_figure, plain_style, shortened
+from maskrcnn_benchmark.structures.batch import Sample
 from maskrcnn_benchmark.structures.likely import LIKELY_OBJECT, likely_relations
-from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
+from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 # The map alternates strong colours with pale ones. The strong ones are used first.
 _COLOURS = [colormaps["tab20"](index) for index in [*range(0, 20, 2), *range(1, 20, 2)]]
@@ -45,6 +48,23 @@ def draw_graph(
     """
     shown_relations = graph.relations[:relations]
     return _draw(graph, image, shown_relations, shown_objects(graph, shown_relations, limit=relations), is_right)
+
+
+def draw_sample(sample: Sample, vocabulary: Vocabulary) -> Image.Image:
+    """A picture of a model's input, with all its annotated boxes and the relations that are not ignored."""
+    objects = tuple(
+        SceneObject(vocabulary.objects[label - 1], 1.0, tuple(box))
+        for label, box in zip(sample.labels.tolist(), sample.boxes.tolist(), strict=True)
+    )
+    relations = tuple(
+        Relation(subject, vocabulary.predicates[predicate - 1], object_, 1.0, 1.0)
+        for subject, object_, predicate in sample.relations.tolist()
+        if predicate > 0
+    )
+    has_pixels = sample.pixels is not None or sample.unread is not None
+    image = Image.fromarray(sample.read_pixels().numpy()) if has_pixels else None
+    figure = _draw(NamedGraph(*sample.size, objects, relations), image, relations, range(len(objects)))
+    return Image.open(io.BytesIO(encoded(figure))).convert("RGB")
 
 
 @plain_style()

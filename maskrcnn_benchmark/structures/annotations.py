@@ -107,6 +107,31 @@ class Ragged:
         return Ragged(rows[order], self.starts + more.starts)
 
 
+RELATION_ROWS = "relations as [M, 3] integers: the rows of two of the image's boxes, and a predicate"
+
+
+def are_relations(rows: object, num_boxes: int | np.ndarray, num_predicates: int) -> bool:
+    """Whether `rows` are relations to train on, which may be ignored ones. `num_boxes` may be given for each row."""
+    if not isinstance(rows, np.ndarray) or rows.shape[1:] != (3,) or rows.dtype.kind != "i":
+        return False
+    subjects, objects, predicates = rows.T
+    has_boxes = (subjects >= 0) & (objects >= 0) & (subjects < num_boxes) & (objects < num_boxes)
+    return bool((has_boxes & (predicates >= -1) & (predicates < num_predicates)).all())
+
+
+def first_of_each_pair(relations: np.ndarray, sort_keys: np.ndarray) -> np.ndarray:
+    """For each pair among the [M, 3] relations, the row that has the lowest of the [M] keys."""
+    order = np.argsort(sort_keys)
+    subjects, objects, _ = relations[order].astype(np.int64).T
+    _, first = np.unique(subjects * 2**32 + objects, return_index=True)
+    return order[first]
+
+
+def rarest_of_each_pair(relations: np.ndarray, predicate_counts: np.ndarray) -> np.ndarray:
+    """For each pair among the [M, 3] relations, the row of its predicate with the lowest of the [R] counts."""
+    return first_of_each_pair(relations, predicate_counts[relations[:, 2]])
+
+
 def rows_by_key(keys: np.ndarray) -> list[np.ndarray]:
     """The rows that share each key, lowest key first."""
     if not len(keys):
@@ -174,6 +199,24 @@ class Split:
 
     def __iter__(self) -> Iterator[ImageRecord]:
         return (self[image] for image in range(len(self)))
+
+    def only(self, images: np.ndarray) -> "Split":
+        """The split of these rows alone, of which there is one at least."""
+
+        def cut(table: Ragged) -> Ragged:
+            return Ragged.of([table[image] for image in images])
+
+        return replace(
+            self,
+            ids=self.ids[images],
+            files=cut(self.files),
+            sizes=self.sizes[images],
+            boxes=cut(self.boxes),
+            labels=cut(self.labels),
+            relations=cut(self.relations),
+            stored_boxes=None if self.stored_boxes is None else cut(self.stored_boxes),
+            views=None if self.views is None else self.views[images],
+        )
 
     def file_names(self) -> list[str]:
         """Each image's `file`, without the cost of building its record."""

@@ -79,6 +79,7 @@ class Pairs:
     targets: Tensor | None = None  # [P] in training: predicates; 0 for background, or IGNORED
     supervised: Tensor | None = None  # [K] in training: the K rows that are not IGNORED
     related: Tensor | None = None  # [K, 2] in training: all K related pairs of objects, sampled or not
+    draws: Tensor | None = None  # [P] in training: uniform numbers that follow from the seed, step and image
 
     def __len__(self) -> int:
         return len(self.subjects)
@@ -90,6 +91,21 @@ class Pairs:
     def of_object(self, per_object: Tensor) -> Tensor:
         """[N, ...] to [P, ...]: the row of each pair's object."""
         return per_object.index_select(0, self.objects)
+
+    def rows(self, index: Tensor) -> "Pairs":
+        """Only the pairs in the [K] `index`, in which the images must keep their order."""
+        images = self.segments.image[index]
+        counts = torch.bincount(images, minlength=len(self.segments.counts)).tolist()
+        targets = None if self.targets is None else self.targets[index]
+        return Pairs(
+            segments=Segments.of(counts, images.device),
+            subjects=self.subjects[index],
+            objects=self.objects[index],
+            targets=targets,
+            supervised=None if targets is None else (targets >= 0).nonzero()[:, 0],
+            related=self.related,
+            draws=None if self.draws is None else self.draws[index],
+        )
 
     def within_images(self, objects: Objects) -> Tensor:
         """[P, 2] the subject and the object, counted from their image's first."""

@@ -2,8 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch import Tensor
+
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
+
+_ABSENT: Any = None  # a model fills these fields in. One that is made by hand, to try a loss on, may leave them out
 
 
 @dataclass(frozen=True)
@@ -29,15 +34,30 @@ class RelationOutput:
     visual: Tensor  # [P, R] V, the head's own logits
     frequency: Tensor | None  # [P, R] F, the FREQ log-probabilities
     embedding: Tensor | None  # [P, R] M, a linear map of the two label embeddings
+    objects: Objects = _ABSENT  # all N of the batch, with their boxes
+    pairs: Pairs = _ABSENT  # the image and the two objects of each of the P rows
+    labels: Tensor = _ABSENT  # [N] the model's own, by which FREQ is looked up
+    object_logits: Tensor = _ABSENT  # [N, C] the head's own, or the detector's
+    model_input: object = None  # from which a model runs again
 
     def rows(self, index: Tensor) -> "RelationOutput":
-        """The output for the pairs in `index` alone."""
-        return replace(self, **{name: term[index] for name, term in vars(self).items() if term is not None})
+        """The output for the pairs in the [K] `index` alone, in which the images must keep their order."""
+        return replace(
+            self,
+            predicate_logits=self.predicate_logits[index],
+            pair_features=self.pair_features[index],
+            visual=self.visual[index],
+            frequency=None if self.frequency is None else self.frequency[index],
+            embedding=None if self.embedding is None else self.embedding[index],
+            pairs=_ABSENT if self.pairs is _ABSENT else self.pairs.rows(index),
+        )
 
 
 @dataclass(frozen=True)
 class PairTargets:
-    """The ground truth that a relation loss is given."""
+    """The ground truth that a relation loss is given, and where training stands."""
 
     predicates: Tensor  # [P] 0 for background
     num_images: int  # in the batch of all processes together
+    step: int = 1  # counted from 1, as in the log
+    draws: Tensor = _ABSENT  # [P] uniform numbers that follow from the seed, the step and the image

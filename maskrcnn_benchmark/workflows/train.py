@@ -8,7 +8,8 @@ from maskrcnn_benchmark.common.distributed import from_first_process, rank
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.no_effect import log_idle_options
 from maskrcnn_benchmark.engine.earlier_stages import run_earlier_stages
-from maskrcnn_benchmark.engine.run import StageResults, TrainingRun, open_run
+from maskrcnn_benchmark.engine.run import TrainingRun, open_run
+from maskrcnn_benchmark.engine.run_setup import StageResults
 from maskrcnn_benchmark.engine.runtime import start_runtime
 from maskrcnn_benchmark.engine.testing import TestedWeights, test_and_save
 from maskrcnn_benchmark.evaluation.evaluator import Result
@@ -26,8 +27,9 @@ def run_training(cfg: CfgNode, test: bool = True, resume_anyway: bool = False) -
             if not run.data.tests:
                 return []
             weights = _final_weights(run, state.step)
+            seen = len(run.data.training.split) if cfg.DATASETS.OVERFIT else 0
             return [
-                test_and_save(run.cfg, state.objective.model, weights, evaluation_set, output, runtime)
+                test_and_save(run.cfg, state.objective.model, weights, evaluation_set, output, runtime, seen)
                 for output, evaluation_set in run.data.tests.items()
             ]
 

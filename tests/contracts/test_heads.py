@@ -52,6 +52,7 @@ MODELS = {name: ["RH.PREDICTOR", name] for name in HEADS} | {
         *("RH.GRCNN_MODULE.PROPOSED_PAIRS", 4, "RH.GRCNN_MODULE.SCORES_UPDATE_STEP", 1),
     ],
     "grcnn_unrectified": ["RH.PREDICTOR", "AGRCNNPredictor", "RH.GRCNN_MODULE.FORM", "unrectified"],
+    "squat_with_unions": ["RH.PREDICTOR", "SquatPredictor", "RH.SQUAT.EDGE_FEATURES", "fusion"],
     "deep_motifs": ["RH.CONTEXT_OBJ_LAYER", 2, "RH.PREDICT_USE_VISION", 0],
 }
 every_model = pytest.mark.parametrize("model", MODELS)
@@ -132,15 +133,16 @@ def test_bfloat16_with_no_default_device(shapes, model, task):
 @pytest.mark.parametrize("head", list(HEADS))
 @pytest.mark.parametrize("loss", [name for name in LOSSES if name not in ("cross_entropy", "scr")])
 def test_every_other_loss_with_every_head(shapes, head, loss):
-    objective, training, _ = built(shapes, *MODELS[head], *without_pixels(head), "RH.LOSS.NAME", loss)
+    settings = [*MODELS[head], *without_pixels(head), "RH.LOSS.NAME", loss]
+    objective, training, _ = built(shapes, *settings)
     lonely = Batch((with_boxes(training.samples[0], 1),))
     with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
         check_step(objective, lonely)
         check_step(objective, training)
     output = training_output(objective, training)
-    again = LOSSES[loss].part(objective.model.spec.stats)
+    again = built(shapes, *settings)[0].loss
     again.load_state_dict(objective.loss.state_dict())
-    targets = PairTargets(output.pairs.targets, 4)
+    targets = PairTargets(output.pairs.targets, 4, draws=output.pairs.draws)
     assert again(output.relations, targets) == objective.loss(output.relations, targets)
 
 

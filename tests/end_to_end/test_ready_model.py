@@ -110,7 +110,7 @@ def test_the_real_detr_finds_what_transformers_does(real_data):
     order = found["boxes"][:, 0].argsort()
 
     overrides = {"MODEL.HUB_DETECTOR.NAME": name, "MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE": False}
-    graph = Predictor(overrides=overrides, classes=["person", "frisbee"])(photograph)
+    graph = Predictor(overrides=overrides, classes=["person", "frisbee", "car"])(photograph)
     sure = sorted((node for node in graph.objects if node.score > 0.95), key=lambda node: node.box[0])
     assert [node.name for node in sure] == [network.config.id2label[label] for label in found["labels"][order].tolist()]
     np.testing.assert_allclose([node.box for node in sure], found["boxes"][order], atol=2)

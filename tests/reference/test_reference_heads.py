@@ -8,7 +8,7 @@ import pytest
 import reference_head_weights
 import torch
 from helpers import NO_PIXELS, REFERENCE, TASKS, words
-from models import inference_output, training_output
+from models import Given, inference_output, training_output
 
 from maskrcnn_benchmark.build.model import new_model
 from maskrcnn_benchmark.build.objective import build_objective
@@ -37,17 +37,6 @@ SETTINGS = {
 LOSS_NAMES = {"l21_loss": "prototype_angles", "dist_loss2": "prototype_distances", "loss_dis": "pair_distances"}
 every_head = pytest.mark.parametrize("head", SETTINGS)
 both_tasks = pytest.mark.parametrize("task", ["predcls", "sgcls"])
-
-
-class Given(torch.nn.Module):
-    """A feature source that returns the case's features."""
-
-    def __init__(self, features):
-        super().__init__()
-        self.features = features.requires_grad_()
-
-    def forward(self, *_):
-        return self.features
 
 
 def read_case(name):
@@ -80,7 +69,9 @@ def pairs_of(case, training):
     first_object = case["in/counts"].cumsum(0) - case["in/counts"]
     pairs = Pairs(segments, *(given["pairs"] + first_object[segments.image, None]).T)
     if training:
-        pairs = replace(pairs, targets=given["predicates"], supervised=torch.arange(len(pairs)))
+        pairs = replace(
+            pairs, targets=given["predicates"], supervised=torch.arange(len(pairs)), draws=torch.zeros(len(pairs))
+        )
     return pairs, given["union_features"]
 
 

@@ -18,6 +18,17 @@ from maskrcnn_benchmark.structures.prediction import Detections
 CPU = torch.device("cpu")
 
 
+class Given(torch.nn.Module):
+    """A feature source that returns the case's features."""
+
+    def __init__(self, features):
+        super().__init__()
+        self.features = features.requires_grad_()
+
+    def forward(self, *_):
+        return self.features
+
+
 def built(shapes, *overrides, device=CPU, dtype=torch.float32):
     """The objective of a new model, a training batch and a test batch."""
     cfg = load_config(TINY, words("DATASETS.ROOT", shapes, *overrides))
@@ -40,14 +51,20 @@ def with_boxes(sample, count):
 
 
 def check_step(objective, batch):
-    """DDP needs a gradient for every trainable parameter at every step."""
+    """Every trainable parameter gets a finite gradient, unless a loss's own classifier has made it idle."""
     objective.zero_grad()
     loss = sum(objective.train()(batch, len(batch.samples)).values())
     assert loss.isfinite()
-    if trainable := objective.trainable_parameters():
-        with torch.device("cpu"), torch.autocast(loss.device.type, enabled=False):
-            loss.backward()
-        assert [name for name, each in trainable.items() if each.grad is None or not each.grad.isfinite().all()] == []
+    trainable = objective.trainable_parameters()
+    if not trainable:
+        return
+    with torch.device("cpu"), torch.autocast(loss.device.type, enabled=False):
+        loss.backward()
+    idle = [name for name, parameter in trainable.items() if parameter.grad is None]
+    if objective.loss.classifier_class is not None:
+        idle = [name for name in idle if name.startswith("loss")]
+    assert idle == []
+    assert all(parameter.grad.isfinite().all() for parameter in trainable.values() if parameter.grad is not None)
 
 
 def training_step(objective, batch):

@@ -70,7 +70,7 @@ def _save_text_encoder(folder):
 
 def save_tiny_models(root):
     """The folders owlvit, owlv2, detr, text and vit."""
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         _save_owl(root / "owlvit", "OwlViT")
         _save_owl(root / "owlv2", "Owlv2")

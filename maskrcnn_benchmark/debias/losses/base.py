@@ -1,9 +1,11 @@
 """The base classes of predicate losses, the sums that they share, and their registry."""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Protocol
 
+import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -11,28 +13,93 @@ from maskrcnn_benchmark.common.distributed import global_sum
 from maskrcnn_benchmark.common.grouped import group_sum
 from maskrcnn_benchmark.common.registry import Between, Configurable, Registry
 from maskrcnn_benchmark.debias.staged.base import Workshop
+from maskrcnn_benchmark.structures.objects import Pairs
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 Beta = Annotated[float, Between(0, 0.999999)]  # the option of `class_balanced_weights`
 
+_LEAST_RATE = 0.01
+Edit = Callable[[Tensor], Tensor]  # from features to others of the same shape
+
+
+@dataclass(frozen=True)
+class ClassifierSpec:
+    """What a loss's classifier is built from."""
+
+    stats: DatasetStats
+    pair_dim: int  # the width of `output.pair_features`
+    options: Mapping[str, Any]  # the loss's, by argument name
+    uses_frequency: bool  # PREDICT_USE_BIAS
+    trains_frequency: bool  # TRAIN_FREQUENCY_BIAS
+
+
+class Classifier(nn.Module):
+    """A loss's own last layer. It is part of the model, and its logits replace the fused ones in training and tests."""
+
+    def __init__(self, spec: ClassifierSpec):
+        super().__init__()
+        self.spec = spec
+
+    def forward(self, output: RelationOutput) -> Tensor:
+        """[P, R] logits. `output` is what the model would give without it."""
+        raise NotImplementedError
+
+    def recount(self, stats: DatasetStats) -> None:
+        """Refill what was counted on the training set, if anything, from the `stats` of another set."""
+
+
+class ModelInTraining(Protocol):
+    """What a loss may know of the model that it trains."""
+
+    module: nn.Module  # all that is trained: the feature extractors, the head and the fusion
+    head: nn.Module
+    classifier: Classifier | None  # built from the loss's `classifier_class`
+    num_steps: int  # SOLVER.MAX_ITER
+
+    @property
+    def pair_dim(self) -> int:
+        """The width of `output.pair_features`."""
+
+    def __call__(
+        self,
+        output: RelationOutput,
+        *,
+        pairs: Pairs | None = None,
+        edit_objects: Edit | None = None,
+        edit_unions: Edit | None = None,
+    ) -> RelationOutput:
+        """Run the model again on the objects of `output`, and on its pairs unless others are given.
+
+        The two functions edit the [N, D] object features and the [P, D] union features, if the head reads those.
+        """
+
 
 class RelationLoss(nn.Module, Configurable):
     """The loss on the predicate logits.
 
-    Its constructor takes DatasetStats, then its options as keyword-only arguments, which become its config keys.
+    Its constructor takes DatasetStats, then a ModelInTraining if it has a second argument. Its options follow as
+    keyword-only arguments, which become its config keys.
     """
 
     default_fusion: ClassVar[str] = "sum"  # the PRIOR_FUSION of a config that sets none
     # Whether LABEL_SMOOTHING_LOSS may be on. That is right only for a plain mean of cross-entropies.
     allows_label_smoothing: ClassVar[bool] = False
+    classifier_class: ClassVar[type[Classifier] | None] = None  # replaces the head's classifier and the fusion
 
     def __init__(self, stats: DatasetStats | None = None):
         super().__init__()
+        self.register_load_state_dict_pre_hook(_make_room)
 
-    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
-        """The loss, as a mean over this process's pairs. The trainer weighs the processes by their numbers of pairs."""
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor | Mapping[str, Tensor]:
+        """The loss, or several by name, which are added up and each logged.
+
+        Each is a mean over this process's pairs. The trainer weighs the processes by their numbers of pairs.
+        """
         raise NotImplementedError
+
+    def after_step(self, step: int) -> None:
+        """Called without gradient when the optimiser has updated the model. Steps count from 1."""
 
     @classmethod
     def needs_first_model(cls, options: Mapping[str, Any]) -> bool:
@@ -52,6 +119,15 @@ class RelationLoss(nn.Module, Configurable):
         `num_images` counts the batch of all processes together.
         """
         return F.cross_entropy(logits, labels)
+
+
+def _make_room(loss: nn.Module, state: Mapping[str, Tensor], prefix: str, *unused: Any) -> None:
+    """Give each buffer the shape of the one that is about to be loaded, since a loss may fill its own as it goes."""
+    for name, buffer in loss.named_buffers():
+        saved = state.get(prefix + name)
+        if saved is not None and saved.shape != buffer.shape:
+            owner, _, attribute = name.rpartition(".")
+            setattr(loss.get_submodule(owner), attribute, buffer.new_empty(saved.shape))
 
 
 class ClassWeighted(RelationLoss):
@@ -85,6 +161,20 @@ def class_sums(rows: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor
     return sums[:, :-1], sums[:, -1:]
 
 
+def median_count(counts: Tensor) -> Tensor:
+    """The median of [K] counts, and at least 1. Of an even number, it is the mean of the middle two."""
+    return counts.float().quantile(0.5).clamp(min=1)
+
+
+def balancing_rates(counts: Tensor, among: np.ndarray | None = None, power: float = 1.0) -> Tensor:
+    """[R] the share of each predicate's pairs to keep, so that none is much more frequent than the median one.
+
+    The median of the [R] `counts` is taken `among` some predicates, by default all but the background.
+    """
+    median = median_count(counts[1:] if among is None else counts[among])
+    return (median / counts.clamp(min=1)).pow(power).clamp(_LEAST_RATE, 1)
+
+
 def class_balanced_weights(stats: DatasetStats, beta: float) -> Tensor:
     """[R] the weights (1 - beta) / (1 - beta^n), with n each predicate's count (Cui et al., 2019)."""
     counts = stats.predicate_counts.double().clamp(min=1)
@@ -92,4 +182,4 @@ def class_balanced_weights(stats: DatasetStats, beta: float) -> Tensor:
     return (beta - 1) / (counts * log_beta).expm1()
 
 
-LOSSES: Registry[RelationLoss] = Registry("loss", "maskrcnn_benchmark.debias.losses")
+LOSSES: Registry[RelationLoss] = Registry("loss", RelationLoss, "maskrcnn_benchmark.debias.losses")

@@ -3,8 +3,6 @@
 It is the loss as the DLFE authors rebuilt it, without the paper's graph encoder and its dropping of noisy labels.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,7 +37,6 @@ class PCPL(RelationLoss):
         super().__init__()
         self.centre_rate = centre_rate
         self.register_buffer("centres", torch.zeros(stats.vocabulary.num_predicates, 0))
-        self.register_load_state_dict_pre_hook(PCPL._make_room)
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         features = output.pair_features.detach().float()
@@ -56,7 +53,3 @@ class PCPL(RelationLoss):
 
         errors = F.cross_entropy(output.predicate_logits, labels, reduction="none")
         return weighted_mean(errors, weights[labels])
-
-    def _make_room(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        """Give `centres` the width of those that are about to be loaded."""
-        self.centres = self.centres.new_empty(state[f"{prefix}centres"].shape)

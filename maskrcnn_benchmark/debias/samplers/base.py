@@ -26,4 +26,4 @@ class Sampler(Configurable):
         return record
 
 
-SAMPLERS: Registry[Sampler] = Registry("sampler", "maskrcnn_benchmark.debias.samplers")
+SAMPLERS: Registry[Sampler] = Registry("sampler", Sampler, "maskrcnn_benchmark.debias.samplers")

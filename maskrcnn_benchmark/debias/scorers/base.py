@@ -44,4 +44,4 @@ def foreground_shares(stats: DatasetStats) -> Tensor:
     return counts / counts.sum()
 
 
-SCORERS: Registry[Scorer] = Registry("scorer", "maskrcnn_benchmark.debias.scorers")
+SCORERS: Registry[Scorer] = Registry("scorer", Scorer, "maskrcnn_benchmark.debias.scorers")

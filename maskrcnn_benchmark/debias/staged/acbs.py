@@ -17,7 +17,14 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.common.registry import Between, Count, NonNegative, Setup
-from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
+from maskrcnn_benchmark.debias.staged.base import (
+    STAGED_METHODS,
+    FinalStage,
+    ImageOutputs,
+    StagedMethod,
+    Workshop,
+    new_linear_layers,
+)
 from maskrcnn_benchmark.structures.annotations import rows_by_key
 
 _STEPS_PER_TURN = 100
@@ -120,14 +127,7 @@ def _classify(weights: Mapping[str, Tensor], prefix: str, features: Tensor) -> T
 
 
 def _new_classifier(old: Mapping[str, Tensor], prefix: str, rng: np.random.Generator) -> Weights:
-    """Draw new tensors for the linear layer under `prefix`, from nn.Linear's initial distribution."""
-    bound = old[f"{prefix}weight"].shape[1] ** -0.5
-    new = {}
-    for name, tensor in old.items():
-        if name.startswith(prefix):
-            values = rng.uniform(-bound, bound, tensor.shape)
-            new[name] = torch.from_numpy(values).float().requires_grad_()
-    return new
+    return {name: tensor.requires_grad_() for name, tensor in new_linear_layers(old, prefix, rng).items()}
 
 
 def _step(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

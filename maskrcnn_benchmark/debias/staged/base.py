@@ -6,15 +6,16 @@ A staged method trains a first model, and derives from its outputs how to train 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from maskrcnn_benchmark.common.registry import Configurable, Registry
+from maskrcnn_benchmark.common.returned import wrong_return
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
+from maskrcnn_benchmark.structures.annotations import RELATION_ROWS, ImageRecord, Ragged, Split, are_relations
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 T = TypeVar("T")
@@ -134,10 +135,44 @@ class StagedMethod(Configurable):
     frequency: ClassVar[Literal["annotated", "rewritten", "at_test"]] = "annotated"
     # Whether `prepare` calls `workshop.first_model`.
     needs_first_model: ClassVar[bool] = True
+    # Whether the final stage trains with `build_loss` in place of the config's loss.
+    has_loss: ClassVar[bool] = False
 
     def prepare(self, workshop: Workshop) -> FinalStage:
         """Run the earlier stages, and say what the final one changes."""
         return FinalStage()
+
+    def build_loss(self, stats: DatasetStats, model: Any) -> Any:
+        """A RelationLoss for the ModelInTraining. Before step 0, its `prepare` is called after the method's."""
+        raise NotImplementedError
+
+
+def checked_final_stage(method: StagedMethod, workshop: Workshop) -> FinalStage:
+    """What the method's `prepare` returns, if that fits the training set."""
+    final = method.prepare(workshop)
+    if not isinstance(final, FinalStage):
+        raise wrong_return(method, "prepare", "a FinalStage", final)
+    relations, split = final.relations, workshop.split
+    if relations is None:
+        return final
+    if not isinstance(relations, Ragged) or len(relations.counts) != len(split):
+        raise wrong_return(method, "prepare", "`relations` in the form of `workshop.split.relations`", relations)
+    if not are_relations(relations.rows, split.boxes.counts[relations.images], split.vocabulary.num_predicates):
+        raise wrong_return(method, "prepare", RELATION_ROWS, relations.rows)
+    return final
+
+
+def new_linear_layers(
+    old: Mapping[str, Tensor], prefixes: str | tuple[str, ...], rng: np.random.Generator
+) -> dict[str, Tensor]:
+    """New tensors for the linear layers under `prefixes`, from nn.Linear's initial distribution."""
+    new = {}
+    for name, tensor in old.items():
+        if name.startswith(prefixes):
+            layer, _, _ = name.rpartition(".")
+            bound = old[f"{layer}.weight"].shape[1] ** -0.5
+            new[name] = torch.from_numpy(rng.uniform(-bound, bound, tensor.shape)).float()
+    return new
 
 
 def confusion_of(model: EarlierModel, split: Split) -> np.ndarray:
@@ -162,4 +197,4 @@ def most_frequent(stats: DatasetStats, count: int) -> np.ndarray:
     return np.argsort(-stats.predicate_counts[1:].numpy(), kind="stable")[:count] + 1
 
 
-STAGED_METHODS: Registry[StagedMethod] = Registry("staged method", "maskrcnn_benchmark.debias.staged")
+STAGED_METHODS: Registry[StagedMethod] = Registry("staged method", StagedMethod, "maskrcnn_benchmark.debias.staged")

@@ -37,6 +37,7 @@ class HeadSpec:
     soft_labels: bool  # embed an object's label distribution instead of its label, as `smoothed` fusion needs
     nms_threshold: float  # the IoU of late NMS (LATER_NMS_PREDICTION_THRES)
     has_visual_features: bool = True  # object features come from pixels, and not from labels and boxes alone
+    scene_dim: int = 0  # the channels of `scene.scene_map`
     has_text_encoder: bool = False  # the vectors below come from one, which has a vector for any other name too
     # Initial weights, which only a new model has. Without vectors, embeddings start at random.
     word_vectors: Tensor | None = None  # [C, E] of the object classes
@@ -88,7 +89,6 @@ class RelationHead(nn.Module, Configurable):
     """A network that predicts predicate logits for the pairs of a scene.
 
     Its constructor takes a HeadSpec, then its options as keyword-only arguments, which become its config keys.
-    Every trainable parameter must get a gradient at every step, so build only what the task uses.
     """
 
     # These are read before the head is built, so set them on the class.
@@ -112,8 +112,12 @@ class RelationHead(nn.Module, Configurable):
     # The constructor may set these, according to the task and the options.
     reads_objects = True  # it reads `scene.object_features`; otherwise their extractor need not be built
     reads_unions = True  # the same for `scene.union_features`
+    reads_scene = False  # it reads `scene.scene_map` or `scene.maps`
     refines_labels = True  # it predicts object logits, which get a loss unless labels are given
+    union_dim = 0  # the width of its union features, if that is not `spec.feature_dim`
     feature_lr_factor = 1.0  # multiplies the learning rate of the two feature extractors
+    predicate_loss_weight = 1.0  # multiplies the predicate loss
+    object_loss_weight = 1.0  # multiplies the loss on its object logits
     unused_weights: tuple[str, ...] = ()  # prefixes of tensors that a checkpoint may have and this task does not use
     # To load a checkpoint of a fork of Scene-Graph-Benchmark: a part of a tensor's name there, to what replaces it
     # here. None drops the tensor.
@@ -127,4 +131,4 @@ class RelationHead(nn.Module, Configurable):
         """Refill the buffers that were counted on the training set, if any, from the `stats` of another set."""
 
 
-HEADS: Registry[RelationHead] = Registry("head", "maskrcnn_benchmark.modeling.heads")
+HEADS: Registry[RelationHead] = Registry("head", RelationHead, "maskrcnn_benchmark.modeling.heads")

@@ -75,6 +75,11 @@ class Causal(RelationHead):
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
         if options["effect_type"] != "none" and not options["effect_analysis"]:
             raise InputError(f"CAUSAL.EFFECT_TYPE {options['effect_type']} needs CAUSAL.EFFECT_ANALYSIS True")
+        if options["effect_type"] != "none" and setup.loss is not None and setup.loss.classifier_class is not None:
+            raise InputError(
+                f"CAUSAL.EFFECT_TYPE {options['effect_type']} acts on the head's classifier, "
+                f"which {setup.loss.registered_as} replaces"
+            )
 
     def forward(self, scene: Scene) -> HeadOutput:
         context = self.context(scene)

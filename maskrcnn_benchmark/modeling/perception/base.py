@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from maskrcnn_benchmark.common.errors import blame
 from maskrcnn_benchmark.common.registry import Configurable, Registry
+from maskrcnn_benchmark.common.returned import check_tensor, wrong_return
 from maskrcnn_benchmark.modeling.perception.backbones.backbone import Backbone
 from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP
 from maskrcnn_benchmark.modeling.perception.objects import (
@@ -104,13 +105,15 @@ class Perception(nn.Module, Configurable):
         from_file = [sample.detections for sample in batch.samples if sample.detections is not None]
         must_classify = task is Task.SGCLS and self.classifies_boxes
         must_detect = not task.boxes_given and not from_file
-        maps = self.feature_maps(batch) if with_maps or must_classify or must_detect else None
+        maps = self._checked_maps(batch) if with_maps or must_classify or must_detect else None
 
         num_classes = self.spec.vocabulary.num_objects
         if task.boxes_given:
             objects = annotated_objects(batch, num_classes, self.device, with_labels=task is Task.PREDCLS)
             if must_classify:
-                objects = with_logits(objects, self.classify(objects, maps))
+                logits = self.classify(objects, maps)
+                check_tensor(self, "classify", logits, {"N": len(objects), "C": num_classes})
+                objects = with_logits(objects, logits)
         elif from_file:
             objects = detected_objects(batch, from_file, num_classes, self.device)
         else:
@@ -120,6 +123,18 @@ class Perception(nn.Module, Configurable):
         pixels = [sample.pixels for sample in batch.samples]
         return Percept(with_given_labels(batch, objects), has_labels, maps, pixels)
 
+    def _checked_maps(self, batch: Batch) -> Pyramid | None:
+        maps = self.feature_maps(batch)
+        if maps is None and not self.map_channels:
+            return None
+        if not isinstance(maps, Pyramid):
+            raise wrong_return(self, "feature_maps", "a Pyramid", maps)
+        wanted = (len(batch.samples), len(self.map_scales), self.map_channels)
+        if maps.shape != wanted:
+            form = "{} images of {} levels with {} channels, as [H, W, channels]"
+            raise wrong_return(self, "feature_maps", form.format(*wanted), form.format(*maps.shape))
+        return maps
+
     def find_objects(self, batch: Batch, maps: Pyramid | None, for_training: bool) -> Objects:
         """Override this in place of `detect` to give each box a score for every class."""
         found = self.detect(batch, maps)
@@ -128,4 +143,4 @@ class Perception(nn.Module, Configurable):
         return detected_objects(batch, detections, self.spec.vocabulary.num_objects, self.device)
 
 
-PERCEPTIONS: Registry[Perception] = Registry("perception", "maskrcnn_benchmark.modeling.perception")
+PERCEPTIONS: Registry[Perception] = Registry("perception", Perception, "maskrcnn_benchmark.modeling.perception")

@@ -35,6 +35,11 @@ class Pyramid:
         self._layout = to_device(np.dstack([starts, shapes]), self.cells.device)  # [B, levels, 3] start, H, W
         self._scales = to_device(np.array(scales, dtype=np.float32), self.cells.device)
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Its numbers of images, of levels and of channels."""
+        return len(self._shapes), len(self._shapes[0]), self.cells.shape[-1]
+
     def maps(self, image: int) -> list[Tensor]:
         """One image's levels, each [1, channels, H, W] in channels-last memory."""
         first = image * len(self.scales)

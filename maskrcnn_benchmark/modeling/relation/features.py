@@ -35,13 +35,13 @@ def build_object_features(spec: FeatureSpec, head: HeadSpec, perception: Percept
     return PooledObjects(_box_mlp(spec, head, perception, perception.map_channels), spec.dropout)
 
 
-def build_union_features(spec: FeatureSpec, head: HeadSpec, perception: Perception) -> nn.Module:
-    """A module from (objects, pairs, the percept's `visual`) to [P, D]."""
+def build_union_features(spec: FeatureSpec, head: HeadSpec, perception: Perception, width: int) -> nn.Module:
+    """A module from (objects, pairs, the percept's `visual`) to [P, width]."""
     if perception.box_channels:
-        layout = LayoutUnions(head.label_embedding(), head.feature_dim, spec.dropout)
-        return PairedObjects(perception.box_channels, head.feature_dim, layout, spec.dropout)
+        layout = LayoutUnions(head.label_embedding(), width, spec.dropout)
+        return PairedObjects(perception.box_channels, width, layout, spec.dropout)
     if not perception.map_channels:
-        return LayoutUnions(head.label_embedding(), head.feature_dim, spec.dropout)
+        return LayoutUnions(head.label_embedding(), width, spec.dropout)
     channels, reduce = perception.map_channels, None
     if spec.all_levels:
         channels = spec.union_channels
@@ -49,9 +49,11 @@ def build_union_features(spec: FeatureSpec, head: HeadSpec, perception: Percepti
         reduce = SmallConvolution(all_channels, channels, spec.pooling.resolution)
         nn.init.kaiming_normal_(reduce.weight, mode="fan_out", nonlinearity="relu")
     mlp = _box_mlp(spec, head, perception, channels)
+    if width != head.feature_dim:
+        mlp.fc7 = nn.Linear(head.feature_dim, width)
     if spec.pair_geometry == "masks":
         return PooledUnions(mlp, reduce, MaskEncoder(channels, spec.pooling.resolution), None, spec.dropout)
-    layout = LayoutUnions(head.label_embedding(), head.feature_dim, spec.dropout)
+    layout = LayoutUnions(head.label_embedding(), width, spec.dropout)
     return PooledUnions(mlp, reduce, None, layout, spec.dropout)
 
 

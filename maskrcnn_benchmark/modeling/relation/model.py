@@ -6,14 +6,19 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.registry import Part
+from maskrcnn_benchmark.common.returned import check_tensor
+from maskrcnn_benchmark.debias.losses.base import Classifier, Edit, RelationLoss
 from maskrcnn_benchmark.modeling.heads.base import HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.perception.base import Percept, Perception
 from maskrcnn_benchmark.modeling.perception.objects import with_logits
+from maskrcnn_benchmark.modeling.relation.checks import check_head_output
 from maskrcnn_benchmark.modeling.relation.features import FeatureSpec, build_object_features, build_union_features
 from maskrcnn_benchmark.modeling.relation.fusion import FusionSpec, PriorFusion
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
 from maskrcnn_benchmark.structures.outputs import HeadOutput, RelationOutput
 
@@ -25,6 +30,17 @@ class RelationSpec:
     features: FeatureSpec
     fusion: FusionSpec
     has_logit_map: bool = False  # it ends in a fixed linear map, which a staged method has derived
+    classifier_of: Part[RelationLoss] | None = None  # the loss whose classifier replaces the head's
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    percept: Percept
+    pairs: Pairs
+    step: int = 0  # in training, counted from 1
+    annotations: Batch | None = None  # in training
+    edit_objects: Edit | None = None  # of the object features, when a loss runs the model again
+    edit_unions: Edit | None = None  # of the union features
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,9 @@ class RelationModel(nn.Module):
         """It keeps no part of `perception`, which only says what the features are pooled from."""
         super().__init__()
         head_spec = replace(
-            spec.head_spec, has_visual_features=bool(perception.map_channels or perception.box_channels)
+            spec.head_spec,
+            has_visual_features=bool(perception.map_channels or perception.box_channels),
+            scene_dim=perception.map_channels or spec.head_spec.feature_dim,
         )
         head = spec.head.build(head_spec)
         label_embedding = None if head.embeds_labels else head_spec.label_embedding()
@@ -59,19 +77,23 @@ class RelationModel(nn.Module):
             classifier = nn.Linear(head_spec.feature_dim, head_spec.num_classes)
 
         self.object_features = None
-        if head.reads_objects or classifier is not None:
+        paints_scene = head.reads_scene and not perception.map_channels
+        if head.reads_objects or paints_scene or classifier is not None:
             self.object_features = build_object_features(spec.features, head_spec, perception)
         self.union_features = None
         if head.reads_unions:
-            self.union_features = build_union_features(spec.features, head_spec, perception)
+            width = head.union_dim or head_spec.feature_dim
+            self.union_features = build_union_features(spec.features, head_spec, perception, width)
         self.classifier = classifier
         self.head = head
+        self.head_spec = head_spec
         self.fusion = fusion
+        self.loss_classifier: Classifier | None = None  # the loader adds it, since its width comes from a trial run
         self.register_buffer("transition", torch.eye(head_spec.num_predicates) if spec.has_logit_map else None)
 
     @property
     def reads_maps(self) -> bool:
-        return self.object_features is not None or self.union_features is not None
+        return self.object_features is not None or self.union_features is not None or self.head.reads_scene
 
     @property
     def unused_weights(self) -> tuple[str, ...]:
@@ -90,33 +112,64 @@ class RelationModel(nn.Module):
         objects = with_logits(percept.objects, logits.detach())
         return replace(percept, objects=objects, has_labels=True, object_features=features), logits
 
-    def forward(self, percept: Percept, pairs: Pairs) -> ModelOutput:
+    def forward(self, inputs: ModelInput) -> ModelOutput:
+        percept, pairs = inputs.percept, inputs.pairs
         objects = percept.objects
         scene = Scene(
             objects=objects,
             pairs=pairs,
-            compute_object_features=partial(self._object_features, percept),
-            compute_union_features=partial(self._union_features, percept, pairs),
+            compute_object_features=partial(self._object_features, percept, inputs.edit_objects),
+            compute_union_features=partial(self._union_features, percept, pairs, inputs.edit_unions),
             fusion=self.fusion,
             pixels=percept.pixels,
+            maps=percept.maps,
+            step=inputs.step,
+            annotations=inputs.annotations,
         )
         head = self.head(scene)
+        if not torch.compiler.is_exporting():  # there, reading a length would fix it
+            check_head_output(self.head, self.head_spec, scene, head)
+
         labels = objects.labels if objects.keeps_labels else head.labels
         priors = scene.priors(labels, head.label_embeddings)
         visual = head.logits.float()
-        logits = visual if head.includes_priors else visual + priors.total
+        relations = RelationOutput(
+            predicate_logits=visual if head.includes_priors else visual + priors.total,
+            pair_features=head.pair_features,
+            visual=visual,
+            frequency=priors.frequency,
+            embedding=priors.embedding,
+            objects=objects,
+            pairs=pairs,
+            labels=labels,
+            object_logits=head.object_logits,
+            model_input=inputs,
+        )
+        return ModelOutput(scene, head, replace(relations, predicate_logits=self._final_logits(relations)))
+
+    def _final_logits(self, relations: RelationOutput) -> Tensor:
+        logits = relations.predicate_logits
+        if self.loss_classifier is not None:
+            num_pairs, num_predicates = logits.shape
+            logits = self.loss_classifier(relations)
+            if not torch.compiler.is_exporting():
+                check_tensor(self.loss_classifier, "forward", logits, {"P": num_pairs, "R": num_predicates})
+            logits = logits.float()
         if self.transition is not None:
             with torch.autocast(logits.device.type, enabled=False):
                 logits = logits @ self.transition.T
-        relations = RelationOutput(logits, head.pair_features, visual, priors.frequency, priors.embedding)
-        return ModelOutput(scene, head, relations)
+        return logits
 
-    def _object_features(self, percept: Percept) -> Tensor:
-        if percept.object_features is not None:
-            return percept.object_features
-        assert self.object_features is not None, "the head reads object features although `reads_objects` is false"
-        return self.object_features(percept.objects, percept.visual)
+    def _object_features(self, percept: Percept, edit: Edit | None = None) -> Tensor:
+        features = percept.object_features
+        if features is None:
+            if self.object_features is None:
+                raise InputError(f"{self.head.registered_as} reads object features, but sets reads_objects = False")
+            features = self.object_features(percept.objects, percept.visual)
+        return features if edit is None else edit(features)
 
-    def _union_features(self, percept: Percept, pairs: Pairs) -> Tensor:
-        assert self.union_features is not None, "the head reads union features although `reads_unions` is false"
-        return self.union_features(percept.objects, pairs, percept.visual)
+    def _union_features(self, percept: Percept, pairs: Pairs, edit: Edit | None) -> Tensor:
+        if self.union_features is None:
+            raise InputError(f"{self.head.registered_as} reads union features, but sets reads_unions = False")
+        features = self.union_features(percept.objects, pairs, percept.visual)
+        return features if edit is None else edit(features)

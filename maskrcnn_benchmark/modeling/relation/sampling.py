@@ -56,11 +56,12 @@ class TrainingPairs:
     def __call__(self, batch: Batch, objects: Objects) -> Pairs:
         assert objects.targets is not None
         detections = on_host(objects, objects.targets) if objects.are_detections else None
-        sampled, related = [], []
+        sampled, related, draws = [], [], []
         for image, sample in enumerate(batch.samples):
             triplets, related_pairs = self._sample(sample, None if detections is None else detections[image])
             sampled.append(triplets)
             related.append(related_pairs)
+            draws.append(sample.random("losses").random(len(triplets), np.float32))
 
         device = objects.boxes.device
         subjects, object_rows, predicates = joined_pairs(sampled, objects).T
@@ -71,6 +72,7 @@ class TrainingPairs:
             targets=to_device(predicates, device),
             supervised=to_device(np.flatnonzero(predicates != IGNORED), device),
             related=to_device(joined_pairs(related, objects), device),
+            draws=to_device(np.concatenate(draws), device),
         )
 
     def _sample(self, sample: Sample, detections: Detections | None) -> tuple[np.ndarray, np.ndarray]:

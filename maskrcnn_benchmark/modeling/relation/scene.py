@@ -6,7 +6,10 @@ from functools import cached_property
 
 from torch import Tensor
 
+from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.relation.fusion import PriorFusion, Priors
+from maskrcnn_benchmark.modeling.relation.scene_map import painted_map, pooled_map
+from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
 
@@ -23,6 +26,9 @@ class Scene:
     compute_union_features: Callable[[], Tensor]  # a head reads `union_features` instead
     fusion: PriorFusion  # a head calls `priors` instead
     pixels: Sequence[Tensor | None]  # each resized image, [H, W, 3] uint8 RGB on the host; None if there are none
+    maps: Pyramid | None  # the perception's feature maps; None if it has none
+    step: int  # in training, counted from 1; otherwise 0
+    annotations: Batch | None  # in training: each image's true boxes, labels and relations
 
     @cached_property
     def object_features(self) -> Tensor:
@@ -33,6 +39,15 @@ class Scene:
     def union_features(self) -> Tensor:
         """[P, D] a feature of each pair, from the box that encloses its two objects and from their layout."""
         return self.compute_union_features()
+
+    def scene_map(self, side: int) -> Tensor:
+        """[B, scene_dim, side, side] a feature map of each whole image. A head that reads it sets `reads_scene`.
+
+        It is the coarsest of `maps`, averaged down. Without maps, it has each object's feature where its box is.
+        """
+        if self.maps is None:
+            return painted_map(self.objects, self.object_features, side)
+        return pooled_map(self.maps, side)
 
     def priors(self, labels: Tensor, embeddings: Tensor | None) -> Priors:
         """The priors of the pairs, for a head that fuses them itself.

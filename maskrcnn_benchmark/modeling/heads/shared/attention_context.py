@@ -22,21 +22,25 @@ class AttendedObjects:
     label_embeddings: Tensor  # [N, E]
 
 
+def dropout_position(dropout: float) -> nn.Module:
+    """The Transformer heads' network from a box code to [N, POSITION_DIM]. It has no batch norm."""
+    return nn.Sequential(
+        nn.Linear(geometry.BOX_CODE_DIM, 32),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+        nn.Linear(32, POSITION_DIM),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+    )
+
+
 class ObjectAttention(nn.Module):
     """Encodes each image's objects with self-attention, and classifies them."""
 
     def __init__(self, spec: HeadSpec, shape: BlockShape, layers: int):
         super().__init__()
         self.spec = spec
-        position = nn.Sequential(
-            nn.Linear(geometry.BOX_CODE_DIM, 32),
-            nn.ReLU(),
-            nn.Dropout(shape.dropout),
-            nn.Linear(32, POSITION_DIM),
-            nn.ReLU(),
-            nn.Dropout(shape.dropout),
-        )
-        self.inputs = ObjectInput(spec, position)
+        self.inputs = ObjectInput(spec, dropout_position(shape.dropout))
         self.project = nn.Linear(self.inputs.width, shape.width)
         self.blocks = nn.ModuleList(AttentionBlock(shape) for _ in range(layers))
         self.classifier = None if spec.labels_given else nn.Linear(shape.width, spec.num_classes)

@@ -31,7 +31,7 @@ def detector_labels(objects: Objects, task: Task) -> tuple[Tensor, Tensor]:
 class GraphInputs(nn.Module):
     """Makes a node feature for each object and an edge feature for each pair."""
 
-    def __init__(self, spec: HeadSpec):
+    def __init__(self, spec: HeadSpec, with_unions: bool = True):
         super().__init__()
         hidden = spec.hidden_dim
         width = spec.pooling_dim
@@ -45,7 +45,9 @@ class GraphInputs(nn.Module):
             nn.Linear(geometry.CORNER_CODE_DIM, hidden), nn.ReLU(), nn.Linear(hidden, 2 * hidden), nn.ReLU()
         )
         self.edge = nn.Linear(2 * hidden, width)
-        self.widen = nn.Identity() if width == spec.feature_dim else xavier_linear(spec.feature_dim, width)
+        self.widen: nn.Module | None = None
+        if with_unions:
+            self.widen = nn.Identity() if width == spec.feature_dim else xavier_linear(spec.feature_dim, width)
 
     def forward(self, scene: Scene, labels: Tensor) -> tuple[Tensor, Tensor]:
         """[N, pooling_dim] nodes and [P, pooling_dim] edges, given [N] labels."""
@@ -58,7 +60,9 @@ class GraphInputs(nn.Module):
         joint = joint * self.spatial(geometry.corner_code(scene.objects, pairs))
 
         nodes = self.node(descriptions).relu()
-        edges = self.edge(joint).relu() + self.widen(scene.union_features)
+        edges = self.edge(joint).relu()
+        if self.widen is not None:
+            edges = edges + self.widen(scene.union_features)
         return nodes, edges
 
 

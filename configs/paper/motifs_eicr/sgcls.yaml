@@ -1,0 +1,6 @@
+# MOTIFS with EICR, with its authors' recipe
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/motifs_eicr/sgcls
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_OBJECT_LABEL: false

@@ -1,0 +1,7 @@
+# SHA, with its authors' recipe
+_BASE_: predcls.yaml
+OUTPUT_DIR: checkpoints/paper/sha/sgdet
+MODEL:
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false

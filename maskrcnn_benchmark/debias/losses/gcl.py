@@ -1,0 +1,179 @@
+"""GCL (Dong et al., Stacked Hybrid-Attention and Group Collaborative Learning for Unbiased SGG, CVPR 2022).
+
+Predicates are grouped by their counts. Classifier k knows the first k groups, trains on a balanced sample of them, and
+teaches the later classifiers. The last one knows all predicates, and is the only one that a test uses.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.common.distributed import global_sum
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.grouped import group_sum
+from maskrcnn_benchmark.common.registry import Between, NonNegative, Setup
+from maskrcnn_benchmark.debias.losses.base import (
+    LOSSES,
+    Classifier,
+    ClassifierSpec,
+    ModelInTraining,
+    RelationLoss,
+    balancing_rates,
+    weighted_mean,
+)
+from maskrcnn_benchmark.debias.staged.base import most_frequent
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+_UNKNOWN_WEIGHT = 0.099976  # of a pair that the teacher does not know: 0.1, as half precision holds it
+_EPSILON = 1e-8
+
+
+def predicate_groups(ranked: np.ndarray, counts: Tensor, ratio: float, last_bound: int) -> list[np.ndarray]:
+    """Cut the `ranked` predicates, most frequent first, into groups. `counts` is [R].
+
+    A group takes those down to 1 / `ratio` of its first one's count, or all the rest if that is under `last_bound`.
+    """
+    groups: list[list[int]] = []
+    bound = 0
+    for predicate in ranked:
+        if not groups or (counts[predicate] < bound and bound >= last_bound):
+            groups.append([])
+            bound = int(counts[predicate] / ratio)
+        groups[-1].append(predicate)
+    return [np.array(group) for group in groups]
+
+
+class GroupClassifier(Classifier):
+    """A linear map of the pair features, plus a FREQ table of its own, for some of the predicates."""
+
+    def __init__(self, spec: ClassifierSpec, known: np.ndarray | None = None):
+        """`known` lists the predicate of each column, and starts with the background. None is all, in their order."""
+        super().__init__(spec)
+        self.known = np.arange(spec.stats.vocabulary.num_predicates) if known is None else known
+        self.linear = nn.Linear(spec.pair_dim, len(self.known))
+        nn.init.xavier_normal_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+        self.frequency_bias = None  # [C * C, known]
+        if spec.uses_frequency:
+            self.frequency_bias = nn.Parameter(self._frequency_logits(spec.stats), spec.trains_frequency)
+
+    def forward(self, output: RelationOutput) -> Tensor:
+        """[P, known]"""
+        logits = self.linear(output.pair_features).float()
+        if self.frequency_bias is None:
+            return logits
+        pairs, num_classes = output.pairs, self.spec.stats.vocabulary.num_objects
+        rows = pairs.of_subject(output.labels) * num_classes + pairs.of_object(output.labels)
+        return logits + F.embedding(rows, self.frequency_bias)
+
+    @torch.no_grad()
+    def recount(self, stats: DatasetStats) -> None:
+        if self.frequency_bias is not None:
+            self.frequency_bias.copy_(self._frequency_logits(stats))
+
+    def _frequency_logits(self, stats: DatasetStats) -> Tensor:
+        counts = stats.frequency_matrix().flatten(0, 1)[:, self.known]
+        return (counts / counts.sum(1, keepdim=True) + 1e-3).log()
+
+
+@LOSSES.register("gcl", title="GCL")
+class GCL(RelationLoss):
+    """Trains a classifier for each growing set of predicates, and distils the earlier ones into the later.
+
+    `group_ratio` is the paper's mu, and `distillation_weight` its alpha. `teachers` are `all` earlier classifiers, or
+    only the `previous` one. With `mutual`, the divergence is taken in both directions.
+    """
+
+    classifier_class = GroupClassifier
+
+    ranked: Tensor  # [R] the background, and then the predicates by falling count
+    rank_of: Tensor  # [R] each predicate's place in that order
+    group_of: Tensor  # [R] counted from 1; the background's is 0
+    rates: Tensor  # [K, R] the share of each predicate's pairs that each of the K classifiers keeps
+
+    def __init__(
+        self,
+        stats: DatasetStats,
+        model: ModelInTraining,
+        *,
+        group_ratio: Annotated[float, Between(1)] = 4.0,
+        last_group_bound: Annotated[int, Between(0)] = 200,
+        distillation_weight: NonNegative = 1.0,
+        teachers: Literal["all", "previous"] = "all",
+        mutual: bool = False,
+    ):
+        super().__init__()
+        assert model.classifier is not None
+        self.distillation_weight = distillation_weight
+        self.teachers = teachers
+        self.mutual = mutual
+
+        by_count = most_frequent(stats, len(stats.vocabulary.predicates))
+        groups = predicate_groups(by_count, stats.predicate_counts, group_ratio, last_group_bound)
+        known = [np.concatenate([[0], *groups[: last + 1]]) for last in range(len(groups))]
+        self.earlier = nn.ModuleList(GroupClassifier(model.classifier.spec, columns) for columns in known[:-1])
+
+        ranked = torch.from_numpy(known[-1])
+        group_of = torch.zeros_like(ranked)
+        for number, group in enumerate(groups, start=1):
+            group_of[group] = number
+        rates = [balancing_rates(stats.predicate_counts, among=columns[1:]) for columns in known]
+        self.register_buffer("ranked", ranked, persistent=False)
+        self.register_buffer("rank_of", ranked.argsort(), persistent=False)
+        self.register_buffer("group_of", group_of, persistent=False)
+        self.register_buffer("rates", torch.stack(rates), persistent=False)
+
+    @classmethod
+    def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
+        if setup.fusion != "sum":
+            raise InputError("GCL's classifiers add FREQ themselves, so PRIOR_FUSION must be sum")
+
+    def forward(self, output: RelationOutput, targets: PairTargets) -> dict[str, Tensor]:
+        # With columns by rank, each classifier's are the first of the next one's.
+        logits = [classifier(output) for classifier in self.earlier]
+        logits.append(output.predicate_logits.index_select(1, self.ranked))
+        ranks = self.rank_of[targets.predicates]
+        members = self.members(targets).float()
+
+        losses = {}
+        for k, student in enumerate(logits):
+            labels = torch.where(ranks < student.shape[1], ranks, 0)  # what it does not know is background to it
+            errors = F.cross_entropy(student, labels, reduction="none")
+            losses[f"classifier_{k + 1}"] = weighted_mean(errors, members[k])
+            if k > 0:
+                teachers = logits[:k] if self.teachers == "all" else [logits[k - 1]]
+                divergence = torch.stack([self._divergence(teacher, student, ranks) for teacher in teachers]).sum(0)
+                losses[f"distillation_{k + 1}"] = self.distillation_weight * weighted_mean(divergence, members[k])
+        return losses
+
+    def members(self, targets: PairTargets) -> Tensor:
+        """[K, P] which pairs each classifier trains on. Those past the batch's rarest group get none."""
+        predicates, draws = targets.predicates, targets.draws
+        groups = self.group_of[predicates]  # [P]
+        numbers = torch.arange(len(self.rates) + 1, device=groups.device)
+        group_sizes = global_sum(group_sum(torch.ones_like(draws), groups, len(numbers)))
+        last_group = (numbers * (group_sizes > 0)).max()  # the paper's K', or 0 if no pair is related
+
+        classifiers = numbers[1:, None]  # [K, 1]
+        is_drawn = (draws <= self.rates[:, predicates]) & (classifiers <= last_group)
+        of_related = (classifiers < groups) | is_drawn
+        of_background = classifiers == (draws * last_group).long() + 1
+        return torch.where(predicates > 0, of_related, of_background) | (last_group == 0)
+
+    def _divergence(self, teacher: Tensor, student: Tensor, ranks: Tensor) -> Tensor:
+        """[P] KL(teacher || student) over the teacher's foreground predicates. Both get a gradient, as published."""
+        width = teacher.shape[1]
+        taught = _probabilities(teacher[:, 1:])
+        learned = _probabilities(student[:, 1:width])
+        factor = taught - learned if self.mutual else taught
+        divergence = (factor * (taught.log() - learned.log())).sum(1)
+        return divergence * torch.where((ranks > 0) & (ranks < width), 1.0, _UNKNOWN_WEIGHT)
+
+
+def _probabilities(logits: Tensor) -> Tensor:
+    return (logits.softmax(1) + _EPSILON) / (1 + _EPSILON * logits.shape[1])

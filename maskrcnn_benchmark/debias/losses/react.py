@@ -1,0 +1,63 @@
+"""The main loss of REACT++ (Neau and Falomir, 2026): adjusted logits, and soft targets for unrelated pairs."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.common.distributed import global_sum
+from maskrcnn_benchmark.common.registry import NonNegative, Share
+from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss
+from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+_BACKGROUND_LOG_PRIOR = -20.0  # the release's floor, which its background meets by accident
+_LOGIT_LIMIT = 50.0
+_HALF_TRUST = 10  # with this many training relations between two classes, their soft target has half its full share
+
+
+@LOSSES.register("react", title="REACT loss")
+class ReactLoss(RelationLoss):
+    """Weighted cross-entropy on the logits plus `tau` x the log prior.
+
+    An unrelated pair may only lack an annotation, so up to `soft_share` of its target goes to the predicates that
+    training has between its two classes.
+    """
+
+    shift: Tensor  # [R]
+    soft_targets: Tensor  # [C * C, R] of an unrelated pair
+
+    def __init__(
+        self,
+        stats: DatasetStats,
+        *,
+        tau: NonNegative = 0.5,
+        soft_share: Share = 0.4,
+        background_weight: NonNegative = 0.25,
+        foreground_weight: NonNegative = 1.5,
+    ):
+        super().__init__()
+        self.background_weight = background_weight
+        self.foreground_weight = foreground_weight
+        self.num_classes = stats.vocabulary.num_objects
+
+        counts = stats.predicate_counts[1:].clamp(min=1)
+        log_prior = F.pad((counts / counts.sum()).log(), (1, 0), value=_BACKGROUND_LOG_PRIOR)
+        self.register_buffer("shift", tau * log_prior, persistent=False)
+
+        between = stats.frequency_matrix().flatten(0, 1)[:, 1:]  # [C * C, R - 1]
+        foreground = soft_share * between / (between.sum(1, keepdim=True) + _HALF_TRUST)
+        background = 1 - foreground.sum(1, keepdim=True)
+        self.register_buffer("soft_targets", torch.cat([background, foreground], 1), persistent=False)
+
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        predicates, pairs = targets.predicates, output.pairs
+        logits = (output.predicate_logits + self.shift).clamp(-_LOGIT_LIMIT, _LOGIT_LIMIT)
+        class_pairs = pairs.of_subject(output.labels) * self.num_classes + pairs.of_object(output.labels)
+        hard_errors = F.cross_entropy(logits, predicates, reduction="none")
+        soft_errors = F.cross_entropy(logits, self.soft_targets[class_pairs], reduction="none")
+
+        is_related = predicates > 0
+        errors = torch.where(is_related, hard_errors, soft_errors)
+        weights = torch.where(is_related, self.foreground_weight, self.background_weight)
+        total_weight, num_pairs = global_sum(torch.stack([weights, torch.ones_like(weights)]).sum(1))
+        return (weights * errors).mean() * num_pairs / total_weight.clamp(min=1)

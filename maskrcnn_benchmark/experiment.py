@@ -1,0 +1,218 @@
+"""Training and looking at a model from Python, a step at a time. See docs/notebook.md."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.build.data import EvaluationSet, build_catalog, build_evaluation_set, dataset_names
+from maskrcnn_benchmark.build.model import load_model
+from maskrcnn_benchmark.build.names import model_for_names
+from maskrcnn_benchmark.build.run_data import overfitted_images
+from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.build.starting_point import starting_point
+from maskrcnn_benchmark.build.trained import config_for_weights, statistics_for_testing, vocabulary_without_data
+from maskrcnn_benchmark.build.training_images import marks_of_training, refuse_training_images
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.config.plugins import forget_edited_plugins
+from maskrcnn_benchmark.data.loader import InferenceBatches, TrainingBatches
+from maskrcnn_benchmark.debias.losses.base import RelationLoss
+from maskrcnn_benchmark.engine.inference import evaluate
+from maskrcnn_benchmark.engine.raw_outputs import write_raw_outputs
+from maskrcnn_benchmark.engine.run_setup import RunSetup, StageResults
+from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.engine.state import TrainingState
+from maskrcnn_benchmark.engine.training import take_step
+from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.objectives import RelationObjective
+from maskrcnn_benchmark.report.drawing import draw_sample
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.outputs import RelationOutput
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+File = str | os.PathLike[str]
+
+_SPLITS = ("train", "val", "test")
+_HISTORY = "it was trained from Python, where any step may have been another"
+
+
+class Experiment:
+    """A config's data and relation model in this process. It writes no file unless it is asked to.
+
+    `overrides` are config values by dotted key. With `weights` it opens a trained model, as `sgg test` does, and takes
+    no steps. A `split` is "train", "val" or "test", or the name or path of any data set.
+    """
+
+    def __init__(
+        self,
+        config_file: File | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        weights: File | None = None,
+    ):
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            raise InputError("an Experiment has one process; under torchrun, use `sgg train`")
+        forget_edited_plugins()
+        words = [word for setting in (overrides or {}).items() for word in setting]
+        file = None if config_file is None else os.fspath(config_file)
+        if weights is None:
+            checkpoint, cfg = None, load_config(file, words)
+        else:
+            checkpoint, cfg = config_for_weights(os.fspath(weights), file, words)
+        if not cfg.MODEL.RELATION_ON:
+            raise InputError("an Experiment is of a relation model, and the config has MODEL.RELATION_ON False")
+        with start_runtime(cfg) as runtime:
+            self._runtime = runtime
+
+        self._training: tuple[TrainingState, TrainingBatches] | None = None
+        self._evaluation_sets: dict[str, EvaluationSet] = {}
+        self._saved_files: set[Path] = set()
+        self.cfg = cfg
+        model = self._start_training(cfg) if checkpoint is None else self._open(checkpoint)
+        assert isinstance(model, SceneGraphModel)
+        self._model = model
+
+    @property
+    def model(self) -> nn.Module:
+        """All that is trained. Its `head` is the relation head."""
+        return self._model.relation_model
+
+    @property
+    def loss(self) -> RelationLoss:
+        return self._state().objective.loss
+
+    @property
+    def stats(self) -> DatasetStats:
+        return self._model.spec.stats
+
+    @property
+    def steps_done(self) -> int:
+        return self._state().step
+
+    def batch(self, number: int = 0, split: str = "train") -> Batch:
+        """Batch `number` of the split. That of "train" is what `sgg train` takes at step `number` + 1."""
+        batches, length = self._batches(split)
+        is_endless = isinstance(batches, TrainingBatches)
+        if number < 0 or (number >= length and not is_endless):
+            raise InputError(f"{split} has no batch {number}; they count from 0, and it has {length:,}")
+        return batches.build(number)
+
+    def loader(self, split: str = "train") -> Iterator[Batch]:
+        """The batches of one pass over the split."""
+        batches, length = self._batches(split)
+        return batches.load(range(length), self.cfg.DATALOADER.NUM_WORKERS, self._runtime.device.type == "cuda")
+
+    def draw(self, batch: Batch, image: int = 0) -> Image.Image:
+        """One image of a batch as the model gets it, with the boxes and the relations that it trains on."""
+        return draw_sample(batch.samples[image], self.stats.vocabulary)
+
+    def forward(self, batch: Batch, *, training: bool = False) -> RelationOutput:
+        """The output as in a test. With `training`, as in a step: for sampled pairs, with targets and gradients."""
+        if not training:
+            with torch.no_grad(), self._runtime.autocast():
+                return self._model.eval()(batch, self._model.spec.task).relations
+        state = self._state()
+        assert isinstance(state.objective, RelationObjective)
+        with self._runtime.autocast():
+            output, _ = state.objective.train().run_model(batch, state.step + 1)
+        return output.relations
+
+    def step(self, batch: Batch | None = None) -> dict[str, float]:
+        """Update the model on the batch, by default the next of training. Returns the losses by name."""
+        state = self._state()
+        if not state.optimiser.parameters:
+            raise InputError("this model has nothing to train")
+        if state.step >= self.cfg.SOLVER.MAX_ITER:
+            raise InputError(f"the schedule has ended, at SOLVER.MAX_ITER {self.cfg.SOLVER.MAX_ITER}")
+        if batch is None:
+            batch = self.batch(state.step)
+        return take_step(self.cfg, state.objective, state, batch, self._runtime).losses
+
+    def train(self, steps: int | None = None) -> list[dict[str, float]]:
+        """Take `steps` steps, or all that the schedule has left. Returns the losses of each."""
+        state = self._state()
+        left = self.cfg.SOLVER.MAX_ITER - state.step if state.optimiser.parameters else 0
+        if steps is not None and steps > left:
+            raise InputError(f"only {left:,} steps are left until SOLVER.MAX_ITER {self.cfg.SOLVER.MAX_ITER}")
+        numbers = range(state.step, state.step + (left if steps is None else steps))
+        batches, _ = self._batches("train")
+        loaded = batches.load(numbers, self.cfg.DATALOADER.NUM_WORKERS, self._runtime.device.type == "cuda")
+        return [self.step(batch) for batch in progress(loaded, "Training", len(numbers), "step")]
+
+    def evaluate(self, split: str = "val") -> dict[str, float | None]:
+        """The metrics by name, as fractions."""
+        self._model.check_ready()
+        return evaluate(self.cfg, self._model, self._evaluation_set(split), self._runtime)["metrics"]
+
+    def write_outputs(self, path: File, split: str = "val", *, features: bool = True, top_k: int | None = None) -> None:
+        """Write the split's logits and features to an HDF5 file: of all pairs, or of each image's `top_k` best."""
+        if top_k is not None and top_k < 0:
+            raise InputError(f"top_k must be at least 0, not {top_k}")
+        evaluation_set = self._evaluation_set(split)
+        model = model_for_names(self._model, evaluation_set.split.vocabulary)
+        assert isinstance(model, SceneGraphModel)
+        target = Path(path).expanduser()
+        write_raw_outputs(self.cfg, model, evaluation_set.prepared, self._runtime, target, features, top_k)
+
+    def save(self, path: File) -> None:
+        """Write a checkpoint. It replaces only a file that this Experiment has saved."""
+        target = Path(path).expanduser().resolve()
+        if target.exists() and target not in self._saved_files:
+            raise InputError(f"{path}: exists already; give the name of a new file")
+        self._state().write(target)
+        self._saved_files.add(target)
+
+    def _start_training(self, cfg: CfgNode) -> Model:
+        if schema.has_first_stage(cfg):
+            raise InputError("this method has several stages; run them with `sgg train`, and open the run as `weights`")
+        setup = RunSetup(cfg, starting_point(cfg), self._runtime, with_tests=False)
+        setup.record = replace(setup.record, history=(_HISTORY,))
+        self.cfg = setup.cfg
+        self._training = state, _ = setup.first_state(StageResults())
+        assert state.origin.training_images is not None
+        self._training_images = state.origin.training_images.numpy()
+        return state.objective.model
+
+    def _open(self, checkpoint: Checkpoint) -> Model:
+        stats = statistics_for_testing(self.cfg, checkpoint, vocabulary_without_data(checkpoint, self.cfg))
+        self._training_images = marks_of_training(self.cfg, checkpoint)
+        return load_model(model_spec(self.cfg, stats), checkpoint, self._runtime)
+
+    def _state(self) -> TrainingState:
+        if self._training is None:
+            raise InputError("a model that is opened as `weights` is not trained; to go on from it, set MODEL.WEIGHT")
+        return self._training[0]
+
+    def _batches(self, split: str) -> tuple[TrainingBatches | InferenceBatches, int]:
+        """The split's batches, and how many make one pass."""
+        if split == "train" and self._training is not None:
+            _, training = self._training
+            return training, math.ceil(len(training.epoch) / training.batch_size)
+        batches = InferenceBatches(self._evaluation_set(split).prepared, self.cfg.TEST.IMS_PER_BATCH)
+        return batches, len(batches)
+
+    def _evaluation_set(self, split: str) -> EvaluationSet:
+        split = os.fspath(split)
+        if split in self._evaluation_sets:
+            return self._evaluation_sets[split]
+        names = dataset_names(self.cfg, split.upper()) if split in _SPLITS else (split,)
+        if split == "test" and len(names) > 1:
+            raise InputError(f"there are several test sets; name one of {', '.join(names)}")
+        as_read = build_catalog(self.cfg).read_together(names)
+        if split == "train":
+            as_read = overfitted_images(self.cfg, as_read) or as_read
+        elif split != "val":
+            refuse_training_images([as_read], self._training_images, "this model")
+        self._evaluation_sets[split] = build_evaluation_set(self.cfg, as_read, self.stats)
+        return self._evaluation_sets[split]
