@@ -161,9 +161,9 @@ class Registry(Generic[T]):
 def _is_redefined(old: Entry[Any], new: Entry[Any]) -> bool:
     """Whether a notebook's cell has run again, or a module was reloaded. In a plug-in file it is a mistake."""
     module = old.part.__module__
-    if old.name != new.name or module != new.part.__module__:
+    if old.name != new.name or module != new.part.__module__ or module.startswith(PLUGIN_MODULE):
         return False
-    return not _is_ours(old.part) and not module.startswith(PLUGIN_MODULE)
+    return module == "__main__" or old.part.__qualname__ == new.part.__qualname__
 
 
 def _options(part: type, keys: Mapping[str, str]) -> dict[str, Option]:

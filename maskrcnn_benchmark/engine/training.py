@@ -14,11 +14,12 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.build.run_data import Validation
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.common.devices import Runtime
-from maskrcnn_benchmark.common.distributed import copy_from_first_process, gather, rank, world_size
+from maskrcnn_benchmark.common.distributed import copy_from_first_process, gather, rank
 from maskrcnn_benchmark.common.errors import InputError, Interrupted, first_few
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.loader import TrainingBatches
 from maskrcnn_benchmark.engine.inference import evaluate
+from maskrcnn_benchmark.engine.parallel import for_all_processes
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.engine.state import TrainingState
 from maskrcnn_benchmark.engine.training_log import TrainingLog
@@ -67,7 +68,7 @@ def _take_steps(
 ) -> None:
     """`stop` gains an entry when this process is asked to stop."""
     solver = cfg.SOLVER
-    objective = _for_all_processes(state.objective) if state.optimiser.parameters else state.objective
+    objective = for_all_processes(state.objective) if state.optimiser.parameters else state.objective
 
     if validation and solver.PRE_VAL and state.step == 0:
         _validate(cfg, state, validation, runtime, log, stop)
@@ -90,15 +91,6 @@ def _take_steps(
             return
         if state.step % solver.CHECKPOINT_PERIOD == 0:
             _save(cfg, state, folder.numbered_name(state.step))
-
-
-def _for_all_processes(objective: nn.Module) -> nn.Module:
-    """The objective, wrapped so that gradients are averaged. A parameter may sit a step out, on any process."""
-    if world_size() == 1:
-        return objective
-    return nn.parallel.DistributedDataParallel(
-        objective, broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=True
-    )
 
 
 def take_step(

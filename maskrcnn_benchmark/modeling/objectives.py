@@ -42,13 +42,13 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     def trainable_parameters(self) -> dict[str, nn.Parameter]:
-        """By their names in a checkpoint."""
-        parameters = {}
+        """By their names in a checkpoint. One that a loss shares with the model is listed once."""
+        names: dict[nn.Parameter, str] = {}
         for prefix, part in (self.model.saved_parts() | {"loss.": self.loss}).items():
             for name, parameter in part.named_parameters():
                 if parameter.requires_grad:
-                    parameters[prefix + name] = parameter
-        return parameters
+                    names.setdefault(parameter, prefix + name)
+        return {name: parameter for parameter, name in names.items()}
 
     def lr_factor(self, parameter_name: str) -> float:
         return 1.0
@@ -101,7 +101,10 @@ class RelationObjective(Objective):
             others["box_classifier"] = global_mean(F.cross_entropy(box_logits, labels, reduction="none"))
         _check_names(self.loss.registered_as, losses, taken=others)
         _check_names(head.registered_as, output.head.losses, taken=losses | others)
-        return losses | others | dict(output.head.losses)
+        losses |= others | dict(output.head.losses)
+        if any(loss.requires_grad for loss in losses.values()):
+            return losses
+        return {name: loss + idle(self) for name, loss in losses.items()}  # the others wait for this backward pass
 
     def run_model(self, batch: Batch, step: int) -> tuple[ModelOutput, Tensor | None]:
         """The output on a sample of pairs, and the [N, C] logits of the model's classifier of boxes if it has one."""
@@ -157,10 +160,7 @@ class RelationObjective(Objective):
             logits = relations.predicate_logits if head.has_background else relations.predicate_logits[:, 1:]
             first = next(iter(means))
             means[first] = _smoothed(means[first], logits)
-        losses = _over_processes(means, count, head.predicate_loss_weight)
-        if count == 0:  # a loss need not have a gradient then, and this process must still take part in the update
-            losses = {name: loss + idle(self) for name, loss in losses.items()}
-        return losses
+        return _over_processes(means, count, head.predicate_loss_weight)
 
     def _named(self, returned: Any, logits: Tensor) -> dict[str, Tensor]:
         """What the loss has returned, checked, and by name."""

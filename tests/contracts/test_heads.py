@@ -70,7 +70,7 @@ def test_gradients_and_degenerate_images(shapes, model, task, loss):
     source = without_pixels(model) if loss == "scr" else []
     listed = DETECTIONS if loss == "scr" and task == "sgdet" else []
     objective, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", loss, *source, *listed)
-    check_step(objective, training)
+    assert check_step(objective, training) == []
     first, second, third = training.samples[:3]
     for counts in ((0, 0), (1, 0), (0, 2)):
         check_step(objective, Batch((with_boxes(first, counts[0]), with_boxes(second, counts[1]))))
@@ -138,7 +138,10 @@ def test_every_other_loss_with_every_head(shapes, head, loss):
     lonely = Batch((with_boxes(training.samples[0], 1),))
     with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
         check_step(objective, lonely)
-        check_step(objective, training)
+        idle = check_step(objective, training)
+    if objective.loss.classifier_class is not None:  # it stands in for the head's last layers and for the fusion
+        idle = [name for name in idle if name.startswith("loss")]
+    assert idle == []
     output = training_output(objective, training)
     again = built(shapes, *settings)[0].loss
     again.load_state_dict(objective.loss.state_dict())
@@ -215,6 +218,15 @@ def test_bgnn_passes_messages_only_after_its_estimators_have_trained(shapes):
         check_step(objective, training)
         head = objective.model.relation_model.head
         assert bool(head.steps[0].node_update.of_message.weight.grad.any()) == bool(head.alpha.grad) == passes_messages
+
+
+def test_squats_selectors_train_alone_at_first(shapes):
+    objective, training, _ = built(shapes, *MODELS["SquatPredictor"], "RH.SQUAT.PRETRAIN_ITERS", 3)
+    parameters = objective.trainable_parameters()
+    selectors = {name for name in parameters if name.startswith("head.selectors.")}
+    for step, expected in ((3, selectors), (4, set(parameters))):
+        sum(objective.train()(training, 4, step).values()).backward()
+        assert {name for name, parameter in parameters.items() if parameter.grad is not None} == expected
 
 
 @pytest.mark.slow

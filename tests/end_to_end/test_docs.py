@@ -87,7 +87,11 @@ def reader(after_the_demo, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in WITH_EXAMPLES if page.name not in ("tutorial.md", "extending.md", "CONTRIBUTING.md")],
+    [
+        page
+        for page in WITH_EXAMPLES
+        if page.name not in ("tutorial.md", "extending.md", "notebook.md", "CONTRIBUTING.md")
+    ],
     ids=lambda page: page.name,
 )
 def test_the_examples_of_a_page_run(page, reader):
@@ -110,6 +114,13 @@ def test_the_plugins(reader):
     assert sorted(found["bbox"]) == sorted(truth["boxes"])
     assert read(reader / "checkpoints/my_perception/inference/test/metrics.json")["task"] == "sgdet"
     assert metrics(reader / "checkpoints/my_method")["R@100"] > 0
+
+
+def test_the_notebook(reader):
+    """Its cells share their names, and register a part, so they too get a process of their own."""
+    cells = [code for language, code in blocks(DOCS / "notebook.md") if language == "python"]
+    printed = launch("-c", "\n".join(cells).replace("train(50)", "train(1)"), cwd=reader).stdout
+    assert "{'predicates': " in printed and (reader / "val_outputs.h5").is_file()
 
 
 def test_the_reference_of_config_keys_is_current(reader):

@@ -53,6 +53,8 @@ def test_each_method_takes_a_step(config, root, shapes, hub, tmp_path):
     step += ["INPUT.MIN_SIZE_TEST", 64]
     if cfg.MODEL.HUB_DETECTOR.NAME:
         step += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit", "TEXT_ENCODER", hub / "text"]
+    if relation.STAGES.FIRST_MODEL:
+        step += ["RH.STAGES.FIRST_MODEL", ""]
     if relation.STAGES.NAME == "acbs":
         step += ["RH.STAGES.ACBS.EPOCHS", 1]
     sgg("train", "--skip-test", "--config-file", config, *data, *step, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path)

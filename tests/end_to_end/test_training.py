@@ -16,6 +16,7 @@ from helpers import (
     TRAIN,
     edited,
     identical,
+    logged,
     metrics,
     read,
     refusal,
@@ -28,17 +29,12 @@ from helpers import (
 )
 from models import built
 from PIL import Image
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
 from maskrcnn_benchmark.modeling.heads.base import HEADS
-
-
-def logged(output, name):
-    return {event.step: event.value for event in EventAccumulator(str(output)).Reload().Scalars(name)}
 
 
 @pytest.mark.parametrize(
@@ -206,6 +202,10 @@ def test_every_other_head_and_loss_updates_alike_on_two_processes(shapes, tmp_pa
         for head, loss in zip(heads, itertools.cycle(LOSSES))
     }
     assert len(runs) >= len(list(LOSSES))
+    del runs["DRMPredictor"]  # it contrasts the pairs of one process, as published; test_seam.py has it
+    runs["gcl"] = [*shared, *without_dropout("SHAPredictor"), "RH.LOSS.NAME", "gcl"]
+    runs["squat"] = [*shared, *without_dropout("SquatPredictor"), "RH.SQUAT.PRETRAIN_ITERS", 2]
+    runs["eicr"] = [*shared, *without_dropout("MotifPredictor"), "RH.LOSS.NAME", "eicr"]
     for head, settings in runs.items():
         sgg("train", "--skip-test", *tiny(shapes, tmp_path / "one" / head, *settings))
     listed = [words(*tiny(shapes, tmp_path / "two" / head, *settings)[1:]) for head, settings in runs.items()]

@@ -9,6 +9,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from maskrcnn_benchmark.cli.main import main
 
@@ -120,6 +121,10 @@ def edited(source, target, edit):
 
 def metrics(output, split="test"):
     return read(output / "inference" / split / "metrics.json")["metrics"]
+
+
+def logged(output, name):
+    return {event.step: event.value for event in EventAccumulator(str(output)).Reload().Scalars(name)}
 
 
 def weights(output, name="model_final.pth"):

@@ -32,6 +32,9 @@ _NARROW_HEADS = {
     "KERNPredictor": {"KERN_MODULE.GRAPH_HIDDEN_DIM": 4},
     "RelDNPredictor": {"RELDN.HIDDEN_DIM": 8},
     "PrototypeEmbeddingNetwork": {"PENET.HIDDEN_DIM": 8},
+    "SHAPredictor": {"SHA.INNER_DIM": 8, "SHA.KEY_DIM": 2, "SHA.VAL_DIM": 2},
+    "DRMPredictor": {"DRM.INNER_DIM": 8, "DRM.KEY_DIM": 2, "DRM.VAL_DIM": 2, "DRM.UNION_DIM": 8},
+    "REACTPlusPlusPredictor": {"REACT.HIDDEN_DIM": 8},
     "DT2Predictor": {"DT2.BODY": "test_resnet", "DT2.CROP_SIZE": 16},
 }
 

@@ -51,20 +51,16 @@ def with_boxes(sample, count):
 
 
 def check_step(objective, batch):
-    """Every trainable parameter gets a finite gradient, unless a loss's own classifier has made it idle."""
+    """A step's loss and gradients must be finite. Returns the trainable parameters that got no gradient."""
     objective.zero_grad()
     loss = sum(objective.train()(batch, len(batch.samples)).values())
     assert loss.isfinite()
     trainable = objective.trainable_parameters()
-    if not trainable:
-        return
-    with torch.device("cpu"), torch.autocast(loss.device.type, enabled=False):
-        loss.backward()
-    idle = [name for name, parameter in trainable.items() if parameter.grad is None]
-    if objective.loss.classifier_class is not None:
-        idle = [name for name in idle if name.startswith("loss")]
-    assert idle == []
+    if trainable:
+        with torch.device("cpu"), torch.autocast(loss.device.type, enabled=False):
+            loss.backward()
     assert all(parameter.grad.isfinite().all() for parameter in trainable.values() if parameter.grad is not None)
+    return [name for name, parameter in trainable.items() if parameter.grad is None]
 
 
 def training_step(objective, batch):

@@ -9,8 +9,8 @@ from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.engine.runtime import start_runtime
 from maskrcnn_benchmark.workflows import train
 
-configs = [load_config(file, overrides) for file, *overrides in json.loads(Path(sys.argv[1]).read_text())]
-with start_runtime(configs[0]) as runtime:
+runs = [(file, overrides) for file, *overrides in json.loads(Path(sys.argv[1]).read_text())]
+with start_runtime(load_config(*runs[0])) as runtime:
     train.start_runtime = lambda _: nullcontext(runtime)
-    for cfg in configs:
-        train.run_training(cfg)
+    for run in runs:
+        train.run_training(load_config(*run))

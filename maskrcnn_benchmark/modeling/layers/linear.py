@@ -44,5 +44,5 @@ class PairLinear(nn.Linear):
 
 
 def idle(module: nn.Module) -> Tensor | int:
-    """A zero that depends on every trainable parameter. Added to a loss, it tells DDP not to wait for them."""
+    """A zero that depends on every trainable parameter. Added to a loss, it gives each a gradient."""
     return sum(parameter.flatten()[:1].sum() * 0 for parameter in module.parameters() if parameter.requires_grad)
