@@ -38,7 +38,7 @@ def head_on_random_scene(name: str) -> Callable[[], object]:
     cfg = load_config(None, [str(word) for setting in settings.items() for word in setting])
     spec = model_spec(cfg, DatasetStats.unknown(VG150)).relations
     assert spec is not None
-    head = spec.head.build(replace(spec.head_spec, scene_dim=_WIDTH)).eval()
+    head = spec.head.build(replace(spec.head_spec, scene_dim=_WIDTH)).eval().requires_grad_(False)
     fusion = PriorFusion(spec.fusion, spec.head_spec.stats, spec.head_spec.embed_dim, None)
 
     rng = np.random.default_rng(0)

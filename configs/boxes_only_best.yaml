@@ -1,21 +1,24 @@
 # The best trade-off that we found on vg150_boxes: a well-calibrated model, debiased only when it ranks.
 _BASE_: boxes_only.yaml
 OUTPUT_DIR: checkpoints/boxes_only_best
+TEXT_ENCODER: sentence-transformers/all-MiniLM-L6-v2
 MODEL:
   ROI_RELATION_HEAD:
-    PREDICTOR: RelDNPredictor  # without its contrastive losses it is an MLP, and the quickest head
-    RELDN: {CLASS_AGNOSTIC_WEIGHT: 0, ENTITY_AWARE_WEIGHT: 0, PREDICATE_AWARE_WEIGHT: 0}
-    PRIOR_FUSION: smoothed  # added whole, FREQ rules out the rare triplets that the scorer would favour
-    FEATURE_DROPOUT_RATE: 0.2
-    # Few unrelated pairs: at K = 100 nearly all pairs are listed, and what counts is each one's predicate.
-    BATCH_SIZE_PER_IMAGE: 16
-    POSITIVE_FRACTION: 0.9
+    PREDICTOR: NeighboursPredictor
+    PAIR_PREDICATE: all  # each annotated predicate of a pair counts in the metrics
+    BATCH_SIZE_PER_IMAGE: 128
+    POSITIVE_FRACTION: 0.5
+    LOSS:
+      NAME: mean_teacher
 SOLVER:
-  MAX_ITER: 6000
-  VAL_PERIOD: 3000
-  CHECKPOINT_PERIOD: 3000
+  IMS_PER_BATCH: 48
+  BASE_LR: 0.00006
+  WEIGHT_DECAY: 0.1
+  MAX_ITER: 2500  # a longer run overfits the rare predicates
+  VAL_PERIOD: 2500
+  CHECKPOINT_PERIOD: 2500
 TEST:
   RELATION:
     SCORER:
-      NAME: mixture
-      MIXTURE: {A: 0.7}  # the best F@100 on validation plus 3,000 held-out training images
+      NAME: image_mixture
+      IMAGE_MIXTURE: {A: 0.8}  # like all else here, chosen on validation plus 4,000 held-out training images

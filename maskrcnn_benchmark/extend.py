@@ -20,7 +20,6 @@ from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Perception
 from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
-from maskrcnn_benchmark.modeling.relation.in_training import Teacher
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.boxes import iou as box_iou
@@ -33,6 +32,6 @@ __all__ = [
     "Classifier", "ClassifierSpec", "Count", "DatasetStats", "Detections", "FinalStage", "HeadOutput", "HeadSpec",
     "ImageOutputs", "InputError", "ModelInTraining", "NonNegative", "PairTargets", "Perception", "PerceptionSpec",
     "Positive", "Pyramid", "RelationHead", "RelationLoss", "RelationOutput", "Sampler", "Scene", "Scorer", "Setup",
-    "Share", "StagedMethod", "Teacher", "Workshop", "box_iou", "class_sums", "global_mean", "global_sum",
+    "Share", "StagedMethod", "Workshop", "box_iou", "class_sums", "global_mean", "global_sum",
     "weighted_mean",
 ]  # fmt: skip

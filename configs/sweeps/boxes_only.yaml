@@ -63,5 +63,4 @@ ROWS:
   REACT++: {CURVES: [mixture], MODEL.ROI_RELATION_HEAD.PREDICTOR: REACTPlusPlusPredictor}
   REACT++ + SCR: {MODEL.ROI_RELATION_HEAD: {PREDICTOR: REACTPlusPlusPredictor, LOSS.NAME: scr}}
   REACT++ + its loss: {CURVES: [mixture], MODEL.ROI_RELATION_HEAD: {PREDICTOR: REACTPlusPlusPredictor, LOSS.NAME: react}}
-  "Best, a = 0.7": {CONFIG: configs/boxes_only_best.yaml, SEEDS: [0, 1, 2], CURVES: [mixture]}
-  "Best, a = 0.6": {FROM: "Best, a = 0.7", SEEDS: [0, 1, 2], TEST.RELATION.SCORER.MIXTURE.A: 0.6}
+  Best: {CONFIG: configs/boxes_only_best.yaml, SEEDS: [0, 1, 2], CURVES: [image_mixture]}

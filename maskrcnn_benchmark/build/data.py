@@ -163,12 +163,12 @@ def build_training_batches(cfg: CfgNode, prepared: PreparedSplit, stats: Dataset
     else:
         truth = prepared.split.boxes
         sampler = Sampler(stats, rng)
-    takes_rarest = cfg.MODEL.ROI_RELATION_HEAD.PAIR_PREDICATE == "rarest"
     views = Views(
         flip=build_flip(cfg, prepared.split.vocabulary),
         count=cfg.INPUT.VIEWS,
         augments=cfg.INPUT.AUGMENTATION == "strong",
-        predicate_counts=stats.predicate_counts.numpy() if takes_rarest else None,
+        pair_predicate=cfg.MODEL.ROI_RELATION_HEAD.PAIR_PREDICATE,
+        predicate_counts=stats.predicate_counts.numpy(),
     )
     return TrainingBatches(
         prepared=prepared,

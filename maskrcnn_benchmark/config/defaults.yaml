@@ -125,7 +125,7 @@ MODEL:
     FEATURE_DROPOUT_RATE: {default: 0.0, range: [0, 1], role: training, when: relations, help: "Dropout on pooled features, for small data sets"}
     BATCH_SIZE_PER_IMAGE: {default: 64, range: [1], role: training, when: relations, help: "Pairs of an image that are trained on"}
     POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: relations, help: "The largest share of related pairs among them"}
-    PAIR_PREDICATE: {default: random, choices: [random, rarest], role: training, when: relations, help: "Which one a pair with several annotated predicates trains on"}
+    PAIR_PREDICATE: {default: random, choices: [random, rarest, all], role: training, when: relations, help: "What a pair with several annotated predicates trains on. With all, it is in the batch once for each"}
     NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: sgdet, help: "SGDet: pairs of detections for each true relation"}
     REQUIRE_BOX_OVERLAP: {default: true, role: training, when: sgdet, help: "SGDet: train only on pairs whose boxes overlap"}
     ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: sgdet, help: "SGDet: the true boxes join the proposals, or a Hub detector's detections"}

@@ -17,7 +17,7 @@ from maskrcnn_benchmark.common.returned import wrong_return
 from maskrcnn_benchmark.data.augmentation import augmented
 from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.readers.detections import SplitDetections
-from maskrcnn_benchmark.data.transforms import Resize, training_view
+from maskrcnn_benchmark.data.transforms import PairPredicate, Resize, training_view
 from maskrcnn_benchmark.debias.samplers.base import Sampler
 from maskrcnn_benchmark.structures.annotations import RELATION_ROWS, ImageRecord, Split, are_relations
 from maskrcnn_benchmark.structures.batch import Batch, Sample
@@ -41,9 +41,10 @@ class Views:
     """How a training image becomes samples."""
 
     flip: Flip
-    count: int = 1  # of each image in a step, each with its own size, flip and augmentation
-    augments: bool = False
-    predicate_counts: np.ndarray | None = None  # [R] if a pair with several predicates trains on its rarest
+    count: int  # of each image in a step, each with its own size, flip and augmentation
+    augments: bool
+    pair_predicate: PairPredicate  # what a pair with several predicates trains on
+    predicate_counts: np.ndarray  # [R]
 
 
 def _leave_signals_to_parent(_: int) -> None:
@@ -136,7 +137,7 @@ class TrainingBatches(_Batches):
         seed = (self.seed, step, place)
         rng = np.random.default_rng([*seed, *b"transform"])
         record = self._thinned(self.prepared.split[image], rng)
-        record = training_view(record, rng, self.views.predicate_counts)
+        record = training_view(record, rng, self.views.pair_predicate, self.views.predicate_counts)
         resize, flip = self.prepared.resize, self.views.flip
         samples = []
         for _ in range(self.views.count):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from maskrcnn_benchmark.structures.annotations import ImageRecord, first_of_each
 from maskrcnn_benchmark.structures.batch import IGNORED, Sample
 from maskrcnn_benchmark.structures.prediction import Detections
 
+PairPredicate = Literal["random", "rarest", "all"]
+
 
 def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[int, int]:
     """The width and height with a short side of `min_size`, or less if the long one would pass `max_size`."""
@@ -24,21 +27,26 @@ def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[i
     return (min_size, new_long) if size[0] < size[1] else (new_long, min_size)
 
 
-def training_view(record: ImageRecord, rng: np.random.Generator, counts: np.ndarray | None = None) -> ImageRecord:
-    """Drop empty boxes, and keep one predicate for each pair: a random one, or with the [R] `counts` its rarest."""
+def training_view(
+    record: ImageRecord, rng: np.random.Generator, rule: PairPredicate = "random", counts: np.ndarray | None = None
+) -> ImageRecord:
+    """Drop empty boxes, and choose the predicates of each pair. The rule "rarest" needs their [R] `counts`."""
     boxes = box_ops.clip(record.boxes, *record.size)
     kept = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
     relations = record.relations[kept[record.relations[:, :2]].all(1)]
     new_rows = np.cumsum(kept) - 1  # [N] of the boxes that are kept
     relations[:, :2] = new_rows[relations[:, :2]]
+    record = replace(record, boxes=boxes[kept], labels=record.labels[kept])
+    if rule == "all":
+        return replace(record, relations=np.unique(relations, axis=0))
 
     # The first of each pair in a random order is an even draw. Ignored relations go behind all the others.
     sort_keys = rng.random(len(relations))
-    if counts is not None:
+    if rule == "rarest":
+        assert counts is not None
         sort_keys += counts[relations[:, 2]]
-    sort_keys[relations[:, 2] == IGNORED] += 1 if counts is None else counts.max() + 1
-    relations = relations[first_of_each_pair(relations, sort_keys)]
-    return replace(record, boxes=boxes[kept], labels=record.labels[kept], relations=relations)
+    sort_keys[relations[:, 2] == IGNORED] += np.floor(sort_keys.max(initial=0)) + 1
+    return replace(record, relations=relations[first_of_each_pair(relations, sort_keys)])
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,9 @@ def check_exportable(spec: ModelSpec) -> None:
     if not head.cls.exports_to_onnx:
         able = ", ".join(name for name in HEADS if HEADS[name].part.exports_to_onnx)
         raise InputError(f"the head {head.name} cannot be exported to ONNX; {able} can. Without --onnx, any head can")
+    scorer = spec.inference.scorer
+    if not scorer.cls.exports_to_onnx:
+        raise InputError(f"the scorer {scorer.name} cannot be exported to ONNX; mixture can")
     perception = spec.perception
     has_no_pixels = perception.name == "backbone" and spec.perception_spec.backbone is None
     if perception.cls is not HubDetector and (not has_no_pixels or spec.task is Task.SGCLS):

@@ -14,7 +14,7 @@ from maskrcnn_benchmark.common.returned import check_losses, check_tensor, wrong
 from maskrcnn_benchmark.debias.losses.base import RelationLoss
 from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.modeling.layers.linear import idle
-from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm, NormalisedLinear
+from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm, NormalisedLinear, Standardised
 from maskrcnn_benchmark.modeling.models import CLASSIFIER_PREFIX, Model, SceneGraphModel
 from maskrcnn_benchmark.modeling.perception.faster_rcnn import FasterRCNN
 from maskrcnn_benchmark.modeling.relation.model import ModelInput, ModelOutput
@@ -126,7 +126,7 @@ class RelationObjective(Objective):
                 parameter.requires_grad_(False)
         for module in relation_model.modules():
             is_frozen = not any(parameter.requires_grad for parameter in module.parameters())
-            if is_frozen and isinstance(module, NormalisedLinear | LocalBatchNorm):
+            if is_frozen and isinstance(module, NormalisedLinear | LocalBatchNorm | Standardised):
                 self._fixed_norms.append(module)
 
     def train(self, mode: bool = True) -> Self:

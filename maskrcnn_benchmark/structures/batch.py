@@ -33,7 +33,7 @@ class Sample:
     pixels: Tensor | None  # [H, W, 3] uint8 RGB; None if the model reads no pixels
     boxes: np.ndarray  # [N, 4] float32, in the resized image
     labels: np.ndarray  # [N] object classes
-    relations: np.ndarray  # [M, 3] subject row, object row, predicate. One for each pair in training; otherwise empty
+    relations: np.ndarray  # [M, 3] subject row, object row, predicate. Those to train on; empty in a test
     detections: Detections | None = None  # another detector's, in the resized image
     given_scores: np.ndarray | None = None  # [N] a caller's confidence in `labels`, which the model then keeps
     seed: tuple[int, ...] = ()  # the run's seed, the step and the image's place in the global batch

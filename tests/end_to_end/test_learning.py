@@ -60,7 +60,7 @@ def test_scr_on_visual_genomes_boxes(real_data, head, tmp_path):
 
 @pytest.mark.slow
 def test_the_best_config(real_data, tmp_path):
-    assert trained("boxes_only_best", real_data, tmp_path)["F@100"] >= 0.44
+    assert trained("boxes_only_best", real_data, tmp_path)["F@100"] >= 0.47
 
 
 @pytest.mark.slow

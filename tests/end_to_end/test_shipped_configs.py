@@ -52,7 +52,9 @@ def test_each_method_takes_a_step(config, root, shapes, hub, tmp_path):
     step = ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", ""]
     step += ["INPUT.MIN_SIZE_TEST", 64]
     if cfg.MODEL.HUB_DETECTOR.NAME:
-        step += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit", "TEXT_ENCODER", hub / "text"]
+        step += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit"]
+    if cfg.TEXT_ENCODER:
+        step += ["TEXT_ENCODER", hub / "text"]
     if relation.STAGES.FIRST_MODEL:
         step += ["RH.STAGES.FIRST_MODEL", ""]
     if relation.STAGES.NAME == "acbs":

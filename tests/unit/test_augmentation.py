@@ -33,8 +33,10 @@ def test_boxes_move_with_their_pixels(monkeypatch):
     assert counts == {2, 3} and len(lefts) > 10  # the box in the corner sometimes leaves
 
 
-def test_a_pair_can_train_on_its_rarest_predicate():
-    record = ImageRecord("", 120, 80, BOXES, np.array([1, 2, 3]), np.array([[0, 1, 1], [0, 1, 2], [0, 1, 3]]))
-    for counts, expected in ((None, {1, 2, 3}), (np.array([99, 50, 7, 8]), {2})):
-        views = [training_view(record, np.random.default_rng(seed), counts) for seed in range(30)]
-        assert {view.relations[:, 2].item() for view in views} == expected
+def test_the_predicates_that_a_pair_trains_on():
+    relations = np.array([[0, 1, 1], [0, 1, 2], [0, 1, 3], [0, 1, 3]])
+    record = ImageRecord("", 120, 80, BOXES, np.array([1, 2, 3]), relations)
+    counts = np.array([99, 50, 7, 8])
+    for rule, expected in (("random", {(1,), (2,), (3,)}), ("rarest", {(2,)}), ("all", {(1, 2, 3)})):
+        views = [training_view(record, np.random.default_rng(seed), rule, counts) for seed in range(30)]
+        assert {tuple(view.relations[:, 2]) for view in views} == expected

@@ -61,6 +61,9 @@ class ModelInTraining(Protocol):
     def pair_dim(self) -> int:
         """The width of `output.pair_features`."""
 
+    def new_teacher(self) -> Any:
+        """A Teacher: a frozen copy of the model as it is now. Keep it as an attribute, so that it is saved."""
+
     def __call__(
         self,
         output: RelationOutput,

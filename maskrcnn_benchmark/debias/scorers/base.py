@@ -19,6 +19,7 @@ class Scorer(nn.Module, Configurable):
     # Whether it learns from training. Every run lets such a scorer `observe` its steps and saves its buffers, so that
     # it can be chosen afterwards.
     observes: ClassVar[bool] = False
+    exports_to_onnx: ClassVar[bool] = True  # a pair's scores depend on no other pair
 
     def __init__(self, stats: DatasetStats | None = None):
         super().__init__()

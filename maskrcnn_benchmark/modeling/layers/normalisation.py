@@ -44,6 +44,20 @@ class RunningMean(nn.Module):
         self.mean.lerp_(total / count.clamp(min=1), rate)
 
 
+class Standardised(nn.Module):
+    """Gives each column of an input that needs no gradient a mean of 0 and a variance of 1, by running statistics."""
+
+    def __init__(self, width: int, momentum: float = 0.01):
+        super().__init__()
+        self.moments = RunningMean(2 * width, momentum)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.training:
+            self.moments.update(torch.cat([rows, rows.square()], 1))
+        mean, mean_square = self.moments.mean.chunk(2)
+        return (rows - mean) * ((mean_square - mean.square()).clamp(min=0) + 1e-4).rsqrt()
+
+
 class NormalisedLinear(nn.Module):
     """A linear map and a batch norm over the rows of all processes, for inputs that need no gradient.
 

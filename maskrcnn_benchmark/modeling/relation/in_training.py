@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from maskrcnn_benchmark.common.distributed import copy_from_first_process
-from maskrcnn_benchmark.debias.losses.base import Classifier, Edit, ModelInTraining
+from maskrcnn_benchmark.debias.losses.base import Classifier, Edit
 from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
 from maskrcnn_benchmark.modeling.models import SceneGraphModel
-from maskrcnn_benchmark.modeling.relation.model import ModelInput, RelationModel
+from maskrcnn_benchmark.modeling.relation.model import ModelInput
 from maskrcnn_benchmark.structures.objects import Pairs
 from maskrcnn_benchmark.structures.outputs import RelationOutput
 
@@ -30,6 +30,9 @@ class Student:
     @cached_property
     def pair_dim(self) -> int:
         return self._model.pair_feature_width()
+
+    def new_teacher(self) -> "Teacher":
+        return Teacher(self)
 
     def __call__(
         self,
@@ -49,9 +52,8 @@ class Teacher(nn.Module):
     As an attribute of a loss, it is saved for resuming, and is neither tested nor exported.
     """
 
-    def __init__(self, model: ModelInTraining):
+    def __init__(self, model: Student):
         super().__init__()
-        assert isinstance(model.module, RelationModel)
         self._student = model
         self.copy = deepcopy(model.module).requires_grad_(False).eval()
 
