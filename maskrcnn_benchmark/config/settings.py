@@ -173,9 +173,9 @@ def method_name(settings: Flat) -> str:
 
 
 def _test_time_choices(settings: Flat) -> list[str]:
-    """The values, such as TDE, of the head's options that only a test reads, unless they are defaults."""
+    """The head's named choices that only a test reads, such as TDE, unless they are defaults."""
     options = schema.HEAD.keys(schema.HEAD.registry[settings[schema.HEAD.key]])
-    at_test = {name: key for name, key in options.items() if key.role is Role.TEST}
+    at_test = {name: key for name, key in options.items() if key.role is Role.TEST and key.choices}
     return [str(settings[name]) for name, key in at_test.items() if settings[name] != key.default]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +13,11 @@ from models import built, with_boxes
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.debias.losses import cogtree, pcpl
 from maskrcnn_benchmark.debias.losses.base import LOSSES
+from maskrcnn_benchmark.debias.losses.mean_teacher import MeanTeacher
 from maskrcnn_benchmark.debias.scorers.base import SCORERS
+from maskrcnn_benchmark.debias.scorers.image_mixture import ImageMixture
 from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.objects import Pairs, Segments
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vg150 import VG150
@@ -80,7 +84,7 @@ def test_every_loss_is_finite_in_bfloat16_and_zero_without_pairs(shapes, loss):
     one_box = Batch((with_boxes(batch.samples[0], 1),))
     for inputs, has_pairs in ((batch, True), (one_box, False)):
         with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
-            value = objective(inputs, 4)["predicates"]
+            value = sum(objective(inputs, 4).values())
         value.backward()
         assert value.isfinite() and (value > 0) == has_pairs
         assert all(parameter.grad.isfinite().all() for parameter in objective.parameters() if parameter.requires_grad)
@@ -179,3 +183,37 @@ def test_cogtrees_published_tree():
     assert len(loss.heights) == 10 and (loss.concepts == VG150.predicates.index("on")).sum() == 28
     with pytest.raises(InputError, match="VG150's predicates"):
         cogtree.CogTree(UNKNOWN, tree="vg150")
+
+
+def test_the_image_mixture_guesses_a_rare_predicate_in_the_crowded_image():
+    """Shares of 0.9 and 0.1 are worth 5/9 and 5 to mean recall. The images expect 1 and 7 relations."""
+    stats = replace(DatasetStats.unknown(Vocabulary(("a",), ("on", "by"))), seen_triplets=torch.ones(1))
+    stats = replace(stats, predicate_counts=torch.tensor([0, 90, 10]))
+    rows = torch.zeros(8, dtype=torch.int64)
+    logits = torch.tensor([0, 0.7, 0.3]).log().expand(8, 3)
+    pairs = Pairs(Segments.of([1, 7], torch.device("cpu")), rows, rows)
+    output = RelationOutput(logits, logits, logits, None, None, SimpleNamespace(scores=torch.ones(1)), pairs)
+    scores = ImageMixture(stats, a=0.5)(output)
+    assert scores[0].tolist() == pytest.approx([0, 0.7 * (2 + 5 / 18), 0.3 * (2 + 2.5)])
+    assert scores[1].tolist() == pytest.approx([0, 0.7 * (0.5 + 5 / 18), 0.3 * (0.5 + 2.5)])
+    assert scores[:2].argmax(1).tolist() == [1, 2]
+
+
+def test_the_mean_teachers_two_terms():
+    """With a power of 1, shares of 0.75 and 0.25 weigh 5/3 and 3. The model's logits cancel the shift by those."""
+    stats = replace(DatasetStats.unknown(Vocabulary(("a",), ("on", "by"))), seen_triplets=torch.ones(1))
+    stats = replace(stats, predicate_counts=torch.tensor([0, 3, 1]))
+    weights = torch.tensor([0.3, 5 / 3, 3])
+    logits = (torch.tensor([0.25, 0.5, 0.25]) / weights).log().expand(4, 3)
+    taught = SimpleNamespace(predicate_logits=(torch.tensor([0.0, 1, 0]) / weights).log().expand(4, 3))
+    model = SimpleNamespace(num_steps=100, new_teacher=lambda: lambda _: taught)
+    pairs = Pairs(Segments.of([2, 2], torch.device("cpu")), None, None)
+    output = RelationOutput(logits, logits, logits, None, None, None, pairs)
+    targets = PairTargets(torch.tensor([1, 1, 1, 2]), 2, step=11)
+
+    loss = MeanTeacher(stats, model, power=1, teacher_share=0.25)
+    annotated = (5 * math.log(2) + 3 * math.log(4)) / 8
+    assert loss(output, targets) == pytest.approx({"predicates": 0.75 * annotated, "teacher": 0.25 * math.log(2)})
+    assert loss(output, replace(targets, step=10)) == pytest.approx({"predicates": annotated})
+    # The first image's two relations share what the second's one has alone, and the three average 1.
+    assert loss._shares_of_image(pairs.segments, targets.predicates).tolist() == pytest.approx([0.75, 0.75, 1.5, 1])

@@ -26,14 +26,16 @@ _NEAREST_PROTOTYPES = 2  # that push a prototype away
 _NEAREST_RIVALS = 10  # that push a pair away
 
 
-class RMSNorm(nn.RMSNorm):
-    """In float32, also under mixed precision."""
+class RMSNorm(nn.Module):
+    """Scales each row to a root mean square of 1. It works in float32, also under mixed precision."""
 
     def __init__(self, width: int):
-        super().__init__(width, eps=1e-6)
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return super().forward(rows.float())
+        rows = rows.float()
+        return self.weight * rows * (rows.square().mean(1, keepdim=True) + 1e-6).rsqrt()
 
 
 class GatedUnit(nn.Module):

@@ -94,6 +94,8 @@ def _plan(run: SweepRun, cfg: CfgNode, parent: PlannedRun | None) -> PlannedRun:
     dataset_names(cfg, "TEST")  # raises if there is none
     if cfg.DATASETS.TO_TEST not in ("", "test"):
         raise InputError("a sweep scores DATASETS.TEST, so name the split there and not in DATASETS.TO_TEST")
+    if cfg.DATASETS.OVERFIT:
+        raise InputError("a sweep scores DATASETS.TEST, so try DATASETS.OVERFIT with `sgg train`")
     idle = idle_options(cfg, run.values)  # meant for other rows
     acting_values = {key: value for key, value in run.values.items() if key not in idle}
     overrides = replace(run, values=acting_values).overrides
