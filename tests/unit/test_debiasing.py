@@ -87,7 +87,8 @@ def test_every_loss_is_finite_in_bfloat16_and_zero_without_pairs(shapes, loss):
             value = sum(objective(inputs, 4).values())
         value.backward()
         assert value.isfinite() and (value > 0) == has_pairs
-        assert all(parameter.grad.isfinite().all() for parameter in objective.parameters() if parameter.requires_grad)
+        gradients = [parameter.grad for parameter in objective.parameters() if parameter.grad is not None]
+        assert gradients and all(gradient.isfinite().all() for gradient in gradients)
 
 
 def test_a_scorer_is_chosen_at_test_time_and_recorded(shapes, tmp_path):
