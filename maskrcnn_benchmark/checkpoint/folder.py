@@ -75,6 +75,10 @@ def _was_saved_under_its_name(path: Path) -> bool:
     return run is not None and run.saved_as == path.name
 
 
+def is_written_or_begun(path: Path) -> bool:
+    return any(path.parent.glob(f".{path.name}.*.partial")) or path.exists()
+
+
 def remove_partial_files(folder: Path) -> None:
     """Delete what a killed run left half written. Call it only while holding the folder's lock."""
     for path in folder.glob(".*.[0-9]*.partial"):

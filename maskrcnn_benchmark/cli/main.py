@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from maskrcnn_benchmark import __version__
+from maskrcnn_benchmark.common.console import ForgivingStream
 from maskrcnn_benchmark.common.errors import InputError, Interrupted, printable
 
 COMMANDS = {
@@ -73,7 +74,7 @@ def _main_parser() -> argparse.ArgumentParser:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"sgg: {printable(message)}", file=sys.stderr)
+    print(f"sgg: {printable(message)}", file=ForgivingStream(sys.stderr))
     return code
 
 
@@ -85,7 +86,7 @@ class _AboveProgressBar(logging.Handler):
 
         bars_cleared = tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext()
         with bars_cleared:
-            print(printable(self.format(record)), flush=True)
+            print(printable(self.format(record)), file=ForgivingStream(sys.stdout))
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from maskrcnn_benchmark.common.console import ForgivingStream
+
 T = TypeVar("T")
 
 
@@ -17,6 +19,7 @@ def progress(
     return tqdm(
         items,
         desc=label,
+        file=ForgivingStream(sys.stderr),
         total=total,
         leave=False,
         unit=unit,

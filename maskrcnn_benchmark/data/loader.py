@@ -2,6 +2,8 @@
 
 import math
 import os
+import pickle
+import shutil
 import signal
 from collections.abc import Generator
 from dataclasses import dataclass, replace
@@ -9,11 +11,12 @@ from numbers import Real
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from maskrcnn_benchmark.common.distributed import rank, world_size
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.returned import wrong_return
+from maskrcnn_benchmark.common.signals import STOP_SIGNALS
 from maskrcnn_benchmark.data.augmentation import augmented
 from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.readers.detections import SplitDetections
@@ -22,6 +25,9 @@ from maskrcnn_benchmark.debias.samplers.base import Sampler
 from maskrcnn_benchmark.structures.annotations import RELATION_ROWS, ImageRecord, Split, are_relations
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.prediction import Detections
+
+_SHARED_MEMORY = "/dev/shm"
+_ENOUGH_SHARED_MEMORY = 2**31  # bytes; the paper's recipes hold about 140 MB there for each process
 
 
 @dataclass(frozen=True)
@@ -52,24 +58,33 @@ def _leave_signals_to_parent(_: int) -> None:
 
     The parent needs its workers until it has saved.
     """
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+def _has_little_shared_memory() -> bool:
+    """As in a Docker container by default. Workers that run out of it crash."""
+    return os.path.isdir(_SHARED_MEMORY) and shutil.disk_usage(_SHARED_MEMORY).free < _ENOUGH_SHARED_MEMORY
 
 
 class _Batches(Dataset):
     """A data set whose items are whole batches, by number."""
 
+    _sends_bytes = False  # a worker hands a batch over through a pipe, which is slower than shared memory
+
     def build(self, number: int) -> Batch:
         raise NotImplementedError
 
-    def __getitem__(self, number: int) -> Batch | InputError:
+    def __getitem__(self, number: int) -> Batch | bytes | InputError:
         try:
-            return self.build(number)
+            batch = self.build(number)
         except InputError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
+        return pickle.dumps(batch) if self._sends_bytes and get_worker_info() else batch
 
     def load(self, numbers: range, workers: int, pin_memory: bool) -> Generator[Batch, None, None]:
         """Yield the batches of these numbers in order, built ahead by `workers` processes."""
+        self._sends_bytes = _has_little_shared_memory()
         loader = DataLoader(
             self,
             batch_size=None,
@@ -84,7 +99,7 @@ class _Batches(Dataset):
             for batch in batches:
                 if isinstance(batch, InputError):
                     raise batch
-                yield batch
+                yield pickle.loads(batch) if isinstance(batch, bytes) else batch
         finally:
             del batches  # ends the workers now, also while a traceback holds this frame
 

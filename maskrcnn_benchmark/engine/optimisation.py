@@ -116,6 +116,13 @@ class Optimiser:
             group["lr"] = self.base_rate * rate_factor * group["factor"]
         self.scaler.step(self.optimiser)
         self.scaler.update()
+        self.optimiser.zero_grad()  # frees their memory for the next forward pass
+
+    def skip(self) -> None:
+        """Drop the gradients, and keep the loss scale: it is not the cause if the forward pass overflows."""
+        self.optimiser.zero_grad()
+        if self.scaler.is_enabled():
+            self.scaler.update(self.scaler.get_scale())
 
     def state_dict(self) -> dict[str, Any]:
         """The moments by parameter name, without the settings: those come from the config."""

@@ -41,7 +41,7 @@ def write_raw_outputs(
         raise InputError(f"{path}: would be overwritten, and is not a file of raw outputs")
     compute = partial(_tables_of_batch, model, with_features, top_k)
     images = map_images(cfg, model, prepared, runtime, compute)
-    with closing(images), atomic_path(path) as unfinished, h5py.File(unfinished, "w") as file:
+    with closing(images), atomic_path(path) as unfinished, h5py.File(unfinished, "w", locking=False) as file:
         file.attrs.update(format=_FORMAT, version=1, task=str(model.spec.task))
         text = h5py.string_dtype()
         file.create_dataset("object_classes", data=["__background__", *model.vocabulary.objects], dtype=text)
@@ -51,10 +51,13 @@ def write_raw_outputs(
 
 
 def _is_ours(path: Path) -> bool:
-    if not path.is_file() or not h5py.is_hdf5(path):
+    if not path.is_file():
         return False
-    with h5py.File(path) as file:
-        return str(file.attrs.get("format")) == _FORMAT
+    try:
+        with path.open("rb") as stream, h5py.File(stream) as file:
+            return str(file.attrs.get("format")) == _FORMAT
+    except OSError:  # it is no HDF5 file
+        return False
 
 
 def _write_tables(file: h5py.File, images: Iterable[Tables]) -> None:

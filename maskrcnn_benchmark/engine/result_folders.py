@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from maskrcnn_benchmark.common.digests import file_digest
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json, write_json, write_text
+from maskrcnn_benchmark.common.locks import locked
 from maskrcnn_benchmark.report.reading import read_run
 from maskrcnn_benchmark.report.runs import Run, short_key
 from maskrcnn_benchmark.structures.record import HISTORY, PLUGINS, Content, Difference, shown
@@ -31,7 +30,7 @@ def new_result(folder: Path) -> Iterator[Path]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as staging:
         yield Path(staging)
-        with FileLock(folder.parent.with_name(".inference.lock")):  # several tests of one run may end at once
+        with locked(folder.parent.with_name(".inference.lock")):  # several tests of one run may end at once
             _move_in(Path(staging), folder)
 
 

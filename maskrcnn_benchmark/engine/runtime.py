@@ -5,19 +5,21 @@ import os
 import sys
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import gather, rank
 from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.locks import locked
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +93,7 @@ def _ask_for_prefix(store: dist.Store, this_rank: int) -> str:
 def _device(name: str, distributed: bool) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = _count_gpus()
     if name == "auto" and not gpus:
         return torch.device("cpu")
     if distributed:
@@ -105,6 +107,21 @@ def _device(name: str, distributed: bool) -> torch.device:
             f"MODEL.DEVICE {name} needs GPU {index}, but {gpus} GPUs are visible; MODEL.DEVICE cpu needs none"
         )
     return torch.device("cuda", index)
+
+
+def _count_gpus() -> int:
+    """GPUs that torch sees and cannot use are refused: on the CPU instead, a job would waste its whole allocation."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        is_usable = torch.cuda.is_available()
+        count = torch.cuda.device_count()  # it asks the driver without starting CUDA
+    if count and not is_usable:
+        cause = str(caught[0].message).split(". ")[0] if caught else "the NVIDIA driver may be too old for it"
+        raise InputError(
+            f"torch {torch.__version__} cannot use this machine's GPUs: {cause}. "
+            "Install a build of torch for an older CUDA, or set MODEL.DEVICE cpu"
+        )
+    return count
 
 
 @contextmanager
@@ -129,14 +146,13 @@ def logging_to(folder: Path) -> Iterator[None]:
 @contextmanager
 def exclusive_use(folder: Path) -> Iterator[None]:
     """Lock a run's folder against other runs. The system frees the lock however its process dies."""
-    lock = FileLock(folder / ".lock")
-    if rank() == 0:
-        try:
-            lock.acquire(timeout=6)  # a killed run's loader workers hold it for up to 5 s more
-        except Timeout:
-            raise InputError(f"{folder}: another run is training in this folder; give a new OUTPUT_DIR") from None
-    try:
+    with ExitStack() as held:
+        if rank() == 0:
+            try:
+                held.enter_context(locked(folder / ".lock", timeout=6))  # a killed run's workers hold it for up to 5 s
+            except Timeout:
+                raise InputError(
+                    f"{folder}: another run is training in this folder; wait for it to end, or give a new OUTPUT_DIR"
+                ) from None
         gather(None)  # no process reads the folder before the first holds it
         yield
-    finally:
-        lock.release()

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from maskrcnn_benchmark.common.signals import STOP_SIGNALS
+
 
 @contextmanager
 def stop_requests() -> Iterator[list[int]]:
-    """Yield a list that SIGTERM and Ctrl-C append to, so that the step in hand can finish.
+    """Yield a list that each of the STOP_SIGNALS appends to, so that the step in hand can finish.
 
     A second Ctrl-C does not wait.
     """
@@ -28,8 +30,10 @@ def stop_requests() -> Iterator[list[int]]:
 
     previous = {}
     if threading.current_thread() is threading.main_thread():  # no other may set a handler
-        for number in (signal.SIGINT, signal.SIGTERM):
-            previous[number] = signal.signal(number, note)
+        for number in STOP_SIGNALS:
+            is_under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+            if not is_under_nohup:
+                previous[number] = signal.signal(number, note)
     try:
         yield received
     finally:

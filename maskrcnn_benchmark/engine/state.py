@@ -1,7 +1,8 @@
 """All that changes during a run, and how a checkpoint holds it."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -9,8 +10,8 @@ import torch
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.files import write_checkpoint
-from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
+from maskrcnn_benchmark.engine.recovery import BufferBackup, Skips
 from maskrcnn_benchmark.modeling.objectives import Objective
 from maskrcnn_benchmark.structures.annotations import Ragged
 from maskrcnn_benchmark.structures.record import Record
@@ -29,15 +30,19 @@ class TrainingState:
     step: int = 0
     best_metric: float = -math.inf  # the best value of SOLVER.VAL_METRIC so far
     owes_validation: bool = False  # a job has seconds to stop, so it saves first and validates when it resumes
+    skips: Skips = field(default_factory=Skips)
+    saved_step: int = 0  # from which the run would resume
+
+    @cached_property
+    def buffer_backup(self) -> BufferBackup:
+        return BufferBackup(self.objective.trained_parts())
 
     @property
     def is_over(self) -> bool:
         return self.schedule.is_over(self.step) or not self.optimiser.parameters
 
     def save(self, path: Path, keep: int) -> None:
-        """The first process writes a checkpoint, and keeps the newest `keep` numbered ones."""
-        if rank() > 0:
-            return
+        """Write a checkpoint of the run, and keep the newest `keep` numbered ones."""
         self.write(path)
         if path.name != folder.BEST:
             folder.mark_last(path, keep)
@@ -58,6 +63,7 @@ class TrainingState:
             "validation": None if self.validated_with is None else asdict(self.validated_with),
             "scorers": self.objective.observer_states(),
             "relations": relations,
+            "skips": asdict(self.skips),
         }
         model = self.objective.model
         run = SavedRun(dict(model.spec.settings), model.spec.stats, self.step, training, self.origin, path.name)
@@ -67,7 +73,8 @@ class TrainingState:
         self.optimiser.load_state_dict(run.training["optimiser"])
         self.schedule.plateau = Plateau(**run.training["plateau"])
         self.objective.loss.load_state_dict(run.training["loss"])
-        self.step = run.step
+        self.step = self.saved_step = run.step
+        self.skips = Skips(**run.training.get("skips", {}))  # format 2 has none
         self.best_metric = run.training["best_score"]
         self.owes_validation = run.training["owes_validation"]
 

@@ -1,6 +1,8 @@
 """The training loop."""
 
+import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -15,15 +17,20 @@ from maskrcnn_benchmark.build.run_data import Validation
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import copy_from_first_process, gather, rank
-from maskrcnn_benchmark.common.errors import InputError, Interrupted, first_few
+from maskrcnn_benchmark.common.errors import Interrupted, first_few
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.loader import TrainingBatches
 from maskrcnn_benchmark.engine.inference import evaluate
 from maskrcnn_benchmark.engine.parallel import for_all_processes
+from maskrcnn_benchmark.engine.recovery import ADVICE, Diverged
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.engine.state import TrainingState
 from maskrcnn_benchmark.engine.training_log import TrainingLog
 from maskrcnn_benchmark.structures.batch import Batch
+
+logger = logging.getLogger(__name__)
+
+_HEAD_START = 3  # seconds in which the first process begins to save, if it has met an error too
 
 
 @dataclass(frozen=True)
@@ -35,11 +42,23 @@ class StepResult:
     learning_rate: float
     must_stop: bool  # one of the processes has been asked to
 
+    @property
+    def has_finite_losses(self) -> bool:
+        return all(math.isfinite(value) for value in self.losses.values())
+
+    @property
+    def is_finite(self) -> bool:
+        """Otherwise float16 skips the step, and any other precision ends the run."""
+        return self.has_finite_losses and math.isfinite(self.gradient_norm)
+
 
 def train(
     cfg: CfgNode, state: TrainingState, batches: TrainingBatches, validation: Validation | None, runtime: Runtime
 ) -> None:
-    """Train to the end of the schedule and write model_final.pth. If asked to stop, save and raise Interrupted."""
+    """Train to the end of the schedule and write model_final.pth. If asked to stop, save and raise Interrupted.
+
+    An error, such as a damaged image or a full GPU, also saves the last finished step.
+    """
     last_step = cfg.SOLVER.MAX_ITER if state.optimiser.parameters else state.step
     loaded = batches.load(range(state.step, last_step), cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
     bar = progress(loaded, "Training", last_step, "step", done=state.step, shown=rank() == 0)
@@ -51,6 +70,12 @@ def train(
             _save(cfg, state, folder.numbered_name(state.step))
             gather(None)  # torchrun kills the others as soon as one has left
             raise Interrupted(f"stopped after step {state.step}, which is saved; the same command resumes") from None
+        except Diverged:
+            raise
+        except Exception:
+            _save_after_error(cfg, state)
+            raise
+        state.skips.check_trained(state.step)
         _share_buffers(state.objective)
         _save(cfg, state, folder.FINAL)
         if any(gather(bool(stop))):
@@ -79,7 +104,10 @@ def _take_steps(
 
     for batch in batches:
         result = take_step(cfg, objective, state, batch, runtime, bool(stop))
-        log.step(state.step, result.losses, result.gradient_norm, result.learning_rate)
+        if result.is_finite:
+            log.add(result.losses, result.gradient_norm)
+        if log.is_due(state.step):
+            log.write(state.step, result.learning_rate, _float16_figures(state))
 
         is_due = state.step % solver.VAL_PERIOD == 0 or state.step == solver.MAX_ITER
         state.owes_validation = is_due and validation is not None
@@ -100,20 +128,34 @@ def take_step(
     runtime.seed(cfg.SEED, state.step, rank())  # for dropout
     rate_factor = state.schedule.factor(state.step)
     num_images = cfg.SOLVER.IMS_PER_BATCH * cfg.INPUT.VIEWS
-    with runtime.autocast():
-        losses: dict[str, Tensor] = objective.train()(batch, num_images, state.step + 1)
-    norm = state.optimiser.backward(torch.stack(list(losses.values())).sum())
+    state.buffer_backup.take()
+    try:
+        with runtime.autocast():
+            losses: dict[str, Tensor] = objective.train()(batch, num_images, state.step + 1)
+        norm = state.optimiser.backward(torch.stack(list(losses.values())).sum())
 
-    # The figures leave the device together, so that a step waits for it only once.
-    *values, gradient_norm = torch.stack([*losses.values(), norm]).tolist()
-    rate = state.optimiser.base_rate * rate_factor
-    result = _mean_of(gather(StepResult(dict(zip(losses, values, strict=True)), gradient_norm, rate, stop)))
-    _check_finite(result, state, batch)
+        # The figures leave the device together, so that a step waits for it only once.
+        *values, gradient_norm = torch.stack([*losses.values(), norm]).tolist()
+        rate = state.optimiser.base_rate * rate_factor
+        result = _mean_of(gather(StepResult(dict(zip(losses, values, strict=True)), gradient_norm, rate, stop)))
+        if state.optimiser.scaler.is_enabled():
+            state.skips.count(state.step + 1, not result.is_finite, not result.has_finite_losses)
+        else:
+            _check_finite(result, state.step + 1, batch)
+    except BaseException:
+        state.buffer_backup.restore()  # the state is now that after the last step again, and can be saved
+        raise
 
-    state.optimiser.step(rate_factor)
+    if result.has_finite_losses:
+        state.optimiser.step(rate_factor)  # float16's scaler leaves out an update whose gradient has overflowed
+    else:
+        state.optimiser.skip()
     state.step += 1
-    with torch.no_grad():
-        state.objective.loss.after_step(state.step)
+    if result.is_finite:
+        with torch.no_grad():
+            state.objective.loss.after_step(state.step)
+    else:
+        state.buffer_backup.restore()
     return result
 
 
@@ -126,18 +168,21 @@ def _mean_of(by_process: Sequence[StepResult]) -> StepResult:
     return replace(by_process[0], losses=means, must_stop=any(result.must_stop for result in by_process))
 
 
-def _check_finite(result: StepResult, state: TrainingState, batch: Batch) -> None:
+def _check_finite(result: StepResult, step: int, batch: Batch) -> None:
     watched = {f"{name} loss": value for name, value in result.losses.items()}
-    if not state.optimiser.scaler.is_enabled():  # with float16, an infinite gradient only makes it skip the step
-        watched["gradient_norm"] = result.gradient_norm
+    watched["gradient_norm"] = result.gradient_norm
     for name, value in watched.items():
         if not math.isfinite(value):
             by_process = gather([sample.image_id for sample in batch.samples])
             images = [image_id for image_ids in by_process for image_id in image_ids]
-            raise InputError(
-                f"at step {state.step + 1} the {name} is {value}, on images {first_few(images, 16)}. "
-                "Earlier checkpoints are intact; try a lower SOLVER.BASE_LR"
-            )
+            raise Diverged(f"at step {step} the {name} is {value}, on images {first_few(images, 16)}. {ADVICE}")
+
+
+def _float16_figures(state: TrainingState) -> dict[str, float]:
+    scaler = state.optimiser.scaler
+    if not scaler.is_enabled():
+        return {}
+    return {"loss_scale": scaler.get_scale(), "skipped_steps": state.skips.total}
 
 
 def _validate(
@@ -160,7 +205,28 @@ def _keep_if_best(cfg: CfgNode, state: TrainingState, metric: float) -> None:
 
 
 def _save(cfg: CfgNode, state: TrainingState, name: str) -> None:
-    state.save(Path(cfg.OUTPUT_DIR).expanduser() / name, cfg.SOLVER.KEEP_CHECKPOINTS)
+    """All processes call it, and the first one writes."""
+    if name != folder.BEST:
+        state.saved_step = state.step  # also if the write fails, since another try would fail as well
+    if rank() == 0:
+        state.save(Path(cfg.OUTPUT_DIR).expanduser() / name, cfg.SOLVER.KEEP_CHECKPOINTS)
+
+
+def _save_after_error(cfg: CfgNode, state: TrainingState) -> None:
+    """Any process may have to, since the others may be waiting for it and know of no error."""
+    if state.step == state.saved_step:
+        return
+    path = Path(cfg.OUTPUT_DIR).expanduser() / folder.numbered_name(state.step)
+    if rank() > 0:
+        time.sleep(_HEAD_START + rank())
+        if folder.is_written_or_begun(path):
+            return
+    try:
+        state.save(path, cfg.SOLVER.KEEP_CHECKPOINTS)
+    except Exception as error:  # such as a GPU that no longer answers. The first error is the one to report
+        logger.error(f"Step {state.step} could not be saved: {error}")
+    else:
+        logger.error(f"Step {state.step} is saved; after the error below is mended, the same command resumes")
 
 
 def _share_buffers(objective: nn.Module) -> None:

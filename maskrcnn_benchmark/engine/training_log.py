@@ -39,23 +39,29 @@ class TrainingLog:
         if self._writer is not None:
             self._writer.close()
 
-    def step(self, step: int, losses: Mapping[str, float], gradient_norm: float, rate: float) -> None:
+    def add(self, losses: Mapping[str, float], gradient_norm: float) -> None:
+        """Count a step that was not skipped."""
         self._loss_sums.update(losses)
         self._norm_sum += gradient_norm
         self._count += 1
-        total_loss = sum(self._loss_sums.values()) / self._count
-        self._bar.set_postfix_str(f"loss {total_loss:.4f}", refresh=False)
-        if step % self._period != 0 and step != self._last_step:
-            return
+        self._bar.set_postfix_str(f"loss {self._loss_sums.total() / self._count:.4f}", refresh=False)
 
+    def is_due(self, step: int) -> bool:
+        return step % self._period == 0 or step == self._last_step
+
+    def write(self, step: int, rate: float, counters: Mapping[str, float]) -> None:
+        """Write the means since the last time, and the `counters` as they are."""
         means = {name: total / self._count for name, total in self._loss_sums.items()}
-        means["gradient_norm"] = self._norm_sum / self._count
+        if self._count:
+            self._write(step, "train", {"loss": sum(means.values())})
+            means["gradient_norm"] = self._norm_sum / self._count
         self._start_period()
-        self._write(step, "train", {"loss": total_loss, **means, "learning_rate": rate})
+        self._write(step, "train", {**means, "learning_rate": rate, **counters})
         seconds_per_step = (time.monotonic() - self._started) / (step - self._first_step)
         eta = timedelta(seconds=round(seconds_per_step * (self._last_step - step)))
-        figures = "  ".join(f"{name} {value:.4f}" for name, value in means.items())
-        logger.info(f"step {step}/{self._last_step}  {figures}  lr {rate:.3g}  ETA {eta}")
+        figures = [f"{name} {value:.4f}" for name, value in means.items()]
+        figures += [f"lr {rate:.3g}", *(f"{name} {value:g}" for name, value in counters.items())]
+        logger.info(f"step {step}/{self._last_step}  {'  '.join(figures)}  ETA {eta}")
 
     def validation(self, step: int, metrics: Mapping[str, float | None], decisive: str) -> None:
         defined = {name: value for name, value in metrics.items() if value is not None}

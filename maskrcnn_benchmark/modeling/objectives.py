@@ -24,7 +24,7 @@ from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.outputs import PairTargets
 
 _LABEL_SMOOTHING = 0.01  # Scene-Graph-Benchmark's constant
-_LOGGED_BESIDES = ("loss", "gradient_norm", "learning_rate")
+_LOGGED_BESIDES = ("loss", "gradient_norm", "learning_rate", "loss_scale", "skipped_steps")
 
 
 class Objective(nn.Module):
@@ -49,6 +49,10 @@ class Objective(nn.Module):
                 if parameter.requires_grad:
                     names.setdefault(parameter, prefix + name)
         return {name: parameter for parameter, name in names.items()}
+
+    def trained_parts(self) -> list[nn.Module]:
+        """The modules that a step may change."""
+        return [self]
 
     def lr_factor(self, parameter_name: str) -> float:
         return 1.0
@@ -114,6 +118,9 @@ class RelationObjective(Objective):
         objects = with_targets(percept.objects, batch, self.choose_pairs.match_iou)
         pairs = self.choose_pairs(batch, objects)
         return relation_model(ModelInput(replace(percept, objects=objects), pairs, step, batch)), box_logits
+
+    def trained_parts(self) -> list[nn.Module]:
+        return [self.model.relation_model, self.loss, self.observers]
 
     def train_only(self, prefixes: tuple[str, ...]) -> None:
         """Freeze the relation model's other tensors, the statistics of their batch norms included.

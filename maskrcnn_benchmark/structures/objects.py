@@ -1,7 +1,7 @@
 """Objects and pairs, flat over a batch of B images: N objects in all, and P pairs that index them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -59,6 +59,7 @@ class Objects:
     targets: Tensor | None = None  # [N] in training: true labels, 0 for a detection that matches nothing
     draws: Tensor | None = None  # [N] in training: uniform numbers that follow from the seed, step and image
     keeps_labels: bool = False  # a caller gave the labels and scores, so the head's own choice does not count
+    late_nms_results: list[tuple[Tensor, float, Tensor]] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.boxes)

@@ -132,7 +132,7 @@ def test_the_api_reference_has_every_public_name_and_field():
     mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (DOCS / "api.md").read_text(encoding="utf-8")))))
     public = {name: getattr(module, name) for module in (maskrcnn_benchmark, extend) for name in module.__all__}
     containers = [value for value in (*public.values(), Objects, Pairs) if dataclasses.is_dataclass(value)]
-    fields = {field.name for container in containers for field in dataclasses.fields(container)}
+    fields = {field.name for container in containers for field in dataclasses.fields(container) if field.init}
     assert (public.keys() | fields) - mentioned == set()
 
 

@@ -17,6 +17,7 @@ from helpers import (
     PLATEAU,
     REPOSITORY,
     SCR,
+    TINY,
     TRAIN,
     identical,
     launch,
@@ -38,12 +39,14 @@ SAME_THREADS = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
 
 
 @contextmanager
-def running(output, *arguments, **environment):
+def running(output, *arguments, stdout=None, **environment):
     """A process in a session of its own, from its first checkpoint on."""
     with subprocess.Popen(
         [sys.executable, *words(*arguments)],
         env=os.environ | environment,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # the tests may run under nohup
         cwd=REPOSITORY,
+        stdout=stdout,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -90,6 +93,29 @@ def test_a_signal_to_every_process_saves_and_exits(shapes, number, tmp_path):
     sgg("train", *run, *end)
     sgg("train", *tiny(shapes, tmp_path / "whole", *SETTINGS, *end))
     identical(tmp_path / "stopped", tmp_path / "whole")
+
+
+def test_a_dropped_terminal_saves_although_nothing_can_be_printed(shapes, tmp_path):
+    run = tiny(shapes, tmp_path, *SETTINGS, "SOLVER.LOG_PERIOD", 1, "SOLVER.MAX_ITER", 100_000)
+    with running(tmp_path, *SGG, *run, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        process.stderr.close()
+        first = last_step(tmp_path)
+        while last_step(tmp_path) < first + 6:  # it goes on without a reader
+            assert process.poll() is None
+            time.sleep(0.02)
+        os.killpg(process.pid, signal.SIGHUP)
+        assert process.wait(timeout=60) == 130
+    assert f"step {last_step(tmp_path)}/" in (tmp_path / "log.txt").read_text().splitlines()[-1]
+
+
+def test_a_sweep_that_is_killed_leaves_no_run_behind(shapes, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(f"CONFIG: {TINY}\nOUTPUT_DIR: {tmp_path}\nROWS: {{A: {{}}}}\n")
+    settings = ["DATASETS.ROOT", shapes, *SETTINGS, "SOLVER.MAX_ITER", 100_000]
+    with running(tmp_path / "A/seed_0", *SGG[:2], "sweep", tmp_path / "sweep.yaml", *settings) as process:
+        process.kill()
+        errors = process.communicate(timeout=60)[1]  # the pipe stays open for as long as the run lives
+    assert "which is saved" in errors
 
 
 def test_a_signal_does_not_wait_for_validation(shapes, tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ def read_tables(path: Path) -> Tables:
         raise InputError(f"{path}: no such file; docs/datasets.md shows how to lay out Visual Genome")
     with blame(path):
         try:
-            with h5py.File(path, "r") as file:
+            with h5py.File(path, "r", locking=False) as file:  # some clusters' disks have no locks
                 tables = Tables(**{field.name: _read_table(file, field.name) for field in fields(Tables)})
         except OSError as error:
             raise InputError(f"truncated, or not an HDF5 file: {error}") from None

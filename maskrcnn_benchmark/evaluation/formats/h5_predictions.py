@@ -123,7 +123,7 @@ class StoredPredictions:
     @contextmanager
     def _opened(self) -> Iterator[h5py.File]:
         try:
-            with h5py.File(self.path, "r") as file:
+            with h5py.File(self.path, "r", locking=False) as file:
                 yield file
         except (OSError, KeyError):
             raise InputError(f"{self.path}: is cut short, or not a predictions file") from None

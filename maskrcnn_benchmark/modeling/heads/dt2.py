@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from torchvision.ops import roi_align
 
 from maskrcnn_benchmark.common.errors import InputError, blame
@@ -25,7 +26,7 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _ENTITY_DIM = 256
 _APPEARANCE_DIM = 128
-_CROPS_AT_A_TIME = 128
+_CROPS_AT_A_TIME = 64
 _SHARED_LAYERS = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3")
 
 
@@ -111,22 +112,20 @@ class DT2(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
-        maps = torch.cat([self.trunk(crops) for crops in self._crops(scene).split(_CROPS_AT_A_TIME)])
+        appearances, entities = self._encode_all(self._crops(scene))
 
         # The entity branch classifies the objects.
-        if self.entity is None or self.object_classifier is None:
-            entities = None
+        if self.object_classifier is None:
             object_logits = objects.logits
             labels = objects.labels
         else:
-            entities = self.entity(maps).relu()
             object_logits = self.object_classifier(entities).float()
             labels = self.spec.commit_labels(object_logits, objects)
 
         # The predicate branch reads the appearance and the label of both objects, and their geometry.
         embeddings = self.label_embedding(labels)
-        descriptions = torch.cat([self.appearance(maps), self.label_input(embeddings)], 1)
-        with torch.autocast(maps.device.type, enabled=False):  # a ratio of areas can overflow half precision
+        descriptions = torch.cat([appearances, self.label_input(embeddings)], 1)
+        with torch.autocast(appearances.device.type, enabled=False):  # a ratio of areas can overflow half precision
             geometry = self.of_geometry(relative_geometry(objects, pairs))
         hidden = self.of_ends.of_pairs(descriptions, descriptions, pairs) + geometry  # [P, 256]
         hidden = self.norm(hidden[..., None, None]).flatten(1).relu()
@@ -134,6 +133,26 @@ class DT2(RelationHead):
         foreground_logits = self.classifier(features)[:, 1:].float()
         logits = F.pad(foreground_logits, (1, 0), value=IMPOSSIBLE)
         return HeadOutput(logits, features, object_logits, labels, embeddings, object_features=entities)
+
+    def _encode_all(self, crops: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The [N, 128] appearances, and the [N, 256] entity features if labels are predicted.
+
+        With several chunks, each is run again in the backward pass, so that only one's activations are held at a time.
+        """
+        chunks = crops.split(_CROPS_AT_A_TIME)
+        if len(chunks) > 1 and torch.is_grad_enabled():
+            encoded = [
+                checkpoint(self._encode, chunk, use_reentrant=False, preserve_rng_state=False) for chunk in chunks
+            ]
+        else:
+            encoded = [self._encode(chunk) for chunk in chunks]
+        appearances, entities = zip(*encoded, strict=True)
+        return torch.cat(appearances), None if self.entity is None else torch.cat(entities)
+
+    def _encode(self, crops: Tensor) -> tuple[Tensor, Tensor | None]:
+        maps = self.trunk(crops)
+        entities = None if self.entity is None else self.entity(maps).relu()
+        return self.appearance(maps), entities
 
     def _crops(self, scene: Scene) -> Tensor:
         """[N, 3, crop_size, crop_size] each box, cut from its image and resized."""

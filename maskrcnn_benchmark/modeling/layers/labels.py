@@ -1,8 +1,10 @@
 """Choosing one label for each object."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from maskrcnn_benchmark.common.devices import by_image, to_device
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.objects import Objects, Segments
 
@@ -25,7 +27,13 @@ def final_labels(logits: Tensor, objects: Objects, nms_threshold: float) -> Tens
         return objects.labels
     if objects.class_boxes is None:
         return best_foreground(logits)
-    return late_nms(logits, objects.class_boxes, objects.segments, nms_threshold)
+    # A head and then the decoder ask for the same labels.
+    for earlier_logits, earlier_threshold, labels in objects.late_nms_results:
+        if earlier_logits is logits and earlier_threshold == nms_threshold:
+            return labels
+    labels = late_nms(logits, objects.class_boxes, objects.segments, nms_threshold)
+    objects.late_nms_results.append((logits, nms_threshold, labels))
+    return labels
 
 
 @torch.no_grad()
@@ -33,25 +41,23 @@ def late_nms(logits: Tensor, class_boxes: Tensor, segments: Segments, threshold:
     """Choose [N] labels so that overlapping boxes differ in class, from [N, C] logits and [N, C, 4] boxes.
 
     The likeliest (box, class) is fixed, overlapping boxes lose that class, and so on. No box is removed.
-    All images take their steps together.
+    It runs on the host, since its many small steps would each launch dozens of kernels on a GPU.
     """
-    done = -1.0  # the score of padding, and of a box that has its label
-    remaining = segments.pad(logits.float().softmax(1)[:, 1:], done)  # [B, L, C - 1]
-    num_images, length, num_columns = remaining.shape
-    images = torch.arange(num_images, device=logits.device)
-    # Rows are read through this table, since padding [N, C, 4] would be a large copy.
-    rows = segments.pad(torch.arange(len(logits), device=logits.device))  # [B, L]
-    labels = torch.zeros_like(rows)
-    for _ in range(max(segments.counts)):
-        score, best = remaining.flatten(1).max(1)  # [B]
-        box = best // num_columns
-        column = best % num_columns
-        label = column + 1
-        labels[images, box] = torch.where(score > done, label, labels[images, box])
+    probabilities = logits.float().softmax(1)
+    table = torch.cat([class_boxes, probabilities[..., None]], 2)[:, 1:]  # one copy, so one wait for the device
+    labels = [_late_nms_of_image(rows[..., :4], rows[..., 4], threshold) for rows in by_image(table, segments.counts)]
+    return to_device(np.concatenate(labels), logits.device)
 
-        boxes = class_boxes[rows, label[:, None]]  # [B, L, 4]
-        overlapping = box_ops.iou(boxes, boxes[images, box][:, None]) >= threshold
-        class_scores = remaining[images, :, column]  # [B, L]
-        remaining[images, :, column] = torch.where(overlapping, class_scores.clamp(max=0), class_scores)
-        remaining.view(-1, num_columns).index_fill_(0, images * length + box, done)
-    return segments.unpad(labels)
+
+def _late_nms_of_image(class_boxes: np.ndarray, probabilities: np.ndarray, threshold: float) -> np.ndarray:
+    """[N] labels from the [N, C - 1, 4] boxes and the [N, C - 1] probabilities of the foreground classes."""
+    done = -1  # the score of a box that has its label
+    remaining = probabilities.copy()
+    labels = np.zeros(len(remaining), np.int64)
+    for _ in range(len(remaining)):
+        box, column = np.unravel_index(remaining.argmax(), remaining.shape)
+        labels[box] = column + 1
+        overlapping = box_ops.iou(class_boxes[:, column], class_boxes[box, column]) >= np.float32(threshold)
+        remaining[overlapping, column] = remaining[overlapping, column].clip(max=0)
+        remaining[box] = done
+    return labels

@@ -1,5 +1,6 @@
 """Running a sweep. Each run is a process of its own, so that whatever ends one leaves the others alone."""
 
+import ctypes
 import logging
 import signal
 import subprocess
@@ -14,6 +15,16 @@ from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun, plan_sweep
 from maskrcnn_benchmark.workflows.sweep.status import SweepStatus
 
 logger = logging.getLogger(__name__)
+
+_SET_PARENT_DEATH_SIGNAL = 1  # Linux's PR_SET_PDEATHSIG
+
+
+def _ask_for_sigterm_when_orphaned() -> None:
+    """So that a run saves and ends even if its sweep is killed outright."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
+
+
+_END_WITH_PARENT = _ask_for_sigterm_when_orphaned if sys.platform == "linux" else None
 
 
 def run_sweep(sweep: Sweep, processes: int, dry_run: bool) -> tuple[list[Run], list[str]]:
@@ -89,7 +100,7 @@ def _launch(arguments: list[str], processes: int) -> bool:
     if processes > 1:
         launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={processes}"]
     command = [sys.executable, *launcher, "-m", "maskrcnn_benchmark", *arguments]
-    with stop_requests() as stop, subprocess.Popen(command) as process:
+    with stop_requests() as stop, subprocess.Popen(command, preexec_fn=_END_WITH_PARENT) as process:
         while process.poll() is None and not stop:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.2)
