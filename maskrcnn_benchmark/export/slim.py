@@ -4,12 +4,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
+import torch
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.model_folder import THIS_FOLDER
 from maskrcnn_benchmark.common import hub
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.hub_models import as_setting, hub_models
 from maskrcnn_benchmark.config.keys import Role
@@ -87,12 +89,17 @@ def _shared_record(record: Record, settings: Flat) -> Record:
 
 
 def _needed_statistics(model: Model) -> DatasetStats:
-    """A model that takes new names has no table of class pairs, whose counts would be most of its file."""
-    stats = model.spec.stats
-    if not model.spec.takes_new_names:
+    """The counts of class pairs would be most of the file of a model that takes new names. Only a scorer reads them."""
+    stats, inference = model.spec.stats, model.spec.inference
+    if not model.spec.takes_new_names or inference is None:
         return stats
     empty = DatasetStats.unknown(stats.vocabulary)
-    return replace(empty, predicate_counts=stats.predicate_counts, seen_triplets=stats.seen_triplets)
+    fewer = replace(empty, predicate_counts=stats.predicate_counts, seen_triplets=stats.seen_triplets)
+    try:
+        with_all, with_fewer = (inference.scorer.build(each).buffers() for each in (stats, fewer))
+    except InputError:
+        return stats
+    return fewer if all(map(torch.equal, with_all, with_fewer)) else stats
 
 
 def _last_part(path: str) -> str:

@@ -49,7 +49,7 @@ class Range:
     """The values to try."""
 
     scorer: str | None  # None takes the config's if that has an option, and otherwise the mixture scorer
-    option: str | None  # None takes the scorer's only one
+    option: str | None  # None takes the scorer's first
     low: float
     high: float
     count: int
@@ -93,7 +93,7 @@ def _option_key(cfg: CfgNode, wanted: str | None) -> str:
     key_of = {key.rpartition(".")[2]: key for key, option in options.items() if isinstance(option.default, float)}
     if wanted and wanted.upper() in key_of:
         return key_of[wanted.upper()]
-    if not wanted and len(key_of) == 1:
+    if not wanted and key_of:
         return next(iter(key_of.values()))
     problem = f"--option must be one of {', '.join(key_of)}" if key_of else "it has no number to vary"
     raise InputError(f"the scorer {cfg.TEST.RELATION.SCORER.NAME}: {problem}")

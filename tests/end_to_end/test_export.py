@@ -71,6 +71,14 @@ def test_the_folder_predicts_and_tests_as_the_run_does(shapes, settings, tmp_pat
     assert "is also in the training set" in refusal(*test, "DATASETS.TEST", "shapes/train.json")
 
 
+def test_the_folder_keeps_the_counts_that_its_scorer_reads(shapes, hub, tmp_path):
+    sgg("train", "--skip-test", *photos(shapes, hub, tmp_path / "run", "TEST.RELATION.SCORER.NAME", "image_mixture"))
+    export = ["export", "--weights", tmp_path / "run", "--output", tmp_path / "model"]
+    assert "the scorer image_mixture cannot be exported to ONNX" in refusal(*export, "--onnx")
+    sgg(*export)
+    assert Predictor(tmp_path / "model")(picture(SIZES[1])) == Predictor(tmp_path / "run")(picture(SIZES[1]))
+
+
 def test_the_folder_moves_with_its_local_networks(exported, hub, tmp_path):
     for file in (exported / "model").iterdir():
         assert file.is_dir() or not any(str(path).encode() in file.read_bytes() for path in (hub, sys.prefix))

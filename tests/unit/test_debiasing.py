@@ -15,7 +15,7 @@ from maskrcnn_benchmark.debias.losses import cogtree, pcpl
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.debias.losses.mean_teacher import MeanTeacher
 from maskrcnn_benchmark.debias.scorers.base import SCORERS
-from maskrcnn_benchmark.debias.scorers.image_mixture import ImageMixture
+from maskrcnn_benchmark.debias.scorers.image_mixture import ImageMixture, smoothed_frequencies
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Pairs, Segments
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
@@ -194,10 +194,23 @@ def test_the_image_mixture_guesses_a_rare_predicate_in_the_crowded_image():
     logits = torch.tensor([0, 0.7, 0.3]).log().expand(8, 3)
     pairs = Pairs(Segments.of([1, 7], torch.device("cpu")), rows, rows)
     output = RelationOutput(logits, logits, logits, None, None, SimpleNamespace(scores=torch.ones(1)), pairs)
-    scores = ImageMixture(stats, a=0.5)(output)
+    scores = ImageMixture(stats, a=0.5, count_share=0)(output)
     assert scores[0].tolist() == pytest.approx([0, 0.7 * (2 + 5 / 18), 0.3 * (2 + 2.5)])
     assert scores[1].tolist() == pytest.approx([0, 0.7 * (0.5 + 5 / 18), 0.3 * (0.5 + 2.5)])
     assert scores[:2].argmax(1).tolist() == [1, 2]
+
+
+def test_the_image_mixture_falls_back_on_each_classs_counts():
+    """Class a is only ever "on" a, 18 times, and b only "by" b, twice. So the prior is 19 to 3."""
+    vocabulary = Vocabulary(("a", "b"), ("on", "by"))
+    codes = torch.tensor([(1 * 3 + 1) * 3 + 1, (2 * 3 + 2) * 3 + 2])
+    stats = replace(DatasetStats.unknown(vocabulary), frequency_codes=codes, frequency_counts=torch.tensor([18, 2]))
+    prior = torch.tensor([19, 3]) / 22
+    of_a, of_b = torch.tensor([18, 0]) + 20 * prior, torch.tensor([0, 2]) + 20 * prior
+    unseen = of_a * of_b / prior
+    shares = smoothed_frequencies(stats)
+    torch.testing.assert_close(shares[1, 2], unseen / unseen.sum())
+    assert shares[1, 1, 0] > 0.97 and shares[2, 2, 1] > 2 / 12
 
 
 def test_the_mean_teachers_two_terms():

@@ -2,10 +2,14 @@
 
 Recall is a mean over images, so a hit is worth more to it in an image that has few relations. Mean recall has no such
 preference. A crowded image is thus the cheaper place to guess a rare predicate.
+
+A network's estimates of the rare predicates are noisy, and counts err in other ways, so it also mixes the two.
 """
 
+import torch
 from torch import Tensor
 
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.grouped import group_sum
 from maskrcnn_benchmark.common.registry import Share
 from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer, foreground_shares
@@ -13,27 +17,58 @@ from maskrcnn_benchmark.structures.outputs import RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 _TYPICAL_RELATIONS = 8  # in such an image it ranks as `mixture` does. Another number would only shift the best `a`
+# How many examples the coarser estimate counts as.
+_CLASS_SMOOTHING = 20
+_PAIR_SMOOTHING = 10
+
+
+def smoothed_frequencies(stats: DatasetStats) -> Tensor:
+    """[C, C, R - 1] each predicate's share between two classes. With few examples, it is what each class suggests."""
+    if not len(stats.frequency_codes):
+        raise InputError("this model holds no counts of class pairs; set the scorer's COUNT_SHARE to 0")
+    counts = stats.frequency_matrix()[..., 1:]
+    prior = _shares(counts.sum((0, 1)) + 1)
+    of_subject = _shares(counts.sum(1) + _CLASS_SMOOTHING * prior)  # [C, R - 1]
+    of_object = _shares(counts.sum(0) + _CLASS_SMOOTHING * prior)
+    if_independent = _shares(of_subject[:, None] * of_object / prior)
+    return _shares(counts + _PAIR_SMOOTHING * if_independent)
+
+
+def _shares(counts: Tensor) -> Tensor:
+    return counts / counts.sum(-1, keepdim=True)
 
 
 @SCORERS.register("image_mixture", title="image mixture")
 class ImageMixture(Scorer):
-    """As `mixture`, with the worth for recall divided by the number of relations that the model expects."""
+    """As `mixture`, with the worth for recall divided by the number of relations that the model expects.
+
+    First, a pair's log-probabilities of the predicates get a `count_share` of those that counting gives.
+    """
 
     exports_to_onnx = False
 
     mean_recall_worth: Tensor  # [R - 1]
+    counted: Tensor | None  # [C, C, R - 1] log-probabilities
 
-    def __init__(self, stats: DatasetStats, *, a: Share = 0.5):
+    def __init__(self, stats: DatasetStats, *, a: Share = 0.5, count_share: Share = 0.15):
         super().__init__()
         self.a = a
+        self.count_share = count_share
         shares = foreground_shares(stats)
         self.register_buffer("mean_recall_worth", 1 / (len(shares) * shares))
+        self.register_buffer("counted", smoothed_frequencies(stats).log() if count_share else None)
 
     def forward(self, output: RelationOutput) -> Tensor:
         pairs, confidence = output.pairs, output.objects.scores
-        scores = output.predicate_logits.softmax(1)
-        is_related = (1 - scores[:, 0]) * pairs.of_subject(confidence) * pairs.of_object(confidence)
-        expected = group_sum(is_related, pairs.segments.image, len(pairs.segments.counts))  # [B]
+        background, foreground = output.predicate_logits.softmax(1).tensor_split([1], dim=1)
+        related = foreground.sum(1)  # [P]
+        logits = output.predicate_logits[:, 1:]
+        if self.counted is not None:
+            counted = self.counted[pairs.of_subject(output.labels), pairs.of_object(output.labels)]
+            logits = (1 - self.count_share) * logits + self.count_share * counted
+
+        is_relation = related * pairs.of_subject(confidence) * pairs.of_object(confidence)
+        expected = group_sum(is_relation, pairs.segments.image, len(pairs.segments.counts))  # [B]
         recall_worth = _TYPICAL_RELATIONS / (1 + expected[pairs.segments.image, None])  # the hit itself is one more
-        scores[:, 1:] *= (1 - self.a) * recall_worth + self.a * self.mean_recall_worth
-        return scores
+        worth = (1 - self.a) * recall_worth + self.a * self.mean_recall_worth
+        return torch.cat([background, related[:, None] * logits.softmax(1) * worth], 1)
