@@ -1,7 +1,8 @@
 """Train every run of a sweep file that is not finished, then print one table of means and standard deviations.
 
-example:
-  sgg sweep configs/sweeps/ablation_estimate.yaml DATASETS.ROOT ~/datasets
+examples:
+  sgg sweep configs/sweeps/ablation_estimate.yaml DATASETS.ROOT ~/datasets --jobs 2
+  sgg sweep configs/sweeps/ablation_estimate.yaml --slurm partition=gpu gpus-per-node=1 time=600
 """
 
 import argparse
@@ -19,7 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a sweep file, or a shipped one")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for every run; OUTPUT_DIR is the sweep's")
     parser.add_argument("--nproc", type=positive_integer, default=1, metavar="N", help="processes for each run (1)")
-    parser.add_argument("--dry-run", action="store_true", help="check and list the runs, and start none")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=positive_integer, default=1, metavar="N", help="runs at a time, on this machine")
+    where.add_argument(
+        "--slurm", nargs="*", metavar="NAME=VALUE", help="submit a job for each run, with these options of sbatch"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="check the runs and print their commands; start none")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -28,11 +34,19 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.comparison import summary_tables
     from maskrcnn_benchmark.report.saving import save_summary
     from maskrcnn_benchmark.report.seeds import told_apart
-    from maskrcnn_benchmark.workflows.sweep.launch import run_sweep
+    from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress, list_commands, run_here
+    from maskrcnn_benchmark.workflows.sweep.slurm import submit
 
     sweep = read_sweep(arguments.file, arguments.overrides)
-    runs, failures = run_sweep(sweep, arguments.nproc, arguments.dry_run)
-    runs = told_apart(runs)
+    progress = SweepProgress(sweep)
+    if arguments.dry_run:
+        list_commands(progress, arguments.nproc)
+    elif arguments.slurm is not None:
+        submit(sweep, progress, arguments.nproc, arguments.slurm)
+    else:
+        run_here(progress, arguments.jobs, arguments.nproc)
+
+    runs, failures = told_apart(progress.results()), progress.failures
     tables = list(summary_tables(runs, sweep.metrics))
     if runs:
         _check_metrics(sweep.metrics, runs)

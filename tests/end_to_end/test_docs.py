@@ -8,15 +8,13 @@ import shutil
 import pytest
 import yaml
 from doc_pages import blocks, run_page
-from helpers import REPOSITORY, launch, metrics, read, sgg, write
+from helpers import REPOSITORY, launch, metrics, read, run_sweeps_in_this_process, sgg, write
 from PIL import Image
 
 import maskrcnn_benchmark
 from maskrcnn_benchmark import extend
-from maskrcnn_benchmark.cli.main import main
 from maskrcnn_benchmark.data.shapes import draw_shapes
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
-from maskrcnn_benchmark.workflows.sweep import launch as sweep
 
 DOCS = REPOSITORY / "docs"
 PAGES = [
@@ -81,7 +79,7 @@ def after_the_demo(hub, tmp_path_factory):
 def reader(after_the_demo, tmp_path, monkeypatch):
     folder = shutil.copytree(after_the_demo, tmp_path / "reader")
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(sweep, "_launch", lambda arguments, _: main(arguments) == 0)  # in this process, for speed
+    run_sweeps_in_this_process(monkeypatch)
     return folder
 
 

@@ -5,11 +5,10 @@ import shutil
 import statistics
 
 import pytest
-from helpers import NO_PIXELS, TINY, edited, launch, metrics, read, refusal, sgg, tiny
+from helpers import NO_PIXELS, TINY, edited, launch, metrics, read, refusal, run_sweeps_in_this_process, sgg, tiny
 
 from maskrcnn_benchmark.cli.main import main
 from maskrcnn_benchmark.report.curves import Goal
-from maskrcnn_benchmark.workflows.sweep import launch as run_sweep
 
 SWEEP = f"""
 CONFIG: {TINY}
@@ -28,10 +27,7 @@ ROWS:
 
 @pytest.fixture
 def launched(monkeypatch):
-    """The commands that a sweep starts. They run in this process, which is quicker."""
-    commands = []
-    monkeypatch.setattr(run_sweep, "_launch", lambda arguments, _: commands.append(arguments[0]) or not main(arguments))
-    return commands
+    return run_sweeps_in_this_process(monkeypatch)
 
 
 def test_a_sweep_survives_failures_skips_finished_runs_and_averages_seeds(shapes, tmp_path, launched):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -94,6 +95,19 @@ def launch(*arguments, check=True, cwd=REPOSITORY, **environment):
     )
     assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-6000:]
     return result
+
+
+def run_sweeps_in_this_process(monkeypatch):
+    """For speed. Returns a list that gains the name of each command that a sweep starts."""
+    commands = []
+
+    def finished_process(arguments, slot):
+        commands.append(arguments[0])
+        error = "its error is printed above" if main(arguments) else ""
+        return SimpleNamespace(has_ended=lambda: True, error=lambda: error)
+
+    monkeypatch.setattr("maskrcnn_benchmark.workflows.sweep.launch.Process", finished_process)
+    return commands
 
 
 def torchrun(processes, *arguments):

@@ -1,111 +1,162 @@
-"""Running a sweep. Each run is a process of its own, so that whatever ends one leaves the others alone."""
+"""Running a sweep on this machine, one run or several at a time."""
 
-import ctypes
 import logging
-import signal
-import subprocess
-import sys
-from contextlib import suppress
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from maskrcnn_benchmark.common.errors import InputError, Interrupted
 from maskrcnn_benchmark.config.sweep import Sweep
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.report.runs import Run
 from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun, plan_sweep
+from maskrcnn_benchmark.workflows.sweep.processes import Process, Slot, divide_machine, shown_command
 from maskrcnn_benchmark.workflows.sweep.status import SweepStatus
 
 logger = logging.getLogger(__name__)
 
-_SET_PARENT_DEATH_SIGNAL = 1  # Linux's PR_SET_PDEATHSIG
+_POLL_SECONDS = 0.1
 
 
-def _ask_for_sigterm_when_orphaned() -> None:
-    """So that a run saves and ends even if its sweep is killed outright."""
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
+class SweepProgress:
+    """The runs of a sweep, and which of them have been found finished or have failed."""
+
+    def __init__(self, sweep: Sweep):
+        self.plan, self.failures = plan_sweep(sweep)
+        if not self.plan:
+            raise InputError(self.failures[0])
+        for failure in self.failures:
+            logger.warning(f"Will not run {failure}")
+        self.status = SweepStatus()
+        self.finished: set[str] = set()
+
+    def results(self) -> list[Run]:
+        """Those that are up to date, in the sweep's order."""
+        finished = [planned for planned in self.plan if planned.name in self.finished]
+        return [result for planned in finished for result in self.status.results(planned)]
+
+    def has_parents_model(self, planned: PlannedRun) -> bool:
+        return planned.parent is None or planned.parent.name in self.finished
+
+    def check(self, planned: PlannedRun) -> tuple[bool, str]:
+        """Log and return whether the run's results are up to date, and if it has others, what has changed."""
+        results = self.status.results(planned)
+        change = self.status.out_of_date(planned, results) if results else ""
+        if results and not change and planned.parent and not self.has_parents_model(planned):
+            change = f"it needs the model of {planned.parent.name}"
+        is_finished = bool(results) and not change
+        state = f"out of date, since {change}" if change else planned.cfg.OUTPUT_DIR
+        number = [each.name for each in self.plan].index(planned.name) + 1
+        logger.info(f"[{number}/{len(self.plan)}] {planned.name}: {'finished' if is_finished else state}")
+        return is_finished, change
+
+    def curve_commands(self, planned: PlannedRun, is_finished: bool) -> list[list[str]]:
+        """The arguments of `sgg` for each curve that the run still lacks."""
+        scorers = list(planned.run.curves)
+        if is_finished:
+            [result, *_] = self.status.results(planned)
+            scorers = [scorer for scorer in scorers if not self.status.has_curve(planned, scorer, result)]
+        return [["curve", "--scorer", scorer, *planned.arguments] for scorer in scorers]
+
+    def fail(self, planned: PlannedRun, error: InputError) -> None:
+        self.failures.append(f"{planned.name}: {error}")
 
 
-_END_WITH_PARENT = _ask_for_sigterm_when_orphaned if sys.platform == "linux" else None
-
-
-def run_sweep(sweep: Sweep, processes: int, dry_run: bool) -> tuple[list[Run], list[str]]:
-    """The results that are up to date, and a line for each run that failed."""
-    plan, failures = plan_sweep(sweep)
-    if not plan:
-        raise InputError(failures[0])
-    for failure in failures:
-        logger.warning(f"Will not run {failure}")
-
-    status = SweepStatus()
-    finished: set[str] = set()
-    results: list[Run] = []
-    for number, planned in enumerate(plan, 1):
-        heading = f"[{number}/{len(plan)}] {planned.name}"
-        parent_is_finished = planned.parent is None or planned.parent.name in finished
+def list_commands(progress: SweepProgress, processes: int) -> None:
+    """The dry run: log the commands that are left, and start none."""
+    for planned in progress.plan:
         try:
-            is_finished, change = _check(planned, status, parent_is_finished)
-            if is_finished:
-                logger.info(f"{heading}: finished")
-            elif change:
-                logger.info(f"{heading}: out of date, since {change}")
-            else:
-                logger.info(f"{heading}: {planned.cfg.OUTPUT_DIR}")
-            if dry_run and not is_finished:
-                continue
-            if planned.parent and not parent_is_finished:
-                raise InputError(f"needs the model of {planned.parent.name}")
-            if not is_finished:
-                _run(planned, status, processes, change)
-            if not dry_run:
-                _trace_curves(planned, status, processes)
+            is_finished, _ = progress.check(planned)
+            commands = progress.curve_commands(planned, is_finished)
         except InputError as error:
-            failures.append(f"{planned.name}: {error}")
+            progress.fail(planned, error)
+            continue
+        if is_finished:
+            progress.finished.add(planned.name)
         else:
-            finished.add(planned.name)
-            results += status.results(planned)
-    return results, failures
+            commands.insert(0, [planned.command, *planned.arguments])
+        for arguments in commands:
+            logger.info(f"  {shown_command(arguments, processes)}")
 
 
-def _check(planned: PlannedRun, status: SweepStatus, parent_is_finished: bool) -> tuple[bool, str]:
-    """Whether the run's results are up to date, and if it has others, what has changed."""
-    results = status.results(planned)
-    if not results:
-        return False, ""
-    change = status.out_of_date(planned, results)
-    if not change and planned.parent and not parent_is_finished:
-        change = f"it needs the model of {planned.parent.name}"
-    return not change, change
+def run_here(progress: SweepProgress, jobs: int, processes: int) -> None:
+    with stop_requests() as stop:
+        run_in_slots(progress, progress.plan, divide_machine(jobs, processes), stop)
 
 
-def _run(planned: PlannedRun, status: SweepStatus, processes: int, change: str) -> None:
+@dataclass
+class _Job:
+    """A run that has a slot: first its own command, and then one for each curve."""
+
+    planned: PlannedRun
+    slot: Slot
+    change: str  # why its earlier results were out of date
+    process: Process | None = None
+    curves: list[list[str]] = field(default_factory=list)  # the commands that are left
+    has_results: bool = False  # that are up to date
+
+
+def run_in_slots(progress: SweepProgress, runs: Sequence[PlannedRun], slots: list[Slot], stop: Sequence[int]) -> None:
+    """Start each run when a slot is free and its parent has ended. Once `stop` has an entry, raise Interrupted."""
+    waiting, free = list(runs), list(slots)
+    running: list[_Job] = []
+    try:
+        while (waiting or running) and not stop:
+            unended = {planned.name for planned in waiting} | {job.planned.name for job in running}
+            ready = [planned for planned in waiting if planned.parent is None or planned.parent.name not in unended]
+            if free and ready:
+                waiting = [planned for planned in waiting if planned is not ready[0]]
+                running.append(_Job(ready[0], free.pop(0), change=""))
+            idle = [job for job in running if job.process is None or job.process.has_ended()]
+            for job in idle:
+                if not stop and not _goes_on(progress, job):
+                    running = [other for other in running if other is not job]
+                    free.append(job.slot)
+            if not idle:
+                time.sleep(_POLL_SECONDS)
+    finally:
+        processes = [job.process for job in running if job.process is not None]
+        for process in processes:
+            process.ask_to_stop()
+        for process in processes:
+            process.error()  # waits until it has saved
+    if stop:
+        raise Interrupted("stopped; the same command goes on from here")
+
+
+def _goes_on(progress: SweepProgress, job: _Job) -> bool:
+    """Start the job's next command. If there is none, note how the run has ended, and return False."""
+    try:
+        arguments = _next_command(progress, job)
+    except InputError as error:
+        progress.fail(job.planned, error)
+        return False
+    if arguments is None:
+        progress.finished.add(job.planned.name)
+        return False
+    job.process = Process(arguments, job.slot)
+    return True
+
+
+def _next_command(progress: SweepProgress, job: _Job) -> list[str] | None:
     """A run that is out of date is tested again or resumed where that brings it up to date, and refused otherwise."""
-    succeeded = _launch([planned.command, *planned.arguments], processes)
-    if succeeded:
-        change = status.out_of_date(planned, status.results(planned))
-    if change:
-        raise InputError(f"is out of date, since {change}; move {planned.cfg.OUTPUT_DIR} away to run it afresh")
-    if not succeeded:
-        raise InputError("its error is printed above")
+    planned, process = job.planned, job.process
+    job.process = None
+    error = "" if process is None else process.error()
+    if process is None:
+        is_finished, job.change = progress.check(planned)
+        if planned.parent and not progress.has_parents_model(planned):
+            raise InputError(f"needs the model of {planned.parent.name}")
+        if not is_finished:
+            return [planned.command, *planned.arguments]
+    elif not job.has_results:
+        change = job.change if error else progress.status.out_of_date(planned, progress.status.results(planned))
+        if change:
+            raise InputError(f"is out of date, since {change}; move {planned.cfg.OUTPUT_DIR} away to run it afresh")
+    if error:
+        raise InputError(error)
 
-
-def _trace_curves(planned: PlannedRun, status: SweepStatus, processes: int) -> None:
-    for scorer in planned.run.curves:
-        has_curve = status.has_curve(planned, scorer, status.results(planned)[0])
-        if not has_curve and not _launch(["curve", "--scorer", scorer, *planned.arguments], processes):
-            raise InputError("its error is printed above")
-
-
-def _launch(arguments: list[str], processes: int) -> bool:
-    """Run `sgg` with these arguments, and return whether it succeeded."""
-    launcher = []
-    if processes > 1:
-        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={processes}"]
-    command = [sys.executable, *launcher, "-m", "maskrcnn_benchmark", *arguments]
-    with stop_requests() as stop, subprocess.Popen(command, preexec_fn=_END_WITH_PARENT) as process:
-        while process.poll() is None and not stop:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.2)
-        if stop:
-            process.send_signal(signal.SIGTERM)
-            process.wait()
-            raise Interrupted("stopped; the same command goes on from here")
-    return process.returncode == 0
+    if not job.has_results:
+        job.has_results = True
+        job.curves = progress.curve_commands(planned, is_finished=True)
+    return job.curves.pop(0) if job.curves else None
