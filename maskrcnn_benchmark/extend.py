@@ -16,6 +16,7 @@ from maskrcnn_benchmark.debias.losses.base import (
 from maskrcnn_benchmark.debias.samplers.base import SAMPLERS, Sampler
 from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer
 from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
+from maskrcnn_benchmark.loggers.base import LOGGERS, LoggedRun, Logger
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Perception
 from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
@@ -28,10 +29,10 @@ from maskrcnn_benchmark.structures.prediction import Detections
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 __all__ = [
-    "HEADS", "LOSSES", "PERCEPTIONS", "SAMPLERS", "SCORERS", "STAGED_METHODS", "Batch", "Between", "ClassWeighted",
-    "Classifier", "ClassifierSpec", "Count", "DatasetStats", "Detections", "FinalStage", "HeadOutput", "HeadSpec",
-    "ImageOutputs", "InputError", "ModelInTraining", "NonNegative", "PairTargets", "Perception", "PerceptionSpec",
-    "Positive", "Pyramid", "RelationHead", "RelationLoss", "RelationOutput", "Sampler", "Scene", "Scorer", "Setup",
-    "Share", "StagedMethod", "Workshop", "box_iou", "class_sums", "global_mean", "global_sum",
-    "weighted_mean",
+    "HEADS", "LOGGERS", "LOSSES", "PERCEPTIONS", "SAMPLERS", "SCORERS", "STAGED_METHODS", "Batch", "Between",
+    "ClassWeighted", "Classifier", "ClassifierSpec", "Count", "DatasetStats", "Detections", "FinalStage", "HeadOutput",
+    "HeadSpec", "ImageOutputs", "InputError", "LoggedRun", "Logger", "ModelInTraining", "NonNegative", "PairTargets",
+    "Perception", "PerceptionSpec", "Positive", "Pyramid", "RelationHead", "RelationLoss", "RelationOutput", "Sampler",
+    "Scene", "Scorer", "Setup", "Share", "StagedMethod", "Workshop", "box_iou", "class_sums", "global_mean",
+    "global_sum", "weighted_mean",
 ]  # fmt: skip

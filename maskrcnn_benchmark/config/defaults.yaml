@@ -173,6 +173,9 @@ SOLVER:
   KEEP_CHECKPOINTS: {default: 3, role: none, help: "How many numbered checkpoints stay, besides the best and the final. 0 keeps all"}
   LOG_PERIOD: {default: 200, range: [1], role: none, help: "Steps between lines of the log"}
 
+LOGGER:
+  NAME: {default: tensorboard, role: machine, help: "Where the curves of training go: tensorboard, or wandb or mlflow besides it"}
+
 TEST:
   IMS_PER_BATCH: {default: 8, range: [1], role: none, help: "Images at a time, of all processes together"}
   ZERO_SHOT_TRIPLETS: {default: "", file: true, role: test, when: relations, help: "A fixed list. Empty takes the triplets that training lacks"}

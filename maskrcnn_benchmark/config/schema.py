@@ -13,6 +13,7 @@ from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.debias.samplers.base import SAMPLERS
 from maskrcnn_benchmark.debias.scorers.base import SCORERS
 from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS
+from maskrcnn_benchmark.loggers.base import LOGGERS
 from maskrcnn_benchmark.modeling.heads.base import HEADS
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS
 from maskrcnn_benchmark.structures.annotations import Task
@@ -91,8 +92,9 @@ LOSS = Seam(LOSSES, f"{RELATION}.LOSS", Role.TRAINING)
 SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER", Role.TRAINING)
 SCORER = Seam(SCORERS, "TEST.RELATION.SCORER", Role.TEST)
 STAGES = Seam(STAGED_METHODS, f"{RELATION}.STAGES", Role.TRAINING)
-SEAMS = (HEAD, LOSS, SAMPLER, SCORER, STAGES, PERCEPTION)
-TRAINING_SEAMS = (LOSS, SAMPLER, STAGES)  # testing and predicting do without these
+LOGGER = Seam(LOGGERS, "LOGGER", Role.MACHINE)
+SEAMS = (HEAD, LOSS, SAMPLER, SCORER, STAGES, PERCEPTION, LOGGER)
+TRAINING_SEAMS = (LOSS, SAMPLER, STAGES, LOGGER)  # testing and predicting do without these
 
 
 def declarations() -> dict[str, Key]:
@@ -129,7 +131,7 @@ def resolved(cfg: CfgNode) -> Flat:
 
 def machine_keys() -> set[str]:
     """The keys that describe one machine's set-up, and so are not carried to another."""
-    return {name for name, key in general_keys().items() if key.role is Role.MACHINE}
+    return {name for name, key in declarations().items() if key.role is Role.MACHINE}
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:

@@ -83,7 +83,7 @@ def unused_options(values: Flat) -> dict[str, str]:
             options = seam.options(seam.registry[name])
             if name != seam.name_in(values):
                 unused |= dict.fromkeys(options, f"{seam.key} {name}")
-            elif not values["MODEL.RELATION_ON"]:
+            elif not values["MODEL.RELATION_ON"] and seam is not schema.LOGGER:
                 unused |= dict.fromkeys(options, "MODEL.RELATION_ON True")
     return unused
 

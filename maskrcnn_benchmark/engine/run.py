@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def open_run(cfg: CfgNode, runtime: Runtime, with_tests: bool, resume_anyway: bool) -> Iterator["TrainingRun"]:
     """Lock OUTPUT_DIR and log into it, and check everything that could stop the run later."""
+    schema.LOGGER.entry(cfg).part.check_installed()
     output = Path(cfg.OUTPUT_DIR).expanduser()
     with logging_to(output), exclusive_use(output):
         yield TrainingRun(cfg, runtime, with_tests, resume_anyway)

@@ -62,7 +62,7 @@ def train(
     last_step = cfg.SOLVER.MAX_ITER if state.optimiser.parameters else state.step
     loaded = batches.load(range(state.step, last_step), cfg.DATALOADER.NUM_WORKERS, runtime.device.type == "cuda")
     bar = progress(loaded, "Training", last_step, "step", done=state.step, shown=rank() == 0)
-    log = TrainingLog(Path(cfg.OUTPUT_DIR).expanduser(), state.step, last_step, cfg.SOLVER.LOG_PERIOD, bar)
+    log = TrainingLog(cfg, state.step, last_step, bar)
     with log, stop_requests() as stop, closing(loaded):
         try:
             _take_steps(cfg, state, bar, validation, runtime, log, stop)

@@ -1,17 +1,17 @@
-"""Training figures, for the progress bar, the log and TensorBoard."""
+"""Training figures, for the progress bar, the log and the loggers."""
 
 import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, Self
 
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
+from yacs.config import CfgNode
 
 from maskrcnn_benchmark.common.distributed import rank
+from maskrcnn_benchmark.engine.trackers import Trackers
 
 logger = logging.getLogger(__name__)
 
@@ -19,14 +19,13 @@ _HEADLINE = ("R@20", "R@100", "mR@100", "R@50", "mR@50")  # a validation's line 
 
 
 class TrainingLog:
-    """It writes the means of the steps every `period` steps, and each validation's metrics."""
+    """It writes the means of the steps every SOLVER.LOG_PERIOD steps, and each validation's metrics."""
 
-    def __init__(self, folder: Path, first_step: int, last_step: int, period: int, bar: "tqdm[Any]"):
-        # Purging hides what an interrupted run logged after its last checkpoint.
-        self._writer = SummaryWriter(folder, purge_step=first_step + 1) if rank() == 0 else None
+    def __init__(self, cfg: CfgNode, first_step: int, last_step: int, bar: "tqdm[Any]"):
+        self._trackers = Trackers(cfg, first_step) if rank() == 0 else None
         self._first_step = first_step
         self._last_step = last_step
-        self._period = period
+        self._period = cfg.SOLVER.LOG_PERIOD
         self._bar = bar
         self._started = time.monotonic()
         self._start_period()
@@ -36,8 +35,8 @@ class TrainingLog:
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()
-        if self._writer is not None:
-            self._writer.close()
+        if self._trackers is not None:
+            self._trackers.close()
 
     def add(self, losses: Mapping[str, float], gradient_norm: float) -> None:
         """Count a step that was not skipped."""
@@ -52,11 +51,12 @@ class TrainingLog:
     def write(self, step: int, rate: float, counters: Mapping[str, float]) -> None:
         """Write the means since the last time, and the `counters` as they are."""
         means = {name: total / self._count for name, total in self._loss_sums.items()}
+        total = {}
         if self._count:
-            self._write(step, "train", {"loss": sum(means.values())})
+            total["loss"] = sum(means.values())
             means["gradient_norm"] = self._norm_sum / self._count
         self._start_period()
-        self._write(step, "train", {**means, "learning_rate": rate, **counters})
+        self._write(step, "train", {**total, **means, "learning_rate": rate, **counters})
         seconds_per_step = (time.monotonic() - self._started) / (step - self._first_step)
         eta = timedelta(seconds=round(seconds_per_step * (self._last_step - step)))
         figures = [f"{name} {value:.4f}" for name, value in means.items()]
@@ -78,6 +78,5 @@ class TrainingLog:
         self._count = 0
 
     def _write(self, step: int, group: str, figures: Mapping[str, float]) -> None:
-        if self._writer is not None:
-            for name, value in figures.items():
-                self._writer.add_scalar(f"{group}/{name}", value, step)
+        if self._trackers is not None:
+            self._trackers.write(step, {f"{group}/{name}": float(value) for name, value in figures.items()})
