@@ -63,4 +63,6 @@ ROWS:
   REACT++: {CURVES: [mixture], MODEL.ROI_RELATION_HEAD.PREDICTOR: REACTPlusPlusPredictor}
   REACT++ + SCR: {MODEL.ROI_RELATION_HEAD: {PREDICTOR: REACTPlusPlusPredictor, LOSS.NAME: scr}}
   REACT++ + its loss: {CURVES: [mixture], MODEL.ROI_RELATION_HEAD: {PREDICTOR: REACTPlusPlusPredictor, LOSS.NAME: react}}
+  Neighbours: {MODEL.ROI_RELATION_HEAD.PREDICTOR: NeighboursPredictor}
+  Neighbours + SCR: {MODEL.ROI_RELATION_HEAD: {PREDICTOR: NeighboursPredictor, LOSS.NAME: scr}}
   Best: {CONFIG: configs/boxes_only_best.yaml, SEEDS: [0, 1, 2], CURVES: [image_mixture]}
