@@ -1,6 +1,6 @@
 """Train every run of a sweep file that is not finished, then print one table of means and standard deviations.
 
-examples:
+example:
   sgg sweep configs/sweeps/ablation_estimate.yaml DATASETS.ROOT ~/datasets --jobs 2
   sgg sweep configs/sweeps/ablation_estimate.yaml --slurm partition=gpu gpus-per-node=1 time=600
 """

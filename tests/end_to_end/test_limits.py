@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from helpers import NO_PIXELS, TASKS, launch, read, sgg, tiny, write
 
-from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches
+from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches, Views
 from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.statistics import count_statistics
@@ -143,7 +143,7 @@ def test_a_loader_worker_does_not_grow_a_copy_of_the_annotations(tmp_path):
     split = read_json_split(data_set(tmp_path / "set.json", 4000, boxes=120))
     source = PreparedSplit(split, Resize((600,), 1000, False))
     others = children()
-    flip = Flip(split.vocabulary, 0.5, {})
-    batches = TrainingBatches(source, np.arange(4000), Sampler(None, None), 10, 0, flip).load(range(410), 1, False)
+    views = Views(Flip(split.vocabulary, 0.5, {}), 1, False, "random", None)
+    batches = TrainingBatches(source, np.arange(4000), Sampler(None, None), 10, 0, views).load(range(410), 1, False)
     early, late = (own_bytes(*children() - others) for step, _ in enumerate(batches) if step in (40, 400))
     assert late - early < 0.3 * (split.boxes.rows.nbytes + split.labels.rows.nbytes)

@@ -109,7 +109,8 @@ def test_the_papers_configs_name_the_published_recipe():
         cfg = load_config(path)
         relation = cfg.MODEL.ROI_RELATION_HEAD
         assert cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN == 0.5
-        assert ("score_wtd" if "open_images" in path.name else "R@100") == cfg.SOLVER.VAL_METRIC
+        recall = "mR@100" if path.parent.name in ("sha", "sha_gcl", "motifs_gcl", "drm") else "R@100"
+        assert ("score_wtd" if "open_images" in path.name else recall) == cfg.SOLVER.VAL_METRIC
         if path.parent.name.startswith("vctree"):
             assert (relation.CAUSAL if "tde" in path.parent.name else relation.VCTREE).CLASS_PRIOR == "sum"
 

@@ -23,6 +23,7 @@ METHODS = {
     "nice": ["RH.STAGES.NAME", "nice", "RH.STAGES.NICE.THRESHOLDS", "(0.5, 0.5, 0.5)"],
     "ietrans": ["RH.STAGES.NAME", "ietrans", "RH.STAGES.IETRANS.COMMON_PREDICATES", 1, "RH.LOSS.NAME", "reweight"],
     "acbs": ["RH.STAGES.NAME", "acbs", "RH.STAGES.ACBS.EPOCHS", 1],
+    "drm": ["RH.STAGES.NAME", "drm", "RH.PREDICTOR", "DRMPredictor", "RH.DRM.DROPOUT_RATE", 0],
 }
 
 
@@ -203,7 +204,7 @@ def test_a_run_resumes_in_any_stage_and_keeps_the_metrics_meaning(shapes, tmp_pa
     plain = stored(first)
     assert any(not tensor.equal(whole["model"][name]) for name, tensor in plain["model"].items())
     assert all(whole["statistics"][n].equal(plain["statistics"][n]) for n in ("seen_triplets", "predicate_counts"))
-    assert (whole["training"]["relations"] is None) == (method in ("cogtree", "acbs"))
+    assert (whole["training"]["relations"] is None) == (method in ("cogtree", "acbs", "drm"))
     trained = metrics(tmp_path / "whole")
     sgg("test", *run("whole"))
     assert metrics(tmp_path / "whole") == trained
