@@ -106,11 +106,11 @@ def test_the_real_detr_finds_what_transformers_does(real_data):
     network = transformers.AutoModelForObjectDetection.from_pretrained(name)
     with torch.no_grad():
         output = network(**processor(photograph, return_tensors="pt"))
-    [found] = processor.post_process_object_detection(output, threshold=0.95, target_sizes=[photograph.size[::-1]])
+    [found] = processor.post_process_object_detection(output, threshold=0.9, target_sizes=[photograph.size[::-1]])
     order = found["boxes"][:, 0].argsort()
 
     overrides = {"MODEL.HUB_DETECTOR.NAME": name, "MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE": False}
     graph = Predictor(overrides=overrides, classes=["person", "frisbee", "car"])(photograph)
-    sure = sorted((node for node in graph.objects if node.score > 0.95), key=lambda node: node.box[0])
+    sure = sorted((node for node in graph.objects if node.score > 0.9), key=lambda node: node.box[0])
     assert [node.name for node in sure] == [network.config.id2label[label] for label in found["labels"][order].tolist()]
     np.testing.assert_allclose([node.box for node in sure], found["boxes"][order], atol=2)

@@ -206,7 +206,7 @@ def test_a_run_resumes_in_any_stage_and_keeps_the_metrics_meaning(shapes, tmp_pa
     assert all(whole["statistics"][n].equal(plain["statistics"][n]) for n in ("seen_triplets", "predicate_counts"))
     assert (whole["training"]["relations"] is None) == (method in ("cogtree", "acbs", "drm"))
     trained = metrics(tmp_path / "whole")
-    sgg("test", *run("whole"))
+    sgg("test", *run("whole", *(["RH.PREDICTOR", "DRMPredictor", "RH.DRM.DROPOUT_RATE", 0] if method == "drm" else [])))
     assert metrics(tmp_path / "whole") == trained
     assert method in read(tmp_path / "whole/inference/test/metrics.json").values()
 
