@@ -242,9 +242,10 @@ def test_recent_methods_train_on_two_processes_and_resume_exactly(shapes, self_t
     shared = ["SOLVER.MAX_ITER", 5, "SOLVER.CHECKPOINT_PERIOD", 2, "SOLVER.LOG_PERIOD", 1, "DATASETS.TEST", "[]"]
     for kind in ("whole", "resumed"):
         listed = [words(*tiny(shapes, tmp_path / kind / name, *shared, *more)[1:]) for name, more in runs.items()]
-        for name in runs if kind == "resumed" else ():
-            (tmp_path / kind / name).mkdir(parents=True)
-            shutil.copy(tmp_path / "whole" / name / "model_0000002.pth", tmp_path / kind / name)
+        if kind == "resumed":
+            for name in runs:
+                (tmp_path / kind / name).mkdir(parents=True)
+                shutil.copy(tmp_path / "whole" / name / "model_0000002.pth", tmp_path / kind / name)
         launched = torchrun(2, "tests/support/train_several.py", write(tmp_path / "runs.json", listed))
         assert "Warning" not in launched.stderr
     for name in runs:
