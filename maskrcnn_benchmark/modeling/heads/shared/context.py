@@ -126,12 +126,8 @@ class TwoStageContext(nn.Module):
         return logits, labels, self.label_embedding(labels)
 
 
-def highway(gate: Tensor, hidden: Tensor, carried: Tensor) -> Tensor:
-    """Mix a cell's output with the input that it carries through, in the proportion sigmoid(`gate`)."""
-    share = gate.sigmoid()
-    return share * hidden + (1 - share) * carried
-
-
-def sequence_dropout(rate: float, training: bool, like: Tensor, count: int, width: int) -> Tensor:
-    """[count, width] one dropout mask for each sequence or tree, used at all its steps."""
-    return F.dropout(like.new_ones(count, width), rate, training)
+def sequence_dropout(spec: HeadSpec, training: bool, sequences: Tensor, count: int) -> Tensor | None:
+    """[N, hidden] dropout masks for nodes of these [N] `sequences`. Each of `count` sequences or trees has one mask."""
+    if not training:
+        return None
+    return F.dropout(torch.ones(count, spec.hidden_dim, device=sequences.device), spec.dropout)[sequences]

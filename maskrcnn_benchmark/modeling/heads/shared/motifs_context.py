@@ -10,10 +10,12 @@ from torch.nn.utils.rnn import PackedSequence
 
 from maskrcnn_benchmark.common.devices import to_device
 from maskrcnn_benchmark.modeling.heads.base import HeadSpec
-from maskrcnn_benchmark.modeling.heads.shared.context import TwoStageContext, highway, sequence_dropout
-from maskrcnn_benchmark.modeling.layers.labels import best_foreground
+from maskrcnn_benchmark.modeling.heads.shared.context import TwoStageContext, sequence_dropout
+from maskrcnn_benchmark.modeling.heads.shared.highway_lstm import Cell, Feedback, Levels, highway_lstm, spans_of
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.objects import Objects
+
+_CELL = Cell(write=0, forget=(1,), candidate=2, output=3, mix=4, carried=5)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,16 @@ class ReadingOrder:
         positions = step_starts[step] + place_in_step[segments.image]
         return cls(rows=positions.argsort(), positions=positions, step_sizes=step_sizes.tolist())
 
+    def steps(self) -> tuple[Levels, Tensor]:
+        """The steps of an LSTM in which each object reads the one before it, and the [N] sequence of each position."""
+        sizes = np.array(self.step_sizes)
+        starts = sizes.cumsum() - sizes
+        step = np.repeat(np.arange(len(sizes)), sizes)  # [N]
+        sequences = np.arange(len(step)) - starts[step]
+        before = np.where(step > 0, starts[step - 1] + sequences, len(step))
+        device = self.rows.device
+        return Levels(spans_of(self.step_sizes), to_device(before[:, None], device)), to_device(sequences, device)
+
 
 class BidirectionalEncoder(nn.Module):
     """A bidirectional LSTM over each image's objects, from [N, width_in] to [N, width]."""
@@ -72,7 +84,6 @@ class LabelDecoder(nn.Module):
         super().__init__()
         self.spec = spec
         self.embedding = spec.label_embedding(start_row=True)
-        # Blocks: input, forget, candidate, output and highway gates; then what the highway carries.
         self.from_input = nn.Linear(width_in + spec.embed_dim, 6 * spec.hidden_dim)
         self.from_state = nn.Linear(spec.hidden_dim, 5 * spec.hidden_dim)
         self.classifier = nn.Linear(spec.hidden_dim, spec.num_classes)
@@ -81,45 +92,24 @@ class LabelDecoder(nn.Module):
         """[N, C] logits and [N] labels. In training the labels are the true ones, where an object has one."""
         if not len(inputs):
             return objects.logits, objects.labels
-        width = self.spec.hidden_dim
-        num_sequences = order.step_sizes[0]
-
-        # The part of `from_input` that does not depend on the previous label runs once, for all steps.
         input_weight, label_weight = self.from_input.weight.split([inputs.shape[1], self.spec.embed_dim], dim=1)
-        projected_inputs = F.linear(inputs.index_select(0, order.rows), input_weight, self.from_input.bias)
-        targets = None if objects.targets is None else objects.targets[order.rows].split(order.step_sizes)
-        dropout_mask = sequence_dropout(self.spec.dropout, self.training, inputs, num_sequences, width)
+        biases = self.from_input.bias + F.pad(self.from_state.bias, (0, self.spec.hidden_dim))
+        blocks = F.linear(inputs.index_select(0, order.rows), input_weight, biases)
+        true_columns = None if objects.targets is None else objects.targets[order.rows] - 1  # -1 without a label
 
-        hidden = memory = inputs.new_zeros(num_sequences, width)
-        previous = order.rows.new_zeros(num_sequences)  # rows of `embedding`; 0 starts a sequence
-        all_logits, all_labels = [], []
-        for step, projected in enumerate(projected_inputs.split(order.step_sizes)):
-            active = len(projected)  # the sequences that have not ended, which are the first ones
-            projected = projected + F.linear(self.embedding(previous[:active]), label_weight)
-            hidden, memory = self._step(projected, hidden[:active], memory[:active])
-            hidden = hidden * dropout_mask[:active]
+        def choose(foreground_logits: Tensor, span: slice) -> Tensor:
+            best = foreground_logits.argmax(1)
+            return best if true_columns is None else torch.where(true_columns[span] < 0, best, true_columns[span])
 
-            step_logits = self.classifier(hidden)
-            labels = best_foreground(step_logits)
-            if targets is not None:
-                labels = torch.where(targets[step] > 0, targets[step], labels)
-            all_logits.append(step_logits)
-            all_labels.append(labels)
-            previous = labels + 1
+        steps, sequences = order.steps()
+        dropout_mask = sequence_dropout(self.spec, self.training, sequences, order.step_sizes[0])
+        feedback = Feedback(F.linear(self.embedding.weight, label_weight), self.classifier, choose)
+        hidden, labels = highway_lstm(_CELL, steps, blocks, self.from_state.weight, dropout_mask, feedback)
 
-        logits = torch.cat(all_logits).index_select(0, order.positions).float()
-        if targets is None:
+        logits = self.classifier(hidden).index_select(0, order.positions).float()
+        if objects.targets is None:
             return logits, self.spec.commit_labels(logits, objects)
-        return logits, torch.cat(all_labels)[order.positions]
-
-    def _step(self, projected: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The next hidden state and memory, given `from_input` of this step's input."""
-        width = self.spec.hidden_dim
-        gates, carried = projected.split([5 * width, width], dim=1)
-        write, forget, candidate, output, mix = (gates + self.from_state(hidden)).chunk(5, dim=1)
-        memory = write.sigmoid() * candidate.tanh() + forget.sigmoid() * memory
-        hidden = highway(mix, output.sigmoid() * memory.tanh(), carried)
-        return hidden, memory
+        return logits, labels[order.positions]
 
 
 class MotifsContext(TwoStageContext):

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from maskrcnn_benchmark.common.devices import to_device
+from maskrcnn_benchmark.modeling.heads.shared.highway_lstm import Levels, spans_of
 from maskrcnn_benchmark.structures.objects import Segments
 
 NONE = -1
@@ -14,16 +14,12 @@ NONE = -1
 
 @dataclass(frozen=True)
 class Forest:
-    """One tree for each image, in level order: all roots, then all nodes one below a root, and so on.
-
-    Each list has one entry per level, and K is that level's size.
-    """
+    """One tree for each image, in level order: all roots, then all nodes one below a root, and so on."""
 
     rows: Tensor  # [N] the object at each position
     positions: Tensor  # [N] the position of each object
-    level_sizes: list[int]
-    parents: list[Tensor]  # [K] places in the level above; 0 for a root
-    children: list[Tensor]  # [K, 2] places in the level below, left then right; that level's size for none
+    downward: Levels  # from the roots, and a node reads its parent
+    upward: Levels  # from the deepest level, and a node reads its left and its right child
 
     @classmethod
     def of(cls, edge_logits: Tensor, segments: Segments) -> "Forest":
@@ -32,32 +28,20 @@ class Forest:
         parent, is_right, depth = grow_trees(edge_logits.detach().float().cpu().numpy(), np.array(segments.counts))
         rows = np.argsort(depth, kind="stable")
         positions = np.argsort(rows)
-        sizes = np.bincount(depth)
-        level_starts = sizes.cumsum() - sizes
-        place = positions - level_starts[depth]  # [N] within the object's level
+        no_node = len(rows)
 
         has_parent = parent != NONE
-        parents = np.where(has_parent, place[parent], 0)
-        size_below = np.append(sizes, 0)[depth + 1]
-        children = np.column_stack([size_below, size_below])  # no children, until they are filled in
-        children[parent[has_parent], is_right[has_parent]] = place[has_parent]
+        parents = np.where(has_parent, positions[parent], no_node)[:, None]  # [N, 1]
+        children = np.full((len(rows), 2), no_node)
+        children[parent[has_parent], is_right[has_parent]] = positions[has_parent]
 
-        level_sizes = sizes.tolist()
+        spans = spans_of(np.bincount(depth).tolist())
         return cls(
             rows=to_device(rows, device),
             positions=to_device(positions, device),
-            level_sizes=level_sizes,
-            parents=list(to_device(parents[rows], device).split(level_sizes)),
-            children=list(to_device(children[rows], device).split(level_sizes)),
+            downward=Levels(spans, to_device(parents[rows], device)),
+            upward=Levels(spans[::-1], to_device(children[rows], device)),
         )
-
-    def by_level(self, per_object: Tensor) -> tuple[Tensor, ...]:
-        """Split [N, ...] into one [K, ...] for each level."""
-        return per_object.index_select(0, self.rows).split(self.level_sizes)
-
-    def by_object(self, levels: list[Tensor]) -> Tensor:
-        """Join the levels to [N, ...] again, in the order of the objects."""
-        return torch.cat(levels).index_select(0, self.positions)
 
 
 def grow_trees(edge_logits: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
