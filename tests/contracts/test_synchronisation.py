@@ -69,6 +69,17 @@ def test_counted_on_a_cpu(shapes, head, task, monkeypatch):
     assert 0 < counts[0] == counts[1]
 
 
+def test_training_the_detector(shapes, monkeypatch):
+    monkeypatch.setattr(box_operators, "_nms_by_group", box_operators.nms_at_once)
+    objective, batch, _ = built(shapes, "MODEL.RELATION_ON", False)
+    counts = []
+    for sized_batch in small_and_large(batch):
+        with CountWaits() as waits:
+            objective.train()(sized_batch, len(sized_batch.samples))
+        counts.append(waits.count)
+    assert 0 < counts[0] == counts[1]
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("head", list(HEADS))

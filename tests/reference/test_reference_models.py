@@ -147,12 +147,8 @@ def check_relation_model(calls, number, expected, skips_unions):
 
 
 def tree_of(forest: Forest):
-    levels = [level.tolist() for level in forest.rows.split(forest.level_sizes)] + [[]]
-    children = {}
-    for depth, places in enumerate(forest.children):
-        for row, own in zip(levels[depth], places.tolist(), strict=True):
-            children[row] = [[*levels[depth + 1], -1][place] for place in own]
-    return levels[0][0], [children[row] for row in sorted(children)]
+    object_at = torch.tensor([*forest.rows.tolist(), -1])
+    return object_at[0].item(), object_at[forest.upward.sources[forest.positions].cpu()].tolist()
 
 
 @torch.no_grad()
@@ -171,7 +167,7 @@ def check_detector(calls, number, expected):
     for level, features in enumerate([*maps, maps[-1][..., ::2, ::2]], 2):
         close(features[0, ::16, ::3, ::3], expected[f"p{level}_sample"], FEATURES)
 
-    rpn, _, anchors = calls["perception.rpn"][number]
+    rpn, _, [anchors] = calls["perception.rpn"][number]
     sizes = torch.tensor([expected["image_size"][::-1].tolist()], device=device)
     proposals = rpn.propose([anchors], sizes, for_training=False)
     boxes, scores = proposals.boxes.cpu().numpy(), proposals.scores.cpu().numpy()

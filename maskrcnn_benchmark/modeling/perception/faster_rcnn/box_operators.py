@@ -1,16 +1,18 @@
 """torchvision's box operators, for boxes whose far corner is inside them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 from torchvision import ops
 from torchvision.models.detection import _utils as detection
 
-from maskrcnn_benchmark.common.devices import to_device
+from maskrcnn_benchmark.common.devices import by_image, to_device
 from maskrcnn_benchmark.structures import boxes as box_ops
 
-BACKGROUND = detection.Matcher.BELOW_LOW_THRESHOLD
-UNDECIDED = detection.Matcher.BETWEEN_THRESHOLDS
+BACKGROUND = -1
+UNDECIDED = -2
 _FAR = 1 << 16  # more than any side of a network's input
 
 
@@ -59,41 +61,49 @@ def _nms_by_group(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: floa
     return torch.cat(kept)
 
 
-def nms_at_once(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, most: int = 65_536) -> Tensor:
-    """The rows that survive, with the groups shifted apart so that one call does all. That serves a GPU best.
+def nms_at_once(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, most: int = 10_000) -> Tensor:
+    """The rows that survive, with the groups shifted apart so that one call does many. That serves a GPU best.
 
-    The call needs a bit of memory for each pair of boxes, so more than `most` are divided by group.
+    A call compares every two of its boxes, so it takes whole groups of at most `most` boxes in all.
     """
-    if len(boxes) > most:
-        lowest, highest = groups.min(), groups.max()
-        if lowest < highest:
-            is_low = groups <= (lowest + highest) // 2
-            kept = []
-            for half in (is_low, ~is_low):
-                rows = half.nonzero()[:, 0]
-                kept.append(rows[nms_at_once(boxes[rows], scores[rows], groups[rows], threshold, most)])
-            return torch.cat(kept)
     shifted = boxes.double() + groups[:, None] * _FAR  # float32 would round the corners
-    return ops.nms(shifted, scores.double(), threshold)
+    scores = scores.double()
+    if len(boxes) <= most:
+        return ops.nms(shifted, scores, threshold)
+    call_sizes = [0]
+    for size in np.unique(groups.cpu().numpy(), return_counts=True)[1].tolist():
+        if call_sizes[-1] and call_sizes[-1] + size > most:
+            call_sizes.append(0)
+        call_sizes[-1] += size
+    calls = groups.argsort(stable=True).split(call_sizes)
+    return torch.cat([rows[ops.nms(shifted[rows], scores[rows], threshold)] for rows in calls])
 
 
 def match(truth: Tensor, boxes: Tensor, foreground: float, background: float, keep_best: bool = False) -> Tensor:
-    """[K] each box's row of `truth`, or BACKGROUND, or UNDECIDED.
+    """[K] each box's row of `truth`, or BACKGROUND, or UNDECIDED. torchvision's Matcher would wait for the device.
 
-    A box matches from an IoU of `foreground`, and is background below `background`. With `keep_best`, the best box of
-    each true box matches whatever its IoU.
+    A box matches from an IoU of `foreground`, and is background below `background`. With `keep_best`, the best boxes of
+    each true box match whatever their IoU.
     """
     if not len(truth) or not len(boxes):
         return torch.full((len(boxes),), BACKGROUND, device=boxes.device)
-    return detection.Matcher(foreground, background, keep_best)(box_ops.iou(truth[:, None], boxes[None]))
+    overlaps = box_ops.iou(truth[:, None], boxes[None])  # [true boxes, K]
+    best, rows = overlaps.max(0)
+    is_match = best >= foreground
+    if keep_best:
+        is_match |= (overlaps == overlaps.amax(1, keepdim=True)).any(0)
+    return torch.where(is_match, rows, torch.where(best < background, BACKGROUND, UNDECIDED))
 
 
 def sample_matches(
-    matches: Tensor, budget: int, positive_share: float, rng: np.random.Generator
-) -> tuple[Tensor, Tensor]:
-    """Draw the rows to train on from the result of `match`: foreground, and background for the rest of the budget."""
-    on_host = matches.cpu().numpy()
-    positive = rng.permutation(np.flatnonzero(on_host >= 0))[: int(budget * positive_share)]
-    negative = np.flatnonzero(on_host == BACKGROUND)
-    negative = rng.choice(negative, min(len(negative), budget - len(positive)), replace=False)
-    return to_device(positive, matches.device), to_device(negative, matches.device)
+    matches: Sequence[Tensor], budget: int, positive_share: float, generators: Sequence[np.random.Generator]
+) -> list[tuple[Tensor, Tensor]]:
+    """For each image's `matches`, draw the rows to train on: foreground, and background for the rest of the budget."""
+    kinds = torch.cat(list(matches)).clamp(max=0).to(torch.int8)  # one small copy, so one wait for all images
+    drawn = []
+    for on_host, rng in zip(by_image(kinds, [len(rows) for rows in matches]), generators, strict=True):
+        positive = rng.permutation(np.flatnonzero(on_host == 0))[: int(budget * positive_share)]
+        negative = np.flatnonzero(on_host == BACKGROUND)
+        negative = rng.choice(negative, min(len(negative), budget - len(positive)), replace=False)
+        drawn.append((to_device(positive, kinds.device), to_device(negative, kinds.device)))
+    return drawn

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.common.devices import to_device
-from maskrcnn_benchmark.common.distributed import global_mean, global_ratio
+from maskrcnn_benchmark.common.distributed import global_mean
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.modeling.perception.backbones.backbone import Backbone
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Perception
@@ -21,7 +21,7 @@ from maskrcnn_benchmark.modeling.perception.faster_rcnn.box_head import BoxHead
 from maskrcnn_benchmark.modeling.perception.faster_rcnn.rpn import AnchorOutput, RegionProposalNetwork
 from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
-from maskrcnn_benchmark.structures.batch import Batch, Sample
+from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Objects, Segments
 
 
@@ -56,7 +56,7 @@ class FasterRCNN(Perception):
     def find_objects(self, batch: Batch, maps: Pyramid | None, for_training: bool) -> Objects:
         assert maps is not None
         with_truth = for_training and self.settings.proposes_truth
-        per_image = self._propose(batch, self._score_anchors(batch, maps), for_training, with_truth)
+        per_image = self._propose(batch, self.rpn(maps), for_training, with_truth)
         proposals = torch.cat(per_image)
         segments = Segments.of([len(boxes) for boxes in per_image], self.device)
         logits, deltas = self.box_head(maps, proposals, segments.image)
@@ -70,14 +70,12 @@ class FasterRCNN(Perception):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The four losses of training the detector."""
         maps = self.backbone([sample.pixels for sample in batch.samples])
-        anchor_outputs = self._score_anchors(batch, maps)
+        anchor_outputs = self.rpn(maps)
         proposals = self._propose(batch, anchor_outputs, for_training=True, with_truth=True)
-        anchor_losses, sampled = [], []
-        for sample, anchor_output, boxes in zip(batch.samples, anchor_outputs, proposals, strict=True):
-            truth = to_device(sample.boxes, self.device)
-            rng = sample.random("detector")
-            anchor_losses.append(self.rpn.loss_sums(anchor_output, truth, sample.size, rng))
-            sampled.append(self._sample_proposals(sample, truth, boxes, rng))
+        truths = [to_device(sample.boxes, self.device) for sample in batch.samples]
+        generators = [sample.random("detector") for sample in batch.samples]
+        anchor_losses = self.rpn.losses(anchor_outputs, truths, [sample.size for sample in batch.samples], generators)
+        sampled = self._sample_proposals(batch, truths, proposals, generators)
 
         images = Segments.of([len(part.boxes) for part in sampled], self.device).image
         logits, deltas = self.box_head(maps, torch.cat([part.boxes for part in sampled]), images)
@@ -85,19 +83,10 @@ class FasterRCNN(Perception):
         deltas_of_true_class = deltas.unflatten(1, (-1, 4))[torch.arange(len(labels), device=self.device), labels]
         wanted_deltas = torch.cat([part.deltas for part in sampled])
         regression = F.smooth_l1_loss(deltas_of_true_class, wanted_deltas, reduction="none").sum(1)
-
-        objectness = torch.stack([sums.objectness for sums in anchor_losses]).sum()
-        anchor_regression = torch.stack([sums.regression for sums in anchor_losses]).sum()
-        num_anchors = sum(sums.num_anchors for sums in anchor_losses)
-        return {
-            "objectness": global_ratio(objectness, num_anchors),
-            "proposal_boxes": global_ratio(anchor_regression, num_anchors),
+        return anchor_losses | {
             "classes": global_mean(F.cross_entropy(logits, labels, reduction="none")),
             "boxes": global_mean(regression * (labels > 0)),
         }
-
-    def _score_anchors(self, batch: Batch, maps: Pyramid) -> list[AnchorOutput]:
-        return [self.rpn(maps.maps(image)) for image in range(len(batch.samples))]
 
     def _propose(
         self, batch: Batch, anchor_outputs: list[AnchorOutput], for_training: bool, with_truth: bool
@@ -111,15 +100,24 @@ class FasterRCNN(Perception):
         return per_image
 
     def _sample_proposals(
-        self, sample: Sample, truth: Tensor, proposals: Tensor, rng: np.random.Generator
-    ) -> _SampledProposals:
+        self, batch: Batch, truths: list[Tensor], proposals: list[Tensor], generators: list[np.random.Generator]
+    ) -> list[_SampledProposals]:
         rule = self.settings.matching
-        matches = box_operators.match(truth, proposals, rule.foreground_iou, rule.background_iou)
-        positive, negative = box_operators.sample_matches(matches, rule.budget, rule.positive_share, rng)
-        labels = to_device(sample.labels, self.device)[matches[positive]]
-        deltas = self.box_head.coder.encode(truth[matches[positive]], proposals[positive])
-        return _SampledProposals(
-            boxes=proposals[torch.cat([positive, negative])],
-            labels=F.pad(labels, (0, len(negative))),
-            deltas=F.pad(deltas, (0, 0, 0, len(negative))),
-        )
+        matches = [
+            box_operators.match(truth, boxes, rule.foreground_iou, rule.background_iou)
+            for truth, boxes in zip(truths, proposals, strict=True)
+        ]
+        drawn = box_operators.sample_matches(matches, rule.budget, rule.positive_share, generators)
+        sampled = []
+        for image, (positive, negative) in enumerate(drawn):
+            true_rows = matches[image][positive]
+            labels = to_device(batch.samples[image].labels, self.device)[true_rows]
+            deltas = self.box_head.coder.encode(truths[image][true_rows], proposals[image][positive])
+            sampled.append(
+                _SampledProposals(
+                    boxes=proposals[image][torch.cat([positive, negative])],
+                    labels=F.pad(labels, (0, len(negative))),
+                    deltas=F.pad(deltas, (0, 0, 0, len(negative))),
+                )
+            )
+        return sampled

@@ -1,5 +1,6 @@
 """The region proposal network (Ren et al., 2015)."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from maskrcnn_benchmark.common.devices import to_device
+from maskrcnn_benchmark.common.distributed import global_ratio
 from maskrcnn_benchmark.modeling.perception.faster_rcnn import box_operators
+from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.perception.spec import ProposalLimits, RPNSpec
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.objects import Segments
@@ -17,11 +21,12 @@ from maskrcnn_benchmark.structures.objects import Segments
 
 @dataclass(frozen=True)
 class AnchorOutput:
-    """What the network says of one image. Each list has one entry for each level, with its K anchors."""
+    """What the network says of one image's K anchors, which are by level, row, column and aspect ratio."""
 
-    anchors: list[Tensor]  # [K, 4] by row, column and aspect ratio
-    logits: list[Tensor]  # [K]
-    deltas: list[Tensor]  # [K, 4]
+    level_sizes: list[int]
+    anchors: Tensor  # [K, 4]
+    logits: Tensor  # [K]
+    deltas: Tensor  # [K, 4]
 
 
 @dataclass(frozen=True)
@@ -34,15 +39,6 @@ class Proposals:
 
 
 @dataclass(frozen=True)
-class AnchorLosses:
-    """Sums over the sampled anchors of one image."""
-
-    objectness: Tensor
-    regression: Tensor
-    num_anchors: int
-
-
-@dataclass(frozen=True)
 class _Candidates:
     """The best anchors of each image before NMS, padded to the same number K."""
 
@@ -51,9 +47,9 @@ class _Candidates:
     levels: Tensor  # [B, K] counted from 1; 0 is padding
     usable: Tensor  # [B, K] neither padding nor too small
 
-    def take(self, columns: Tensor) -> "_Candidates":
-        """`columns` is [B, k]."""
-        index = torch.arange(len(columns), device=columns.device)[:, None], columns
+    def take(self, images: Tensor, columns: Tensor) -> "_Candidates":
+        """`images` is [b], and `columns` [b, k]."""
+        index = images[:, None], columns
         return _Candidates(self.boxes[index], self.scores[index], self.levels[index], self.usable[index])
 
 
@@ -84,15 +80,35 @@ class RegionProposalNetwork(nn.Module):
             self.cell_anchors.register_buffer(str(level), torch.tensor(anchors))
         self.coder = box_operators.BoxCoder((1.0, 1.0, 1.0, 1.0))
 
-    def forward(self, maps: list[Tensor]) -> AnchorOutput:
-        """`maps` are one image's levels, each [1, channels, H, W]. Every second cell of the last makes one more."""
-        maps = [*maps, maps[-1][..., ::2, ::2]]
-        hidden = [self.conv(level).relu_() for level in maps]
-        return AnchorOutput(
-            anchors=[self._grid(level, *features.shape[2:]) for level, features in enumerate(maps)],
-            logits=[self.objectness(level).permute(0, 2, 3, 1).flatten().float() for level in hidden],
-            deltas=[self.regressor(level).permute(0, 2, 3, 1).reshape(-1, 4).float() for level in hidden],
-        )
+    def forward(self, pyramid: Pyramid) -> list[AnchorOutput]:
+        """One output for each image. Every second cell of the last map makes one more level."""
+        num_images, _, _ = pyramid.shape
+        by_shape = defaultdict(list)
+        for image in range(num_images):
+            maps = pyramid.maps(image)
+            # As in the backbone, a CPU gains nothing from a batch, and alone an image gives the same bits every time.
+            key = image if maps[0].is_cpu else tuple(level.shape for level in maps)
+            by_shape[key].append((image, [*maps, maps[-1][..., ::2, ::2]]))
+
+        outputs: dict[int, AnchorOutput] = {}
+        for group in by_shape.values():
+            images, maps_of_images = zip(*group, strict=True)
+            levels = [torch.cat(maps) if len(maps) > 1 else maps[0] for maps in zip(*maps_of_images, strict=True)]
+            outputs.update(zip(images, self._of_equal_images(levels), strict=True))
+        return [outputs[image] for image in range(num_images)]
+
+    def _of_equal_images(self, levels: list[Tensor]) -> list[AnchorOutput]:
+        """Each level is [b, channels, H, W]."""
+        anchors, logits, deltas = [], [], []
+        for level, features in enumerate(levels):
+            hidden = self.conv(features).relu_()
+            anchors.append(self._grid(level, *features.shape[2:]))
+            logits.append(self.objectness(hidden).permute(0, 2, 3, 1).flatten(1))
+            deltas.append(self.regressor(hidden).permute(0, 2, 3, 1).reshape(len(features), -1, 4))
+        level_sizes = [len(grid) for grid in anchors]
+        all_anchors = torch.cat(anchors)
+        of_images = zip(torch.cat(logits, 1).float(), torch.cat(deltas, 1).float(), strict=True)
+        return [AnchorOutput(level_sizes, all_anchors, *of_image) for of_image in of_images]
 
     @torch.no_grad()
     def propose(self, outputs: Sequence[AnchorOutput], image_sizes: Tensor, for_training: bool) -> Proposals:
@@ -102,34 +118,53 @@ class RegionProposalNetwork(nn.Module):
         order = candidates.scores.where(candidates.usable, -1).argsort(dim=1, descending=True, stable=True)
 
         # A box's fate depends only on better boxes, so NMS need look no further than it takes to fill the quota.
+        kept = torch.zeros_like(candidates.usable)  # [B, K] in the order of the scores
+        short = np.arange(len(outputs))  # the images whose quota is not filled
         depth = 3 * limits.in_all
         while True:
-            best = candidates.take(order[:, :depth])
-            kept = self._survivors(best, limits)
+            images = to_device(short, order.device)
+            kept[images, :depth] = self._survivors(candidates.take(images, order[images, :depth]), limits)
             counts = kept.sum(1).tolist()
-            if depth >= order.shape[1] or min(counts) == limits.in_all:
-                rows = kept.nonzero(as_tuple=True)
-                return Proposals(Segments.of(counts, order.device), best.boxes[rows], best.scores[rows])
+            short = np.flatnonzero(np.array(counts) < limits.in_all)
+            if depth >= order.shape[1] or not len(short):
+                break
             depth *= 3
+        images, places = kept.nonzero(as_tuple=True)
+        rows = images, order[images, places]
+        return Proposals(Segments.of(counts, order.device), candidates.boxes[rows], candidates.scores[rows])
 
-    def loss_sums(
-        self, output: AnchorOutput, truth: Tensor, size: tuple[int, int], rng: np.random.Generator
-    ) -> AnchorLosses:
-        """The losses of one image, whose true boxes are `truth`."""
-        anchors, logits, deltas = torch.cat(output.anchors), torch.cat(output.logits), torch.cat(output.deltas)
+    def losses(
+        self,
+        outputs: Sequence[AnchorOutput],
+        truths: Sequence[Tensor],
+        sizes: Sequence[tuple[int, int]],
+        generators: Sequence[np.random.Generator],
+    ) -> dict[str, Tensor]:
+        """The losses on a sample of the anchors. Each argument has an entry for each image."""
         rule = self.spec.matching
-        matches = box_operators.match(truth, anchors, rule.foreground_iou, rule.background_iou, keep_best=True)
-        if self.spec.straddle >= 0:
-            x1, y1, x2, y2 = anchors.unbind(1)
-            width, height = size
-            slack = self.spec.straddle
-            inside = (x1 >= -slack) & (y1 >= -slack) & (x2 < width + slack) & (y2 < height + slack)
-            matches = matches.masked_fill(~inside, box_operators.UNDECIDED)
-        positive, negative = box_operators.sample_matches(matches, rule.budget, rule.positive_share, rng)
-        objectness = F.softplus(-logits[positive]).sum() + F.softplus(logits[negative]).sum()
-        wanted = self.coder.encode(truth[matches[positive]], anchors[positive])
-        regression = F.smooth_l1_loss(deltas[positive], wanted, beta=1 / 9, reduction="sum")
-        return AnchorLosses(objectness, regression, len(positive) + len(negative))
+        matches = [self._match(*of_image) for of_image in zip(outputs, truths, sizes, strict=True)]
+        drawn = box_operators.sample_matches(matches, rule.budget, rule.positive_share, generators)
+        objectness, regression = [], []
+        for output, truth, matched, (positive, negative) in zip(outputs, truths, matches, drawn, strict=True):
+            objectness.append(F.softplus(-output.logits[positive]).sum() + F.softplus(output.logits[negative]).sum())
+            wanted = self.coder.encode(truth[matched[positive]], output.anchors[positive])
+            regression.append(F.smooth_l1_loss(output.deltas[positive], wanted, beta=1 / 9, reduction="sum"))
+        num_anchors = sum(len(positive) + len(negative) for positive, negative in drawn)
+        return {
+            "objectness": global_ratio(torch.stack(objectness).sum(), num_anchors),
+            "proposal_boxes": global_ratio(torch.stack(regression).sum(), num_anchors),
+        }
+
+    def _match(self, output: AnchorOutput, truth: Tensor, size: tuple[int, int]) -> Tensor:
+        """[K] each anchor's row of `truth`. One that reaches too far beyond the image is not trained on."""
+        rule, slack = self.spec.matching, self.spec.straddle
+        matches = box_operators.match(truth, output.anchors, rule.foreground_iou, rule.background_iou, keep_best=True)
+        if slack < 0:
+            return matches
+        x1, y1, x2, y2 = output.anchors.unbind(1)
+        width, height = size
+        inside = (x1 >= -slack) & (y1 >= -slack) & (x2 < width + slack) & (y2 < height + slack)
+        return matches.masked_fill(~inside, box_operators.UNDECIDED)
 
     def _candidates(self, outputs: Sequence[AnchorOutput], image_sizes: Tensor, per_level: int) -> _Candidates:
         by_image = [_best_of_each_level(output, per_level) for output in outputs]
@@ -172,11 +207,10 @@ class RegionProposalNetwork(nn.Module):
 
 def _best_of_each_level(output: AnchorOutput, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The scores, levels counted from 1, anchors and deltas of each level's `count` best anchors."""
-    scores, levels, anchors, deltas = [], [], [], []
-    for level, logits in enumerate(output.logits):
-        best_scores, rows = logits.sigmoid().topk(min(count, len(logits)))
-        scores.append(best_scores)
-        levels.append(torch.full_like(rows, level + 1))
-        anchors.append(output.anchors[level][rows])
-        deltas.append(output.deltas[level][rows])
-    return torch.cat(scores), torch.cat(levels), torch.cat(anchors), torch.cat(deltas)
+    best = [scores.topk(min(count, len(scores))) for scores in output.logits.sigmoid().split(output.level_sizes)]
+    counts = [len(level.values) for level in best]
+    first_rows = np.cumsum([0, *output.level_sizes[:-1]])
+    device = output.logits.device
+    rows = torch.cat([level.indices for level in best]) + to_device(np.repeat(first_rows, counts), device)
+    levels = to_device(np.repeat(np.arange(1, len(best) + 1), counts), device)
+    return torch.cat([level.values for level in best]), levels, output.anchors[rows], output.deltas[rows]
