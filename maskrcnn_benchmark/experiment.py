@@ -24,7 +24,7 @@ from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.config.loading import as_words, load_config
 from maskrcnn_benchmark.config.plugins import forget_edited_plugins
 from maskrcnn_benchmark.data.loader import InferenceBatches, TrainingBatches
 from maskrcnn_benchmark.debias.losses.base import RelationLoss
@@ -64,7 +64,7 @@ class Experiment:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             raise InputError("an Experiment has one process; under torchrun, use `sgg train`")
         forget_edited_plugins()
-        words = [word for setting in (overrides or {}).items() for word in setting]
+        words = as_words(overrides)
         file = None if config_file is None else os.fspath(config_file)
         if weights is None:
             checkpoint, cfg = None, load_config(file, words)

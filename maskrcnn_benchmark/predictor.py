@@ -1,6 +1,5 @@
 """Predicting from Python."""
 
-import io
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.devices import as_list
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.loading import as_words
 from maskrcnn_benchmark.data.readers.image_objects import ImageLike, as_image, images_of_batch
 from maskrcnn_benchmark.data.readers.problems import record_problems
 from maskrcnn_benchmark.data.readers.videos import read_frames
@@ -33,7 +33,7 @@ from maskrcnn_benchmark.engine.prediction import (
 from maskrcnn_benchmark.engine.runtime import runtime_of
 from maskrcnn_benchmark.modeling.layers.fourier import swap_in_fourier
 from maskrcnn_benchmark.report.drawing import draw_prediction
-from maskrcnn_benchmark.report.plots import encoded, is_our_figure, save_figure
+from maskrcnn_benchmark.report.plots import as_picture, is_our_figure, save_figure
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
@@ -43,6 +43,7 @@ from maskrcnn_benchmark.structures.vocabulary import labels_of
 # Both matplotlib's style and cuDNN's flags belong to the process, so threads take turns at them.
 _DRAWING = threading.Lock()
 _GPU = threading.Lock()
+_LOADING = threading.Lock()  # plug-ins are imported once, and transformers patches torch while it loads
 
 
 class Predictor:
@@ -62,15 +63,15 @@ class Predictor:
         predicates: Sequence[str] | None = None,
     ):
         self._wanted = WantedNames.of(classes, predicates)
-        words = [word for setting in (overrides or {}).items() for word in setting]
         file = None if config_file is None else os.fspath(config_file)
         location = None if weights is None else os.fspath(weights)
-        checkpoint, self._cfg = config_for_weights(location, file, words)
-        of_weights = vocabulary_without_data(checkpoint, self._cfg)
-        self.vocabulary = self._wanted.or_else(checkpoint.default_names or of_weights)
-        self.task = schema.task_of(self._cfg)
-        self._runtime = runtime_of(self._cfg)
-        self._model = load_for_prediction(self._cfg, checkpoint, of_weights, self.vocabulary, self._runtime)
+        with _LOADING:
+            checkpoint, self._cfg = config_for_weights(location, file, as_words(overrides))
+            of_weights = vocabulary_without_data(checkpoint, self._cfg)
+            self.vocabulary = self._wanted.or_else(checkpoint.default_names or of_weights)
+            self.task = schema.task_of(self._cfg)
+            self._runtime = runtime_of(self._cfg)
+            self._model = load_for_prediction(self._cfg, checkpoint, of_weights, self.vocabulary, self._runtime)
         swap_in_fourier(self._model, self._runtime.dtype)
         self._checkpoint = replace(checkpoint, weights={})
         self._resize = build_resize(self._cfg, training=False)
@@ -153,7 +154,7 @@ class Predictor:
         with _DRAWING:
             figure = draw_prediction(graph, photograph, relations, min_score)
             if target is None:
-                return Image.open(io.BytesIO(encoded(figure))).convert("RGB")
+                return as_picture(figure)
             save_figure(figure, target)
         return None
 

@@ -1,8 +1,9 @@
 """From YAML files and KEY VALUE pairs to a checked config."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from yacs.config import CfgNode
@@ -25,6 +26,11 @@ _EXPERIMENT_NAME = "EXPERIMENT_NAME"  # PySGG's. It becomes part of OUTPUT_DIR
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package once installed, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def as_words(overrides: Mapping[str, Any] | None) -> list[Any]:
+    """Values by dotted key, in the order of a command line: key, value, key, value."""
+    return [word for setting in (overrides or {}).items() for word in setting]
 
 
 def load_config(

@@ -1,6 +1,5 @@
 """A picture of a scene graph: its boxes on the photograph, beside its nodes and edges."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from PIL import Image
 
 from maskrcnn_benchmark.report.graph_layout import graph_layout
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
-from maskrcnn_benchmark.report.plots import encoded, new_figure, plain_style, shortened
+from maskrcnn_benchmark.report.plots import as_picture, new_figure, plain_style, shortened
 from maskrcnn_benchmark.structures.batch import Sample
 from maskrcnn_benchmark.structures.likely import LIKELY_OBJECT, likely_relations
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
@@ -64,7 +63,7 @@ def draw_sample(sample: Sample, vocabulary: Vocabulary) -> Image.Image:
     has_pixels = sample.pixels is not None or sample.unread is not None
     image = Image.fromarray(sample.read_pixels().numpy()) if has_pixels else None
     figure = _draw(NamedGraph(*sample.size, objects, relations), image, relations, range(len(objects)))
-    return Image.open(io.BytesIO(encoded(figure))).convert("RGB")
+    return as_picture(figure)
 
 
 @plain_style()

@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.report.curves import Metrics
@@ -60,6 +61,10 @@ def encoded(figure: Figure, kind: str = "png") -> bytes:
     stream = io.BytesIO()
     figure.savefig(stream, format=kind, **_FORMAT_OPTIONS.get(kind, {}))
     return stream.getvalue()
+
+
+def as_picture(figure: Figure) -> Image.Image:
+    return Image.open(io.BytesIO(encoded(figure))).convert("RGB")
 
 
 def is_our_figure(path: Path) -> bool:

@@ -75,6 +75,12 @@ def test_threads_share_a_predictor_from_its_first_call(model, files):
     assert together == [predict_and_draw(file) for file in files[:4]]
 
 
+def test_threads_build_their_own_predictors_while_others_predict(model, files):
+    with ThreadPoolExecutor(3) as pool:
+        graphs = list(pool.map(lambda _: Predictor(model)(files[0]), range(6)))
+    assert graphs == [Predictor(model)(files[0])] * 6
+
+
 def test_a_threshold(model, files, tmp_path):
     everything = Predictor(model)(files[0])
     threshold = everything.relations[4].score
