@@ -32,6 +32,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, l
 logger = logging.getLogger(__name__)
 
 _BOX_REGRESSOR = "box_head.regressor."  # it has four rows for each class
+_FREQUENCY_TABLE = "fusion.frequency_"
 
 
 def added_settings(spec: ModelSpec, checkpoint: Checkpoint) -> Flat:
@@ -99,13 +100,13 @@ def _outline(spec: ModelSpec, names: Vocabulary) -> Model:
 def _old_weights(spec: ModelSpec, checkpoint: Checkpoint, old_names: Vocabulary) -> dict[str, Tensor]:
     """The checkpoint's tensors, which must be those of this model for the old names."""
     outline = _outline(spec, old_names)
-    wanted = outline.weights()
     if not isinstance(outline, SceneGraphModel):
         if checkpoint.run is not None:
             with blame(checkpoint.path):
                 check_same_detector(spec.settings, checkpoint.run.config)
-        return fitting_weights(checkpoint, wanted)
+        return fitting_weights(checkpoint, outline.weights())
 
+    wanted = _without_frequency_table(outline.weights())
     added = added_settings(spec, checkpoint)
     if checkpoint.run is not None:
         with blame(checkpoint.path):
@@ -115,9 +116,13 @@ def _old_weights(spec: ModelSpec, checkpoint: Checkpoint, old_names: Vocabulary)
     assert spec.relations is not None
     relation_model = outline.relation_model
     renames = head_renames(spec.relations.head.name, spec.relations.head.options) or relation_model.head.upstream_names
-    return fitting_weights(
-        checkpoint, wanted, renames, (*relation_model.unused_weights, "transition", CLASSIFIER_PREFIX)
-    )
+    unused = (*relation_model.unused_weights, "transition", CLASSIFIER_PREFIX, _FREQUENCY_TABLE)
+    return fitting_weights(checkpoint, wanted, renames, unused)
+
+
+def _without_frequency_table(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """FREQ is counted afresh, and its number of rows may depend on the data."""
+    return {name: tensor for name, tensor in weights.items() if not name.startswith(_FREQUENCY_TABLE)}
 
 
 @dataclass(frozen=True)
@@ -141,7 +146,7 @@ def _named_axes(spec: ModelSpec, old_names: Vocabulary) -> dict[str, list[_Named
         if new_list == old_list:
             continue
         old_labels = labels_of(new_list, old_list)
-        for name, tensor in _outline(spec, one_more).weights().items():
+        for name, tensor in _without_frequency_table(_outline(spec, one_more).weights()).items():
             for dimension, (length, longer) in enumerate(zip(shapes[name], tensor.shape, strict=True)):
                 if longer != length:
                     axes[name].append(_NamedAxis(dimension, _old_rows(name, length, longer - length, old_labels)))

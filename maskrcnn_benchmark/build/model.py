@@ -32,6 +32,7 @@ from maskrcnn_benchmark.modeling.perception.faster_rcnn import FasterRCNN
 from maskrcnn_benchmark.modeling.spec import ModelSpec
 from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
 from maskrcnn_benchmark.modeling.unsaved_tensors import unsaved_tensors
+from maskrcnn_benchmark.structures.frequency_table import WithFrequencyTable
 
 logger = logging.getLogger(__name__)
 
@@ -92,6 +93,7 @@ def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime, for_ne
     relation_model = model.relation_model
     renames = head_renames(head.name, head.options) or relation_model.head.upstream_names
     unused = (*relation_model.unused_weights, CLASSIFIER_PREFIX)
+    relation_model.fusion.shape_table_like(checkpoint.weights, "fusion.")
     model.load_weights(fitting_weights(checkpoint, model.weights(), renames, unused))
     if unsaved_tensors(relation_model.head):
         with blame(checkpoint.path):
@@ -138,6 +140,8 @@ def _load_loss_classifier(model: SceneGraphModel, checkpoint: Checkpoint, for_ne
         if classifier is not None or saved.weights:
             logger.info("The last layer starts anew, since one of the two losses has a classifier of its own")
     elif classifier is not None:
+        if isinstance(classifier, WithFrequencyTable):
+            classifier.shape_table_like(saved.weights, CLASSIFIER_PREFIX)
         weights = fitting_weights(saved, classifier.state_dict(prefix=CLASSIFIER_PREFIX))
         classifier.load_state_dict({name.removeprefix(CLASSIFIER_PREFIX): tensor for name, tensor in weights.items()})
     elif saved.weights:

@@ -59,10 +59,10 @@ def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
         stats = count_statistics(whole)
     few = overfitted_images(cfg, as_read)
     tests = {}
-    if with_tests and few is None:
-        tests = _tests(cfg, as_read, stats, start)
-    elif with_tests and few is not None:
+    if with_tests and few is not None:
         tests = {result_folders(cfg, ("overfit",))[0]: build_evaluation_set(cfg, few, stats)}
+    elif with_tests:
+        tests = _tests(cfg, as_read, stats, start)
     return RunData(
         training=prepare_training_split(cfg, as_read if few is None else few, vocabulary),
         whole_training=whole,

@@ -1,7 +1,7 @@
 """The stages before the final one: earlier models, trained in OUTPUT_DIR/stages, and what is derived from them."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -49,7 +49,10 @@ def run_earlier_stages(
         return StageResults()
     models = _EarlierModels(cfg, stats, runtime, resume_anyway)
     rng = np.random.default_rng([cfg.SEED, *b"stages"])
-    workshop = Workshop(split, stats, runtime.device, rng, models.first_model, models.train, schema.has_frequency(cfg))
+    output = Path(cfg.OUTPUT_DIR).expanduser()
+    workshop = Workshop(
+        split, stats, runtime.device, rng, models.first_model, models.train, schema.has_frequency(cfg), output
+    )
     method = schema.STAGES.part(cfg).build()
     final: FinalStage = from_first_process(checked_final_stage(method, workshop))
 
@@ -89,11 +92,15 @@ class _TrainedModel:
         return schema.has_frequency(self.cfg)
 
     def collect(self, split: Split, keep: Callable[[ImageOutputs], T]) -> list[T]:
+        return list(self.stream(split, keep))
+
+    def stream(self, split: Split, keep: Callable[[ImageOutputs], T]) -> Iterator[T]:
         model = load_model(model_spec(self.cfg, self.stats), self.checkpoint, self.runtime)
         assert isinstance(model, SceneGraphModel)
         prepared = PreparedSplit(split, build_resize(self.cfg, training=False))
         with closing(map_images(self.cfg, model, prepared, self.runtime, partial(self._kept, model, keep))) as kept:
-            return [item for _, item in kept]
+            for _, item in kept:
+                yield item
 
     def _kept(
         self, model: SceneGraphModel, keep: Callable[[ImageOutputs], T], batch: Batch, records: list[ImageRecord]

@@ -1,6 +1,6 @@
 """The two kinds of model: a detector alone, and a frozen perception with a relation model on it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from maskrcnn_benchmark.modeling.narrowing import Narrowing
 from maskrcnn_benchmark.modeling.perception.base import Percept, Perception
 from maskrcnn_benchmark.modeling.perception.blank import blank_percept
 from maskrcnn_benchmark.modeling.relation.checks import checked_scores
+from maskrcnn_benchmark.modeling.relation.many_pairs import run_on_pairs
 from maskrcnn_benchmark.modeling.relation.model import ModelInput, ModelOutput, RelationModel
 from maskrcnn_benchmark.modeling.relation.pairs import ALL_PAIRS, InferencePairs
 from maskrcnn_benchmark.modeling.spec import ModelSpec
@@ -112,28 +113,30 @@ class SceneGraphModel(Model):
     def perceive(self, batch: Batch, task: Task) -> Percept:
         return self.perception(batch, task, with_maps=self.relation_model.reads_maps, for_training=self.training)
 
-    def forward(self, batch: Batch, task: Task, choose_pairs: InferencePairs | None = None) -> ModelOutput:
-        """The logits of the pairs that a test scores."""
+    def forward(
+        self, batch: Batch, task: Task, choose_pairs: InferencePairs | None = None, needs_features: bool = True
+    ) -> ModelOutput:
+        """The logits of the pairs that a test scores, and their features if the caller needs them."""
         percept = self.perceive(batch, task)
         percept, _ = self.relation_model.classify_boxes(percept)
         choose_pairs = choose_pairs or self.inference.pairs
         pairs = choose_pairs(percept.objects, self.relation_model.fusion.related_share)
-        return self.relation_model(ModelInput(percept, pairs))
+        return run_on_pairs(self.relation_model, percept, pairs, needs_features)
 
     def on_annotations(self, batch: Batch) -> ModelOutput:
         """The logits of all pairs of the annotated boxes, whatever the model's task."""
         return self(batch, Task.SGCLS if self.spec.task is Task.SGCLS else Task.PREDCLS, ALL_PAIRS)
 
     def predict(self, batch: Batch, task: Task, with_features: bool = False) -> list[Prediction]:
-        output = self(batch, task)
+        output = self(batch, task, needs_features=with_features or not self.scorer.is_built_in())
         object_features = self.object_features(output) if with_features else None
         scores = checked_scores(self.scorer, output.relations)
         [predictions] = self.inference.decoder(output, [scores], object_features, self.narrowing)
         return predictions
 
-    def predict_with_each(self, batch: Batch, scorers: Iterable[Scorer]) -> Iterator[list[Prediction]]:
+    def predict_with_each(self, batch: Batch, scorers: Sequence[Scorer]) -> Iterator[list[Prediction]]:
         """The predictions under each scorer, from one pass through the network."""
-        output = self(batch, self.spec.task)
+        output = self(batch, self.spec.task, needs_features=not all(scorer.is_built_in() for scorer in scorers))
         score_tables = (checked_scores(scorer, output.relations) for scorer in scorers)
         return self.inference.decoder(output, score_tables, narrowing=self.narrowing)
 

@@ -70,8 +70,47 @@ class DatasetStats:
         images_with_class = counts[:, :1].clamp(min=1)  # [C, 1]
         return F.pad(counts[:, 1:] / images_with_class, (1, 0))
 
+    def class_pair_counts(self) -> tuple[Tensor, Tensor]:
+        """FREQ's counts without their repetition: a [C, C] row for each subject and object label, and [K, R] counts.
+
+        Classes that are never related share row 0, which counts one unrelated pair. Background counts start at 1.
+        """
+        classes, predicates = self._checked_sizes()
+        class_pairs, columns = np.divmod(self.frequency_codes.numpy(), predicates)
+        related = np.unique(class_pairs[columns > 0])
+        rows = np.zeros(classes * classes, np.int64)
+        rows[related] = np.arange(1, len(related) + 1)
+        counts = np.zeros((len(related) + 1, predicates), np.float32)
+        counts[rows[class_pairs], columns] = self.frequency_counts.numpy()
+        counts[0] = 0
+        counts[:, 0] += 1
+        return torch.as_tensor(rows).view(classes, classes), torch.as_tensor(counts)
+
+    def frequency_table(self, columns: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        """FREQ (Zellers et al., 2018): ln(share of each predicate + 0.001), as [C, C] rows and [K, R] logits.
+
+        With `columns`, the shares are among those predicates alone.
+        """
+        rows, counts = self.class_pair_counts()
+        if columns is not None:
+            counts = counts[:, columns]
+        return rows, (counts / counts.sum(1, keepdim=True) + 1e-3).log()
+
     def frequency_matrix(self) -> Tensor:
         """[C, C, R] counts by subject label, object label and predicate. Background counts start at 1."""
+        classes, predicates = self._checked_sizes()
+        counts = torch.zeros(classes, classes, predicates)
+        counts.view(-1)[self.frequency_codes.to(counts.device)] = self.frequency_counts.to(counts)
+        counts[..., 0] += 1
+        return counts
+
+    def frequency_logits(self) -> Tensor:
+        """[C, C, R] the `frequency_table` in full."""
+        rows, logits = self.frequency_table()
+        return logits[rows]
+
+    def _checked_sizes(self) -> tuple[int, int]:
+        """C and R."""
         classes = self.vocabulary.num_objects
         predicates = self.vocabulary.num_predicates
         if classes * classes * predicates > MAX_FREQUENCY_ENTRIES:
@@ -79,15 +118,7 @@ class DatasetStats:
                 f"{classes - 1:,} object classes and {predicates - 1:,} predicates need a FREQ table of "
                 f"{classes * classes * predicates:,} entries; the limit is {MAX_FREQUENCY_ENTRIES:,}"
             )
-        counts = torch.zeros(classes, classes, predicates)
-        counts.view(-1)[self.frequency_codes.to(counts.device)] = self.frequency_counts.to(counts)
-        counts[..., 0] += 1
-        return counts
-
-    def frequency_logits(self) -> Tensor:
-        """[C, C, R] FREQ (Zellers et al., 2018): ln(share of each predicate + 0.001)."""
-        counts = self.frequency_matrix()
-        return counts.div_(counts.sum(2, keepdim=True)).add_(1e-3).log_()
+        return classes, predicates
 
 
 def _sorted_known(codes: np.ndarray, counts: Tensor) -> tuple[Tensor, Tensor]:

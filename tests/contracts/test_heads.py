@@ -10,7 +10,7 @@ from models import built, check_step, inference_output, predicted, training_outp
 
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.modeling.heads.base import HEADS
-from maskrcnn_benchmark.modeling.relation import pooled_features
+from maskrcnn_benchmark.modeling.relation import many_pairs, pooled_features
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.outputs import PairTargets
 
@@ -105,6 +105,19 @@ def test_images_do_not_influence_each_other(shapes, model, task):
         scores_alone = alone.predicate_scores[np.lexsort(alone.pairs.T)]
         assert together.labels.tolist() == alone.labels.tolist()
         np.testing.assert_allclose(scores_together, scores_alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("head", [name for name in HEADS if HEADS[name].part.scores_each_pair_alone])
+def test_pairs_scored_in_parts_are_scored_alike(shapes, head, monkeypatch):
+    objective, _, batch = built(shapes, *MODELS[head], *TASKS["sgdet"], *DETECTIONS, "RH.LOSS.NAME", "scr")
+    at_once = predicted(objective, batch)
+    monkeypatch.setattr(many_pairs, "_MANY_PAIRS", 0)
+    monkeypatch.setattr(many_pairs, "_PAIRS_IN_A_PART", 17)
+    assert sum(len(prediction.pairs) for prediction in at_once) > 34
+    for whole, in_parts in zip(at_once, predicted(objective, batch), strict=True):
+        assert whole.labels.tolist() == in_parts.labels.tolist()
+        scores = [each.predicate_scores[np.lexsort(each.pairs.T)] for each in (whole, in_parts)]
+        np.testing.assert_allclose(*scores, atol=1e-5)
 
 
 @every_model

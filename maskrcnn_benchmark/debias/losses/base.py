@@ -37,6 +37,8 @@ class ClassifierSpec:
 class Classifier(nn.Module):
     """A loss's own last layer. It is part of the model, and its logits replace the fused ones in training and tests."""
 
+    scores_each_pair_alone: ClassVar[bool] = False  # as a head's
+
     def __init__(self, spec: ClassifierSpec):
         super().__init__()
         self.spec = spec

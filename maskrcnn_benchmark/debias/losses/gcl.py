@@ -26,6 +26,7 @@ from maskrcnn_benchmark.debias.losses.base import (
     weighted_mean,
 )
 from maskrcnn_benchmark.debias.staged.base import most_frequent
+from maskrcnn_benchmark.structures.frequency_table import WithFrequencyTable
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
@@ -48,8 +49,10 @@ def predicate_groups(ranked: np.ndarray, counts: Tensor, ratio: float, last_boun
     return [np.array(group) for group in groups]
 
 
-class GroupClassifier(Classifier):
+class GroupClassifier(Classifier, WithFrequencyTable):
     """A linear map of the pair features, plus a FREQ table of its own, for some of the predicates."""
+
+    scores_each_pair_alone = True
 
     def __init__(self, spec: ClassifierSpec, known: np.ndarray | None = None):
         """`known` lists the predicate of each column, and starts with the background. None is all, in their order."""
@@ -58,27 +61,19 @@ class GroupClassifier(Classifier):
         self.linear = nn.Linear(spec.pair_dim, len(self.known))
         nn.init.xavier_normal_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
-        self.frequency_bias = None  # [C * C, known]
         if spec.uses_frequency:
-            self.frequency_bias = nn.Parameter(self._frequency_logits(spec.stats), spec.trains_frequency)
+            self.count_table(spec.stats, spec.trains_frequency, self.known)
 
     def forward(self, output: RelationOutput) -> Tensor:
         """[P, known]"""
         logits = self.linear(output.pair_features).float()
         if self.frequency_bias is None:
             return logits
-        pairs, num_classes = output.pairs, self.spec.stats.vocabulary.num_objects
-        rows = pairs.of_subject(output.labels) * num_classes + pairs.of_object(output.labels)
-        return logits + F.embedding(rows, self.frequency_bias)
+        return logits + self.look_up(output.pairs.of_subject(output.labels), output.pairs.of_object(output.labels))
 
-    @torch.no_grad()
     def recount(self, stats: DatasetStats) -> None:
         if self.frequency_bias is not None:
-            self.frequency_bias.copy_(self._frequency_logits(stats))
-
-    def _frequency_logits(self, stats: DatasetStats) -> Tensor:
-        counts = stats.frequency_matrix().flatten(0, 1)[:, self.known]
-        return (counts / counts.sum(1, keepdim=True) + 1e-3).log()
+            self.count_table(stats, self.frequency_bias.requires_grad, self.known)
 
 
 @LOSSES.register("gcl", title="GCL")

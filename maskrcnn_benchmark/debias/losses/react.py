@@ -24,6 +24,7 @@ class ReactLoss(RelationLoss):
     """
 
     shift: Tensor  # [R]
+    rows: Tensor  # [C, C] the row of `soft_targets` for a subject and an object class
     soft_targets: Tensor  # [C * C, R] of an unrelated pair
 
     def __init__(
@@ -38,13 +39,14 @@ class ReactLoss(RelationLoss):
         super().__init__()
         self.background_weight = background_weight
         self.foreground_weight = foreground_weight
-        self.num_classes = stats.vocabulary.num_objects
 
         counts = stats.predicate_counts[1:].clamp(min=1)
         log_prior = F.pad((counts / counts.sum()).log(), (1, 0), value=_BACKGROUND_LOG_PRIOR)
         self.register_buffer("shift", tau * log_prior, persistent=False)
 
-        between = stats.frequency_matrix().flatten(0, 1)[:, 1:]  # [C * C, R - 1]
+        rows, counts = stats.class_pair_counts()
+        self.register_buffer("rows", rows, persistent=False)
+        between = counts[:, 1:]  # [K, R - 1]
         foreground = soft_share * between / (between.sum(1, keepdim=True) + _HALF_TRUST)
         background = 1 - foreground.sum(1, keepdim=True)
         self.register_buffer("soft_targets", torch.cat([background, foreground], 1), persistent=False)
@@ -52,7 +54,7 @@ class ReactLoss(RelationLoss):
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         predicates, pairs = targets.predicates, output.pairs
         logits = (output.predicate_logits + self.shift).clamp(-_LOGIT_LIMIT, _LOGIT_LIMIT)
-        class_pairs = pairs.of_subject(output.labels) * self.num_classes + pairs.of_object(output.labels)
+        class_pairs = self.rows[pairs.of_subject(output.labels), pairs.of_object(output.labels)]
         hard_errors = F.cross_entropy(logits, predicates, reduction="none")
         soft_errors = F.cross_entropy(logits, self.soft_targets[class_pairs], reduction="none")
 

@@ -7,7 +7,7 @@ A network's estimates of the rare predicates are noisy, and counts err in other 
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.grouped import group_sum
@@ -22,16 +22,32 @@ _CLASS_SMOOTHING = 20
 _PAIR_SMOOTHING = 10
 
 
-def smoothed_frequencies(stats: DatasetStats) -> Tensor:
-    """[C, C, R - 1] each predicate's share between two classes. With few examples, it is what each class suggests."""
-    if not len(stats.frequency_codes):
-        raise InputError("this model holds no counts of class pairs; set the scorer's COUNT_SHARE to 0")
-    counts = stats.frequency_matrix()[..., 1:]
-    prior = _shares(counts.sum((0, 1)) + 1)
-    of_subject = _shares(counts.sum(1) + _CLASS_SMOOTHING * prior)  # [C, R - 1]
-    of_object = _shares(counts.sum(0) + _CLASS_SMOOTHING * prior)
-    if_independent = _shares(of_subject[:, None] * of_object / prior)
-    return _shares(counts + _PAIR_SMOOTHING * if_independent)
+class SmoothedFrequencies(nn.Module):
+    """Each predicate's share between two classes. With few examples, it is what each class suggests."""
+
+    rows: Tensor  # [C, C] of `counts`, by subject and object class
+    counts: Tensor  # [K, R - 1]
+    prior: Tensor  # [R - 1] shares over all classes
+    of_subject: Tensor  # [C, R - 1] shares
+    of_object: Tensor
+
+    def __init__(self, stats: DatasetStats):
+        super().__init__()
+        if not len(stats.frequency_codes):
+            raise InputError("this model holds no counts of class pairs; set the scorer's COUNT_SHARE to 0")
+        rows, counts = stats.class_pair_counts()
+        self.register_buffer("rows", rows)
+        self.register_buffer("counts", counts[:, 1:])
+        self.register_buffer("prior", _shares(self.counts.sum(0) + 1))
+        subjects, objects = rows.nonzero(as_tuple=True)  # of row 1, 2 and so on
+        for name, classes in (("of_subject", subjects), ("of_object", objects)):
+            totals = group_sum(self.counts[1:], classes, len(rows))
+            self.register_buffer(name, _shares(totals + _CLASS_SMOOTHING * self.prior))
+
+    def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
+        """[P, R - 1] for [P] labels."""
+        if_independent = _shares(self.of_subject[subjects] * self.of_object[objects] / self.prior)
+        return _shares(self.counts[self.rows[subjects, objects]] + _PAIR_SMOOTHING * if_independent)
 
 
 def _shares(counts: Tensor) -> Tensor:
@@ -48,7 +64,6 @@ class ImageMixture(Scorer):
     exports_to_onnx = False
 
     mean_recall_worth: Tensor  # [R - 1]
-    counted: Tensor | None  # [C, C, R - 1] log-probabilities
 
     def __init__(self, stats: DatasetStats, *, a: Share = 0.5, count_share: Share = 0.15):
         super().__init__()
@@ -56,7 +71,7 @@ class ImageMixture(Scorer):
         self.count_share = count_share
         shares = foreground_shares(stats)
         self.register_buffer("mean_recall_worth", 1 / (len(shares) * shares))
-        self.register_buffer("counted", smoothed_frequencies(stats).log() if count_share else None)
+        self.counted = SmoothedFrequencies(stats) if count_share else None
 
     def forward(self, output: RelationOutput) -> Tensor:
         pairs, confidence = output.pairs, output.objects.scores
@@ -64,7 +79,7 @@ class ImageMixture(Scorer):
         related = foreground.sum(1)  # [P]
         logits = output.predicate_logits[:, 1:]
         if self.counted is not None:
-            counted = self.counted[pairs.of_subject(output.labels), pairs.of_object(output.labels)]
+            counted = self.counted(pairs.of_subject(output.labels), pairs.of_object(output.labels)).log()
             logits = (1 - self.count_share) * logits + self.count_share * counted
 
         is_relation = related * pairs.of_subject(confidence) * pairs.of_object(confidence)

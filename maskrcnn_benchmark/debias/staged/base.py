@@ -3,9 +3,10 @@
 A staged method trains a first model, and derives from its outputs how to train the final one.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -82,6 +83,9 @@ class EarlierModel(Protocol):
         `keep` should return little, since every process gets all of it.
         """
 
+    def stream(self, split: Split, keep: Callable[[ImageOutputs], T]) -> Iterator[T]:
+        """The same, one image at a time, for what is too large to hold. Every process must read it to its end."""
+
 
 class FirstModel(Protocol):
     def __call__(self, *, with_frequency: bool = True) -> EarlierModel:
@@ -110,6 +114,7 @@ class Workshop:
     first_model: FirstModel  # call it to get the first model
     train: Trainer  # call it to train a further model
     has_frequency: bool = True  # the final model has FREQ
+    folder: Path | None = None  # the run's, for temporary files that are too large for /tmp
 
 
 @dataclass(frozen=True)

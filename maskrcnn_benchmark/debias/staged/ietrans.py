@@ -11,6 +11,7 @@ from typing import Annotated
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from maskrcnn_benchmark.common.registry import Between, Share
 from maskrcnn_benchmark.debias.staged.base import (
@@ -73,15 +74,16 @@ class _Evidence:
     background: np.ndarray  # [K] the probability that each of those is unrelated
 
 
-def _evidence_of(outputs: ImageOutputs, stats: DatasetStats, frequency: np.ndarray | None) -> _Evidence:
-    """Score the annotated relations, with the [C, C, R] `frequency` logits added, and propose new ones."""
+def _evidence_of(outputs: ImageOutputs, stats: DatasetStats, frequency: tuple[Tensor, Tensor] | None) -> _Evidence:
+    """Score the annotated relations, with the logits of the `frequency` table added, and propose new ones."""
     record = outputs.record
     num_predicates = stats.vocabulary.num_predicates
     relation_rows, pair_rows = outputs.annotated
     logits = outputs.logits[pair_rows]
     if frequency is not None:
         subject_labels, object_labels = record.labels[outputs.pairs[pair_rows].T]
-        logits = logits + frequency[subject_labels, object_labels]
+        rows, table = frequency
+        logits = logits + table[rows[subject_labels, object_labels]].numpy()
     scores = np.zeros((len(record.relations), num_predicates), np.float32)
     scores[relation_rows, 1:] = _softmax(logits[:, 1:])
 
@@ -134,7 +136,7 @@ class IETrans(StagedMethod):
         if first.has_frequency:
             logger.warning("The first model has FREQ, so both transfers use it; published IETrans trains it without")
         elif workshop.has_frequency:
-            frequency = stats.frequency_logits().numpy()
+            frequency = stats.frequency_table()
         images = first.collect(split, partial(_evidence_of, stats=stats, frequency=frequency))
 
         scores = np.concatenate([image.scores for image in images])

@@ -7,12 +7,14 @@ model's features, takes the label of its clean neighbours. The final model train
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.common.registry import Between, Count, Setup
@@ -134,11 +136,18 @@ class NICE(StagedMethod):
             missing = judge.collect(split, partial(_missing_relations, thresholds=self.thresholds[group]))
             split = replace(split, relations=split.relations.extended(Ragged.of(missing)))
 
-        features = torch.from_numpy(np.concatenate(first.collect(split, _annotated_features)))
         subjects, objects, predicates = split.relations.rows.T
         has_pair = subjects != objects  # a box's relation to itself has no feature, and keeps its label
         labels = predicates.copy()
-        labels[has_pair] = self.corrected(features, labels[has_pair], split.class_pairs()[has_pair], group, workshop)
+        # Visual Genome's features take 6 GB, so they go to a file, in the one process whose result counts.
+        with TemporaryFile(dir=workshop.folder) as file:
+            for image_features in first.stream(split, _annotated_features):
+                if rank() == 0:
+                    file.write(image_features.tobytes())
+            if file.tell():
+                features = torch.from_numpy(np.memmap(file, np.float32, "c").reshape(has_pair.sum(), -1))
+                class_pairs = split.class_pairs()[has_pair]
+                labels[has_pair] = self.corrected(features, labels[has_pair], class_pairs, group, workshop)
         return FinalStage(relations=split.with_predicates(labels).relations)
 
     def corrected(

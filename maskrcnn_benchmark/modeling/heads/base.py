@@ -101,6 +101,10 @@ class RelationHead(nn.Module, Configurable):
 
     keeps_detected_labels: ClassVar[bool] = False  # it never relabels a detection, so late NMS is left out
     exports_to_onnx: ClassVar[bool] = False  # it has no loop over images or objects, and no branch on their number
+    # In a test, a pair's logits and the objects' labels are the same whichever other pairs are given. It then takes an
+    # image with any number of pairs, a part at a time. A subclass does not inherit this.
+    scores_each_pair_alone: ClassVar[bool] = False
+    max_pairs: ClassVar[int | None] = None  # of an image in a test, for a head whose cost grows faster than they do
     # If it knows classes and predicates only through two fixed tables of name vectors: the names of those tensors.
     # With a text encoder, such a head takes names that it was never trained on.
     name_tables: ClassVar[tuple[str, str] | None] = None

@@ -34,6 +34,7 @@ class Causal(RelationHead):
     option of that name, for the `vctree` context.
     """
 
+    scores_each_pair_alone = True
     inference_options = ("effect_type",)
     output_layers = ("joint.", "context_classifier.", "visual_classifier.", "gate.")
 

@@ -59,6 +59,7 @@ class DT2(RelationHead):
     statistics. `train_trunk` False trains only the two copies of its last stage.
     """
 
+    scores_each_pair_alone = True
     uses_frequency = False
     has_background = False
     classifier_is_linear = True

@@ -14,6 +14,7 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 class Frequency(RelationHead):
     """Predicts logits of zero, so that the FREQ table, which the model adds to them, decides alone."""
 
+    scores_each_pair_alone = True
     trains_frequency = False
     embeds_labels = False
     output_layers = ()

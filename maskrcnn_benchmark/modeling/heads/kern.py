@@ -113,6 +113,7 @@ class KERN(RelationHead):
     Without `statistics_prior_knowledge` all edges weigh the same. The paper adds no FREQ: PREDICT_USE_BIAS False.
     """
 
+    scores_each_pair_alone = True
     embeds_labels = False
     prior: Tensor | None  # [C * C, R]
 

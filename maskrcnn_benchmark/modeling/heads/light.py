@@ -32,6 +32,7 @@ class Light(RelationHead):
     detector's confidence, from the class and the box.
     """
 
+    scores_each_pair_alone = True
     uses_frequency = False
     keeps_detected_labels = True
     exports_to_onnx = True

@@ -12,6 +12,7 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 class Motifs(RelationHead):
     """Gives each object a context with LSTMs, and classifies a pair from its two contexts and its union feature."""
 
+    scores_each_pair_alone = True
     output_layers = ("product.joint.", "classifier.")
     classifier_is_linear = True
 

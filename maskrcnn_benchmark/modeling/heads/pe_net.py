@@ -76,6 +76,7 @@ def margin_losses(features: Tensor, prototypes: Tensor, predicates: Tensor) -> T
 class PrototypeEmbedding(RelationHead):
     """Embeds pairs and predicates in one space, and classifies a pair by its cosine to each predicate's prototype."""
 
+    scores_each_pair_alone = True
     uses_frequency = False
     default_embed_dim = 300
     output_layers = ("project.", "prototype.")

@@ -120,6 +120,7 @@ class Prototypes(nn.Module):
 class ReactPlusPlus(RelationHead):
     """A predicate's logit is the scaled cosine between the pair and its prototype. The detector's labels are final."""
 
+    scores_each_pair_alone = True
     uses_frequency = False
     keeps_detected_labels = True
     output_layers = ("project.", "prototypes.", "log_scale")

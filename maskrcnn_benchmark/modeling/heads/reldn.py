@@ -73,6 +73,7 @@ class RelDN(RelationHead):
     The three weights are those of the contrastive losses; 0 turns one off.
     """
 
+    scores_each_pair_alone = True
     embeds_labels = False
     refines_labels = False
     output_layers = ("mix.", "classifier.")

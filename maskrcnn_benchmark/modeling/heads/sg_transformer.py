@@ -17,6 +17,7 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 class SGTransformer(RelationHead):
     """`obj_layer` blocks of self-attention encode the objects, and in `rel_layer` blocks the pairs attend to them."""
 
+    scores_each_pair_alone = True
     output_layers = ("feature_of_", "classifier.")
     classifier_is_linear = True
 

@@ -16,6 +16,7 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 class SHA(RelationHead):
     """`obj_layer` hybrid layers encode the objects to classify them, and `rel_layer` encode them again for pairs."""
 
+    scores_each_pair_alone = True
     uses_frequency = False  # the release builds the table, and never adds it
     output_layers = ("product.joint.", "classifier.")
     classifier_is_linear = True

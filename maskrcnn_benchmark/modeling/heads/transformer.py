@@ -17,6 +17,7 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 class Transformer(RelationHead):
     """`obj_layer` blocks encode the objects to classify them, and `rel_layer` blocks encode them again for pairs."""
 
+    scores_each_pair_alone = True
     output_layers = ("product.joint.", "classifier.", "role_classifier.")
 
     def __init__(

@@ -17,6 +17,7 @@ class VCTree(RelationHead):
     hardly learns.
     """
 
+    scores_each_pair_alone = True
     output_layers = ("product.joint.", "classifier.")
     classifier_is_linear = True
 

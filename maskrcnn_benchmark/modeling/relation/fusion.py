@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear
+from maskrcnn_benchmark.structures.frequency_table import WithFrequencyTable
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
@@ -25,18 +25,16 @@ class Priors:
     total: Tensor  # [P, R] what is added to the head's logits
 
 
-class PriorFusion(nn.Module):
+class PriorFusion(WithFrequencyTable):
     """`sum` fusion adds F. `smoothed` fusion adds sigmoid(F) + M (Kang and Yoo, 2023, Eq. 3)."""
 
     def __init__(self, spec: FusionSpec, stats: DatasetStats, embed_dim: int, label_embedding: nn.Embedding | None):
         """`label_embedding` is for a head that has none of its own."""
         super().__init__()
-        self.num_classes = stats.vocabulary.num_objects
         self.num_predicates = stats.vocabulary.num_predicates
         self.adds_frequency_in_training = True
-        self.frequency_bias = None  # [C * C, R]. With "bias" in its name, it has no weight decay
         if spec.has_frequency:
-            self.frequency_bias = nn.Parameter(stats.frequency_logits().flatten(0, 1), spec.trains_frequency)
+            self.count_table(stats, spec.trains_frequency)
         self.embedding_map = PairLinear(embed_dim, self.num_predicates) if spec.smoothed else None
         self.label_embedding = label_embedding if spec.smoothed else None
 
@@ -45,7 +43,7 @@ class PriorFusion(nn.Module):
         frequency = embedding = None
         total = objects.boxes.new_zeros(pairs.subjects.shape[0], self.num_predicates)  # `len` would not export
         if self.frequency_bias is not None:
-            frequency = self._look_up(self.frequency_bias, objects, pairs, labels)
+            frequency = self._of_pairs(objects, pairs, labels)
             if self.adds_frequency_in_training or not self.training:
                 total = frequency if self.embedding_map is None else frequency.sigmoid()
         if self.embedding_map is not None:
@@ -61,23 +59,21 @@ class PriorFusion(nn.Module):
         if self.frequency_bias is not None:
             self.frequency_bias.requires_grad_(False)
 
-    @torch.no_grad()
     def recount(self, stats: DatasetStats) -> None:
         """Start the FREQ table again, from the counts of another training set."""
         if self.frequency_bias is not None:
-            self.frequency_bias.copy_(stats.frequency_logits().flatten(0, 1))
+            self.count_table(stats, self.frequency_bias.requires_grad)
 
     def related_share(self, objects: Objects) -> Tensor:
         """[N, L] FREQ's foreground probability for each object as subject, with each of its image as object."""
-        assert self.frequency_bias is not None
         other_labels = objects.segments.pad(objects.labels)[objects.segments.image]  # [N, L]
-        logits = F.embedding(objects.labels[:, None] * self.num_classes + other_labels, self.frequency_bias)
+        logits = self.look_up(objects.labels[:, None], other_labels)
         return 1 - logits.softmax(2)[..., 0]
 
-    def _look_up(self, table: Tensor, objects: Objects, pairs: Pairs, labels: Tensor) -> Tensor:
+    def _of_pairs(self, objects: Objects, pairs: Pairs, labels: Tensor) -> Tensor:
         if labels.ndim == 1:
-            return F.embedding(pairs.of_subject(labels) * self.num_classes + pairs.of_object(labels), table)
+            return self.look_up(pairs.of_subject(labels), pairs.of_object(labels))
         segments = objects.segments
-        given_subject = (labels @ table.view(self.num_classes, -1)).unflatten(1, (self.num_classes, -1))  # [N, C, R]
+        given_subject = self.expected_by_object_class(labels)  # [N, C, R]
         expected = torch.einsum("bicr,bjc->bijr", segments.pad(given_subject), segments.pad(labels))  # [B, L, L, R]
         return segments.unpad(expected)[pairs.subjects, pairs.of_object(segments.slot)].float()

@@ -96,6 +96,12 @@ class RelationModel(nn.Module):
         return self.object_features is not None or self.union_features is not None or self.head.reads_scene
 
     @property
+    def scores_each_pair_alone(self) -> bool:
+        """Each class must say so itself, since a subclass may add what its parent lacks."""
+        parts = [self.head] if self.loss_classifier is None else [self.head, self.loss_classifier]
+        return all(vars(type(part)).get("scores_each_pair_alone", False) for part in parts)
+
+    @property
     def unused_weights(self) -> tuple[str, ...]:
         """Prefixes of tensors that a checkpoint may have although this model does not."""
         parts = ("object_features", "union_features", "classifier")

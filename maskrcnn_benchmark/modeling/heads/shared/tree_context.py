@@ -56,7 +56,8 @@ class EdgeScorer(nn.Module):
         self.as_column = xavier_linear(width, width)
         self.as_row = xavier_linear(width, width)
         self.gate = xavier_linear(3 * width + 1, 1)
-        one_way = spec.stats.frequency_logits().sum(2)  # [C, C]
+        rows, logits = spec.stats.frequency_table()
+        one_way = logits.sum(1)[rows]  # [C, C]
         if class_prior == "mean":
             one_way = one_way / spec.num_predicates
         self.class_prior = nn.Parameter((one_way + one_way.T).view(1, -1))
