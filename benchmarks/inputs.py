@@ -16,6 +16,7 @@ from maskrcnn_benchmark.structures.vg150 import VG150
 
 _MODELS = Path(__file__).parents[1] / "tests/reference/models"
 WIDTH, HEIGHT = 800, 600
+_MIXED_WIDTHS = (800, 1000, 900, 800, 850, 950)
 BOXES, RELATIONS, DETECTIONS = 15, 8, 80
 
 
@@ -32,15 +33,21 @@ def checkpoint(folder: Path, head: str) -> Path:
     return path
 
 
-def dataset(folder: Path, images: int) -> Path:
-    """The reference drawing at 800 x 600, rolled sideways by another amount for each image."""
+def drawing() -> np.ndarray:
+    """[600, 800, 3] the picture of the reference cases."""
+    return np.array(Image.open(_MODELS / "wide.png").convert("RGB").resize((WIDTH, HEIGHT)))
+
+
+def dataset(folder: Path, images: int, mixed_sizes: bool = False) -> Path:
+    """The drawing, rolled sideways by another amount for each image. Mixed sizes repeat its left part on the right."""
     rng, records = np.random.default_rng(0), []
-    drawing = np.array(Image.open(_MODELS / "wide.png").convert("RGB").resize((WIDTH, HEIGHT)))
     for number in range(images):
-        Image.fromarray(np.roll(drawing, 37 * number, axis=1)).save(folder / f"{number}.png")
+        width = _MIXED_WIDTHS[number % len(_MIXED_WIDTHS)] if mixed_sizes else WIDTH
+        pixels = np.tile(np.roll(drawing(), 37 * number, axis=1), (1, 2, 1))[:, :width]
+        Image.fromarray(pixels).save(folder / f"{number}.png")
         record = _record(rng, number)
         annotations = {name: getattr(record, name).tolist() for name in ("boxes", "labels", "relations")}
-        records.append({"id": number, "file": f"{number}.png", "width": WIDTH, "height": HEIGHT, **annotations})
+        records.append({"id": number, "file": f"{number}.png", "width": width, "height": HEIGHT, **annotations})
     content = {**VG150.as_json(), "images": records}
     write_json(folder / "images.json", content)
     return folder / "images.json"

@@ -10,7 +10,7 @@ from yacs.config import CfgNode
 
 from benchmarks import inputs
 from maskrcnn_benchmark.build.data import build_training_batches, prepare_split, prepare_training_split
-from maskrcnn_benchmark.build.model import load_model
+from maskrcnn_benchmark.build.model import load_model, new_model
 from maskrcnn_benchmark.build.objective import build_objective
 from maskrcnn_benchmark.build.spec import model_spec
 from maskrcnn_benchmark.checkpoint.content import Origin
@@ -32,6 +32,22 @@ from maskrcnn_benchmark.structures.batch import Batch
 RELATION = "MODEL.ROI_RELATION_HEAD"
 SGDET = [f"{RELATION}.USE_GT_BOX", "False", f"{RELATION}.USE_GT_OBJECT_LABEL", "False"]
 _PREDICTORS = {"motif": "MotifPredictor", "vctree": "VCTreePredictor", "causal": "CausalAnalysisPredictor"}
+_SMALL = {
+    "INPUT.MIN_SIZE_TRAIN": 64,
+    "INPUT.MIN_SIZE_TEST": 64,
+    "MODEL.BACKBONE.CONV_BODY": "R-50-FPN",
+    "MODEL.RESNETS.NUM_GROUPS": 2,
+    "MODEL.RESNETS.WIDTH_PER_GROUP": 2,
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 8,
+    "MODEL.RESNETS.BACKBONE_OUT_CHANNELS": 4,
+    "MODEL.RPN.RPN_MID_CHANNEL": 4,
+    "MODEL.ROI_HEADS.SCORE_THRESH": 0,
+    "MODEL.RPN.FPN_POST_NMS_TOP_N_TRAIN": 10,
+    "MODEL.RPN.FPN_POST_NMS_TOP_N_TEST": 10,
+    "MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM": 16,
+    f"{RELATION}.CONTEXT_HIDDEN_DIM": 8,
+    f"{RELATION}.CONTEXT_POOLING_DIM": 16,
+}
 
 
 @dataclass(frozen=True)
@@ -68,12 +84,20 @@ class Workload:
 
 
 @contextmanager
-def workload(folder: Path, head: str, images: int, overrides: Sequence[str]) -> Iterator[Workload]:
+def workload(
+    folder: Path, head: str, images: int, overrides: Sequence[str], mixed_sizes: bool = False, is_small: bool = False
+) -> Iterator[Workload]:
+    """A small one is narrow, has random weights and shrinks its images."""
     settings = [f"{RELATION}.PREDICTOR", _PREDICTORS[head], "SOLVER.IMS_PER_BATCH", str(images), *overrides]
     settings += ["SOLVER.BASE_LR", "1e-5"]  # so that the same step, taken again and again, stays finite
+    if is_small:
+        settings += [str(word) for setting in _SMALL.items() for word in setting]
     cfg = load_config("configs/e2e_relation_X_101_32_8_FPN_1x.yaml", settings)
-    split = read_json_split(inputs.dataset(folder, images))
+    split = read_json_split(inputs.dataset(folder, images, mixed_sizes))
     with start_runtime(cfg) as runtime:
         spec = model_spec(cfg, count_statistics(split))
-        model = load_model(spec, read_checkpoint(inputs.checkpoint(folder, head)), runtime)
+        if is_small:
+            model = new_model(spec, runtime)
+        else:
+            model = load_model(spec, read_checkpoint(inputs.checkpoint(folder, head)), runtime)
         yield Workload(cfg, split, model, runtime)

@@ -15,7 +15,7 @@ from maskrcnn_benchmark.debias.losses import cogtree, pcpl
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.debias.losses.mean_teacher import MeanTeacher
 from maskrcnn_benchmark.debias.scorers.base import SCORERS
-from maskrcnn_benchmark.debias.scorers.image_mixture import ImageMixture, smoothed_frequencies
+from maskrcnn_benchmark.debias.scorers.image_mixture import ImageMixture, SmoothedFrequencies
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Pairs, Segments
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
@@ -208,9 +208,9 @@ def test_the_image_mixture_falls_back_on_each_classs_counts():
     prior = torch.tensor([19, 3]) / 22
     of_a, of_b = torch.tensor([18, 0]) + 20 * prior, torch.tensor([0, 2]) + 20 * prior
     unseen = of_a * of_b / prior
-    shares = smoothed_frequencies(stats)
-    torch.testing.assert_close(shares[1, 2], unseen / unseen.sum())
-    assert shares[1, 1, 0] > 0.97 and shares[2, 2, 1] > 2 / 12
+    shares = SmoothedFrequencies(stats)(torch.tensor([1, 1, 2]), torch.tensor([2, 1, 2]))
+    torch.testing.assert_close(shares[0], unseen / unseen.sum())
+    assert shares[1, 0] > 0.97 and shares[2, 1] > 2 / 12
 
 
 def test_the_mean_teachers_two_terms():
