@@ -84,6 +84,9 @@ def test_training_the_detector(shapes, monkeypatch):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("head", list(HEADS))
 def test_counted_by_cuda(shapes, head, task):
+    torch.cuda.init()
+    if not torch.cuda.is_initialized():
+        pytest.skip("a simulated GPU has no driver to report the waits; test_counted_on_a_cpu counts them")
     objective, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS, device=torch.device("cuda"))
     step_and_prediction(objective, batch)  # the first call sets the device up
     counts = []

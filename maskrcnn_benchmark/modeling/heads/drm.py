@@ -77,6 +77,7 @@ class DRM(RelationHead):
     Its pair features are four parts side by side: each branch's gated part, and then its context.
     """
 
+    max_pairs = 65_536  # they attend to each other
     uses_frequency = False
     output_layers = ("predicate_branch.classifier.", "triplet_branch.classifier.")
 

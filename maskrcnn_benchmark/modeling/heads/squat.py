@@ -110,6 +110,7 @@ class Squat(RelationHead):
     For the first `pretrain_iters` steps only the selectors train. `edge_features` fusion adds the union feature.
     """
 
+    max_pairs = 65_536  # they attend to each other
     embeds_labels = False
     refines_labels = False
     classifier_is_linear = True
