@@ -6,6 +6,7 @@ example:
   sgg convert vrd annotations_test.json --images sg_test_images --output datasets/vrd/test.json
   sgg convert open-images validation-vrd.csv --sizes sizes.csv --output datasets/oi/val.json
   sgg convert coco all.json --images photos --split 70 10 20 --output datasets/mine
+  sgg convert visual-genome relationships.json --most-frequent 300 80 --output datasets/vg300.json
 """
 
 import argparse
@@ -18,19 +19,35 @@ from maskrcnn_benchmark.common.errors import InputError, blame, printable
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.data.convert.completion import Conversion
+    from maskrcnn_benchmark.data.convert.drafts import Drafts
+    from maskrcnn_benchmark.structures.annotations import ImageRecord
 
 _PARTS = ("train", "val", "test")
-_UNUSED_OPTIONS = {"coco": ("classes",), "json": ("images", "sizes", "classes", "predicates")}
+_FORMATS = ("vrd", "open-images", "coco", "gqa200", "psg", "visual-genome", "json")
+_UNUSED_OPTIONS = {
+    "coco": ("classes",),
+    "gqa200": ("sizes", "predicates"),
+    "psg": ("sizes", "classes", "predicates"),
+    "json": ("images", "sizes", "classes", "predicates"),
+}
+_MOST_FREQUENT = (150, 50)  # classes and predicates, as in VG150
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("format", choices=("vrd", "open-images", "coco", "json"), help="json is ours")
+    parser.add_argument("format", choices=_FORMATS, help="json is ours")
     parser.add_argument("file", type=Path, metavar="FILE", help="the annotations")
     parser.add_argument("--output", required=True, type=Path, metavar="PATH", help="a file; with --split, a folder")
     parser.add_argument("--images", type=Path, metavar="DIR", help="images that are not there are left out")
     parser.add_argument("--sizes", type=Path, metavar="FILE", help="JSON or CSV, with each image's width and height")
-    parser.add_argument("--classes", type=Path, metavar="FILE", help="VRD, Open Images: unless it is beside FILE")
+    parser.add_argument("--classes", type=Path, metavar="FILE", help="the class names, unless they are beside FILE")
     parser.add_argument("--predicates", type=Path, metavar="FILE", help="likewise. COCO: a rel.json with the relations")
+    parser.add_argument(
+        "--most-frequent",
+        nargs=2,
+        type=positive_integer,
+        metavar=("CLASSES", "PREDICATES"),
+        help="Visual Genome: how many names to keep, unless a list is given (150 50)",
+    )
     parser.add_argument(
         "--annotated-as",
         choices=("shown", "stored"),
@@ -43,20 +60,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.common.files import write_text
-    from maskrcnn_benchmark.data.catalog import divided
     from maskrcnn_benchmark.data.readers.json_format import write_json_split
 
     output = arguments.output
-    if arguments.split:
-        outputs = [output / f"{part}.json" for part in _PARTS]
-        listing = output / "missing.txt"
-    else:
-        outputs = [output]
-        listing = output.parent / f"{output.stem}.missing.txt"
-    _check_absent([*outputs, listing])
+    _check_absent(_paths(output, is_folder=bool(arguments.split) or output.is_dir()))
     conversion = _read(arguments)
     with blame(arguments.file):
-        parts = divided(conversion.records, arguments.split) if arguments.split else [conversion.records]
+        parts = _parts(conversion, arguments)
+    *outputs, listing = _paths(output, is_folder=len(parts) > 1)
     _check_absent([*outputs, listing])  # reading may have taken a long time
 
     left_out = [*conversion.faulty, *conversion.missing]
@@ -75,31 +86,80 @@ def run(arguments: argparse.Namespace) -> None:
         _say(f"It has no image files, so it suits a model without pixels{remedy}")
 
 
+def _paths(output: Path, is_folder: bool) -> list[Path]:
+    """The files to write, and last the listing of what is left out."""
+    if is_folder:
+        return [*(output / f"{part}.json" for part in _PARTS), output / "missing.txt"]
+    return [output, output.parent / f"{output.stem}.missing.txt"]
+
+
+def _parts(conversion: "Conversion", arguments: argparse.Namespace) -> list[list["ImageRecord"]]:
+    """All images as one part, or those for training, validation and testing."""
+    from maskrcnn_benchmark.data.catalog import divided
+    from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES
+    from maskrcnn_benchmark.data.readers.psg import psg_part
+
+    records, test_ids = conversion.records, conversion.test_ids
+    if len({record.id in test_ids for record in records}) == 1:
+        return divided(records, arguments.split) if arguments.split else [records]
+    if arguments.split or arguments.output.suffix == ".json":
+        raise InputError(
+            "names its own test images, which must not be mixed with the others; "
+            "give a folder as --output, and no --split, for train.json, val.json and test.json"
+        )
+    parts = [psg_part(records, test_ids, part, VALIDATION_IMAGES) for part in _PARTS]
+    if not all(parts):
+        raise InputError("has too few images besides its test images to both train and validate")
+    return parts
+
+
 def _read(arguments: argparse.Namespace) -> "Conversion":
-    from maskrcnn_benchmark.data.convert.coco import read_coco
     from maskrcnn_benchmark.data.convert.completion import from_drafts, from_json
-    from maskrcnn_benchmark.data.convert.open_images import read_open_images
     from maskrcnn_benchmark.data.convert.sizes import Sizes, read_sizes
-    from maskrcnn_benchmark.data.convert.vrd import read_vrd
     from maskrcnn_benchmark.structures.annotations import View
 
     for option in _UNUSED_OPTIONS.get(arguments.format, ()):
         if getattr(arguments, option):
             raise InputError(f"the {arguments.format} format names its own {option}, so it takes no --{option}")
+    if arguments.most_frequent and arguments.format != "visual-genome":
+        raise InputError("--most-frequent is for the visual-genome format, whose names are free text")
     file = arguments.file
     view = View(arguments.annotated_as or "")
     if arguments.format == "json":
         return from_json(file, view)
-    if arguments.format == "coco":
-        drafts = read_coco(file, arguments.predicates)
-    elif arguments.format == "vrd":
-        drafts = read_vrd(file, arguments.classes, arguments.predicates)
-    else:
-        drafts = read_open_images(file, arguments.classes, arguments.predicates)
+    drafts = _read_drafts(arguments)
     counts = [len(draft.relations) for draft in drafts.images if draft.relations]
     _say(" ".join([f"Read {sum(counts):,} relations on {len(counts):,} images.", *drafts.remarks]))
-    sizes = read_sizes(arguments.sizes) if arguments.sizes else Sizes()
-    return from_drafts(file, drafts, arguments.images, sizes, view)
+
+    sizes_file = arguments.sizes
+    if arguments.format == "visual-genome" and not (sizes_file or arguments.images):
+        sizes_file = file.with_name("image_data.json")
+        if not sizes_file.exists():
+            raise InputError(f"{file}: has no sizes, and image_data.json is not beside it; give --sizes or --images")
+    return from_drafts(file, drafts, arguments.images, read_sizes(sizes_file) if sizes_file else Sizes(), view)
+
+
+def _read_drafts(arguments: argparse.Namespace) -> "Drafts":
+    from maskrcnn_benchmark.data.convert.benchmarks import gqa_drafts, psg_drafts
+    from maskrcnn_benchmark.data.convert.coco import read_coco
+    from maskrcnn_benchmark.data.convert.open_images import read_open_images
+    from maskrcnn_benchmark.data.convert.visual_genome import read_raw_visual_genome
+    from maskrcnn_benchmark.data.convert.vrd import read_vrd
+
+    file, classes, predicates = arguments.file, arguments.classes, arguments.predicates
+    match arguments.format:
+        case "coco":
+            return read_coco(file, predicates)
+        case "vrd":
+            return read_vrd(file, classes, predicates)
+        case "open-images":
+            return read_open_images(file, classes, predicates)
+        case "gqa200":
+            return gqa_drafts(file, classes)
+        case "psg":
+            return psg_drafts(file)
+        case _:
+            return read_raw_visual_genome(file, classes, predicates, arguments.most_frequent or _MOST_FREQUENT)
 
 
 def _check_absent(paths: list[Path]) -> None:

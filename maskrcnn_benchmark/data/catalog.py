@@ -10,10 +10,13 @@ from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.data.leaks import shared_ids
+from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES, benchmark_split, part_of_training
+from maskrcnn_benchmark.data.readers.gqa import NAMES_FILE, gqa_file, read_gqa
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.readers.label_names import check_one_spelling
 from maskrcnn_benchmark.data.readers.open_images import annotation_file, read_open_images
 from maskrcnn_benchmark.data.readers.problems import OnProblem, refuse, split_of
+from maskrcnn_benchmark.data.readers.psg import psg_part, read_psg
 from maskrcnn_benchmark.data.readers.visual_genome import VisualGenomeFiles, read_visual_genome
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
@@ -28,7 +31,9 @@ _VISUAL_GENOME = {
 # The last is PySGG's, as it spells it.
 _VISUAL_GENOME_IMAGES = ("VG_100K", "VG_100K_2", "stanford_spilt/VG_100k_images")
 _OPEN_IMAGES = {"openimage_v4": "open_image_v4", "openimage_v6": "open_image_v6"}
-NAMES = tuple(f"{family}_{part}" for family in (*_VISUAL_GENOME, *_OPEN_IMAGES) for part in ("train", "val", "test"))
+_GQA, _PSG = "GQA_200", "PSG"
+_FAMILIES = (*_VISUAL_GENOME, *_OPEN_IMAGES, _GQA, _PSG)
+NAMES = tuple(f"{family}_{part}" for family in _FAMILIES for part in ("train", "val", "test"))
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Catalog:
     """Reads data sets by name: a benchmark's split in `NAMES`, or the path of a JSON file."""
 
     root: Path  # DATASETS.ROOT
-    num_val: int = 5000  # of Visual Genome
+    num_val: int = VALIDATION_IMAGES  # of a benchmark that has none of its own
     keep_empty: bool = False  # for a detector: Visual Genome keeps images without relations, and JSON needs none
     overlap_only: bool = False  # in Visual Genome's training split
     opens_images: bool = True  # the job reads pixels
@@ -51,6 +56,10 @@ class Catalog:
         family, _, part = name.rpartition("_")
         if family in _OPEN_IMAGES:
             return read_open_images(name, self.root / "openimages" / _OPEN_IMAGES[family], part, on_problem)
+        if family == _GQA:
+            return self._read_gqa(name, part, on_problem)
+        if family == _PSG:
+            return self._read_psg(name, part, on_problem)
         folder = self.root / "vg"
         annotations, dictionary = _VISUAL_GENOME[family]
         files = VisualGenomeFiles(
@@ -69,6 +78,29 @@ class Catalog:
             opens_images=self.opens_images,
             on_problem=on_problem,
         )
+
+    def _read_gqa(self, name: str, part: str, on_problem: OnProblem) -> Split:
+        """Its authors validate on test images. Here validation comes from the training file."""
+        path = self.file_of(name)
+        annotations = read_gqa(path, path.with_name(NAMES_FILE), on_problem)
+        records = annotations.records
+        if part != "test":
+            records = part_of_training([record for record in records if len(record.relations)], part, self.num_val)
+        with blame(path):
+            return benchmark_split(name, annotations.vocabulary, records, path.with_name("images"), self.opens_images)
+
+    def _read_psg(self, name: str, part: str, on_problem: OnProblem) -> Split:
+        path = self.file_of(name)
+        annotations = read_psg(path, on_problem)
+        records = psg_part(annotations.records, annotations.test_ids, part, self.num_val)
+        with blame(f"{path}, for {name}"):
+            images = self._first_folder("coco", "psg/coco")
+            return benchmark_split(name, annotations.vocabulary, records, images, self.opens_images)
+
+    def _first_folder(self, *names: str) -> Path:
+        """The first of these folders under the root that exists, or else the first."""
+        folders = [self.root / name for name in names]
+        return next((folder for folder in folders if folder.is_dir()), folders[0])
 
     def read_together(self, names: Sequence[str]) -> Split:
         """Several data sets as one, in the first one's vocabulary."""
@@ -109,6 +141,10 @@ class Catalog:
         family, _, part = name.rpartition("_")
         if family in _OPEN_IMAGES:
             return annotation_file(self.root / "openimages" / _OPEN_IMAGES[family], part)
+        if family == _GQA:
+            return gqa_file(self._first_folder("gqa200", "gqa"), part)
+        if family == _PSG:
+            return self.root / "psg/psg.json"
         annotations, _ = _VISUAL_GENOME[family]
         return self.root / "vg" / annotations
 

@@ -38,6 +38,7 @@ class Conversion:
     faulty: list[Problem] = field(default_factory=list)
     missing: list[Problem] = field(default_factory=list)  # any number may be: people convert the part that they have
     unsettled: list[str] = field(default_factory=list)  # images whose EXIF orientation needs an answer
+    test_ids: frozenset[str] = frozenset()  # as in Drafts
 
     def set_aside(self, image: str, error: InputError) -> None:
         if isinstance(error, UnsettledOrientation):
@@ -93,7 +94,9 @@ class Conversion:
 
 def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, view: View) -> Conversion:
     """Complete another format's annotations with the image files in `folder`, or with `sizes`."""
-    conversion = Conversion(drafts.vocabulary, drafts.category_ids, faulty=list(drafts.strays))
+    conversion = Conversion(
+        drafts.vocabulary, drafts.category_ids, faulty=list(drafts.strays), test_ids=drafts.test_ids
+    )
     files = _find_files(drafts.images, folder) if folder else {}
     headers = dict(zip(files, read_headers(list(files.values()), decode=True), strict=True))
     report_animations(str(path), list(headers.values()))

@@ -54,6 +54,7 @@ class Drafts:
     remarks: Sequence[str] = ()  # for the user
     strays: Sequence[Problem] = ()  # records that belong to no image
     category_ids: Mapping[str, int] = field(default_factory=dict)  # the source's, unless they are our labels
+    test_ids: frozenset[str] = frozenset()  # if the file holds training and test images together
 
 
 def without_extension(name: str) -> str:

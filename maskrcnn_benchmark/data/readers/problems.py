@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError
@@ -73,6 +74,20 @@ def record_faults(record: ImageRecord, vocabulary: Vocabulary, geometry: bool = 
 def record_problems(record: ImageRecord, vocabulary: Vocabulary, geometry: bool = True) -> list[str]:
     """The messages of the `record_faults`."""
     return [str(fault) for fault in record_faults(record, vocabulary, geometry)]
+
+
+def checked_record(
+    place: str, read: Callable[[Any], ImageRecord], fields: Any, vocabulary: Vocabulary, on_problem: OnProblem
+) -> ImageRecord | None:
+    """A benchmark's record, as `read` makes it of the `fields`, or None if it has a problem. Its boxes are trusted."""
+    try:
+        record = read(fields)
+        faults = record_faults(record, vocabulary, geometry=False)
+    except InputError as error:
+        faults = [error]
+    for fault in faults:
+        on_problem(Problem.of(place, fault))
+    return None if faults else record
 
 
 @contextmanager

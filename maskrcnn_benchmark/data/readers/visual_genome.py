@@ -13,6 +13,7 @@ from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.image_checks import read_headers, report_animations
+from maskrcnn_benchmark.data.readers.benchmarks import part_of_training
 from maskrcnn_benchmark.data.readers.images import Header, Size
 from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_problems, refuse, split_of
 from maskrcnn_benchmark.data.readers.vg_tables import STORED_SIDE, Tables, read_tables
@@ -177,10 +178,7 @@ def _select_rows(name: str, tables: Tables, part: str, num_val: int, keep_empty:
         logger.warning(f"{name}: {unassigned:,} images are in no split, since their 'split' is neither 0 nor 2")
     if part == "test":
         return rows
-    if num_val >= len(rows):
-        logger.warning(f"Only {len(rows):,} images for training and validation: a fifth validate, not {num_val:,}")
-        num_val = max(1, len(rows) // 5)
-    return rows[:num_val] if part == "val" else rows[num_val:]
+    return part_of_training(rows, part, num_val)
 
 
 def _image_paths(entries: list[dict[str, Any]], image_folders: tuple[Path, ...]) -> list[str]:

@@ -1,0 +1,9 @@
+# Faster R-CNN for PSG, on boxes. The relation models beside this file start from it.
+_BASE_: ../e2e_relation_detector_X_101_32_8_FPN_1x.yaml
+OUTPUT_DIR: checkpoints/psg/detector
+DATASETS:
+  TRAIN: [PSG_train]
+  VAL: [PSG_val]
+  TEST: [PSG_test]
+INPUT:
+  HORIZONTAL_FLIP_PROB_TRAIN: 0.5

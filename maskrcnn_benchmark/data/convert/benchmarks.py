@@ -1,0 +1,32 @@
+"""The files of GQA-200 and PSG, as drafts."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.readers.benchmarks import Annotations, clipped
+from maskrcnn_benchmark.data.readers.gqa import NAMES_FILE, read_gqa
+from maskrcnn_benchmark.data.readers.problems import Problem
+from maskrcnn_benchmark.data.readers.psg import read_psg
+from maskrcnn_benchmark.structures.psg import ON_BOXES
+
+
+def gqa_drafts(path: Path, names_file: Path | None) -> Drafts:
+    """The file of names lies beside the annotations unless it is given."""
+    faulty: list[Problem] = []
+    return _drafts(read_gqa(path, names_file or path.with_name(NAMES_FILE), faulty.append), faulty)
+
+
+def psg_drafts(path: Path) -> Drafts:
+    faulty: list[Problem] = []
+    return replace(_drafts(read_psg(path, faulty.append), faulty), remarks=[f"{ON_BOXES}."])
+
+
+def _drafts(annotations: Annotations, faulty: list[Problem]) -> Drafts:
+    drafts = []
+    for record in map(clipped, annotations.records):
+        relations = [(subject, object_, predicate) for subject, object_, predicate in record.relations.tolist()]
+        drafts.append(
+            Draft(record.id, record.file, record.size, record.boxes.tolist(), record.labels.tolist(), relations)
+        )
+    return Drafts(annotations.vocabulary, drafts, strays=faulty, test_ids=annotations.test_ids)
