@@ -21,6 +21,7 @@ from maskrcnn_benchmark.data.transforms import Resize
 from maskrcnn_benchmark.debias.samplers.base import Sampler
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups, predicate_groups
+from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot, read_zero_shot
 from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -39,9 +40,10 @@ class EvaluationSet:
     task: Task
     zero_shot: ZeroShot | None
     groups: PredicateGroups | None
+    matching: Matching
 
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.split, self.task, self.zero_shot, self.groups)
+        return Evaluator(self.split, self.task, self.zero_shot, self.groups, self.matching)
 
 
 def build_catalog(cfg: CfgNode, for_training: bool = False) -> Catalog:
@@ -115,12 +117,14 @@ def build_evaluation_set(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> E
     names = scored_names(as_read, stats.vocabulary, takes_new_names)
     prepared = prepare_split(cfg, as_read, names if takes_new_names else stats.vocabulary, training=False)
     scored = replace(as_read.in_vocabulary(names), protocol=prepared.split.protocol)
+    matching = Matching(cfg.TEST.RELATION.MATCHING) if cfg.MODEL.RELATION_ON else Matching.MANY_TO_ONE
+    check_evaluable(scored, task, matching)
     unscored = np.count_nonzero(as_read.relations.counts == 0)
     if unscored and task is not Task.DETECTION:
         logger.info(f"{as_read.name}: recall leaves out {unscored:,} of {len(as_read):,} images without relations")
     stats = stats.in_vocabulary(names)
     zero_shot = _zero_shot(cfg, as_read, stats, prepared.split.vocabulary)
-    return EvaluationSet(prepared, scored, stats, task, zero_shot, _groups(cfg, stats))
+    return EvaluationSet(prepared, scored, stats, task, zero_shot, _groups(cfg, stats), matching)
 
 
 def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats, of_model: Vocabulary) -> ZeroShot | None:

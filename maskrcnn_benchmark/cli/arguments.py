@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -30,6 +31,21 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--classes", nargs="+", action="extend", metavar="NAME", help="the classes to find")
     parser.add_argument(
         "--predicates", nargs="+", action="extend", metavar="NAME", help="the predicates to choose from"
+    )
+
+
+def add_moved_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """For commands that look for a run's test set where its config says."""
+    parser.add_argument("--ground-truth", metavar="FILE", help="the test set, unless a run's config leads to it")
+    parser.add_argument("--root", type=Path, metavar="DIR", help="as DATASETS.ROOT, if the data has moved")
+
+
+def add_matching_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--matching",
+        type=lambda text: text.replace("-", "_"),
+        choices=("many_to_one", "one_to_one"),
+        help="of predicted objects with true ones (many_to_one)",
     )
 
 

@@ -18,9 +18,12 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.common.output_folder import OutputFolder
     from maskrcnn_benchmark.config.loading import SHIPPED, load_config
     from maskrcnn_benchmark.data.shapes import draw_shapes
+    from maskrcnn_benchmark.report.baselines import with_gaps
     from maskrcnn_benchmark.report.comparison import paper_tables
+    from maskrcnn_benchmark.report.page_pictures import Gallery
     from maskrcnn_benchmark.report.reading import find_runs
     from maskrcnn_benchmark.report.saving import save_report
+    from maskrcnn_benchmark.report.stored_tests import StoredTests
     from maskrcnn_benchmark.report.tables import format_comparison
     from maskrcnn_benchmark.workflows.train import run_training
 
@@ -48,5 +51,6 @@ def run(arguments: argparse.Namespace) -> None:
     print("\nPredCls on the drawn test images. Mean recall (mR) counts every predicate alike, however rare.\n")
     print(format_comparison(metrics, ["R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "F@100"]))
     runs = find_runs([output / loss / "inference/test" for loss in _LOSSES.values()])
-    page = save_report(runs, list(paper_tables(runs)), output)
+    tests = StoredTests()
+    page = save_report(runs, with_gaps(list(paper_tables(runs)), None, tests), None, Gallery(), tests, output)
     print(f"\nOpen {page} for plots and pictures.")

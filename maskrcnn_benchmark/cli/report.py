@@ -1,12 +1,16 @@
-"""Compare runs: print the paper's tables with seeds averaged, and write them and one self-contained HTML page.
+"""Compare runs: print the paper's tables with seeds averaged and intervals, and write a page and its figures.
 
 example:
   sgg report checkpoints/motifs checkpoints/motifs_scr --output report
+  sgg report checkpoints/sweep --baseline MOTIFS --metrics R@100 mR@100 parameters time --images 2343729
 """
 
 import argparse
 import sys
 from pathlib import Path
+
+from maskrcnn_benchmark.cli.arguments import add_moved_data_arguments, positive_integer
+from maskrcnn_benchmark.common.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,19 +20,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format", choices=("terminal", "markdown", "latex", "csv"), default="terminal", help="printed"
     )
     parser.add_argument("--no-page", action="store_true", help="only print the tables")
+    parser.add_argument("--baseline", metavar="ROW", help="the name or path of the row to compare with (the first)")
+    parser.add_argument("--metrics", nargs="+", metavar="NAME", help="one table of these, such as R@50 parameters time")
+    parser.add_argument("--images", nargs="+", default=(), metavar="ID", help="test images to draw for every run")
+    parser.add_argument("--top-k", type=positive_integer, metavar="K", help="predicted relations in those figures (10)")
+    add_moved_data_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.report.comparison import paper_tables
+    from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN
+    from maskrcnn_benchmark.report.baselines import baseline_named, with_gaps
+    from maskrcnn_benchmark.report.comparison import check_columns, paper_tables, summary_tables
     from maskrcnn_benchmark.report.formats import FORMATS
+    from maskrcnn_benchmark.report.page_pictures import Gallery
     from maskrcnn_benchmark.report.reading import find_runs, with_published
     from maskrcnn_benchmark.report.saving import save_report
     from maskrcnn_benchmark.report.seeds import told_apart, without_copies
+    from maskrcnn_benchmark.report.stored_tests import StoredTests
 
-    runs = without_copies(find_runs(arguments.runs))
-    runs = with_published(told_apart(runs))
-    tables = list(paper_tables(runs))
+    if arguments.top_k and not arguments.images:
+        raise InputError("--top-k is for the figures of --images")
+    if arguments.images and arguments.no_page:
+        raise InputError("the figures of --images come with the page, so leave out --no-page")
+    runs = with_published(told_apart(without_copies(find_runs(arguments.runs))))
+    baseline = baseline_named(arguments.baseline, runs) if arguments.baseline else None
+    check_columns(arguments.metrics or (), runs)
+    tests = StoredTests(arguments.ground_truth, arguments.root)
+    tables = list(summary_tables(runs, arguments.metrics) if arguments.metrics else paper_tables(runs))
+    tables = with_gaps(tables, baseline, tests)
     print(FORMATS[arguments.format](tables), end="")
     if not arguments.no_page:
-        page = save_report(runs, tables, arguments.output)
-        print(f"\nWrote {page}, and the tables beside it", file=sys.stderr)
+        gallery = Gallery(arguments.images, arguments.top_k or RELATIONS_SHOWN)
+        page = save_report(runs, tables, baseline, gallery, tests, arguments.output)
+        print(f"\nWrote {page}, with the tables and the figures beside it", file=sys.stderr)

@@ -7,12 +7,15 @@ example:
 import argparse
 from pathlib import Path
 
+from maskrcnn_benchmark.cli.arguments import add_matching_argument
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ground-truth", required=True, metavar="FILE", help="a data set JSON, or a catalogue name")
     parser.add_argument("--predictions", required=True, type=Path, metavar="FILE")
     parser.add_argument("--task", required=True, type=str.lower, choices=("predcls", "sgcls", "sgdet", "detection"))
     parser.add_argument("--protocol", choices=("vg", "open_images"), help="vg, unless the name is Open Images'")
+    add_matching_argument(parser)
     parser.add_argument("--zero-shot", type=Path, metavar="FILE", help="a list of [subject, object, predicate] labels")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also save the metrics as JSON")
     parser.add_argument("--per-predicate", action="store_true", help="also print each predicate's recall")
@@ -22,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dataclasses import replace
 
-    from maskrcnn_benchmark.common.output_folder import OutputFolder
     from maskrcnn_benchmark.data.catalog import Catalog
-    from maskrcnn_benchmark.evaluation.metrics_file import is_unedited_metrics_file, write_metrics_file
+    from maskrcnn_benchmark.evaluation.matching import Matching
+    from maskrcnn_benchmark.evaluation.metrics_file import check_replaceable, write_metrics_file
     from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
     from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
     from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
@@ -33,8 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     task = Task(arguments.task)
     output = arguments.output
     if output:
-        replaceable = [output.name] if is_unedited_metrics_file(output) else []
-        OutputFolder(output.parent, "scores", adopted=replaceable).check_free([output.name])
+        check_replaceable(output)
 
     split = Catalog(arguments.root, keep_empty=task is Task.DETECTION).read(arguments.ground_truth)
     if arguments.protocol:
@@ -42,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
     zero_shot = None
     if arguments.zero_shot:
         zero_shot = read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary)
-    result = evaluate_file(split, arguments.predictions, task, zero_shot)
+    result = evaluate_file(split, arguments.predictions, task, zero_shot, Matching(arguments.matching or "many_to_one"))
 
     print(format_result(result))
     if arguments.per_predicate and "per_predicate" in result:

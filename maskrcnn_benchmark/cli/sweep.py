@@ -6,14 +6,13 @@ example:
 """
 
 import argparse
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from maskrcnn_benchmark.cli.arguments import positive_integer
-from maskrcnn_benchmark.common.errors import InputError, first_few, suggestion
+from maskrcnn_benchmark.common.errors import InputError, first_few
 
 if TYPE_CHECKING:
-    from maskrcnn_benchmark.report.runs import Run
+    from maskrcnn_benchmark.config.sweep import Sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,14 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.config.sweep import read_sweep
     from maskrcnn_benchmark.report import formats
-    from maskrcnn_benchmark.report.comparison import summary_tables
+    from maskrcnn_benchmark.report.baselines import with_gaps
+    from maskrcnn_benchmark.report.comparison import check_columns, summary_tables
     from maskrcnn_benchmark.report.saving import save_summary
     from maskrcnn_benchmark.report.seeds import told_apart
+    from maskrcnn_benchmark.report.stored_tests import StoredTests
     from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress, list_commands, run_here
     from maskrcnn_benchmark.workflows.sweep.slurm import submit
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     progress = SweepProgress(sweep)
+    if not arguments.dry_run:
+        _note_row_names(sweep)
     if arguments.dry_run:
         list_commands(progress, arguments.nproc)
     elif arguments.slurm is not None:
@@ -47,22 +50,26 @@ def run(arguments: argparse.Namespace) -> None:
         run_here(progress, arguments.jobs, arguments.nproc)
 
     runs, failures = told_apart(progress.results()), progress.failures
-    tables = list(summary_tables(runs, sweep.metrics))
     if runs:
-        _check_metrics(sweep.metrics, runs)
+        try:
+            check_columns(sweep.metrics, runs)
+        except InputError as error:
+            raise InputError(f"METRICS: {error} The runs are kept") from None
+    tables = with_gaps(list(summary_tables(runs, sweep.metrics)), sweep.baseline, StoredTests())
+    saved = [] if arguments.dry_run else save_summary(runs, tables, sweep.output)  # first, lest nobody reads on
+    if runs:
         print(f"\n{formats.terminal(tables)}")
-    if not arguments.dry_run:
-        saved = save_summary(runs, tables, sweep.output)
-        if saved:
-            print(f"Saved in {sweep.output}: {', '.join(saved)}")
+    if saved:
+        print(f"Saved in {sweep.output}: {', '.join(saved)}")
     if failures:
         raise InputError(f"{len(failures)} of {len(sweep.runs)} runs failed. {first_few(failures, 10, '; ')}")
 
 
-def _check_metrics(names: Sequence[str], runs: Sequence["Run"]) -> None:
-    known: set[str] = set()
-    for finished_run in runs:
-        known.update(finished_run.result["metrics"])
-    for name in names:
-        if name not in known:
-            raise InputError(f"METRICS: no run has {name}.{suggestion(name, known)} The runs are kept")
+def _note_row_names(sweep: "Sweep") -> None:
+    """So that `sgg report` calls the rows as the sweep does. A sweep of one unnamed row leaves that to the method."""
+    from maskrcnn_benchmark.config.sweep import UNNAMED
+    from maskrcnn_benchmark.report.reading import note_sweep_row
+
+    rows = {run.row: run.folder.parent for run in sweep.runs if run.row != UNNAMED}
+    for place, (name, folder) in enumerate(rows.items()):
+        note_sweep_row(folder, name, place)

@@ -23,7 +23,7 @@ DATASETS:
   TO_TEST: {default: "", choices: ["", train, val, test], file: true, role: test, help: "`sgg test` reads that split instead of TEST"}
   DETECTIONS: {default: "", file: true, role: [training, test], when: relations, help: "A COCO results file: SGDet on another detector's boxes"}
   PROTOCOL: {default: "", choices: ["", vg, open_images], role: test, help: "The metrics. Empty goes by the data set"}
-  VG_VAL_IMAGES: {default: 5000, range: [1], file: true, role: [training, test], help: "How many of Visual Genome's training images validate"}
+  VG_VAL_IMAGES: {default: 5000, range: [1], file: true, role: [training, test], help: "How many training images of Visual Genome, GQA-200 or PSG validate"}
 
 DATALOADER:
   NUM_WORKERS: {default: 4, role: machine, help: "Loader processes for each training process"}
@@ -184,6 +184,7 @@ TEST:
   RELATION:
     LATER_NMS_PREDICTION_THRES: {default: 0.3, range: [0, 1], role: test, when: sgdet, help: "SGDet: two detections that overlap this much cannot get the same label"}
     REQUIRE_OVERLAP: {default: true, role: test, when: sgdet, help: "SGDet: test only pairs whose boxes overlap"}
+    MATCHING: {default: many_to_one, choices: [many_to_one, one_to_one], role: test, when: relations, help: "With one_to_one, only the best box of a true object stands for it, so a duplicate buys no second guess"}
     PAIR_SHORTLIST: {default: 0, role: test, when: relations, help: "Test only this many promising pairs, which is faster and approximate. 0 tests all"}
     RELATION_NMS: {default: false, role: test, when: relations, help: "Pairs of nearly the same boxes cannot get the same predicate"}
     SCORER:

@@ -18,7 +18,8 @@ from maskrcnn_benchmark.config.schema import Flat
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping, sections
 
 _SECTIONS = ("SET", "GRID", "ROWS")
-_KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", *_SECTIONS)
+_KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", "BASELINE", *_SECTIONS)
+UNNAMED = "run"  # the row of a sweep that has neither rows nor a grid
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Sweep:
 
     output: Path  # the folder that holds the runs' folders
     metrics: tuple[str, ...]  # the columns of its table
+    baseline: str | None  # the row that the others are compared with; None is the first
     runs: list[SweepRun] = field(default_factory=list)
 
 
@@ -66,7 +68,9 @@ def read_sweep(name: str, overrides: Sequence[str]) -> Sweep:
 
         output = top_level.get("OUTPUT_DIR", f"checkpoints/{path.stem}")
         output = command_line.pop("OUTPUT_DIR", output)
-        sweep = Sweep(Path(coerce(output, "")).expanduser(), coerce(top_level.get("METRICS", ()), ()))
+        metrics = coerce(top_level.get("METRICS", ()), ())
+        baseline = coerce(top_level.get("BASELINE", ""), "") or None
+        sweep = Sweep(Path(coerce(output, "")).expanduser(), metrics, baseline)
 
         shared = flat_values(nodes.get("SET"))
         shared |= {key: top_level[key] for key in ("CONFIG", "SEEDS") if key in top_level}
@@ -79,6 +83,9 @@ def read_sweep(name: str, overrides: Sequence[str]) -> Sweep:
                 with blame(f"row {row}" if row else "the sweep"):
                     _add_row(sweep, path, row, point, shared, row_values | point_values, command_line)
         _refuse_shared_folders(sweep)
+        names = [run.row for run in sweep.runs]
+        if baseline and baseline not in names:
+            raise InputError(f"BASELINE {baseline} names no row.{suggestion(baseline, names)}")
     return sweep
 
 
@@ -122,7 +129,7 @@ def _short_keys(keys: list[str]) -> dict[str, str]:
 def _run_name(row: str, point: str) -> str:
     if row and point:
         return f"{row}, {point}"
-    return row or point or "run"
+    return row or point or UNNAMED
 
 
 def _add_row(

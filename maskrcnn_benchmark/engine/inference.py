@@ -19,11 +19,12 @@ from maskrcnn_benchmark.common.errors import InputError, Interrupted
 from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.loader import InferenceBatches, PreparedSplit
+from maskrcnn_benchmark.engine.cost import Stopwatch, cost_of
 from maskrcnn_benchmark.evaluation.details import Details
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
-from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, pairs_near_truth
 from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
 from maskrcnn_benchmark.modeling.models import Model
 from maskrcnn_benchmark.structures import boxes as box_ops
@@ -79,7 +80,9 @@ def evaluate(
     """
     split, task = evaluation_set.split, model.spec.task
     model = model_for_names(model, split.vocabulary)
-    predictions = map_images(cfg, model, evaluation_set.prepared, runtime, partial(_best_pairs, model))
+    stopwatch = Stopwatch()
+    compute = partial(_best_pairs, model, stopwatch)
+    predictions = map_images(cfg, model, evaluation_set.prepared, runtime, compute)
     evaluator = evaluation_set.evaluator() if rank() == 0 else None
     write = details = None
     with closing(predictions), ExitStack() as stack:
@@ -95,8 +98,9 @@ def evaluate(
                 write(str(split.ids[image]), prediction.top(LIST_LENGTH))
             if details is not None:
                 details.add(image, prediction)
-    if keep_in is not None and details is not None:
-        write_json(keep_in / "details.json", details.result(), indent=None)
+    if keep_in is not None and details is not None and evaluator is not None:
+        content = {"cost": cost_of(cfg, model, runtime, stopwatch), **details.result(evaluator.outcomes())}
+        write_json(keep_in / "details.json", content, indent=None)
     return from_first_process(evaluator.result() if evaluator else {})
 
 
@@ -121,11 +125,12 @@ def in_original_pixels(
     return moved
 
 
-def _best_pairs(model: Model, batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
-    """With given boxes, they include the annotated pairs that rank lower, which is all that A@K needs."""
+def _best_pairs(model: Model, stopwatch: Stopwatch, batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
+    """They include the lower pairs that may stand for a true relation, which A@K and the predicate rank need."""
     task = model.spec.task
-    predictions = in_original_pixels(model.predict(batch, task), batch, records, task)
-    return [
-        prediction.top(LIST_LENGTH, record.relations if task.boxes_given else None)
-        for prediction, record in zip(predictions, records, strict=True)
-    ]
+    with stopwatch.timing(len(records)):
+        predictions = model.predict(batch, task)
+    best = []
+    for prediction, record in zip(in_original_pixels(predictions, batch, records, task), records, strict=True):
+        best.append(prediction.top(LIST_LENGTH, pairs_near_truth(record, prediction, task.boxes_given)))
+    return best

@@ -12,7 +12,7 @@ from maskrcnn_benchmark.common.digests import file_digest
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json, write_json, write_text
 from maskrcnn_benchmark.common.locks import locked
-from maskrcnn_benchmark.report.reading import read_run
+from maskrcnn_benchmark.report.reading import MOVED_ASIDE, read_run, was_moved_aside
 from maskrcnn_benchmark.report.runs import Run, short_key
 from maskrcnn_benchmark.structures.record import HISTORY, PLUGINS, Content, Difference, shown
 
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 METRICS = "metrics.json"
 _FILES = ("predictions.h5", "details.json", "config.yml", METRICS)  # the last shows that a result is whole
 _ASIDE = "__"
-_DIGESTS, _MOVED_ASIDE = ".sgg-result", ".sgg-moved-aside"
+_DIGESTS = ".sgg-result"
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def _move_in(staging: Path, folder: Path) -> None:
         earlier = _result_in(folder)
         differences = earlier.record.differences(new.record) if earlier and earlier.record and new.record else []
         aside = folder.rename(aside_name(folder, differences))
-        write_text(aside / _MOVED_ASIDE, aside.name)
+        write_text(aside / MOVED_ASIDE, aside.name)
         logger.info(f"The earlier result is now in {aside}")
 
     folder.mkdir(exist_ok=True)
@@ -73,7 +73,7 @@ def _move_in(staging: Path, folder: Path) -> None:
 
     # A test that was moved aside and is now the latest again is kept once.
     for other in folder.parent.iterdir():
-        if other.name.startswith(folder.name + _ASIDE) and _was_moved_aside(other) and _can_be_replaced(other, new):
+        if other.name.startswith(folder.name + _ASIDE) and was_moved_aside(other) and _can_be_replaced(other, new):
             _delete_files(other)
             with suppress(OSError):  # it also holds files of the user's
                 other.rmdir()
@@ -89,14 +89,8 @@ def _can_be_replaced(folder: Path, new: Run) -> bool:
     return all(digests.get(name) == file_digest(folder / name) for name in _FILES if (folder / name).exists())
 
 
-def _was_moved_aside(folder: Path) -> bool:
-    """A copy that the user has made, or a folder that they have renamed, does not hold its own name."""
-    note = folder / _MOVED_ASIDE
-    return note.is_file() and note.read_text(encoding="utf-8") == folder.name
-
-
 def _delete_files(folder: Path) -> None:
-    for name in (*reversed(_FILES), _DIGESTS, _MOVED_ASIDE):
+    for name in (*reversed(_FILES), _DIGESTS, MOVED_ASIDE):
         (folder / name).unlink(missing_ok=True)
 
 
@@ -112,4 +106,4 @@ def _is_same(earlier: Run | None, new: Run) -> bool:
     if earlier is None or earlier.record is None or new.record is None or earlier.record.differences(new.record):
         return False
     before, now = earlier.result["metrics"], new.result["metrics"]
-    return all(math.isclose(before.get(name) or 0, value or 0, abs_tol=1e-6) for name, value in now.items())
+    return all(math.isclose(before[name] or 0, now[name] or 0, abs_tol=1e-6) for name in before.keys() & now.keys())

@@ -1,6 +1,7 @@
 """Ranked triplets, and the true relations that they recall."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
@@ -9,7 +10,17 @@ from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.prediction import RANKS, Prediction
 
 MATCH_IOU = 0.5
+_NEAR_IOU = 0.45  # a little less, for rounding and for the IoU without the +1
 LIST_LENGTH = max(RANKS)  # no metric reads further down a ranked list
+_OPEN_IMAGES_PREDICATES_PER_PAIR = 2
+_OPEN_IMAGES_MIN_SCORE = 1e-5
+
+
+class Matching(StrEnum):
+    """How predicted objects are matched with true ones."""
+
+    MANY_TO_ONE = "many_to_one"  # Scene-Graph-Benchmark's: every box that overlaps a true one well stands for it
+    ONE_TO_ONE = "one_to_one"  # Lorenz et al. (2024): only the best does, so a duplicate buys no second guess
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,13 @@ def unconstrained_triplets(prediction: Prediction, per_pair: int | None = None) 
     return Triplets(pairs[best_rows], best_columns + 1), triplet_scores[best_rows, best_columns]
 
 
+def open_images_triplets(prediction: Prediction) -> tuple[Triplets, np.ndarray]:
+    """The list of the Open Images protocol, and its [K] scores."""
+    triplets, scores = unconstrained_triplets(prediction, _OPEN_IMAGES_PREDICATES_PER_PAIR)
+    kept = scores > _OPEN_IMAGES_MIN_SCORE
+    return Triplets(triplets.pairs[kept], triplets.predicates[kept]), scores[kept]
+
+
 def _top(scores: np.ndarray) -> np.ndarray:
     """The positions of the LIST_LENGTH highest scores, best first; ties keep their order."""
     candidates = np.arange(len(scores))
@@ -57,27 +75,65 @@ def _top(scores: np.ndarray) -> np.ndarray:
     return candidates[order[:LIST_LENGTH]]
 
 
+def object_matches(true_boxes: np.ndarray, boxes: np.ndarray, same_label: np.ndarray, matching: Matching) -> np.ndarray:
+    """[true, predicted] whether each predicted object stands for each true one. `same_label` has that shape too."""
+    if matching is Matching.ONE_TO_ONE:
+        return _one_to_one(true_boxes, boxes, same_label)
+    return same_label & (box_ops.iou(true_boxes[:, None], boxes[None]) >= MATCH_IOU)
+
+
+def _one_to_one(true_boxes: np.ndarray, boxes: np.ndarray, same_label: np.ndarray) -> np.ndarray:
+    """[true, predicted] matches. Each prediction picks its best true object, which keeps the best of those.
+
+    The losers get no second choice. As in the protocol's own code, this IoU has no +1, and must be above the threshold.
+    """
+    matches = np.zeros_like(same_label)
+    if not same_label.size:
+        return matches
+    without_far_edge = np.array([0, 0, 1, 1])
+    overlap = same_label * box_ops.iou((true_boxes - without_far_edge)[:, None], (boxes - without_far_edge)[None])
+    is_picked = (overlap.argmax(0) == np.arange(len(true_boxes))[:, None]) & (overlap > MATCH_IOU)
+    picked = np.flatnonzero(is_picked.any(1))
+    matches[picked, (overlap * is_picked)[picked].argmax(1)] = True
+    return matches
+
+
 class Matcher:
     """Compares one image's predicted objects with the true ones, once for all its lists of triplets."""
 
-    def __init__(self, record: ImageRecord, prediction: Prediction):
+    def __init__(self, record: ImageRecord, prediction: Prediction, matching: Matching):
         predicted_boxes = prediction.boxes.astype(np.float32)  # single precision, as in the reference evaluators
-        self.overlap = box_ops.iou(record.boxes[:, None], predicted_boxes[None])  # [true, predicted]
-        self.same_label = record.labels[:, None] == prediction.labels  # [true, predicted]
-        matches = self.same_label & (self.overlap >= MATCH_IOU)
-
+        same_label = record.labels[:, None] == prediction.labels
+        matches = object_matches(record.boxes, predicted_boxes, same_label, matching)
         self._subject_matches = matches[record.relations[:, 0]]  # [M, N]
         self._object_matches = matches[record.relations[:, 1]]  # [M, N]
         self._true_predicates = record.relations[:, 2]  # [M]
 
-    def on_pair(self, triplets: Triplets) -> np.ndarray:
-        """[M, K] whether each of the K triplets has the two objects of each true relation."""
-        has_subject = self._subject_matches.take(triplets.pairs[:, 0], axis=1)
-        has_object = self._object_matches.take(triplets.pairs[:, 1], axis=1)
+    def on_pair(self, pairs: np.ndarray) -> np.ndarray:
+        """[M, K] whether each of the [K, 2] predicted pairs has the two objects of each true relation."""
+        has_subject = self._subject_matches.take(pairs[:, 0], axis=1)
+        has_object = self._object_matches.take(pairs[:, 1], axis=1)
         return has_subject & has_object
+
+    def hits(self, triplets: Triplets) -> np.ndarray:
+        """[M, K] whether each of the K triplets recalls each true relation."""
+        return self.on_pair(triplets.pairs) & (self._true_predicates[:, None] == triplets.predicates)
 
     def ranks(self, triplets: Triplets) -> np.ndarray:
         """[M] where in the list each true relation is first recalled, from 0; LIST_LENGTH if nowhere."""
-        hits = self.on_pair(triplets) & (self._true_predicates[:, None] == triplets.predicates)  # [M, K]
         positions = np.arange(len(triplets.predicates))
-        return np.where(hits, positions, LIST_LENGTH).min(1, initial=LIST_LENGTH)
+        return np.where(self.hits(triplets), positions, LIST_LENGTH).min(1, initial=LIST_LENGTH)
+
+
+def pairs_near_truth(record: ImageRecord, prediction: Prediction, boxes_given: bool) -> np.ndarray:
+    """[K, 2] the pairs that a metric may read wherever they rank: those with the boxes of a true relation.
+
+    Labels play no part, since a model that is narrowed to some classes numbers them otherwise than its input does.
+    """
+    if len(prediction.pairs) <= LIST_LENGTH:
+        return prediction.pairs
+    is_near = box_ops.iou(record.boxes[:, None], prediction.boxes[None]) >= _NEAR_IOU  # [true, predicted]
+    if boxes_given:
+        np.fill_diagonal(is_near, True)  # an empty box overlaps nothing
+    subjects, objects, _ = record.relations.T
+    return np.argwhere(is_near[subjects].T @ is_near[objects])

@@ -1,4 +1,4 @@
-"""The file that `sgg score --output` writes. It holds a digest of itself, which shows whether it has been edited."""
+"""The --output of `sgg score` and `sgg compare`. It holds a digest of itself, which shows whether it was edited."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json, write_json
+from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.evaluation.evaluator import Result
 
 _DIGEST = "content_digest"
@@ -35,13 +36,19 @@ def write_metrics_file(path: Path, result: Result) -> None:
     write_json(path, result | {_DIGEST: data_digest(result)})
 
 
-def is_unedited_metrics_file(path: Path) -> bool:
-    """Whether the file is as `sgg score` left it. A run's metrics.json is not: it has other keys, and no digest."""
+def check_replaceable(path: Path, is_comparison: bool = False) -> None:
+    """Refuse to write over anything but an earlier output of the same command."""
+    replaceable = [path.name] if _is_unedited(path, is_comparison) else []
+    OutputFolder(path.parent, "scores", adopted=replaceable).check_free([path.name])
+
+
+def _is_unedited(path: Path, is_comparison: bool) -> bool:
+    """Whether the file is as the command left it. A run's metrics.json is not: it has other keys, and no digest."""
     try:
         content = read_json(path)
     except InputError:
         return False
-    if not isinstance(content, dict):
+    if not isinstance(content, dict) or ("a" in content) != is_comparison:
         return False
     if _DIGEST not in content:
         return _has_only_keys_of_release_0_2(content)

@@ -2,20 +2,16 @@
 
 import numpy as np
 
-from maskrcnn_benchmark.evaluation.matching import MATCH_IOU, Matcher, Triplets, unconstrained_triplets
+from maskrcnn_benchmark.evaluation.matching import MATCH_IOU, open_images_triplets
 from maskrcnn_benchmark.evaluation.precision import RankedHits
 from maskrcnn_benchmark.evaluation.recall import Metrics
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.prediction import Prediction
 
-_PREDICATES_PER_PAIR = 2
-_MIN_SCORE = 1e-5
-_RECALL_RANK = 50
-
 
 class OpenImagesEvaluator:
-    """Collects the triplets of each image, then gives R@50, the average precisions and their weighted sum.
+    """Collects the triplets of each image, then gives the average precisions and the weighted score.
 
     In relation detection (rel) the subject's and the object's box must both match. In phrase detection (phr) the box
     that encloses the two must.
@@ -24,32 +20,28 @@ class OpenImagesEvaluator:
     def __init__(self, num_predicates: int):
         self._num_predicates = num_predicates
         self._true_counts = np.zeros(num_predicates, dtype=int)
-        self._recalled = 0
         self._relation_hits = RankedHits()
         self._phrase_hits = RankedHits()
 
-    def add(self, record: ImageRecord, prediction: Prediction, matcher: Matcher, image: int) -> None:
+    def add(self, record: ImageRecord, prediction: Prediction, image: int) -> None:
         """Count one image, which must have a relation."""
-        triplets, scores = unconstrained_triplets(prediction, _PREDICATES_PER_PAIR)
-        kept = scores > _MIN_SCORE
-        triplets = Triplets(triplets.pairs[kept], triplets.predicates[kept])
-        scores = scores[kept]
-
+        triplets, scores = open_images_triplets(prediction)
         true_subjects, true_objects, true_predicates = record.relations.T
         self._true_counts += np.bincount(true_predicates, minlength=self._num_predicates)
-        self._recalled += int(np.count_nonzero(matcher.ranks(triplets) < _RECALL_RANK))
 
         # The comparisons below are [M, K]: true relations by triplets.
+        boxes = prediction.boxes.astype(np.float32)
+        overlap = box_ops.iou(record.boxes[:, None], boxes[None])  # [true, predicted]
+        same_label = record.labels[:, None] == prediction.labels
         subjects, objects = triplets.pairs.T
         subject_grid = np.ix_(true_subjects, subjects)
         object_grid = np.ix_(true_objects, objects)
-        same_labels = matcher.same_label[subject_grid] & matcher.same_label[object_grid]
+        same_labels = same_label[subject_grid] & same_label[object_grid]
         same_labels &= true_predicates[:, None] == triplets.predicates
 
-        relation_overlap = np.minimum(matcher.overlap[subject_grid], matcher.overlap[object_grid])
+        relation_overlap = np.minimum(overlap[subject_grid], overlap[object_grid])
         self._relation_hits.add(image, triplets.predicates, scores, _hits(relation_overlap, same_labels))
 
-        boxes = prediction.boxes.astype(np.float32)
         phrases = box_ops.enclosing(boxes[subjects], boxes[objects])
         true_phrases = box_ops.enclosing(record.boxes[true_subjects], record.boxes[true_objects])
         phrase_overlap = box_ops.iou(true_phrases[:, None], phrases[None])
@@ -62,9 +54,9 @@ class OpenImagesEvaluator:
             "AP_phr": self._average_precisions(self._phrase_hits),
         }
 
-    def metrics(self) -> Metrics:
+    def metrics(self, recall: float) -> Metrics:
+        """`recall` is R@50."""
         total = self._true_counts.sum()
-        recall = self._recalled / total
         shares = self._true_counts[1:] / total
         relation_ap = self._average_precisions(self._relation_hits)
         phrase_ap = self._average_precisions(self._phrase_hits)

@@ -14,7 +14,7 @@ from maskrcnn_benchmark.evaluation.evaluator import Evaluator, Result
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
 from maskrcnn_benchmark.evaluation.formats.json_predictions import read_json_predictions
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
-from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, MATCH_IOU
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, MATCH_IOU, Matching
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
@@ -24,12 +24,12 @@ _MarkedPredictions = Iterator[tuple[str, Prediction, ResultMarks]]  # with each 
 _ROUNDING = 2  # pixels by which a model may move a box that it was given
 
 
-def evaluate_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | None) -> Result:
-    """The metrics of a predictions file, and the marks that it carries.
+def evaluate_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | None, matching: Matching) -> Result:
+    """The metrics of a predictions file, the marks that it carries, and the outcomes, for comparing it with others.
 
     Predictions for images outside the split are passed over, so that a subset can be scored.
     """
-    evaluator = Evaluator(split, task, zero_shot)
+    evaluator = Evaluator(split, task, zero_shot, matching=matching)
     row_of = {image_id: row for row, image_id in enumerate(split.ids.tolist())}
     predictions, marks = _read(path, split, task)
     seen: set[str] = set()
@@ -59,7 +59,10 @@ def evaluate_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | No
     result = evaluator.result()
     if shortest_cut < LIST_LENGTH:
         _withhold_past(shortest_cut, result)
-    return result | marks.to_fields()
+    result |= marks.to_fields()
+    if task is not Task.DETECTION:
+        result["outcomes"] = evaluator.outcomes().to_text()
+    return result
 
 
 def _read(path: Path, split: Split, task: Task) -> tuple[_MarkedPredictions, ResultMarks]:

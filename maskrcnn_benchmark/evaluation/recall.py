@@ -1,120 +1,146 @@
-"""The Visual Genome metrics: R, mR, zR, their unconstrained forms, A and F."""
+"""The recall metrics: R, mR, zR, their unconstrained forms, F and pair recall. Also A and the predicate rank."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, PredicateGroups
-from maskrcnn_benchmark.evaluation.matching import (
-    LIST_LENGTH,
-    Matcher,
-    Triplets,
-    constrained_triplets,
-    unconstrained_triplets,
-)
-from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
-from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.prediction import RANKS, Prediction
+from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES
+from maskrcnn_benchmark.evaluation.outcomes import NO_PAIR, Outcomes
+from maskrcnn_benchmark.structures.annotations import Protocol
+from maskrcnn_benchmark.structures.prediction import RANKS
 
 Metrics = dict[str, float | None]
-_RANKS = np.array(RANKS)
-_NO_ROWS = np.zeros(0, np.int64)
+_OPEN_IMAGES_RANK = 50
 
 
-class RecallEvaluator:
-    """Collects the recalls of each image, then gives the metrics. It keeps sums only."""
+@dataclass(frozen=True)
+class Estimate:
+    """A metric on a split, and how it depends on the images that happen to be in it."""
 
-    def __init__(self, num_predicates: int, boxes_given: bool, zero_shot: ZeroShot | None):
-        self.zero_shot = zero_shot
-        self.images = 0
-        self.zero_shot_images = 0
-        self.relations = 0
-        self._num_predicates = num_predicates
-        self._predicate_images = np.zeros(num_predicates, dtype=int)  # [R] how many images have each predicate
-        self._constrained = _RecallSums(num_predicates)
-        self._unconstrained = _RecallSums(num_predicates)
-        self._sums_by_prefix = {"": self._constrained, "ng-": self._unconstrained}
-        self._accuracy_hits = np.zeros(len(RANKS))
-        self._has_accuracy = boxes_given
+    value: float
+    influence: np.ndarray  # [I] how far the value would move if each image were in the split once more
 
-    def add(self, record: ImageRecord, prediction: Prediction, matcher: Matcher) -> None:
-        """Count one image, which must have a relation."""
-        predicates = record.relations[:, 2]
-        predicate_counts = np.bincount(predicates, minlength=self._num_predicates)
-        alike = predicate_counts[predicates, None]  # [M, 1] how many relations have each one's predicate
-        unseen = _NO_ROWS if self.zero_shot is None else self.zero_shot(record).nonzero()[0]
 
-        self.images += 1
-        self.relations += len(predicates)
-        self._predicate_images += predicate_counts > 0
-        if len(unseen):
-            self.zero_shot_images += 1
+class _Cells:
+    """Relations by image and by group, such as their predicate. A cell is one group's relations in one image.
 
-        constrained = constrained_triplets(prediction)
-        unconstrained, _ = unconstrained_triplets(prediction)
-        self._constrained.add(_recalled(matcher, constrained), predicates, alike, unseen)
-        self._unconstrained.add(_recalled(matcher, unconstrained), predicates, alike, unseen)
+    Every recall metric takes the recall within each cell, the mean over each group's cells, and then over groups.
+    """
 
-        # A@K ranks the annotated pairs alone, so it needs every one of them.
-        if prediction.is_cut and not prediction.has_annotated_pairs:
-            self._has_accuracy = False
-        if self._has_accuracy:
-            annotated = np.flatnonzero(prediction.is_annotated(record.relations))[:LIST_LENGTH]
-            self._accuracy_hits += _recalled(matcher, constrained_triplets(prediction, annotated)).sum(0)
+    def __init__(self, images: np.ndarray, groups: np.ndarray, num_images: int, num_groups: int):
+        codes, self._cell_of = np.unique(images.astype(np.int64) * num_groups + groups, return_inverse=True)
+        self._images, self._groups = np.divmod(codes, num_groups)
+        self._sizes = np.bincount(self._cell_of)
+        self._num_images = num_images
+        self.counts = np.bincount(self._groups, minlength=num_groups)  # [G] the images that have each group
+
+    def in_cells(self, values: np.ndarray) -> np.ndarray:
+        """[cells] means of a value of each relation."""
+        return np.bincount(self._cell_of, values) / self._sizes
+
+    def in_groups(self, is_recalled: np.ndarray) -> np.ndarray:
+        """[G] recalls. A group that no image has gets 0."""
+        return np.bincount(self._groups, self.in_cells(is_recalled), len(self.counts)) / self.counts.clip(min=1)
+
+    def estimate(self, is_recalled: np.ndarray, counted: np.ndarray | None = None) -> Estimate | None:
+        """The mean recall of all groups, or of those in the [G] mask. None if there is nothing to average."""
+        counted = np.ones(len(self.counts), bool) if counted is None else counted
+        if not counted.any() or not len(self._sizes):
+            return None
+        means = self.in_groups(is_recalled)
+        counts = self.counts[self._groups]
+        # Cells lie nearer to their own mean than to the true one, so the divisor is not n but sqrt(n (n - 1)). A group
+        # with one cell shows no spread at all. Its cell is measured from 0, so that any difference in it is in doubt.
+        centres = np.where(counts > 1, means[self._groups], 0)
+        deviations = (self.in_cells(is_recalled) - centres) / np.sqrt(counts * (counts - 1)).clip(min=1)
+        influence = np.bincount(self._images, deviations * counted[self._groups], self._num_images) / counted.sum()
+        return Estimate(float(means[counted].mean()), influence)
+
+
+class Recalls:
+    """The metrics of a split's outcomes."""
+
+    def __init__(self, outcomes: Outcomes, num_images: int, predicate_groups: Sequence[str]):
+        """`predicate_groups` says "head", "body" or "tail" of each foreground predicate."""
+        self.outcomes = outcomes
+        self._num_images = num_images
+        self._predicate_groups = np.array(predicate_groups)
+        self._ranks_by_prefix = {"": outcomes.ranks, "ng-": outcomes.unconstrained_ranks}
+        self._by_predicate = _Cells(outcomes.images, outcomes.predicates - 1, num_images, len(predicate_groups))
+        self._all = self._in_one_group(outcomes.images)
+        self._zero_shot = self._in_one_group(outcomes.images[outcomes.is_zero_shot])
+        self._pairs = self._in_one_group(outcomes.images[outcomes.stands_for_pair])
+
+    @property
+    def images(self) -> int:
+        """How many have a relation."""
+        return int(self._all.counts[0])
+
+    @property
+    def zero_shot_images(self) -> int:
+        return int(self._zero_shot.counts[0])
+
+    def estimates(self, protocol: Protocol) -> dict[str, Estimate | None]:
+        """The protocol's recall metrics by name. One that has nothing to average is None."""
+        return self._open_images() if protocol is Protocol.OPEN_IMAGES else self._visual_genome()
+
+    def _visual_genome(self) -> dict[str, Estimate | None]:
+        outcomes = self.outcomes
+        subsets = {"present": self._by_predicate.counts > 0}
+        subsets |= {name: self._predicate_groups == name for name in GROUP_NAMES.values()}
+        estimates = {}
+        for k in RANKS:
+            for prefix, ranks in self._ranks_by_prefix.items():
+                recall = estimates[f"{prefix}R@{k}"] = self._all.estimate(ranks < k)
+                mean_recall = estimates[f"{prefix}mR@{k}"] = self._by_predicate.estimate(ranks < k)
+                estimates[f"{prefix}F@{k}"] = _harmonic_mean(recall, mean_recall)
+                estimates[f"{prefix}zR@{k}"] = self._zero_shot.estimate(ranks[outcomes.is_zero_shot] < k)
+            estimates[f"pR@{k}"] = self._pairs.estimate(outcomes.pair_ranks[outcomes.stands_for_pair] < k)
+            for name, in_subset in subsets.items():
+                estimates[f"{name}-mR@{k}"] = self._by_predicate.estimate(outcomes.ranks < k, in_subset)
+        return estimates
+
+    def _open_images(self) -> dict[str, Estimate | None]:
+        """Its R pools the relations of all images."""
+        k, outcomes = _OPEN_IMAGES_RANK, self.outcomes
+        is_recalled = outcomes.unconstrained_ranks < k
+        recall = float(is_recalled.mean())
+        influence = np.bincount(outcomes.images, is_recalled - recall, self._num_images) / len(is_recalled)
+        return {
+            f"R@{k}": Estimate(recall, influence),
+            f"mR@{k}": self._by_predicate.estimate(outcomes.ranks < k),
+            f"present-mR@{k}": self._by_predicate.estimate(outcomes.ranks < k, self._by_predicate.counts > 0),
+        }
 
     def per_predicate(self) -> dict[str, np.ndarray]:
         """The [R - 1] recalls of the foreground predicates, under names such as R@20 and ng-R@20."""
-        image_counts = np.maximum(self._predicate_images[1:], 1)
         recalls = {}
-        for prefix, sums in self._sums_by_prefix.items():
-            for column, k in enumerate(RANKS):
-                recalls[f"{prefix}R@{k}"] = sums.by_predicate[1:, column] / image_counts
+        for prefix, ranks in self._ranks_by_prefix.items():
+            for k in RANKS:
+                recalls[f"{prefix}R@{k}"] = self._by_predicate.in_groups(ranks < k)
         return recalls
 
-    def metrics(self, groups: PredicateGroups) -> Metrics:
-        per_predicate = self.per_predicate()
-        subsets = {"present": self._predicate_images[1:] > 0}  # masks of the foreground predicates
-        for letter, name in GROUP_NAMES.items():
-            subsets[name] = np.array(groups.letters) == letter
+    def accuracies(self) -> Metrics:
+        return {f"A@{k}": float((self.outcomes.annotated_ranks < k).mean()) for k in RANKS}
 
-        metrics: Metrics = {}
-        for column, k in enumerate(RANKS):
-            for prefix, sums in self._sums_by_prefix.items():
-                recall = sums.overall[column] / self.images
-                mean_recall = per_predicate[f"{prefix}R@{k}"].mean()
-                zero_shot_recall = sums.zero_shot[column] / self.zero_shot_images if self.zero_shot_images else None
-                metrics[f"{prefix}R@{k}"] = recall
-                metrics[f"{prefix}mR@{k}"] = mean_recall
-                metrics[f"{prefix}F@{k}"] = _harmonic_mean(recall, mean_recall)
-                metrics[f"{prefix}zR@{k}"] = zero_shot_recall
-            if self._has_accuracy:
-                metrics[f"A@{k}"] = self._accuracy_hits[column] / self.relations
-            for name, in_subset in subsets.items():
-                recalls = per_predicate[f"R@{k}"][in_subset]
-                metrics[f"{name}-mR@{k}"] = recalls.mean() if len(recalls) else None
-        return metrics
+    def predicate_rank(self) -> float | None:
+        """The true predicate's place on its pair, from 0: the mean in each image and predicate, and then over those."""
+        outcomes = self.outcomes
+        found = outcomes.predicate_places != NO_PAIR
+        if not found.any():
+            return None
+        images, columns = outcomes.images[found], outcomes.predicates[found] - 1
+        cells = _Cells(images, columns, self._num_images, len(self._predicate_groups))
+        return float(cells.in_cells(outcomes.predicate_places[found]).mean())
+
+    def _in_one_group(self, images: np.ndarray) -> _Cells:
+        return _Cells(images, np.zeros_like(images), self._num_images, num_groups=1)
 
 
-class _RecallSums:
-    """The recalls of one kind of list, summed over images. The last axis has an entry for each of the RANKS."""
-
-    def __init__(self, num_predicates: int):
-        self.overall = np.zeros(len(RANKS))
-        self.zero_shot = np.zeros(len(RANKS))
-        self.by_predicate = np.zeros((num_predicates, len(RANKS)))
-
-    def add(self, recalled: np.ndarray, predicates: np.ndarray, alike: np.ndarray, unseen: np.ndarray) -> None:
-        """Add one image. `recalled` is [M, ranks], and `unseen` lists the rows that are zero-shot."""
-        self.overall += recalled.sum(0) / len(recalled)
-        np.add.at(self.by_predicate, predicates, recalled / alike)
-        if len(unseen):
-            self.zero_shot += recalled[unseen].sum(0) / len(unseen)
-
-
-def _recalled(matcher: Matcher, triplets: Triplets) -> np.ndarray:
-    """[M, ranks] whether each true relation is among the first 20, 50 and 100 triplets."""
-    return matcher.ranks(triplets)[:, None] < _RANKS
-
-
-def _harmonic_mean(recall: float, mean_recall: float) -> float:
-    if recall == 0:
-        return 0.0
-    return 2 * recall * mean_recall / (recall + mean_recall)
+def _harmonic_mean(first: Estimate | None, second: Estimate | None) -> Estimate | None:
+    if first is None or second is None or first.value == 0:
+        return first
+    total = first.value + second.value
+    influence = 2 * (second.value**2 * first.influence + first.value**2 * second.influence) / total**2
+    return Estimate(2 * first.value * second.value / total, influence)

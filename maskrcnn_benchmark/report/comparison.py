@@ -3,9 +3,21 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from maskrcnn_benchmark.report.notes import absent_predicates_note, notes_on_runs
+from maskrcnn_benchmark.common.errors import InputError, suggestion
+from maskrcnn_benchmark.evaluation.intervals import Gap
+from maskrcnn_benchmark.report.columns import (
+    PARAMETERS,
+    PLAIN_COLUMNS,
+    PREDICATE_RANK,
+    TIME,
+    column_named,
+    decimals_of,
+    is_percentage,
+    value_in,
+)
+from maskrcnn_benchmark.report.notes import absent_predicates_note, cost_notes, notes_on_runs
 from maskrcnn_benchmark.report.paper import ZERO_SHOT_LIST
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Benchmark, Run, by_benchmark
 
@@ -14,15 +26,18 @@ _SUMMARY = ("R@20", "R@100", "mR@20", "mR@100", "F@100", "zR@100")
 _ZERO_SHOT = ("zR@20", "zR@50", "zR@100")
 _OPEN_IMAGES = ("mR@50", "R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
 _DETECTION = ("mAP@0.5",)
+_PAIRS_AND_COST = ("pR@100", PREDICATE_RANK, PARAMETERS, TIME)
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One metric of one row, over the row's seeds."""
+    """One metric of one row, over the row's seeds. A metric is in percent."""
 
     mean: float
     deviation: float | None  # the sample standard deviation; None for one seed
     seeds: int
+    is_best: bool = False  # of its column
+    gap: Gap | None = None  # to the baseline
 
 
 @dataclass(frozen=True)
@@ -33,10 +48,12 @@ class Table:
     columns: list[tuple[str, str]]  # task and metric
     rows: dict[str, list[Cell | None]]  # by name, with a cell for each column
     notes: list[str]
+    runs: Sequence[Run]
+    baseline: str = ""  # the row that the gaps are to
 
 
 def paper_tables(runs: Sequence[Run]) -> Iterator[Table]:
-    """The tables of each benchmark, in the layout of the paper's Tables 1 to 3."""
+    """The tables of each benchmark, in the layout of the paper's Tables 1 to 3, and one of what the models cost."""
     for benchmark, benchmark_runs in by_benchmark(runs).items():
         if not benchmark.relations:
             yield table_of(f"Detection on {benchmark}", benchmark_runs, _DETECTION)
@@ -46,15 +63,28 @@ def paper_tables(runs: Sequence[Run]) -> Iterator[Table]:
             yield table_of(f"Recall and mean recall on {benchmark}", benchmark_runs, _RECALLS)
             for (source, _), group in _by_zero_shot(benchmark_runs).items():
                 yield table_of(f"Zero-shot recall on {benchmark}, over {source}", group, _ZERO_SHOT)
+        if any(run.cost for run in benchmark_runs):
+            columns = [
+                name for name in _PAIRS_AND_COST if any(value_in(name, run) is not None for run in benchmark_runs)
+            ]
+            yield table_of(f"Pairs, size and speed on {benchmark}", benchmark_runs, columns)
 
 
 def summary_tables(runs: Sequence[Run], metrics: Sequence[str]) -> Iterator[Table]:
     """One table for each benchmark. zR is left out of it unless all its runs have the same unseen triplets."""
     for benchmark, benchmark_runs in by_benchmark(runs).items():
-        shown_metrics = metrics or _usual_metrics(benchmark)
+        shown_metrics = [column_named(name) for name in metrics] or _usual_metrics(benchmark)
         if len(_by_zero_shot(benchmark_runs)) != 1:
             shown_metrics = [metric for metric in shown_metrics if "zR" not in metric]
         yield table_of(str(benchmark), benchmark_runs, shown_metrics)
+
+
+def check_columns(names: Sequence[str], runs: Sequence[Run]) -> None:
+    """Refuse a name that is no column of these runs."""
+    known = {metric for run in runs for metric in run.result["metrics"]} | PLAIN_COLUMNS.keys()
+    for name in names:
+        if name not in known and is_percentage(column_named(name)):
+            raise InputError(f"no run has {name}.{suggestion(name, known)}")
 
 
 def _usual_metrics(benchmark: Benchmark) -> Sequence[str]:
@@ -98,12 +128,30 @@ def table_of(title: str, runs: Sequence[Run], metrics: Sequence[str]) -> Table:
     shown_runs = [run for run in runs if run.name in rows]
     notes = _seed_notes(rows)
     notes += notes_on_runs([run for run in shown_runs if not run.is_quoted])
+    notes += cost_notes(shown_runs, metrics)
     if lacks_predicates and any("mR" in metric for metric in metrics):
         notes.append(absent_predicates_note(runs[0]))
     if any(run.is_quoted for run in shown_runs):
         notes.append("Rows marked (paper) are quoted from Kang and Yoo, 2023.")
     columns = [(TASK_TITLES[task], metric) for task in tasks for metric in metrics]
-    return Table(title, columns, rows, notes)
+    # A quoted figure was not measured here, and one on training images is too high.
+    competing = {run.name for run in shown_runs if not run.is_quoted and not run.result.get("training_images")}
+    for place, (_, metric) in enumerate(columns):
+        _mark_best([cells for name, cells in rows.items() if name in competing], place, metric, shown_runs)
+    return Table(title, columns, rows, notes, runs)
+
+
+def _mark_best(rows: list[list[Cell | None]], place: int, column: str, runs: Sequence[Run]) -> None:
+    """Mark the best cell at this place of the rows, and any that is written the same. One alone is not the best."""
+    if column == TIME and len({run.cost["timed_on"] for run in runs if "timed_on" in run.cost}) > 1:
+        return
+    cells = {row: cell for row, cells in enumerate(rows) if (cell := cells[place])}
+    if len(cells) < 2:
+        return
+    written = {row: round(cell.mean, decimals_of(column)) for row, cell in cells.items()}
+    best = max(written.values()) if is_percentage(column) else min(written.values())
+    for row, cell in cells.items():
+        rows[row][place] = replace(cell, is_best=written[row] == best)
 
 
 def _with_mean_over_present(metrics: Sequence[str]) -> list[str]:
@@ -133,8 +181,8 @@ def _row_names(runs: Sequence[Run]) -> list[str]:
 
 def _cell(seeds: Sequence[Run], metric: str) -> Cell | None:
     """The metric over the seeds, or None unless all of them have it."""
-    values = [run.result["metrics"].get(metric) for run in seeds]
-    if not values or None in values:
+    values = [value for run in seeds if (value := value_in(metric, run)) is not None]
+    if not seeds or len(values) < len(seeds):
         return None
     deviation = statistics.stdev(values) if len(values) > 1 else None
     return Cell(statistics.fmean(values), deviation, len(values))

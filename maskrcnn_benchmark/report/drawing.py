@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.patches import FancyArrowPatch, Rectangle
+from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from PIL import Image
 
 from maskrcnn_benchmark.report.graph_layout import graph_layout
@@ -23,10 +24,23 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 # The map alternates strong colours with pale ones. The strong ones are used first.
 _COLOURS = [colormaps["tab20"](index) for index in [*range(0, 20, 2), *range(1, 20, 2)]]
 _PREDICATE_FRAME = {"facecolor": "white", "edgecolor": "0.55", "pad": 1.5, "linewidth": 0.6}
-_RIGHT_PREDICATE_FRAME = _PREDICATE_FRAME | {"facecolor": "#d3f2d8", "edgecolor": "#23803a"}
+_EDGE = {"color": "0.35", "linewidth": 0.8}
 _LONGEST_SIDE = 1200  # pixels of the photograph
 _LONGEST_NAME = 28  # characters
 _NODE_MARGIN = 5  # pixels that are kept free around a node of the diagram
+
+
+class Verdict(Enum):
+    """What a relation is, when a prediction is set against the truth. The lines tell them apart in grey print too."""
+
+    HIT = ("hit", "#1b7837", "#d3f2d8", "solid")
+    MISS = ("missed", "#1f5fa8", "#dce9fa", "dashed")
+    FALSE = ("false: not annotated", "#b3261e", "#fbdedb", "dotted")
+
+    def __init__(self, text: str, ink: str, fill: str, line: str):
+        self.text = text
+        self.frame: dict[str, Any] = {"facecolor": fill, "edgecolor": ink, "linestyle": line, "linewidth": 1.2}
+        self.edge = {"color": ink, "linestyle": line, "linewidth": 1.3}
 
 
 def draw_prediction(graph: NamedGraph, image: Image.Image | None, limit: int, min_score: float | None) -> Figure:
@@ -39,14 +53,14 @@ def draw_prediction(graph: NamedGraph, image: Image.Image | None, limit: int, mi
 
 
 def draw_graph(
-    graph: NamedGraph, image: Image.Image | None = None, relations: int = 20, is_right: Sequence[bool] = ()
+    graph: NamedGraph, image: Image.Image | None = None, relations: int = 20, verdicts: Sequence[Verdict] = ()
 ) -> Figure:
     """Draw the best `relations` and their objects; if there are none, the most confident objects.
 
-    The relations for which `is_right` is true are green.
+    With `verdicts`, one for each relation, they are told apart.
     """
     shown_relations = graph.relations[:relations]
-    return _draw(graph, image, shown_relations, shown_objects(graph, shown_relations, limit=relations), is_right)
+    return _draw(graph, image, shown_relations, shown_objects(graph, shown_relations, limit=relations), verdicts)
 
 
 def draw_sample(sample: Sample, vocabulary: Vocabulary) -> Image.Image:
@@ -72,7 +86,7 @@ def _draw(
     image: Image.Image | None,
     shown_relations: Sequence[Relation],
     rows: Sequence[int],
-    is_right: Sequence[bool] = (),
+    verdicts: Sequence[Verdict] = (),
     with_scores: bool = False,
 ) -> Figure:
     names = object_names(graph, rows)
@@ -87,10 +101,20 @@ def _draw(
     scale = max(node_count / 36, 0.6) ** 0.5  # the area grows with the number of nodes
     figure = new_figure(12.5 * scale, 6 * scale, layout=None)
     photograph = figure.add_axes((0.005, 0.01, 0.46, 0.98))
-    diagram = figure.add_axes((0.475, 0.01, 0.52, 0.98))
+    bottom = 0.07 if verdicts else 0.01  # room for the legend
+    diagram = figure.add_axes((0.475, bottom, 0.52, 0.99 - bottom))
     _draw_photograph(photograph, graph, image)
     _draw_boxes(photograph, graph, box_labels)
-    _draw_diagram(diagram, names, shown_relations, predicates, is_right)
+    _draw_diagram(diagram, names, shown_relations, predicates, verdicts)
+    if verdicts:
+        diagram.legend(
+            [Patch(**verdict.frame) for verdict in Verdict],
+            [verdict.text for verdict in Verdict],
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            ncols=len(Verdict),
+            borderaxespad=0,
+        )
     return figure
 
 
@@ -156,7 +180,7 @@ def _draw_diagram(
     names: dict[int, str],
     relations: Sequence[Relation],
     predicates: Sequence[str],
-    is_right: Sequence[bool],
+    verdicts: Sequence[Verdict],
 ) -> None:
     """Draw the objects as the first nodes, and each predicate as a node between its subject and its object."""
     axes.set(xlim=(-0.09, 1.09), ylim=(-0.05, 1.05))
@@ -179,23 +203,20 @@ def _draw_diagram(
         placer.place(name, [positions[node]], leader=False, margin=_NODE_MARGIN, bbox=frame, fontweight="bold")
     for rank, text in enumerate(predicates):
         position = positions[num_objects + rank]
-        frame = _RIGHT_PREDICATE_FRAME if rank < len(is_right) and is_right[rank] else _PREDICATE_FRAME
+        frame = _PREDICATE_FRAME | (verdicts[rank].frame if verdicts else {})
         placer.place(text, [position], leader=False, margin=_NODE_MARGIN, bbox=frame, fontstyle="italic")
     for source, target in edges:
-        _draw_edge(axes, placer.taken[source], placer.taken[target], has_head=target < num_objects)
+        line = verdicts[max(source, target) - num_objects].edge if verdicts else _EDGE
+        _draw_edge(axes, placer.taken[source], placer.taken[target], line, has_head=target < num_objects)
 
 
-def _draw_edge(axes: Axes, source: np.ndarray, target: np.ndarray, has_head: bool) -> None:
+def _draw_edge(axes: Axes, source: np.ndarray, target: np.ndarray, line: dict[str, Any], has_head: bool) -> None:
     """Join the frames of two nodes, which are given as [4] boxes in pixels."""
     start = _point_on_frame(source, towards=target)
     end = _point_on_frame(target, towards=source)
     tail, head = axes.transData.inverted().transform([start, end])
     style = "-|>" if has_head else "-"
-    axes.add_artist(
-        FancyArrowPatch(
-            tail, head, arrowstyle=style, mutation_scale=10, shrinkA=0, shrinkB=0, color="0.35", linewidth=0.8
-        )
-    )
+    axes.add_artist(FancyArrowPatch(tail, head, arrowstyle=style, mutation_scale=10, shrinkA=0, shrinkB=0, **line))
 
 
 def _point_on_frame(box: np.ndarray, towards: np.ndarray) -> np.ndarray:

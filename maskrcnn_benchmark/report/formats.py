@@ -5,9 +5,12 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from tabulate import tabulate
 
+from maskrcnn_benchmark.evaluation.intervals import Gap
+from maskrcnn_benchmark.report.columns import PARAMETERS, decimals_of
 from maskrcnn_benchmark.report.comparison import Cell, Table
 from maskrcnn_benchmark.report.tables import text_table
 
@@ -32,56 +35,108 @@ _LATEX_ESCAPES = {
     "\n": " ",
 }
 _MARKDOWN_SPECIAL = re.compile(r"([\\`*_\[\]<>|&~$#!])")
+_GAPS_NOTE = (
+    "The intervals are from a paired bootstrap over the images, and "
+    "cover the seeds of rows that have several. Those with a * leave out 0."
+)
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def format_cell(cell: Cell | None) -> str:
-    """The mean in percent, with the standard deviation if there is one."""
-    if cell is None:
-        return "-"
-    if cell.deviation is None:
-        return f"{100 * cell.mean:.1f}"
-    return f"{100 * cell.mean:.1f} ± {100 * cell.deviation:.1f}"
+@dataclass(frozen=True)
+class Grid:
+    """A table as text."""
+
+    title: str
+    columns: list[tuple[str, str]]  # task and metric
+    rows: dict[str, list[tuple[str, bool]]]  # by name: each cell's text, and whether it is bold
+    notes: list[str]
+
+    @property
+    def task_spans(self) -> list[tuple[str, int]]:
+        """Each task, with its number of columns."""
+        tasks = [task for task, _ in self.columns]
+        return [(task, len(list(columns))) for task, columns in itertools.groupby(tasks)]
 
 
-def task_spans(table: Table) -> list[tuple[str, int]]:
-    """Each task of the table, with its number of columns."""
-    tasks = [task for task, _ in table.columns]
-    return [(task, len(list(columns))) for task, columns in itertools.groupby(tasks)]
-
-
-def _rows(table: Table, escape: Callable[[str], str] = str) -> list[list[str]]:
-    rows = []
+def grids(table: Table) -> list[Grid]:
+    """The table's figures, and then its gaps to the baseline, if it has any."""
+    rows = {}
     for name, cells in table.rows.items():
-        texts = [name] + [format_cell(cell) for cell in cells]
-        rows.append([escape(text) for text in texts])
+        rows[name] = [_figure(cell, metric) for cell, (_, metric) in zip(cells, table.columns, strict=True)]
+    figures = Grid(table.title, table.columns, rows, table.notes)
+    places = _places_of_gaps(table)
+    if not places:
+        return [figures]
+
+    rows = {}
+    for name, cells in table.rows.items():
+        gaps = [cell.gap if cell else None for cell in (cells[place] for place in places)]
+        if any(gaps):
+            rows[name] = [(_gap(gap), False) for gap in gaps]
+    title = f"Difference from {table.baseline}, with 95% intervals"
+    return [figures, Grid(title, [table.columns[place] for place in places], rows, [_GAPS_NOTE])]
+
+
+def _figure(cell: Cell | None, column: str) -> tuple[str, bool]:
+    """The mean, with the standard deviation if there is one."""
+    if cell is None:
+        return "-", False
+    numbers = [cell.mean] if cell.deviation is None or column == PARAMETERS else [cell.mean, cell.deviation]
+    return " ± ".join(f"{number:.{decimals_of(column)}f}" for number in numbers), cell.is_best
+
+
+def _gap(gap: Gap | None) -> str:
+    if gap is None:
+        return "-"
+    return f"{100 * gap.difference:+.1f} ({100 * gap.low:+.1f}, {100 * gap.high:+.1f}){'*' if gap.is_clear else ''}"
+
+
+def _places_of_gaps(table: Table) -> list[int]:
+    """The columns that have gaps. Those are wide, so of a metric at several K only the largest is taken."""
+    by_metric: dict[tuple[str, str], tuple[int, int]] = {}  # K and place
+    for place, (task, metric) in enumerate(table.columns):
+        if any(cell and cell.gap for cell in (cells[place] for cells in table.rows.values())):
+            family, _, k = metric.partition("@")
+            by_metric[task, family] = max((int(k), place), by_metric.get((task, family), (0, 0)))
+    return sorted(place for _, place in by_metric.values())
+
+
+def _all_grids(tables: Iterable[Table]) -> list[Grid]:
+    return [grid for table in tables for grid in grids(table)]
+
+
+def _rows(grid: Grid, escape: Callable[[str], str] = str, bold: str = "{}") -> list[list[str]]:
+    rows = []
+    for name, cells in grid.rows.items():
+        rows.append(
+            [escape(name)] + [bold.format(escape(text)) if is_bold else escape(text) for text, is_bold in cells]
+        )
     return rows
 
 
-def _headers(table: Table, separator: str) -> list[str]:
+def _headers(grid: Grid, separator: str) -> list[str]:
     """The header of each column. A single task stands once, over the names; several stand before each metric."""
-    tasks = [task for task, _ in task_spans(table)]
+    tasks = [task for task, _ in grid.task_spans]
     if len(tasks) == 1:
-        return tasks + [metric for _, metric in table.columns]
-    return [""] + [f"{task}{separator}{metric}" for task, metric in table.columns]
+        return tasks + [metric for _, metric in grid.columns]
+    return [""] + [f"{task}{separator}{metric}" for task, metric in grid.columns]
 
 
 def terminal(tables: Iterable[Table]) -> str:
     blocks = []
-    for table in tables:
-        grid = text_table(_headers(table, "\n"), _rows(table))
-        blocks.append("\n".join([table.title, grid, *table.notes]))
+    for grid in _all_grids(tables):
+        blocks.append("\n".join([grid.title, text_table(_headers(grid, "\n"), _rows(grid)), *grid.notes]))
     return "\n\n".join(blocks) + "\n"
 
 
 def markdown(tables: Iterable[Table]) -> str:
     blocks = []
-    for table in tables:
-        rows = _rows(table, markdown_text)
-        alignment = ["left"] + ["right"] * len(table.columns)
-        blocks.append(f"### {markdown_text(table.title)}")
-        blocks.append(tabulate(rows, _headers(table, " "), "pipe", disable_numparse=True, colalign=alignment))
-        blocks += [f"Note: {markdown_text(note)}" for note in table.notes]
+    for grid in _all_grids(tables):
+        rows = _rows(grid, markdown_text, bold="**{}**")
+        alignment = ["left"] + ["right"] * len(grid.columns)
+        blocks.append(f"### {markdown_text(grid.title)}")
+        blocks.append(tabulate(rows, _headers(grid, " "), "pipe", disable_numparse=True, colalign=alignment))
+        blocks += [f"Note: {markdown_text(note)}" for note in grid.notes]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -91,21 +146,21 @@ def markdown_text(text: str) -> str:
 
 def latex(tables: Iterable[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
-    for table in tables:
-        lines += _latex_table(table)
+    for grid in _all_grids(tables):
+        lines += _latex_table(grid)
     return "\n".join(lines) + "\n"
 
 
-def _latex_table(table: Table) -> list[str]:
+def _latex_table(table: Grid) -> list[str]:
     task_headers = []
     task_rules = []
     first_column = 2  # LaTeX counts from 1, and the names come first
-    for task, width in task_spans(table):
+    for task, width in table.task_spans:
         task_headers.append(rf"\multicolumn{{{width}}}{{c}}{{{task}}}")
         task_rules.append(rf"\cmidrule(lr){{{first_column}-{first_column + width - 1}}}")
         first_column += width
     metric_headers = [_escape_latex(metric) for _, metric in table.columns]
-    body = [_latex_row(row) for row in _rows(table, _escape_latex)]
+    body = [_latex_row(row) for row in _rows(table, _escape_latex, bold=r"\textbf{{{}}}")]
     caption = _escape_latex(" ".join([f"{table.title}.", *table.notes]))
     alignment = "l" + "r" * len(table.columns)
     return [
@@ -151,14 +206,19 @@ def _escape_formula(value: object) -> object:
 
 def spreadsheet(tables: Iterable[Table]) -> str:
     """CSV with one line for each cell, in percent."""
-    lines: list[Sequence[object]] = [("table", "model", "task", "metric", "mean", "standard_deviation", "seeds")]
+    figure_names = ("table", "model", "task", "metric", "mean", "standard_deviation", "seeds")
+    lines: list[Sequence[object]] = [(*figure_names, "baseline", "difference", "low", "high")]
     for table in tables:
         for name, cells in table.rows.items():
             for (task, metric), cell in zip(table.columns, cells, strict=True):
-                if cell is not None:
-                    mean = round(100 * cell.mean, 4)
-                    deviation = "" if cell.deviation is None else round(100 * cell.deviation, 4)
-                    lines.append((table.title, name, task, metric, mean, deviation, cell.seeds))
+                if cell is None:
+                    continue
+                deviation = "" if cell.deviation is None else round(cell.deviation, 4)
+                gap: list[object] = [""] * 4
+                if cell.gap is not None:
+                    numbers = (cell.gap.difference, cell.gap.low, cell.gap.high)
+                    gap = [table.baseline, *(round(100 * number, 4) for number in numbers)]
+                lines.append((table.title, name, task, metric, round(cell.mean, 4), deviation, cell.seeds, *gap))
     return csv_text(lines)
 
 

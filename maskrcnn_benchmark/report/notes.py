@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.report.columns import PARAMETERS, PREDICATE_RANK, TIME
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+from maskrcnn_benchmark.structures.psg import ON_BOXES
 
 # By the field of a result that calls for each
 _CAUTIONS = {
@@ -17,7 +19,26 @@ _CAUTIONS = {
 def notes_on_runs(runs: Sequence[Run]) -> list[str]:
     """The notes on the measured runs of one table."""
     notes = _cautions(runs) + _histories(runs) + _copies(runs) + _equal_rows(runs)
+    if any(run.result.get("psg_on_boxes") for run in runs):
+        notes.append(f"{ON_BOXES}.")
     return list(dict.fromkeys(notes))
+
+
+def cost_notes(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:
+    notes = []
+    if PREDICATE_RANK in columns:
+        notes.append(f"{PREDICATE_RANK} is the true predicate's mean place on its pair, from 0.")
+    if PARAMETERS in columns:
+        notes.append("Parameters are in millions, without the frozen detector or backbone.")
+    if TIME in columns:
+        places = list(dict.fromkeys(run.cost["timed_on"] for run in runs if "timed_on" in run.cost))
+        if len(places) > 1:
+            notes.append(f"The times do not compare, since they were taken differently: on {'; on '.join(places)}.")
+        elif places:
+            notes.append(f"Timed during the test, from a loaded image to its ranked pairs, on {places[0]}.")
+        if any(run.cost and "timed_on" not in run.cost for run in runs):
+            notes.append("A test with the feature cache has no time; MODEL.FEATURE_CACHE.LIMIT_GB 0 turns that off.")
+    return notes
 
 
 def absent_predicates_note(run: Run) -> str:

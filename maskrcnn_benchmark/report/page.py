@@ -1,69 +1,101 @@
-"""The report as one HTML page, with its pictures inside it and no script."""
+"""The report as one HTML page that works offline, and its plots as PDF files."""
 
 import base64
-from collections.abc import Iterator, Sequence
+import hashlib
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.report import formats
 from maskrcnn_benchmark.report.comparison import Table
-from maskrcnn_benchmark.report.page_pictures import Picture, column_pictures
-from maskrcnn_benchmark.report.plots import encoded
-from maskrcnn_benchmark.report.runs import TASK_TITLES, Run, by_column
-from maskrcnn_benchmark.report.seeds import differing_places, values_at
+from maskrcnn_benchmark.report.error_view import error_view
+from maskrcnn_benchmark.report.page_pictures import Gallery, Picture, column_pictures
+from maskrcnn_benchmark.report.page_tables import changes_from_baseline, recalls_by_predicate
+from maskrcnn_benchmark.report.plots import encoded, save_figure
+from maskrcnn_benchmark.report.runs import Run, by_column, column_title, first_seeds
+from maskrcnn_benchmark.report.stored_tests import StoredTests
+
+FIGURES = "figures"  # the folder beside the page
+_ERROR_IMAGES = 160  # on a page, at about 25 kB each. Its tasks and test sets share them
+_LEAST_ERROR_IMAGES = 20  # for each of those
+_LONGEST_FILE_NAME = 80
 
 
-def render_page(runs: Sequence[Run], tables: Sequence[Table]) -> str:
-    """The HTML of the report: the tables, how the runs differ, and the pictures."""
-    measured_runs = [run for run in runs if not run.is_quoted]
+def render_page(
+    runs: Sequence[Run],
+    tables: Sequence[Table],
+    baseline: str | None,
+    gallery: Gallery,
+    tests: StoredTests,
+    folder: Path,
+) -> str:
+    """The HTML of the report. Each of its pictures is also saved under the `folder`."""
+    columns = by_column(run for run in runs if not run.is_quoted)
+    sections = _drawn_by_section(_pictures(columns, gallery, tests), folder)
+    views = _error_views(columns, tests)
+    script = Path(__file__).with_name("error_view.js").read_text(encoding="utf-8")
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(template).render(
-        tables=tables,
-        differences=list(_differences(measured_runs)),
-        sections=_drawn_by_section(_pictures(measured_runs)),
-        format_cell=formats.format_cell,
-        task_spans=formats.task_spans,
+        grids=[grid for table in tables for grid in formats.grids(table)],
+        changes=[changes_from_baseline(column, baseline) for column in columns],
+        by_predicate=[table for column in columns if (table := recalls_by_predicate(column))],
+        sections=sections,
+        error_views=[view for view in views if view["runs"]],
+        error_problems=[problem for view in views for problem in view.pop("problems")],
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _pictures(runs: Sequence[Run]) -> list[Picture]:
-    """The pictures of each task and benchmark. If there are several, each caption says which it is of."""
-    columns = by_column(runs)
+def _error_views(columns: Sequence[Sequence[Run]], tests: StoredTests) -> list[dict[str, Any]]:
+    of_relations = [column for column in columns if column[0].task != "detection" and first_seeds(column)]
+    most_images = max(_LEAST_ERROR_IMAGES, _ERROR_IMAGES // max(1, len(of_relations)))
+    return [
+        {"title": column_title(column), **error_view(list(first_seeds(column).values()), tests, most_images)}
+        for column in of_relations
+    ]
+
+
+def _pictures(columns: Sequence[Sequence[Run]], gallery: Gallery, tests: StoredTests) -> list[Picture]:
+    """The pictures of each task and benchmark. If there are several, each picture says which it is of."""
+    gallery.check(columns, tests)
     pictures = []
     for column in columns:
-        for picture in column_pictures(column):
+        for picture in column_pictures(column, gallery, tests):
             if len(columns) > 1:
-                picture.caption = f"{TASK_TITLES[column[0].task]} on {column[0].benchmark}. {picture.caption}"
+                picture.caption = f"{column_title(column)}. {picture.caption}"
+                picture.name = f"{column[0].task} {Path(column[0].benchmark.path).stem} {picture.name}"
             pictures.append(picture)
     return pictures
 
 
-def _drawn_by_section(pictures: Sequence[Picture]) -> dict[str, list[Picture]]:
-    """Draw the pictures, and leave out those that have nothing to show."""
+def _drawn_by_section(pictures: Sequence[Picture], folder: Path) -> dict[str, list[Picture]]:
+    """Draw and save the pictures, and leave out those that have nothing to show."""
     sections: dict[str, list[Picture]] = {}
+    taken: set[str] = set()
     for picture in progress(pictures, "Drawing", len(pictures), "picture"):
         figure = picture.draw()
         if figure is not None:
-            picture.source = _data_url(figure, picture.kind)
+            content = base64.b64encode(encoded(figure, picture.kind)).decode()
+            picture.source = f"data:image/{picture.kind};base64,{content}"
+            picture.file = f"{FIGURES}/{_free_name(picture.name, taken)}.pdf"
+            save_figure(figure, folder / picture.file)
             sections.setdefault(picture.section, []).append(picture)
     return sections
 
 
-def _data_url(figure: Figure, kind: str) -> str:
-    content = base64.b64encode(encoded(figure, kind)).decode()
-    return f"data:image/{kind};base64,{content}"
-
-
-def _differences(runs: Sequence[Run]) -> Iterator[tuple[str, Path, dict[str, str]]]:
-    """For each run: its name, its folder, and its values of the keys on which the runs disagree."""
-    places = differing_places(runs)
-    seeds = {run.settings.get("SEED") for run in runs}
-    for run in runs:
-        values = {key: value for key, value in values_at(run, places, runs).items() if value}
-        if len(seeds) > 1 and "SEED" in run.settings:
-            values["SEED"] = str(run.settings["SEED"])
-        yield run.name, run.file.parent, values
+def _free_name(text: str, taken: set[str]) -> str:
+    """A file name that LaTeX and every file system take, and that is not yet `taken`."""
+    name = first_choice = re.sub(r"[^a-z0-9]+", "_", text.lower())[:_LONGEST_FILE_NAME].strip("_")
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{first_choice}_{number}"
+    taken.add(name)
+    return name

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.files import read_json
-from maskrcnn_benchmark.data.readers.images import read_image
+from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN, example_of
 from maskrcnn_benchmark.report import run_plots
-from maskrcnn_benchmark.report.drawing import draw_graph
-from maskrcnn_benchmark.report.plots import trade_off_of
-from maskrcnn_benchmark.report.runs import Run
-from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.named_graph import NamedGraph
+from maskrcnn_benchmark.report.page_tables import PredicateRecalls, recalls_by_predicate
+from maskrcnn_benchmark.report.plots import shortened, trade_off_of
+from maskrcnn_benchmark.report.qualitative import qualitative_figure
+from maskrcnn_benchmark.report.runs import Run, first_seeds
+from maskrcnn_benchmark.report.stored_tests import StoredTests
 from maskrcnn_benchmark.structures.record import Record
 
-_GALLERY_RUNS = 3
+_GALLERY_RUNS = 3  # unless the user has chosen the images
 _MOST_UNFOLDED = 2  # runs with a picture each; the pictures of more open on a click
 
 
@@ -30,39 +30,63 @@ class Picture:
     """One picture of the page. All are listed before any is drawn, so that a progress bar knows their number."""
 
     section: str
+    name: str  # for its file
     caption: str
     draw: Callable[[], Figure | None]
     kind: str = "png"  # or "jpeg"
     folded: bool = False
     source: str = ""  # a data URL, once it is drawn
+    file: str = ""  # its PDF, relative to the page
 
 
-def column_pictures(runs: Sequence[Run]) -> Iterator[Picture]:
-    """The pictures for runs of one task on one benchmark.
+@dataclass(frozen=True)
+class Gallery:
+    """Which qualitative figures to draw."""
 
-    A method's first seed stands for it where seeds cannot be averaged.
-    """
-    seeds_by_name: dict[str, list[Run]] = {}
-    for run in runs:
-        seeds_by_name.setdefault(run.name, []).append(run)
-    first_seeds = {name: seeds[0] for name, seeds in seeds_by_name.items() if seeds[0].settings}
-    details = _read_existing({name: run.file.with_name("details.json") for name, run in first_seeds.items()})
+    image_ids: Sequence[str] = ()  # none takes the examples that each test has kept
+    relations: int = RELATIONS_SHOWN  # of the best predicted ones
 
+    def check(self, columns: Sequence[Sequence[Run]], tests: StoredTests) -> None:
+        """Refuse an image that no run was tested on."""
+        known: set[str] = set()
+        for column in columns if self.image_ids else []:
+            for run in list(first_seeds(column).values())[:1]:
+                with blame(run.file):
+                    known.update(tests.ground_truth(run)[0].ids.tolist())
+        if unknown := [image_id for image_id in self.image_ids if image_id not in known]:
+            raise InputError(f"no run's test set has the image {first_few(unknown)}.{suggestion(unknown[0], known)}")
+
+    def examples(self, run: Run, tests: StoredTests) -> list[dict[str, Any]]:
+        """As details.json has them."""
+        if not self.image_ids:
+            return run.details.get("examples", [])
+        with blame(run.file):
+            split, _ = tests.ground_truth(run)
+            predictions = tests.predictions(run).of_images(self.image_ids)
+        row_of = {image_id: row for row, image_id in enumerate(split.ids.tolist())}
+        tested = [image_id for image_id in dict.fromkeys(self.image_ids) if image_id in predictions]
+        return [example_of(split[row_of[each]], predictions[each], split.vocabulary, self.relations) for each in tested]
+
+
+def column_pictures(runs: Sequence[Run], gallery: Gallery, tests: StoredTests) -> Iterator[Picture]:
+    """The pictures for runs of one task on one benchmark."""
+    tested = first_seeds(runs)
     counts, counted_on = _predicate_counts(runs)
     predicates = list(counts)
-    if predicates:
-        yield Picture("Mean recall against recall", "Up and to the right is better.", partial(trade_off_of, runs))
-        metric = "R@50" if runs[0].benchmark.protocol == "open_images" else "R@100"
-        yield _recall_picture(seeds_by_name, predicates, metric, counted_on)
+    if recalls := recalls_by_predicate(runs):
+        caption = "Up and to the right is better."
+        yield Picture("Mean recall against recall", "trade off", caption, partial(trade_off_of, runs))
+        yield _recall_picture(recalls, predicates, counted_on)
         draw = partial(run_plots.distribution_figure, predicates, list(counts.values()), counted_on)
-        yield Picture("Predicate distribution", "As in the paper's Figure 1.", draw)
-        yield from _confusion_pictures(first_seeds, details, predicates)
+        yield Picture("Predicate distribution", "distribution", "As in the paper's Figure 1.", draw)
+        yield from _confusion_pictures(tested, predicates)
 
-    folders = {name: run.folder for name, run in first_seeds.items() if _was_trained_in_its_folder(run)}
+    folders = {name: run.folder for name, run in tested.items() if _was_trained_in_its_folder(run)}
     draw_training = partial(run_plots.training_figure, folders)
-    yield Picture("Training", "Losses of different kinds are not on one scale.", draw_training)
+    yield Picture("Training", "training", "Losses of different kinds are not on one scale.", draw_training)
     yield from _loss_pictures(folders, predicates)
-    yield from _gallery(details)
+    if recalls:
+        yield from _qualitative_pictures(list(tested.values()), gallery, tests)
 
 
 def _read_existing(files: dict[str, Path]) -> dict[str, Any]:
@@ -84,35 +108,23 @@ def _predicate_counts(runs: Sequence[Run]) -> tuple[dict[str, int], str]:
     return dict(Counter(by_predicate).most_common()), counted_on
 
 
-def _positions(run: Run, predicates: Sequence[str]) -> list[int]:
-    """Where each of these predicates stands in the lists of the run's result."""
-    return [run.result["predicates"].index(name) for name in predicates]
+def _recall_picture(table: PredicateRecalls, predicates: list[str], counted_on: str) -> Picture:
+    order = [list(table.counts).index(predicate) for predicate in predicates]
+    recalls = {name: values[order] for name, values in table.recalls.items()}
+    labels = [f"{shortened(predicate, 18)} ({table.counts[predicate]:,})" for predicate in predicates]
+    caption = f"Most frequent in {counted_on} first, as in the paper's Figure 4. In brackets, the test relations."
+    draw = partial(run_plots.recall_figure, labels, recalls, table.metric)
+    return Picture("Recall by predicate", "recall by predicate", caption, draw)
 
 
-def _recall_picture(
-    seeds_by_name: dict[str, list[Run]], predicates: list[str], metric: str, counted_on: str
-) -> Picture:
-    mean_recalls = {}
-    for name, seeds in seeds_by_name.items():
-        mean_recalls[name] = np.mean([_recalls(run, predicates, metric) for run in seeds], axis=0)
-    caption = f"Most frequent in {counted_on} first, as in the paper's Figure 4."
-    return Picture("Recall by predicate", caption, partial(run_plots.recall_figure, predicates, mean_recalls, metric))
-
-
-def _recalls(run: Run, predicates: Sequence[str], metric: str) -> np.ndarray:
-    """[R - 1] the run's recall of each of these predicates, with NaN for those that the split lacks."""
-    recalls = run.result["per_predicate"].get(metric, np.nan)
-    is_present = np.array(run.result["predicate_counts"]) > 0
-    return np.where(is_present, recalls, np.nan)[_positions(run, predicates)]
-
-
-def _confusion_pictures(runs: dict[str, Run], details: dict[str, Any], predicates: list[str]) -> Iterator[Picture]:
-    for name, run_details in details.items():
-        order = _positions(runs[name], predicates)
-        confusion = np.array(run_details["confusion"])[np.ix_(order, order)]
-        caption = f"{name}: the best predicate of each true relation whose two objects were found."
+def _confusion_pictures(runs: dict[str, Run], predicates: list[str]) -> Iterator[Picture]:
+    with_details = [run for run in runs.values() if run.details]
+    for run in with_details:
+        order = run.positions_of(predicates)
+        confusion = np.array(run.details["confusion"])[np.ix_(order, order)]
+        caption = f"{run.name}: the best predicate of each true relation whose two objects were found."
         draw = partial(run_plots.confusion_figure, predicates, confusion)
-        yield Picture("Confusions", caption, draw, folded=len(details) > _MOST_UNFOLDED)
+        yield Picture("Confusions", f"confusions {run.name}", caption, draw, folded=len(with_details) > _MOST_UNFOLDED)
 
 
 def _was_trained_in_its_folder(run: Run) -> bool:
@@ -134,35 +146,26 @@ def _loss_pictures(folders: dict[str, Path], predicates: list[str]) -> Iterator[
             quantities[quantity] = [by_predicate.get(predicate) for predicate in predicates]
         caption = f"{name}: means over the last steps of training, as in the paper's Figures 3 and 5."
         draw = partial(run_plots.loss_figure, predicates, quantities)
-        yield Picture("The loss by predicate", caption, draw, folded=len(losses) > _MOST_UNFOLDED)
+        yield Picture("The loss by predicate", f"loss {name}", caption, draw, folded=len(losses) > _MOST_UNFOLDED)
 
 
-def _gallery(details: dict[str, Any]) -> Iterator[Picture]:
-    """For each example image, its true graph and then the predicted graphs of the first few runs."""
-    names = list(details)[:_GALLERY_RUNS]
-    if not names:
-        return
-    section = "Predicted against true graphs"
-    for first_example in details[names[0]]["examples"]:
-        image_id = first_example["id"]
-        draw = partial(_draw_example, first_example, first_example["true"], is_right=())
-        yield Picture(section, f"Image {image_id}: as annotated.", draw, kind="jpeg")
-        for name in names:
-            for example in details[name]["examples"]:
-                if example["id"] == image_id:
-                    caption = f"Image {image_id}: the best relations of {name}. Those in green are annotated."
-                    draw = partial(_draw_example, example, example["predicted"], example["is_right"])
-                    yield Picture(section, caption, draw, kind="jpeg")
-
-
-def _draw_example(example: dict[str, Any], graph_fields: dict[str, Any], is_right: Sequence[bool]) -> Figure:
-    graph = NamedGraph.from_dict(graph_fields)
-    empty = np.zeros(0)
-    record = ImageRecord(
-        example["id"], graph.width, graph.height, boxes=empty, labels=empty, relations=empty, file=example["file"]
-    )
-    try:
-        image = read_image(record)
-    except InputError:  # the data set has no pixels, or is on another machine
-        image = None
-    return draw_graph(graph, image, is_right=is_right)
+def _qualitative_pictures(runs: Sequence[Run], gallery: Gallery, tests: StoredTests) -> Iterator[Picture]:
+    """Image by image, each run's figure."""
+    if not gallery.image_ids:
+        runs = [run for run in runs if run.details][:_GALLERY_RUNS]
+    by_image: dict[str, list[Picture]] = {}
+    for run in runs:
+        for example in gallery.examples(run, tests):
+            count = len(example["predicted"]["relations"])
+            caption = f"Image {example['id']}: the best {count} relations of {run.name}, and the true ones they miss."
+            picture = Picture(
+                section="Hits, misses and false relations",
+                name=f"image {example['id']} {run.name}",
+                caption=caption,
+                draw=partial(qualitative_figure, example, run.matching),
+                kind="jpeg",
+                folded=len(runs) > _GALLERY_RUNS,
+            )
+            by_image.setdefault(example["id"], []).append(picture)
+    for pictures in by_image.values():
+        yield from pictures

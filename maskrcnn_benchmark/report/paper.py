@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.report.tables import percent, text_table
 
 ZERO_SHOT_LIST = "the list in zeroshot_triplet.pytorch"
@@ -47,6 +48,8 @@ class PublishedTable:
 def paper_setting(result: Mapping[str, Any]) -> str | None:
     """The paper's setting that a result can be set beside, if it is on a standard benchmark."""
     split = result["split"]
+    if result.get("matching") == Matching.ONE_TO_ONE:
+        return None
     if split.startswith("VG_stanford") and split.endswith("_test") and result["protocol"] == "vg":
         return result["task"]
     if result["task"] != "sgdet" or result["protocol"] != "open_images":

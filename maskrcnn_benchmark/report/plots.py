@@ -18,10 +18,11 @@ from PIL import Image
 from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.report.curves import Metrics
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
-from maskrcnn_benchmark.report.runs import TASK_TITLES, Benchmark, Run
+from maskrcnn_benchmark.report.runs import Benchmark, Run, column_title
 
 _STYLE = {
     "text.parse_math": False,  # a name such as $x$ is text
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse Type 3
     "font.size": 9,
     "figure.dpi": 130,
     "axes.spines.top": False,
@@ -35,7 +36,7 @@ _FORMAT_OPTIONS: dict[str, dict[str, Any]] = {
     "jpeg": _JPEG_OPTIONS,
     "png": {"metadata": {"Software": _SIGNATURE}},
     "svg": {"metadata": {"Creator": _SIGNATURE}},
-    "pdf": {"metadata": {"Creator": _SIGNATURE}},
+    "pdf": {"metadata": {"Creator": _SIGNATURE, "CreationDate": None}},
 }
 _INKS = ("#1c1e21", "#1f5fa8", "#b3261e", "#1b7837", "#7b3294", "#a6611a", "#01787a")
 _CROWDED_ABOVE = 12  # points in a trade-off plot
@@ -166,7 +167,7 @@ def trade_off_of(runs: Sequence[Run]) -> Figure | None:
         lines.update(_curve_lines(run, benchmark))
     if not points:
         return None
-    return trade_off_figure(points, lines, rank, f"{TASK_TITLES[runs[0].task]} on {benchmark}")
+    return trade_off_figure(points, lines, rank, column_title(runs))
 
 
 def _curve_lines(run: Run, benchmark: Benchmark) -> dict[str, Sequence[Metrics]]:

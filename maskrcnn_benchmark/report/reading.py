@@ -14,7 +14,7 @@ from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.checkpoint.migration import former_defaults, history_of
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError, printable
-from maskrcnn_benchmark.common.files import open_text, read_json
+from maskrcnn_benchmark.common.files import open_text, read_json, write_json
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.loading import SHIPPED, load_config
 from maskrcnn_benchmark.config.schema import Flat
@@ -25,6 +25,8 @@ from maskrcnn_benchmark.report.runs import Benchmark, Run, with_known_benchmarks
 from maskrcnn_benchmark.structures.record import TEST_SET, WEIGHTS, Content, ResultRecord
 
 _RESULT_KEYS = {"metrics", "task", "protocol", "split", "images"}
+_SWEEP_ROW = ".sgg-row"
+MOVED_ASIDE = ".sgg-moved-aside"  # it holds the name that its folder was given
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
@@ -37,9 +39,32 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
             found = _without_foreign_files(found)
         if not found:
             raise InputError(f"{path}: holds no metrics.json; `sgg test` writes one")
-        for file in found:
+        for file in sorted(found, key=_place_in_sweep):
             files[file.resolve()] = file
     return with_known_benchmarks([read_run(file) for file in files.values()])
+
+
+def note_sweep_row(folder: Path, name: str, place: int) -> None:
+    """Leave a row's name and place in the folder of its seeds, for reports."""
+    write_json(folder / _SWEEP_ROW, {"name": name, "place": place}, indent=None)
+
+
+def _sweep_row(result_file: Path) -> dict[str, Any]:
+    """For a file in <row>/<seed>/inference/<data set>."""
+    note = result_file.resolve().parent.parent.parent.parent / _SWEEP_ROW
+    return read_json(note) if note.is_file() else {}
+
+
+def _place_in_sweep(result_file: Path) -> tuple[Path, int]:
+    """A key that keeps each sweep's rows together, and in their order."""
+    row = _sweep_row(result_file)
+    return (result_file.resolve().parents[4], row["place"]) if row else (result_file.resolve(), 0)
+
+
+def was_moved_aside(folder: Path) -> bool:
+    """Whether a later test has taken this result's place. A folder that the user has copied or renamed is theirs."""
+    note = folder / MOVED_ASIDE
+    return note.is_file() and note.read_text(encoding="utf-8") == folder.name
 
 
 def _without_foreign_files(files: Sequence[Path]) -> list[Path]:
@@ -61,23 +86,26 @@ def _without_foreign_files(files: Sequence[Path]) -> list[Path]:
 
 def _read_result(file: Path) -> dict[str, Any]:
     result = read_json(file)
-    if not isinstance(result, dict) or not result.keys() >= _RESULT_KEYS:
+    if not isinstance(result, dict) or not result.keys() >= _RESULT_KEYS or not isinstance(result["metrics"], dict):
         raise InputError(f"{file}: is not a metrics file of `sgg test` or `sgg score`")
+    if any(isinstance(value, dict) for value in result["metrics"].values()):
+        raise InputError(f"{file}: is a file of `sgg compare`, and not a result")
     return result
 
 
 def read_run(file: Path, name: str = "") -> Run:
     """Read one metrics file, with its record and its curves.
 
-    Without a `name`, a file that the user has named gives its stem. A metrics.json gives its method or its folder.
+    Without a `name`, a file that the user has named gives its stem. A metrics.json gives its row of a sweep, or
+    else its method or its folder.
     """
     result = _read_result(file)
     record = _record_of(result, file)
     method = method_name(record.settings) if record else ""
     if not name and file.stem != "metrics":
         name = file.stem
-    name = name or method or file.parent.name
-    run = Run(_marked(name, method, result), file, result, record)
+    name = name or _sweep_row(file).get("name") or method or file.parent.name
+    run = Run(marked_name(name, method, result), file, result, record)
     if record is None:
         return run
     curves = [curve for curve in _curves_in(run.folder) if curve.belongs_to(record)]
@@ -92,7 +120,7 @@ def _curves_in(run_folder: Path) -> list[Curve]:
     return curves
 
 
-def _marked(name: str, method: str, result: dict[str, Any]) -> str:
+def marked_name(name: str, method: str, result: dict[str, Any]) -> str:
     """The name with what a reader must know of the row, since every format of a table keeps the name."""
     marks = []
     if "approximate" in method or result.get("pair_shortlist"):
@@ -114,15 +142,23 @@ def _record_of(result: dict[str, Any], file: Path) -> ResultRecord | None:
             return ResultRecord.from_dict(result["record"])
         except (KeyError, TypeError, AttributeError):
             raise InputError(f"{file}: its record is not one that `sgg test` writes") from None
-    config_file = file.with_name("config.yml")
-    if "weights" not in result or not config_file.is_file():
+    if "weights" not in result or not file.with_name("config.yml").is_file():
         return None
-    with open_text(config_file) as stream:
+    return _record_from_config(_saved_values(file), result)
+
+
+def saved_config(result_file: Path) -> Flat:
+    """The config of the test that wrote a metrics file, or the defaults if it is gone."""
+    has_config = result_file.with_name("config.yml").is_file()
+    return schema.defaults() | (_saved_values(result_file) if has_config else {})
+
+
+def _saved_values(result_file: Path) -> Flat:
+    with open_text(result_file.with_name("config.yml")) as stream:
         try:
-            values = schema.flatten(yaml.safe_load(stream))
+            return schema.flatten(yaml.safe_load(stream))
         except (yaml.YAMLError, AttributeError, TypeError):
             raise InputError("is not a config that a run saved") from None
-    return _record_from_config(values, result)
 
 
 def _record_from_config(values: Flat, result: dict[str, Any]) -> ResultRecord:

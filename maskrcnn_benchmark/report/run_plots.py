@@ -25,7 +25,7 @@ def _name_predicates(axes: Axes, names: Sequence[str], along_y: bool = False) ->
     """Write the predicates along an axis, skipping some if they are too many."""
     step = math.ceil(len(names) / _MOST_NAMED)
     ticks = range(0, len(names), step)
-    labels = [shortened(names[tick], 24) for tick in ticks]
+    labels = [shortened(names[tick], 28) for tick in ticks]
     font_size = 8 if len(ticks) <= 55 else 6
     if along_y:
         axes.set_yticks(ticks, labels, fontsize=font_size)

@@ -3,11 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from maskrcnn_benchmark.common.files import read_json
+from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.report.curves import Curve
 from maskrcnn_benchmark.report.paper import ZERO_SHOT_LIST
+from maskrcnn_benchmark.report.tables import protocol_in_words
 from maskrcnn_benchmark.structures.record import ResultRecord
 
 TASK_TITLES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet", "detection": "Detection"}
@@ -18,6 +22,7 @@ class Benchmark:
     """A split under a protocol. It is known by its content, since files move and names repeat."""
 
     protocol: str
+    matching: Matching
     images: int
     relations: frozenset[tuple[str, int]]  # each predicate with its count
     content: str  # the digest of its annotations, or else its file's name
@@ -31,6 +36,7 @@ class Benchmark:
         path = PureWindowsPath(result["split"])  # it splits at either kind of slash
         return cls(
             protocol=result["protocol"],
+            matching=Matching(result.get("matching", Matching.MANY_TO_ONE)),
             images=result["images"],
             relations=frozenset(zip(predicates, counts, strict=True)),
             content=result.get("split_digest", path.name) if by_content else path.name,
@@ -41,7 +47,7 @@ class Benchmark:
         size = f"{self.images:,} images"
         if self.relations:
             size += f", {sum(count for _, count in self.relations):,} relations"
-        return f"{self.path} ({size}, {self.protocol} protocol)"
+        return f"{self.path} ({size}, {protocol_in_words(self.protocol, self.matching)})"
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,24 @@ class Run:
     @property
     def task(self) -> str:
         return self.result["task"]
+
+    @property
+    def matching(self) -> Matching:
+        return self.benchmark.matching
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        """The content of the details.json that a test has left, if any."""
+        file = self.file.with_name("details.json")
+        return read_json(file) if self.record and file.is_file() else {}
+
+    @property
+    def cost(self) -> dict[str, Any]:
+        return self.details.get("cost", {})
+
+    def positions_of(self, predicates: Sequence[str]) -> list[int]:
+        """Where each of these predicates stands in the lists of the result."""
+        return [self.result["predicates"].index(name) for name in predicates]
 
     def has_record_of(self, other: "Run") -> bool:
         """Whether both runs have a record, and the records agree."""
@@ -134,3 +158,20 @@ def by_column(runs: Iterable[Run]) -> list[list[Run]]:
             if column:
                 columns.append(column)
     return columns
+
+
+def column_title(runs: Sequence[Run]) -> str:
+    return f"{TASK_TITLES[runs[0].task]} on {runs[0].benchmark}"
+
+
+def by_name(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    """The seeds of each row."""
+    rows: dict[str, list[Run]] = {}
+    for run in runs:
+        rows.setdefault(run.name, []).append(run)
+    return rows
+
+
+def first_seeds(runs: Iterable[Run]) -> dict[str, Run]:
+    """The run that stands for each row where seeds cannot be averaged. Files of `sgg score` have nothing to show."""
+    return {name: seeds[0] for name, seeds in by_name(runs).items() if seeds[0].record}

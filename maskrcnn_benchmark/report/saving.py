@@ -8,17 +8,37 @@ from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.formats import FORMATS, SUFFIXES
 from maskrcnn_benchmark.report.page import render_page
+from maskrcnn_benchmark.report.page_pictures import Gallery
+from maskrcnn_benchmark.report.page_tables import (
+    changes_from_baseline,
+    changes_markdown,
+    predicates_csv,
+    recalls_by_predicate,
+)
 from maskrcnn_benchmark.report.plots import save_figure, trade_off_of
 from maskrcnn_benchmark.report.runs import Run, by_column
+from maskrcnn_benchmark.report.stored_tests import StoredTests
 
 _PAGE = "report.html"
 
 
-def save_report(runs: Sequence[Run], tables: Sequence[Table], folder: Path) -> Path:
-    """Write the tables and the page, and return the page's path."""
+def save_report(
+    runs: Sequence[Run],
+    tables: Sequence[Table],
+    baseline: str | None,
+    gallery: Gallery,
+    tests: StoredTests,
+    folder: Path,
+) -> Path:
+    """Write the tables, the page and its figures, and return the page's path."""
+    columns = by_column(run for run in runs if not run.is_quoted)
     with OutputFolder(folder, "tables").replacing() as staging:
         _write_tables(tables, staging)
-        write_text(staging / _PAGE, render_page(runs, tables))
+        write_text(staging / _PAGE, render_page(runs, tables, baseline, gallery, tests, staging))
+        if by_predicate := [table for column in columns if (table := recalls_by_predicate(column))]:
+            write_text(staging / "predicates.csv", predicates_csv(by_predicate))
+        changes = [changes_from_baseline(column, baseline) for column in columns]
+        write_text(staging / "differences.md", changes_markdown(changes))
     return folder / _PAGE
 
 
@@ -37,8 +57,9 @@ def _write_trade_offs(runs: Sequence[Run], folder: Path) -> None:
     for column in by_column(runs):
         figure = trade_off_of(column)
         if figure is not None:
-            name = "trade_off.png" if number == 1 else f"trade_off_{number}.png"
-            save_figure(figure, folder / name)
+            name = "trade_off" if number == 1 else f"trade_off_{number}"
+            for suffix in ("png", "pdf"):
+                save_figure(figure, folder / f"{name}.{suffix}")
             number += 1
 
 

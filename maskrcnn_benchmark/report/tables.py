@@ -9,10 +9,12 @@ import numpy as np
 from tabulate import tabulate
 
 from maskrcnn_benchmark.common.errors import first_few
+from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.prediction import RANKS
+from maskrcnn_benchmark.structures.psg import ON_BOXES
 
-_ROWS = ("R", "mR", "F", "zR", "ng-R", "ng-mR", "ng-F", "ng-zR", "A", "head-mR", "body-mR", "tail-mR", "present-mR")
+METRIC_ORDER = "R mR F zR ng-R ng-mR ng-F ng-zR pR A head-mR body-mR tail-mR present-mR".split()
 
 
 def percent(value: float | None) -> str:
@@ -25,13 +27,21 @@ def text_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return tabulate(rows, headers, disable_numparse=True, colalign=alignment)
 
 
+def protocol_in_words(protocol: str, matching: str | None) -> str:
+    """The usual matching goes without saying."""
+    return f"{protocol} protocol, one-to-one matching" if matching == Matching.ONE_TO_ONE else f"{protocol} protocol"
+
+
 def format_result(result: Mapping[str, Any]) -> str:
     """One evaluation, with what is needed to read it right."""
     metrics = result["metrics"]
-    lines = [f"{result['task']} on {result['split']}: {result['images']:,} images, {result['protocol']} protocol"]
+    protocol = protocol_in_words(result["protocol"], result.get("matching"))
+    lines = [f"{result['task']} on {result['split']}: {result['images']:,} images, {protocol}"]
     if "R@100" in metrics:
         lines.append(_table_by_rank(metrics))
         lines.append(f"mAP@0.5: {percent(metrics['mAP@0.5'])}")
+        if result.get("predicate_rank") is not None:
+            lines.append(f"Predicate rank: {result['predicate_rank']:.2f}")
         if source := result["zero_shot_source"]:
             lines.append(f"Zero-shot: {source}, in {result['images_scored_zero_shot']:,} images")
     else:
@@ -42,7 +52,7 @@ def format_result(result: Mapping[str, Any]) -> str:
 
 def _table_by_rank(metrics: Mapping[str, float | None]) -> str:
     rows = []
-    for name in _ROWS:
+    for name in METRIC_ORDER:
         if f"{name}@100" in metrics:
             rows.append([name] + [percent(metrics[f"{name}@{k}"]) for k in RANKS])
     return text_table([""] + [f"@{k}" for k in RANKS], rows)
@@ -50,6 +60,8 @@ def _table_by_rank(metrics: Mapping[str, float | None]) -> str:
 
 def _cautions(result: Mapping[str, Any]) -> list[str]:
     lines = []
+    if result.get("psg_on_boxes"):
+        lines.append(ON_BOXES)
     if absent := result.get("absent_predicates"):
         lines.append(f"Not in this split, and so 0 in mR: {first_few(absent, 12)}")
     if shortlist := result.get("pair_shortlist"):

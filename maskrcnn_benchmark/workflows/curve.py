@@ -158,20 +158,22 @@ def _trace(results: Sequence[Result], chosen: int) -> Result:
 
 def _save(curve: Curve, path: Path) -> None:
     """An earlier curve moves aside as a result does, unless it is the same and its files have not been edited."""
-    plot = path.with_suffix(".png")
+    plots = [path.with_suffix(suffix) for suffix in (".png", ".pdf")]
     output = OutputFolder(path.parent, path.stem)
     differences = _differences(read_curve(path), curve) if path.exists() else []
-    existing = [file for file in (path, plot) if file.exists()]
+    existing = [file for file in (path, *plots) if file.exists()]
     written = output.written_earlier()
     if differences or any(file.name not in written for file in existing):
-        aside = aside_name(path, differences, suffixes=(".json", ".png"))
+        aside = aside_name(path, differences, suffixes=(".json", ".png", ".pdf"))
         for file in existing:
             file.rename(aside.with_suffix(file.suffix))
         logger.info(f"The earlier curve is now in {aside}")
     with output.replacing() as staging:
         write_json(staging / path.name, asdict(curve), indent=None)
         lines = {trace["split"]: trace["points"] for trace in curve.traces}
-        save_figure(trade_off_figure({}, lines, curve.goal.rank), staging / plot.name)
+        figure = trade_off_figure({}, lines, curve.goal.rank)
+        for plot in plots:
+            save_figure(figure, staging / plot.name)
 
 
 def _differences(earlier: Curve, curve: Curve) -> list[Difference]:

@@ -253,7 +253,10 @@ def test_output_replaces_only_an_unedited_output(case, from_release_0_2, edit, t
     output = tmp_path / "metrics.json"
     earlier = score(laid_out(case, tmp_path), "predcls", tmp_path)
     if from_release_0_2:
-        del earlier["content_digest"], earlier["split_digest"]
+        newer = ("content_digest", "split_digest", "matching", "predicate_rank", "outcomes", "pR@20", "pR@50", "pR@100")
+        for key in newer:
+            earlier.pop(key, None)
+            earlier["metrics"].pop(key, None)
     write(output, earlier)
     assert score(tmp_path, "sgcls", tmp_path)["task"] == "sgcls"
 

@@ -1,7 +1,7 @@
 """The compact file in which a run keeps its predictions: HDF5, with the rows of all images joined."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -96,19 +96,31 @@ class StoredPredictions:
             self.marks = ResultMarks.from_fields(json.loads(file.attrs.get("marks", "{}")))
 
     def __iter__(self) -> Iterator[tuple[str, Prediction]]:
+        return self._read(None)
+
+    def of_images(self, image_ids: Collection[str]) -> dict[str, Prediction]:
+        """The predictions of a few images, by id. The others are not read."""
+        return dict(self._read(image_ids))
+
+    def _read(self, only: Collection[str] | None) -> Iterator[tuple[str, Prediction]]:
         with self._opened() as file:
             ids = file["ids"].asstr()[:]
             is_cut = file["is_cut"][:]
             object_counts, pair_counts = file["counts"][:].T
             object_starts = np.concatenate([[0], object_counts.cumsum()])  # [I + 1]
             pair_starts = np.concatenate([[0], pair_counts.cumsum()])  # [I + 1]
-            for first in range(0, len(ids), _BLOCK):
-                block = slice(first, first + _BLOCK + 1)  # one more, where the last image ends
-                boxes = _rows_by_image(file["boxes"], object_starts[block])
-                labels = _rows_by_image(file["labels"], object_starts[block])
-                scores = _rows_by_image(file["scores"], object_starts[block])
-                pairs = _rows_by_image(file["pairs"], pair_starts[block])
-                predicate_scores = _rows_by_image(file["predicate_scores"], pair_starts[block])
+            tables = {name: file[name] for name in ("boxes", "labels", "scores", "pairs", "predicate_scores")}
+            # A block has one more entry than images, where the last one ends.
+            if only is None:
+                blocks = [slice(first, first + _BLOCK + 1) for first in range(0, len(ids), _BLOCK)]
+            else:
+                blocks = [slice(row, row + 2) for row, image_id in enumerate(ids) if image_id in only]
+            for block in blocks:
+                boxes = _rows_by_image(tables["boxes"], object_starts[block])
+                labels = _rows_by_image(tables["labels"], object_starts[block])
+                scores = _rows_by_image(tables["scores"], object_starts[block])
+                pairs = _rows_by_image(tables["pairs"], pair_starts[block])
+                predicate_scores = _rows_by_image(tables["predicate_scores"], pair_starts[block])
                 for offset in range(len(boxes)):
                     prediction = Prediction(
                         boxes=boxes[offset],
@@ -116,9 +128,9 @@ class StoredPredictions:
                         scores=scores[offset],
                         pairs=pairs[offset],
                         predicate_scores=predicate_scores[offset],
-                        is_cut=bool(is_cut[first + offset]),
+                        is_cut=bool(is_cut[block.start + offset]),
                     )
-                    yield ids[first + offset], prediction
+                    yield ids[block.start + offset], prediction
 
     @contextmanager
     def _opened(self) -> Iterator[h5py.File]:

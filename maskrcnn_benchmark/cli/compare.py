@@ -1,0 +1,47 @@
+"""Say whether the gap between two methods is chance: B - A on each recall metric, with its 95% interval.
+
+A and B are runs, folders of seeds, files of `sgg score`, or predictions of any model. No model is run.
+
+example:
+  sgg compare checkpoints/motifs checkpoints/motifs_scr --output gap.json
+  sgg compare theirs.json ours.json --ground-truth datasets/mine/test.json --task sgdet
+"""
+
+import argparse
+from pathlib import Path
+
+from maskrcnn_benchmark.cli.arguments import add_matching_argument, add_moved_data_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", type=Path, metavar="A", help="the baseline")
+    parser.add_argument("b", type=Path, metavar="B")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="also save the gaps as JSON")
+    parser.add_argument("--test-set", metavar="NAME", help="for runs with several: a folder's name under inference/")
+    add_moved_data_arguments(parser)
+    parser.add_argument("--task", type=str.lower, choices=("predcls", "sgcls", "sgdet"), help="of predictions")
+    parser.add_argument("--protocol", choices=("vg", "open_images"), help="for predictions, as in `sgg score`")
+    add_matching_argument(parser)
+    parser.add_argument("--zero-shot", type=Path, metavar="FILE", help="for predictions, as in `sgg score`")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from maskrcnn_benchmark.common.errors import printable
+    from maskrcnn_benchmark.evaluation.metrics_file import check_replaceable, write_metrics_file
+    from maskrcnn_benchmark.report.two_methods import Scoring, compare
+
+    if arguments.output:
+        check_replaceable(arguments.output, is_comparison=True)
+    scoring = Scoring(
+        ground_truth=arguments.ground_truth,
+        root=arguments.root,
+        task=arguments.task,
+        protocol=arguments.protocol,
+        matching=arguments.matching,
+        zero_shot=arguments.zero_shot,
+        test_set=arguments.test_set,
+    )
+    comparison = compare(arguments.a, arguments.b, scoring)
+    if arguments.output:
+        write_metrics_file(arguments.output, comparison.to_dict())
+    print("\n".join(printable(line) for line in str(comparison).splitlines()))

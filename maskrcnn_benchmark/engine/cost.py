@@ -1,0 +1,45 @@
+"""What a model costs in a test: its parameters and its time."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
+
+
+class Stopwatch:
+    """Times batches. Their predictions end on the host, so a GPU has finished by then."""
+
+    def __init__(self) -> None:
+        self.batches: list[tuple[int, float]] = []  # images and seconds
+
+    @contextmanager
+    def timing(self, num_images: int) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.batches.append((num_images, time.perf_counter() - start))
+
+
+def cost_of(cfg: CfgNode, model: Model, runtime: Runtime, stopwatch: Stopwatch) -> dict[str, Any]:
+    """The parameters above the frozen perception, and the time from a loaded image to its ranked pairs."""
+    assert isinstance(model, SceneGraphModel)
+    cost: dict[str, Any] = {"parameters": sum(tensor.numel() for tensor in model.relation_model.parameters())}
+    if cfg.MODEL.FEATURE_CACHE.LIMIT_GB:  # the perception may not have run at all
+        return cost
+    batches = stopwatch.batches[1:] or stopwatch.batches  # the first also sets the device up
+    cost["seconds_per_image"] = sum(seconds for _, seconds in batches) / sum(images for images, _ in batches)
+    precision = str(runtime.dtype).removeprefix("torch.")
+    batch_size, _ = stopwatch.batches[0]
+    cost["timed_on"] = f"{_device_name(runtime)}, in {precision}, with batches of {batch_size}"
+    return cost
+
+
+def _device_name(runtime: Runtime) -> str:
+    if runtime.device.type == "cpu":
+        return f"a CPU with {torch.get_num_threads()} threads"
+    return torch.cuda.get_device_name(runtime.device) if torch.cuda.is_initialized() else "a GPU"

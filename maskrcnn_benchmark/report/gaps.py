@@ -1,0 +1,78 @@
+"""The gap between two methods on each recall metric, and the refusal where they cannot be compared."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskrcnn_benchmark.common.errors import InputError, first_few
+from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES
+from maskrcnn_benchmark.evaluation.intervals import Gap, gap_between
+from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+from maskrcnn_benchmark.report.stored_tests import Evidence, StoredTests
+
+
+@dataclass(frozen=True)
+class Method:
+    """The seeds of one method, in one task on one test set."""
+
+    runs: Sequence[Run]  # by seed
+    evidence: Sequence[Evidence]  # of each
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], tests: StoredTests) -> "Method":
+        by_seed = sorted(runs, key=lambda run: run.settings.get("SEED", 0))
+        return cls(by_seed, [tests.evidence(run) for run in by_seed])
+
+    @property
+    def name(self) -> str:
+        return self.runs[0].name
+
+    @property
+    def seeds(self) -> list[object]:
+        """A result of `sgg score` names no seed, and is known by its file."""
+        return [run.settings.get("SEED", run.file.resolve()) for run in self.runs]
+
+
+def gaps(a: Method, b: Method, only: Collection[str] | None = None) -> dict[str, Gap]:
+    """B against A, on the recall metrics that mean the same for all their seeds, or on `only` some of them."""
+    runs, evidence = [*a.runs, *b.runs], [*a.evidence, *b.evidence]
+    if not all(np.array_equal(each.outcomes.images, evidence[0].outcomes.images) for each in evidence):
+        raise InputError(f"{a.name} and {b.name} were not tested on the same images in the same order")
+    same_unseen = all(
+        np.array_equal(each.outcomes.is_zero_shot, evidence[0].outcomes.is_zero_shot) for each in evidence
+    )
+    same_groups = all(_groups(run) == _groups(runs[0]) for run in runs)
+
+    found = {}
+    for name in evidence[0].estimates:
+        is_wanted = (only is None or name in only) and all(name in each.estimates for each in evidence)
+        is_of_group = name.partition("-")[0] in GROUP_NAMES.values()
+        if is_wanted and (same_unseen or "zR" not in name) and (same_groups or not is_of_group):
+            of_a, of_b = ([each.estimates[name] for each in method.evidence] for method in (a, b))
+            found[name] = gap_between(of_a, of_b, seeds_are_paired=a.seeds == b.seeds)
+    return found
+
+
+def _groups(run: Run) -> dict[str, str]:
+    return dict(zip(run.result["predicates"], run.result["predicate_groups"], strict=True))
+
+
+def what_differs(first: Run, second: Run) -> list[str]:
+    """Why two results cannot be compared, in words. It is empty if they can."""
+    a, b = first.benchmark, second.benchmark
+    differences = []
+    if first.task != second.task:
+        differences.append(f"the tasks are {TASK_TITLES[first.task]} and {TASK_TITLES[second.task]}")
+    if a.protocol != b.protocol:
+        differences.append(f"the protocols are {a.protocol} and {b.protocol}")
+    if a.matching != b.matching:
+        differences.append(f"the matchings are {a.matching} and {b.matching}")
+    names = set(dict(a.relations)) ^ set(dict(b.relations))
+    if a.images != b.images:
+        differences.append(f"the test sets are {a.path}, of {a.images:,} images, and {b.path}, of {b.images:,}")
+    elif names:
+        differences.append(f"only one of them has the predicate {first_few(sorted(names))}")
+    elif (a.relations, a.content) != (b.relations, b.content):
+        differences.append(f"the test sets, {a.path} and {b.path}, have other images or annotations, or another order")
+    return differences

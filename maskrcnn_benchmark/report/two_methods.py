@@ -1,0 +1,178 @@
+"""`sgg compare`: from two paths to the gaps between their methods."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few
+from maskrcnn_benchmark.data.catalog import Catalog, short_name
+from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
+from maskrcnn_benchmark.evaluation.intervals import Gap
+from maskrcnn_benchmark.evaluation.matching import Matching
+from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
+from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
+from maskrcnn_benchmark.report.gaps import Method, gaps, what_differs
+from maskrcnn_benchmark.report.notes import notes_on_runs
+from maskrcnn_benchmark.report.reading import find_runs, marked_name, was_moved_aside
+from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+from maskrcnn_benchmark.report.seeds import told_apart, without_copies
+from maskrcnn_benchmark.report.stored_tests import StoredTests
+from maskrcnn_benchmark.report.tables import METRIC_ORDER, percent, text_table
+from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
+
+_FIRST_BYTES = 1 << 20  # of a JSON file, in which one of predictions shows what it is
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What the user has said of the test. A run on the other side tells what is left out."""
+
+    ground_truth: str | None
+    root: Path | None
+    task: str | None
+    protocol: str | None
+    matching: str | None
+    zero_shot: Path | None
+    test_set: str | None  # which, of runs that have several
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Method
+    b: Method
+    gaps: Mapping[str, Gap]
+
+    def to_dict(self) -> dict[str, Any]:
+        run = self.a.runs[0]
+        sides = {"a": self.a, "b": self.b}
+        return {
+            "metrics": {name: asdict(gap) for name, gap in self.gaps.items()},
+            **{side: {"name": method.name, "seeds": len(method.runs)} for side, method in sides.items()},
+            **{key: run.result[key] for key in ("task", "protocol", "split", "images")},
+            "matching": run.matching.value,
+        }
+
+    def __str__(self) -> str:
+        run = self.a.runs[0]
+        lines = [f"{TASK_TITLES[run.task]} on {run.benchmark}"]
+        for side, method in (("A", self.a), ("B", self.b)):
+            lines.append(f"{side}: {method.name}, {len(method.runs)} seed{'s' * (len(method.runs) > 1)}")
+        rows = []
+        for name in sorted(self.gaps, key=lambda name: METRIC_ORDER.index(name.partition("@")[0])):
+            gap = self.gaps[name]
+            interval = f"{100 * gap.low:+.2f} to {100 * gap.high:+.2f}"
+            verdict = "*" if gap.is_clear else ""
+            rows.append([name, percent(gap.a), percent(gap.b), f"{100 * gap.difference:+.2f}", interval, verdict])
+        lines.append(text_table(["", "A", "B", "B - A", "95% interval", ""], rows))
+        lines.append("* The interval leaves out 0. Any other gap may be chance.")
+        if len(self.a.runs) == 1 or len(self.b.runs) == 1:
+            lines.append("With one seed, the interval is about that trained model. Another seed may lie outside it.")
+        return "\n".join(lines + notes_on_runs([*self.a.runs, *self.b.runs]))
+
+
+def compare(first: Path, second: Path, scoring: Scoring) -> Comparison:
+    """Each path is a run, a folder of seeds, a file of `sgg score`, or predictions."""
+    tests = StoredTests(scoring.ground_truth, scoring.root)
+    files = {path: _prediction_files(path) for path in (first, second)}
+    sides = {path: _results(path, scoring, tests) for path in files if not files[path]}
+    if len(sides) == 2:
+        sides = _on_shared_test_sets(sides)
+    sides = {path: _one_method(path, runs) for path, runs in sides.items()}
+    beside = next((runs[0] for runs in sides.values()), None)
+    for path in files.keys() - sides.keys():
+        sides[path] = [_scored(file, path, scoring, beside, tests) for file in files[path]]
+
+    if differences := what_differs(sides[first][0], sides[second][0]):
+        raise InputError(f"{first} and {second} cannot be compared: {'; '.join(differences)}")
+    a, b = Method.of(sides[first], tests), Method.of(sides[second], tests)
+    return Comparison(a, b, gaps(a, b))
+
+
+def _prediction_files(path: Path) -> list[Path]:
+    """The predictions at the path. There are none if it holds results."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if path.is_dir():
+        has_results = any(path.rglob("metrics.json"))
+        return [] if has_results else sorted(path.rglob("predictions.json")) or sorted(path.rglob("predictions.h5"))
+    with path.open("rb") as file:
+        is_result = json.dumps("metrics").encode() in file.read(_FIRST_BYTES) and not h5py.is_hdf5(path)
+    return [] if is_result else [path]
+
+
+def _results(path: Path, scoring: Scoring, tests: StoredTests) -> list[Run]:
+    """The latest results at the path, of the test set and the task that the user has named, if any."""
+    runs = [
+        run for run in find_runs([path]) if not was_moved_aside(run.file.parent) or path in (run.file, run.file.parent)
+    ]
+    if scoring.test_set:
+        runs = [run for run in runs if scoring.test_set in (run.file.parent.name, short_name(run.result["split"]))]
+        if not runs:
+            raise InputError(f"{path}: has no result on {scoring.test_set}")
+    for option in ("task", "protocol", "matching"):
+        wanted = getattr(scoring, option)
+        fitting = [run for run in runs if wanted in (None, (run.result | {"matching": run.matching})[option])]
+        if not fitting:
+            raise InputError(f"{path}: has no result with --{option} {wanted}; its predictions.h5 can be scored anew")
+        runs = fitting
+    return [_with_digest(run, tests) for run in runs]
+
+
+def _with_digest(run: Run, tests: StoredTests) -> Run:
+    """Release 0.2 knew a test set by its name alone."""
+    if "split_digest" in run.result or run.task == Task.DETECTION:
+        return run
+    with blame(run.file):
+        _, digest = tests.ground_truth(run)
+    return replace(run, result=run.result | {"split_digest": digest})
+
+
+def _on_shared_test_sets(sides: dict[Path, list[Run]]) -> dict[Path, list[Run]]:
+    """Only the results that the other side has a counterpart of, unless that leaves none."""
+    first, second = ({(run.task, run.benchmark) for run in runs} for runs in sides.values())
+    shared = first & second
+    if not shared:
+        return sides
+    return {path: [run for run in runs if (run.task, run.benchmark) in shared] for path, runs in sides.items()}
+
+
+def _one_method(path: Path, runs: Sequence[Run]) -> list[Run]:
+    """The runs, which must be seeds of one method on one test set."""
+    for run in runs:
+        if differences := what_differs(runs[0], run):
+            raise InputError(f"{path}: holds several tests, as {differences[0]}; choose one with --test-set or --task")
+    if all(run.record is None for run in runs):  # files of `sgg score`, which say nothing of their training
+        return [replace(run, name=str(path)) for run in runs] if len(runs) > 1 else list(runs)
+    seeds = told_apart(without_copies(runs))
+    names = list(dict.fromkeys(run.name for run in seeds))
+    if len(names) > 1:
+        raise InputError(f"{path}: holds several methods, and not seeds of one: {first_few(names, 3, '; ')}")
+    return seeds
+
+
+def _scored(file: Path, given: Path, scoring: Scoring, beside: Run | None, tests: StoredTests) -> Run:
+    """The result of a predictions file. What `scoring` leaves open is as for the run `beside` it."""
+    task = scoring.task or (StoredPredictions(file).task if h5py.is_hdf5(file) else beside and beside.task)
+    if not task:
+        raise InputError(f"{file}: to score predictions, give their --task")
+    split = _ground_truth(file, scoring, beside, tests)
+    if protocol := scoring.protocol or (beside and beside.result["protocol"]):
+        split = replace(split, protocol=Protocol(protocol))
+    matching = Matching(scoring.matching or (beside.matching if beside else Matching.MANY_TO_ONE))
+    zero_shot = read_zero_shot(scoring.zero_shot, split.vocabulary, split.vocabulary) if scoring.zero_shot else None
+    result = evaluate_file(split, file, Task(task), zero_shot, matching)
+    return Run(marked_name(str(given), "", result), file, result)
+
+
+def _ground_truth(file: Path, scoring: Scoring, beside: Run | None, tests: StoredTests) -> Split:
+    if scoring.ground_truth:
+        return Catalog(scoring.root or Path("datasets")).read(scoring.ground_truth)
+    if beside is None or beside.record is None:
+        raise InputError(f"{file}: to score predictions, give their --ground-truth")
+    with blame(beside.file):
+        split, _ = tests.ground_truth(beside)
+    return split
