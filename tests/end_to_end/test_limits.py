@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import NO_PIXELS, TASKS, launch, read, sgg, tiny, write
+from helpers import NO_PIXELS, TASKS, launch, read, refusal, sgg, tiny, write
 
 from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches, Views
 from maskrcnn_benchmark.data.mirroring import Flip
@@ -79,6 +79,19 @@ def test_open_images_classes_and_the_most_boxes_are_within_the_limits(shapes, tm
     train = data_set(tmp_path / "train.json", boxes=1000, classes=601, predicates=30)
     settings = [*NO_PIXELS, "DATASETS.TRAIN", train, "RH.TRAIN_FREQUENCY_BIAS", False, "SOLVER.IMS_PER_BATCH", 1]
     assert "step 1/1" in sgg("train", "--skip-test", *tiny(shapes, tmp_path / "run", *settings, "SOLVER.MAX_ITER", 1))
+
+
+@pytest.mark.parametrize("head", ["MotifPredictor", "SquatPredictor"])
+def test_the_most_boxes_are_scored_in_parts_or_refused_at_once(shapes, tmp_path, head):
+    run = tiny(shapes, tmp_path / "run", *NO_PIXELS, "RH.PREDICTOR", head, "SOLVER.MAX_ITER", 0)
+    sgg("train", "--skip-test", *run)
+    names = {key: read(shapes / "shapes/test.json")[key] for key in ("object_classes", "predicate_classes")}
+    crowd = write(tmp_path / "crowd.json", read(data_set(tmp_path / "crowd.json", boxes=300)) | names)
+    if head == "MotifPredictor":
+        assert "R " in sgg("test", *run, "DATASETS.TEST", crowd)
+    else:
+        assert "89,700 pairs of boxes" in refusal("test", *run, "DATASETS.TEST", crowd)
+        sgg("test", *run, "DATASETS.TEST", crowd, "RH.MAX_PROPOSAL_PAIR", 1000)
 
 
 def store_predictions(path, split, pairs=100):

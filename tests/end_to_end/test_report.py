@@ -2,15 +2,24 @@
 
 import csv
 import io
+import json
+import os
 import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from helpers import NO_PIXELS, ODD_NAMES, TASKS, edited, read, refusal, sgg, tiny, words, write
+from helpers import NO_PIXELS, ODD_NAMES, TASKS, edited, read, refusal, sgg, tiny, weights, words, write
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 from maskrcnn_benchmark.cli.main import main
+from maskrcnn_benchmark.evaluation.matching import Matching
+from maskrcnn_benchmark.report.drawing import Verdict
+from maskrcnn_benchmark.report.qualitative import judged_graph
+from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("report")
 
@@ -111,9 +120,15 @@ def test_names_stay_text(runs, tmp_path):
     assert all(text in printed["markdown"] for text in (r"| \<b\>", r"| 50%\_a\&b", r"| \[a\|b\]"))
 
 
-def test_the_page(runs, tmp_path):
-    sgg("report", runs / "plain", runs / "scr", "--output", tmp_path)
-    page, tags, links = (tmp_path / "report.html").read_text(), set(), []
+@pytest.fixture(scope="module")
+def report(runs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    sgg("report", runs / "plain", runs / "scr", "--output", folder)
+    return folder
+
+
+def test_the_page(runs, report):
+    page, tags, links = (report / "report.html").read_text(), set(), []
 
     class Reader(HTMLParser):
         def handle_starttag(self, tag, attributes):
@@ -121,7 +136,7 @@ def test_the_page(runs, tmp_path):
             links.extend(value for name, value in attributes if name in ("src", "href"))
 
     Reader().feed(page)
-    assert all(link.startswith(("data:image/", "#")) for link in links) and not tags & {"script", "link"}
+    assert all(link.startswith(("data:image/", "#")) for link in links) and "link" not in tags
     assert "&lt;b&gt;&amp;test.json" in page and "Image &lt;b&gt;" in page and "<b>&" not in page
     assert re.findall(r"<h2[^>]*>(.*)</h2>", page) == [
         "Tables",
@@ -132,10 +147,97 @@ def test_the_page(runs, tmp_path):
         "Confusions",
         "Training",
         "The loss by predicate",
-        "Predicted against true graphs",
+        "Hits, misses and false relations",
+        "Errors",
     ]
     assert "MODEL.ROI_RELATION_HEAD.LOSS.NAME <b>scr</b>" in page and "SOLVER.BASE_LR" not in page
-    assert {path.name for path in tmp_path.glob("[!.]*")} == {"report.html", "tables.md", "tables.tex", "tables.csv"}
+    tables = {"tables.md", "tables.tex", "tables.csv", "predicates.csv", "differences.md"}
+    assert {path.name for path in report.glob("[!.]*")} == {"report.html", "figures", *tables}
+    figures = list(report.glob("figures/*.pdf"))
+    assert len(figures) == page.count("<img ") and all(b"/Type3" not in file.read_bytes() for file in figures)
+    assert "| MOTIFS + SCR | MODEL.ROI\\_RELATION\\_HEAD.LOSS.NAME | scr |" in (report / "differences.md").read_text()
+    result = read(next(runs.glob("plain/inference/*/metrics.json")))
+    rows = [
+        row for row in csv.DictReader(io.StringIO((report / "predicates.csv").read_text())) if row["model"] == "MOTIFS"
+    ]
+    counts = {row["predicate"].lstrip("'"): int(row["test_relations"]) for row in rows}
+    assert counts == dict(zip(result["predicates"], result["predicate_counts"], strict=True))
+
+
+@pytest.mark.skipif(not (shutil.which("chromium") and shutil.which("chromedriver")), reason="needs Chromium")
+def test_the_error_view_in_a_browser(report):
+    options = webdriver.ChromeOptions()
+    for flag in ("--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"):
+        options.add_argument(flag)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        browser.get((report / "report.html").as_uri())
+        Select(browser.find_element(By.ID, "error-run")).select_by_visible_text("MOTIFS + SCR")
+        predicates = Select(browser.find_element(By.ID, "error-predicate"))
+        [odd] = [option.text for option in predicates.options if option.text.startswith("<b> (")]
+        predicates.select_by_visible_text(odd)
+        Select(browser.find_element(By.ID, "error-kind")).select_by_index(1)
+        card = browser.find_element(By.CSS_SELECTOR, "#error-results figure")
+        assert re.match(r"Image <b>\S+ <b>", card.text)
+        assert [title.text for title in card.find_elements(By.TAG_NAME, "h4")] == ["True", "Predicted"]
+        assert card.find_element(By.CSS_SELECTOR, "li.miss.chosen i").text == "<b>"
+        assert not browser.find_elements(By.CSS_SELECTOR, "#error-results b") and not browser.get_log("browser")
+
+
+def test_the_error_view_counts_every_miss(runs, report):
+    [view] = json.loads(re.search(r'id="error-data">(.*?)</script>', (report / "report.html").read_text())[1])
+    [folder] = runs.glob("plain/inference/*")
+    confusion = read(folder / "details.json")["confusion"]
+    errors = view["runs"][0]["errors"]
+    assert errors and all(confusion[true - 1][taken_for - 1] >= count for true, taken_for, count in errors)
+    relations = sum(view["counts"])
+    assert sum(count for _, _, count in errors) == round(
+        (1 - read(folder / "metrics.json")["metrics"]["A@100"]) * relations
+    )
+
+
+def test_figures_of_chosen_images(runs, tmp_path):
+    image_id = read(runs / "<b>&test.json")["images"][2]["id"]
+    sgg("report", runs / "plain", "--images", image_id, "--top-k", 3, "--output", tmp_path)
+    assert len(list(tmp_path.glob("figures/image_*"))) == 1
+    assert "the best 3 relations of MOTIFS" in (tmp_path / "report.html").read_text()
+    assert "no run's test set has the image 17" in refusal(
+        "report", runs / "plain", "--images", 17, "--output", tmp_path
+    )
+
+
+def test_hits_misses_and_false_relations():
+    def graph(objects, relations):
+        nodes = tuple(SceneObject(name, 1, (x, 0, x + 20, 20)) for name, x in objects)
+        return NamedGraph(99, 99, nodes, tuple(Relation(*relation, 1, 1) for relation in relations))
+
+    true = graph([("man", 0), ("horse", 30)], [(0, "riding", 1), (1, "under", 0)])
+    predicted = graph([("horse", 31), ("man", 1), ("dog", 60)], [(1, "riding", 0), (2, "near", 1)])
+    merged, verdicts = judged_graph(true, predicted, Matching.MANY_TO_ONE)
+    assert dict(zip((triplet[:3] for triplet in merged.triplets()), verdicts, strict=True)) == {
+        ("man", "riding", "horse"): Verdict.HIT,
+        ("dog", "near", "man"): Verdict.FALSE,
+        ("horse", "under", "man"): Verdict.MISS,
+    }
+    assert merged.relations[1].object == 0  # the true man
+
+
+def test_the_best_of_a_column_is_bold(runs, tmp_path):
+    variant(runs, tmp_path / "a", {"predicate_rank": 0.5}, {"R@20": 0.3})
+    variant(runs, tmp_path / "b", {"predicate_rank": 0.7}, {"R@20": 0.4}, {"RH.LOSS.NAME": "scr"})
+    command = ["report", tmp_path, "--no-page", "--metrics", "R@20", "PRank", "--format"]
+    assert re.findall(r"\*\*(.*?)\*\*", sgg(*command, "markdown")) == ["0.50", "40.0"]
+    assert re.findall(r"textbf{(.*?)}", sgg(*command, "latex")) == ["0.50", "40.0"]
+
+
+def test_parameters_and_time_are_columns(runs):
+    [row] = cells(runs / "plain", metric="params (M)")
+    # Batch norm's running statistics are no parameters.
+    tensors = [tensor for tensor in weights(runs / "plain").values() if tensor.is_floating_point()]
+    assert float(row["mean"]) == pytest.approx(sum(tensor.numel() for tensor in tensors) / 1e6, abs=3e-4)
+    [row] = cells(runs / "plain", metric="ms/image")
+    assert 0 < float(row["mean"]) < 5000
 
 
 def test_the_confusions_add_up_to_the_accuracy(runs):

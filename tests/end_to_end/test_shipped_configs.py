@@ -10,7 +10,15 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import REPOSITORY, launch, metrics, read, refusal, sgg, weights, words
-from miniatures import NARROW, lay_out_open_images, lay_out_visual_genome, narrow_head, write_glove
+from miniatures import (
+    NARROW,
+    lay_out_gqa,
+    lay_out_open_images,
+    lay_out_psg,
+    lay_out_visual_genome,
+    narrow_head,
+    write_glove,
+)
 
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.schema import flatten, task_of
@@ -27,6 +35,8 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("benchmarks")
     lay_out_visual_genome(root)
     lay_out_open_images(root)
+    lay_out_gqa(root)
+    lay_out_psg(root)
     write_glove(root / "glove", read(root / "vg/VG-SGG-dicts-with-attri.json")["label_to_idx"])
     return root
 

@@ -1,10 +1,12 @@
-"""The reference annotations, laid out as the two benchmarks are."""
+"""The reference annotations, laid out as the benchmarks are."""
 
 import shutil
 
 import numpy as np
-from helpers import REFERENCE, read
+from helpers import REFERENCE, read, write
 from PIL import Image
+
+from maskrcnn_benchmark.structures.psg import PSG_PREDICATES
 
 # Scene-Graph-Benchmark's architecture, narrow and on small images.
 NARROW = {
@@ -65,6 +67,36 @@ def lay_out_open_images(root, images=True):
         for image in read(file):
             _paint(folder / "images" / f"{image['img_fn']}.jpg", tuple(image["img_size"]))
     folder.with_name("open_image_v4").symlink_to(folder)
+
+
+def lay_out_gqa(root):
+    """Images 0 to 4 are in the training file, and 5 to 7 in the test file."""
+    names = {"ind_to_classes": ["__background__", "mug", "desk"], "ind_to_predicates": ["__background__", "on", "by"]}
+    folder = write(root / "gqa200/GQA_200_ID_Info.json", names).parent
+    for part, numbers in {"Train": range(5), "Test": range(5, 8)}.items():
+        lists = {
+            "filenames_all": [f"{n}.jpg" for n in numbers],
+            "img_info_all": [{"width": 128, "height": 96}] * len(numbers),
+            "gt_boxes_all": [[[0] * 4] * 2 if n == 6 else [[n, 10, 40, 40], [-2, 30, 130, 96]] for n in numbers],
+            "gt_classes_all": [[1, 2]] * len(numbers),
+            "relationships_all": [[[0, 1, 1], [0, 1, 1], [0, 1, 2]]] * len(numbers),
+        }
+        write(folder / f"GQA_200_{part}.json", lists)
+        for name in lists["filenames_all"]:
+            _paint(folder / "images" / name, (128, 96))
+
+
+def lay_out_psg(root):
+    """Images 0 and 1 are for testing, and 1 has no relation."""
+    (root / "coco").mkdir()
+    data = []
+    for n in range(7):
+        boxes = [{"bbox": [n, 10, 40, 40], "category_id": 0}, {"bbox": [0, 30, 128, 96], "category_id": 1}]
+        image = {"image_id": str(n), "file_name": f"train2017/{n}.jpg", "width": 128, "height": 96}
+        data.append(image | {"annotations": boxes, "relations": [] if n == 1 else [[0, 1, 3], [0, 1, 0], [0, 1, 3]]})
+        _paint(root / "coco" / image["file_name"], (128, 96))
+    names = {"thing_classes": ["cup"], "stuff_classes": ["table-merged"], "predicate_classes": PSG_PREDICATES}
+    write(root / "psg/psg.json", names | {"data": data, "test_image_ids": ["0", "1"]})
 
 
 def write_glove(folder, names):
