@@ -35,6 +35,7 @@ _PREDICTORS = {"motif": "MotifPredictor", "vctree": "VCTreePredictor", "causal":
 _SMALL = {
     "INPUT.MIN_SIZE_TRAIN": 64,
     "INPUT.MIN_SIZE_TEST": 64,
+    "MODEL.WEIGHT": "",
     "MODEL.BACKBONE.CONV_BODY": "R-50-FPN",
     "MODEL.RESNETS.NUM_GROUPS": 2,
     "MODEL.RESNETS.WIDTH_PER_GROUP": 2,

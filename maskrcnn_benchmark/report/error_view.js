@@ -104,14 +104,14 @@ function card(view, { image, predicted, row, predicate }) {
   const truth = image.relations.map(([subject, object, predicate], other) => {
     const rank = predicted.ranks[other];
     const isHit = rank < LIST_LENGTH;
-    const remark = isHit ? `hit at rank ${rank + 1}` : "missed";
+    const remark = isHit ? `hit, #${rank + 1}` : "missed";
     return { subject, object, predicate, remark, verdict: isHit ? "hit" : "miss", isChosen: other === row };
   });
   const chosenRank = predicted.guesses[row];
   const guesses = predicted.triplets
     .filter(([, , , rank]) => rank < BEST_SHOWN || rank === chosenRank)
     .map(([subject, object, predicate, rank, isHit]) => {
-      const remark = `rank ${rank + 1}, ${isHit ? "hit" : "not annotated"}`;
+      const remark = `${isHit ? "hit" : "false"}, #${rank + 1}`;
       return { subject, object, predicate, remark, verdict: isHit ? "hit" : "false", isChosen: rank === chosenRank };
     });
   const takenFor = predicted.takenFor[row];

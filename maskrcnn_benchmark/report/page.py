@@ -2,12 +2,15 @@
 
 import base64
 import hashlib
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
+from PIL import Image
 
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.report import formats
@@ -15,7 +18,7 @@ from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.error_view import error_view
 from maskrcnn_benchmark.report.page_pictures import Gallery, Picture, column_pictures
 from maskrcnn_benchmark.report.page_tables import changes_from_baseline, recalls_by_predicate
-from maskrcnn_benchmark.report.plots import encoded, save_figure
+from maskrcnn_benchmark.report.plots import as_picture, save_figure
 from maskrcnn_benchmark.report.runs import Run, by_column, column_title, first_seeds
 from maskrcnn_benchmark.report.stored_tests import StoredTests
 
@@ -82,12 +85,22 @@ def _drawn_by_section(pictures: Sequence[Picture], folder: Path) -> dict[str, li
     for picture in progress(pictures, "Drawing", len(pictures), "picture"):
         figure = picture.draw()
         if figure is not None:
-            content = base64.b64encode(encoded(figure, picture.kind)).decode()
-            picture.source = f"data:image/{picture.kind};base64,{content}"
+            picture.source = _data_url(figure, picture.kind)
             picture.file = f"{FIGURES}/{_free_name(picture.name, taken)}.pdf"
             save_figure(figure, folder / picture.file)
             sections.setdefault(picture.section, []).append(picture)
     return sections
+
+
+def _data_url(figure: Figure, kind: str) -> str:
+    """A plot gets a palette, with which it takes a third of the room."""
+    stream = io.BytesIO()
+    picture = as_picture(figure)
+    if kind == "png":
+        picture.quantize(dither=Image.Dither.NONE).save(stream, kind)
+    else:
+        picture.save(stream, kind, quality=88)
+    return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 
 def _free_name(text: str, taken: set[str]) -> str:

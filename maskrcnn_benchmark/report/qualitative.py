@@ -12,6 +12,7 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.evaluation.matching import Matching, object_matches
 from maskrcnn_benchmark.report.drawing import Verdict, draw_graph
+from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 
@@ -41,13 +42,13 @@ def judged_graph(true: NamedGraph, predicted: NamedGraph, matching: Matching) ->
 
     A predicted object that matches a true one is drawn as that one.
     """
-    same_class = np.array([[mine.name == other.name for other in predicted.objects] for mine in true.objects], bool)
+    same_class = _names(true)[:, None] == _names(predicted)
     matches = object_matches(_boxes(true), _boxes(predicted), same_class, matching)  # [true, predicted]
-    own_rows = len(true.objects) + np.arange(len(predicted.objects))
-    drawn_as = np.where(matches.any(0), matches.argmax(0), own_rows).tolist()
-    for row in range(len(true.objects)):  # where boxes are given, two true objects may match each other's
-        if row < len(predicted.objects) and matches[row, row]:
-            drawn_as[row] = row
+    drawn_as = []
+    for row, node in enumerate(predicted.objects):
+        true_rows = np.flatnonzero(matches[:, row])
+        overlaps = box_ops.iou(_boxes(true)[true_rows], np.array(node.box))
+        drawn_as.append(int(true_rows[overlaps.argmax()]) if len(true_rows) else len(true.objects) + row)
 
     verdicts: dict[Relation, Verdict] = {}
     for guess in predicted.relations:
@@ -65,6 +66,10 @@ def judged_graph(true: NamedGraph, predicted: NamedGraph, matching: Matching) ->
         verdicts.setdefault(relation, Verdict.MISS)
     graph = replace(true, objects=true.objects + predicted.objects, relations=tuple(verdicts))
     return graph, list(verdicts.values())
+
+
+def _names(graph: NamedGraph) -> np.ndarray:
+    return np.array([node.name for node in graph.objects], str)
 
 
 def _boxes(graph: NamedGraph) -> np.ndarray:
