@@ -10,6 +10,7 @@ from models import built, check_step, inference_output, predicted, training_outp
 
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.modeling.heads.base import HEADS
+from maskrcnn_benchmark.modeling.layers import recomputation
 from maskrcnn_benchmark.modeling.relation import many_pairs, pooled_features
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.outputs import PairTargets
@@ -160,6 +161,18 @@ def test_every_other_loss_with_every_head(shapes, head, loss):
     again.load_state_dict(objective.loss.state_dict())
     targets = PairTargets(output.pairs.targets, 4, draws=output.pairs.draws)
     assert again(output.relations, targets) == objective.loss(output.relations, targets)
+
+
+def test_a_batch_that_is_recomputed_has_the_same_gradients(shapes, monkeypatch):
+    def gradients():
+        objective, training, _ = built(shapes, *MODELS["DRMPredictor"], *TASKS["sgcls"])
+        check_step(objective, training)
+        return {name: parameter.grad for name, parameter in objective.trainable_parameters().items()}
+
+    expected = gradients()
+    monkeypatch.setattr(recomputation, "MANY_ROWS", 0)
+    monkeypatch.setattr(pooled_features, "_TRAINING_PART", 7)
+    torch.testing.assert_close(gradients(), expected, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.cuda

@@ -3,11 +3,12 @@
 import os
 import re
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -159,3 +160,46 @@ def test_a_write_that_fails_leaves_the_last_checkpoint_whole(shapes, tmp_path):
     assert "model_final.pth: cannot be written" in message and "File too large" in message
     assert (tmp_path / "run/model_final.pth").read_bytes() == saved and not list(tmp_path.glob("run/.*.partial"))
     assert "at step 2" in sgg("train", *run, "SOLVER.MAX_ITER", 3)
+
+
+@contextmanager
+def two_nodes():
+    """Two network namespaces that a cable joins. Yields their names; node n has the address 10.77.0.n, from 1."""
+    nodes = [f"sgg{os.getpid()}n{number}" for number in (1, 2)]
+    commands = [f"netns add {node}" for node in nodes]
+    commands.append(f"link add cable netns {nodes[0]} type veth peer name cable netns {nodes[1]}")
+    for number, node in enumerate(nodes, 1):
+        commands += [f"-n {node} addr add 10.77.0.{number}/24 dev cable", f"-n {node} link set cable up"]
+        commands.append(f"-n {node} link set lo up")
+    try:
+        for command in commands:
+            subprocess.run(["ip", *command.split()], check=True)
+        yield nodes
+    finally:
+        for node in nodes:
+            subprocess.run(["ip", "netns", "delete", node], check=False)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2")
+def test_two_nodes_survive_a_restart(shapes, tmp_path):
+    settings = [*SETTINGS, "SOLVER.MAX_ITER", 60]
+    with two_nodes() as nodes, ExitStack() as stack:
+        agents = []
+        for number, node in enumerate(nodes, 1):
+            launcher = ["-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3", "--rdzv_backend=c10d"]
+            launcher += ["--rdzv_endpoint=10.77.0.1:29400", f"--rdzv_conf=is_host={int(number == 1)}"]
+            launcher += [f"--local_addr=10.77.0.{number}", TRAIN, *tiny(shapes, tmp_path / "nodes", *settings)]
+            command = ["ip", "netns", "exec", node, sys.executable, *words(*launcher)]
+            environment = os.environ | {"GLOO_SOCKET_IFNAME": "cable", "OMP_NUM_THREADS": "1"}
+            agents.append(subprocess.Popen(command, env=environment, cwd=REPOSITORY))
+            stack.callback(agents[-1].terminate)
+        while not (tmp_path / "nodes/last_checkpoint").exists():
+            assert all(agent.poll() is None for agent in agents)
+            time.sleep(0.02)
+        [worker] = Path(f"/proc/{agents[1].pid}/task/{agents[1].pid}/children").read_text().split()
+        os.kill(int(worker), signal.SIGKILL)
+        assert [agent.wait(timeout=300) for agent in agents] == [0, 0]
+    assert "Resuming from" in (tmp_path / "nodes/log.txt").read_text()
+    torchrun(2, TRAIN, *tiny(shapes, tmp_path / "whole", *settings))
+    identical(tmp_path / "nodes", tmp_path / "whole")

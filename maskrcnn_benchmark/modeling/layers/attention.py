@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
+from maskrcnn_benchmark.modeling.layers.recomputation import recomputed_if_large
 from maskrcnn_benchmark.structures.objects import Segments
 
 
@@ -53,6 +54,12 @@ class AttentionBlock(nn.Module):
         visible: Tensor | None = None,
     ) -> Tensor:
         """Update [K, width] tokens, of objects or pairs, from the [N, width] memory. `visible` is as in `attend`."""
+        rows = sum(segments.counts)
+        return recomputed_if_large(rows, self._update, tokens, segments, memory, memory_segments, visible)
+
+    def _update(
+        self, tokens: Tensor, segments: Segments, memory: Tensor, memory_segments: Segments, visible: Tensor | None
+    ) -> Tensor:
         queries, keys, values = self.query(tokens), self.key(memory), self.value(memory)
         dropout = self.weight_dropout if self.training else 0.0
         attended = attend(queries, segments, keys, values, memory_segments, self.heads, dropout, visible)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from maskrcnn_benchmark.modeling.layers import recomputation
 from maskrcnn_benchmark.modeling.layers.fourier import SmallConvolution
 from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
 from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP
@@ -18,6 +19,7 @@ from maskrcnn_benchmark.structures.objects import Objects, Pairs
 _CHUNK = {"cpu": 1024, "cuda": 8192}
 # Rows at a time in the convolutions, on a CPU. Their large buffers then stay in its caches and its heap.
 _CPU_PART = 128
+_TRAINING_PART = 4096
 
 
 class PooledObjects(nn.Module):
@@ -147,7 +149,10 @@ class PooledUnions(nn.Module):
         return features
 
     def _encode(self, unions: _UnionBoxes, masks: ConvolvedMasks | None, maps: Pyramid) -> Tensor:
-        parts = [self._pool(maps, unions.boxes[part], unions.images[part]) for part in self._parts(unions.boxes)]
+        parts = []
+        for part in self._pooling_parts(unions):
+            boxes, images = unions.boxes[part], unions.images[part]
+            parts.append(recomputation.recomputed_if_large(len(unions.subjects), self._pool, maps, boxes, images))
         pooled = self.dropout(_joined(parts))  # [K, channels, resolution, resolution]
         if self.masks is None:
             return self.mlp(pooled).index_select(0, unions.box_of_pair)
@@ -167,6 +172,12 @@ class PooledUnions(nn.Module):
             return self.mlp.pool(maps, boxes, images)
         pooling = self.mlp.pooling
         return self.reduce(maps.pool_all_levels(boxes, images, pooling.resolution, pooling.samples)).relu_()
+
+    def _pooling_parts(self, unions: _UnionBoxes) -> list[slice]:
+        """A box from all levels is the largest tensor of a step, so a very large batch pools a part at a time."""
+        if len(unions.subjects) <= recomputation.MANY_ROWS:
+            return self._parts(unions.boxes)
+        return [slice(start, start + _TRAINING_PART) for start in range(0, len(unions.boxes), _TRAINING_PART)]
 
     def _parts(self, rows: Tensor) -> list[slice]:
         if self.training or not rows.is_cpu or len(rows) <= _CPU_PART:
