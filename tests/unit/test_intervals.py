@@ -21,7 +21,8 @@ class World:
         self.shares = np.arange(1, num_predicates + 1) ** -skew / (np.arange(1, num_predicates + 1) ** -skew).sum()
         self.chances = np.linspace(0.7, 0.2, num_predicates), np.linspace(0.55, 0.5, num_predicates)
         gaps = self.chances[1] - self.chances[0]
-        self.true_gaps = {"R@100": gaps @ self.shares, "mR@100": gaps.mean()}
+        planted = num_predicates / (4 * num_images)  # the share of relations that make every predicate occur
+        self.true_gaps = {"R@100": (1 - planted) * gaps @ self.shares + planted * gaps.mean(), "mR@100": gaps.mean()}
 
     def trial(self, rng, seeds):
         """The estimates of each seed of A, and of B."""
@@ -77,7 +78,8 @@ def test_coverage_with_a_long_tail():
 def test_coverage_in_other_worlds(world, seeds, paired):
     coverage = world.coverage(1000, seeds, paired)
     print(coverage)
-    assert all(0.92 <= share <= 0.98 for share in coverage.values())
+    is_cautious = seeds != (1, 1) and not paired  # a sum of two t distributions errs on the safe side
+    assert all(0.92 <= share <= (0.99 if is_cautious else 0.98) for share in coverage.values())
 
 
 def test_a_method_against_itself():
