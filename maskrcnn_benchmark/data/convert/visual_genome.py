@@ -1,5 +1,6 @@
 """Visual Genome's raw relationships.json (Krishna et al., 2017). Its names are free text, so only some are kept."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -69,8 +70,8 @@ def _images_in(path: Path) -> Iterator[Any]:
         blocks = iter(lambda: file.read(_BLOCK).encode(), b"")
         try:
             yield from ijson.items(ijson.from_iter(blocks), "item", use_float=True)
-        except ijson.JSONError:
-            raise InputError("is cut short or not valid JSON") from None
+        except ijson.JSONError as error:
+            raise InputError(f"not valid JSON: {' '.join(str(error).split())[:150]}") from None
 
 
 def _named_image(image_id: str, content: Any) -> _NamedImage:
@@ -97,7 +98,7 @@ def _plain(name: Any) -> str:
     """The name in lower case, with single spaces."""
     if not isinstance(name, str):
         raise InputError(f"a name must be text, not {repr(name)[:40]}")
-    return intern(printable(" ".join(name.lower().split())))
+    return intern(printable(" ".join(unicodedata.normalize("NFKC", name).lower().split())))
 
 
 def _most_frequent(counts: Counter[str], number: int) -> tuple[str, ...]:
