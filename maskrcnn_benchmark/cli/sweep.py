@@ -40,14 +40,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     progress = SweepProgress(sweep)
-    if not arguments.dry_run:
-        _note_row_names(sweep)
     if arguments.dry_run:
         list_commands(progress, arguments.nproc)
-    elif arguments.slurm is not None:
-        submit(sweep, progress, arguments.nproc, arguments.slurm)
     else:
-        run_here(progress, arguments.jobs, arguments.nproc)
+        _note_row_names(sweep)
+        if arguments.slurm is not None:
+            submit(sweep, progress, arguments.nproc, arguments.slurm)
+        else:
+            run_here(progress, arguments.jobs, arguments.nproc)
 
     runs, failures = told_apart(progress.results()), progress.failures
     if runs:

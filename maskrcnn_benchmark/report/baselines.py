@@ -21,9 +21,8 @@ def baseline_named(given: str, runs: Sequence[Run]) -> str:
     if given in names:
         return given
     path = Path(given).expanduser().resolve()
-    under_path = list(
-        dict.fromkeys(run.name for run in runs if run.file.resolve().is_relative_to(path) and run.name in names)
-    )
+    there = {run.name for run in runs if run.file.resolve().is_relative_to(path)}
+    under_path = [name for name in names if name in there]
     if len(under_path) == 1:
         return under_path[0]
     if under_path:

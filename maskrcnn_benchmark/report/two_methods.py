@@ -1,6 +1,6 @@
 """`sgg compare`: from two paths to the gaps between their methods."""
 
-import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -24,7 +24,8 @@ from maskrcnn_benchmark.report.stored_tests import StoredTests
 from maskrcnn_benchmark.report.tables import METRIC_ORDER, percent, text_table
 from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
 
-_FIRST_BYTES = 1 << 20  # of a JSON file, in which one of predictions shows what it is
+_METRICS_KEY = re.compile(rb'"metrics"\s*:\s*\{')  # which a result has, and predictions have not
+_FIRST_BYTES = 1 << 20  # of a file, in which it is looked for
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _prediction_files(path: Path) -> list[Path]:
         has_results = any(path.rglob("metrics.json"))
         return [] if has_results else sorted(path.rglob("predictions.json")) or sorted(path.rglob("predictions.h5"))
     with path.open("rb") as file:
-        is_result = json.dumps("metrics").encode() in file.read(_FIRST_BYTES) and not h5py.is_hdf5(path)
+        is_result = _METRICS_KEY.search(file.read(_FIRST_BYTES)) and not h5py.is_hdf5(path)
     return [] if is_result else [path]
 
 

@@ -133,7 +133,7 @@ class RelationModel(nn.Module):
             annotations=inputs.annotations,
         )
         head = self.head(scene)
-        if not torch.compiler.is_exporting():  # there, reading a length would fix it
+        if not torch.compiler.is_compiling():  # in an export, reading a length would fix it
             check_head_output(self.head, self.head_spec, scene, head)
 
         labels = objects.labels if objects.keeps_labels else head.labels
@@ -158,7 +158,7 @@ class RelationModel(nn.Module):
         if self.loss_classifier is not None:
             num_pairs, num_predicates = logits.shape
             logits = self.loss_classifier(relations)
-            if not torch.compiler.is_exporting():
+            if not torch.compiler.is_compiling():
                 check_tensor(self.loss_classifier, "forward", logits, {"P": num_pairs, "R": num_predicates})
             logits = logits.float()
         if self.transition is not None:
