@@ -18,7 +18,8 @@ class Runtime:
     dtype: torch.dtype = torch.float32
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        # With the cache, torch 2.6 gives no gradient to a layer that has first run without one, as BGNN's do.
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False)
 
     def seed(self, *numbers: int) -> None:
         """Seed torch's generators from several numbers, such as the run's seed and the step."""

@@ -17,9 +17,9 @@ from maskrcnn_benchmark.report import formats
 from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.error_view import error_view
 from maskrcnn_benchmark.report.page_pictures import Gallery, Picture, column_pictures
-from maskrcnn_benchmark.report.page_tables import changes_from_baseline, recalls_by_predicate
+from maskrcnn_benchmark.report.page_tables import Changes, PredicateRecalls
 from maskrcnn_benchmark.report.plots import as_picture, save_figure
-from maskrcnn_benchmark.report.runs import Run, by_column, column_title, first_seeds
+from maskrcnn_benchmark.report.runs import Run, column_title, first_seeds
 from maskrcnn_benchmark.report.stored_tests import StoredTests
 
 FIGURES = "figures"  # the folder beside the page
@@ -29,28 +29,29 @@ _LONGEST_FILE_NAME = 80
 
 
 def render_page(
-    runs: Sequence[Run],
+    columns: Sequence[Sequence[Run]],
     tables: Sequence[Table],
-    baseline: str | None,
+    by_predicate: Sequence[PredicateRecalls],
+    changes: Sequence[Changes],
     gallery: Gallery,
     tests: StoredTests,
     folder: Path,
 ) -> str:
-    """The HTML of the report. Each of its pictures is also saved under the `folder`."""
-    columns = by_column(run for run in runs if not run.is_quoted)
+    """The HTML for the runs of each task and benchmark. Each of its pictures is also saved under the `folder`."""
     sections = _drawn_by_section(_pictures(columns, gallery, tests), folder)
     views = _error_views(columns, tests)
+    problems = [problem for view in views for problem in view.pop("problems")]
     script = Path(__file__).with_name("error_view.js").read_text(encoding="utf-8")
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(template).render(
         grids=[grid for table in tables for grid in formats.grids(table)],
-        changes=[changes_from_baseline(column, baseline) for column in columns],
-        by_predicate=[table for column in columns if (table := recalls_by_predicate(column))],
+        changes=changes,
+        by_predicate=by_predicate,
         sections=sections,
         error_views=[view for view in views if view["runs"]],
-        error_problems=[problem for view in views for problem in view.pop("problems")],
+        error_problems=problems,
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -32,13 +32,13 @@ def save_report(
 ) -> Path:
     """Write the tables, the page and its figures, and return the page's path."""
     columns = by_column(run for run in runs if not run.is_quoted)
+    by_predicate = [table for column in columns if (table := recalls_by_predicate(column))]
+    changes = [changes_from_baseline(column, baseline) for column in columns]
     with OutputFolder(folder, "tables").replacing() as staging:
         _write_tables(tables, staging)
-        write_text(staging / _PAGE, render_page(runs, tables, baseline, gallery, tests, staging))
-        if by_predicate := [table for column in columns if (table := recalls_by_predicate(column))]:
-            write_text(staging / "predicates.csv", predicates_csv(by_predicate))
-        changes = [changes_from_baseline(column, baseline) for column in columns]
+        write_text(staging / "predicates.csv", predicates_csv(by_predicate))
         write_text(staging / "differences.md", changes_markdown(changes))
+        write_text(staging / _PAGE, render_page(columns, tables, by_predicate, changes, gallery, tests, staging))
     return folder / _PAGE
 
 

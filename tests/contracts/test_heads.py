@@ -8,6 +8,7 @@ import torch
 from helpers import DETECTIONS, NO_PIXELS, TASKS, metrics, sgg, tiny
 from models import built, check_step, inference_output, predicted, training_output, with_boxes
 
+from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.modeling.heads.base import HEADS
 from maskrcnn_benchmark.modeling.layers import recomputation
@@ -15,6 +16,7 @@ from maskrcnn_benchmark.modeling.relation import many_pairs, pooled_features
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.outputs import PairTargets
 
+BFLOAT16 = Runtime(torch.device("cpu"), torch.bfloat16)
 CAUSAL = ["RH.PREDICTOR", "CausalAnalysisPredictor"]
 BGNN = ["RH.PREDICTOR", "BGNNPredictor"]
 OBJECTS = ["RH.REL_OBJ_MULTI_TASK_LOSS", 1]
@@ -88,7 +90,7 @@ def test_scr_on_objects_too(shapes, task):
     objective, training, _ = built(shapes, *TASKS[task], "RH.LOSS.NAME", "scr", "RH.LOSS.SCR.REWEIGHT_OBJECTS", True)
     for batch in (training, Batch((with_boxes(training.samples[0], 0), with_boxes(training.samples[1], 1)))):
         check_step(objective, batch)
-        with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
+        with torch.device("meta"), BFLOAT16.autocast():
             check_step(objective, batch)
 
 
@@ -139,7 +141,7 @@ def test_predictions_do_not_read_the_answers(shapes, model, task):
 @every_task
 def test_bfloat16_with_no_default_device(shapes, model, task):
     objective, training, testing = built(shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr")
-    with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):  # a tensor made without its device now fails
+    with torch.device("meta"), BFLOAT16.autocast():  # a tensor made without its device now fails
         check_step(objective, training)
         assert all(np.isfinite(prediction.predicate_scores).all() for prediction in predicted(objective, testing))
 
@@ -150,7 +152,7 @@ def test_every_other_loss_with_every_head(shapes, head, loss):
     settings = [*MODELS[head], *without_pixels(head), "RH.LOSS.NAME", loss]
     objective, training, _ = built(shapes, *settings)
     lonely = Batch((with_boxes(training.samples[0], 1),))
-    with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
+    with torch.device("meta"), BFLOAT16.autocast():
         check_step(objective, lonely)
         idle = check_step(objective, training)
     if objective.loss.classifier_class is not None:  # it stands in for the head's last layers and for the fusion
@@ -179,7 +181,7 @@ def test_a_batch_that_is_recomputed_has_the_same_gradients(shapes, monkeypatch):
 @pytest.mark.parametrize("loss", list(LOSSES))
 def test_every_loss_on_a_gpu(shapes, loss):
     objective, training, _ = built(shapes, "RH.LOSS.NAME", loss, device=torch.device("cuda"), dtype=torch.float16)
-    with torch.autocast("cuda", torch.float16):
+    with Runtime(torch.device("cuda"), torch.float16).autocast():
         check_step(objective, training)
 
 
@@ -191,7 +193,7 @@ def test_on_a_gpu(shapes, model, task, dtype):
     objective, training, testing = built(
         shapes, *MODELS[model], *TASKS[task], "RH.LOSS.NAME", "scr", device=torch.device("cuda"), dtype=dtype
     )
-    with torch.autocast("cuda", dtype):
+    with Runtime(torch.device("cuda"), dtype).autocast():
         check_step(objective, training)
         assert all(np.isfinite(prediction.predicate_scores).all() for prediction in predicted(objective, testing))
 

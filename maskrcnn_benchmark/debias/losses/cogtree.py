@@ -179,8 +179,8 @@ class CogTree(ClassWeighted):
         errors = -group_log_softmax(child_logits, self.parents, num_nodes) * on_path
         child_weights = self.averages @ (self.weights / self.weights.mean())[1:]  # [K]
 
-        # Count over all processes. A row of ones counts the pairs in the same exchange.
-        totals = global_sum(F.pad(on_path, (0, 0, 0, 1), value=1).sum(1))
+        # Count over all processes. One more entry counts the pairs in the same exchange.
+        totals = global_sum(F.pad(on_path.sum(1), (0, 1), value=len(labels)))
         child_visits, num_pairs = totals[:-1], totals[-1]
         node_visits = group_sum(child_visits, self.parents, num_nodes)
         num_related = node_visits[0].clamp(min=1)  # all pass the root
