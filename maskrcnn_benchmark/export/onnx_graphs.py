@@ -145,7 +145,7 @@ class RelationGraph(nn.Module):
         if self.require_overlap:
             allowed = allowed & (box_ops.intersection(objects.boxes[:, None], objects.boxes[None]) > 0)
         chosen = (allowed | ((rows[:, None] == 0) & (rows == 1))).nonzero()
-        torch._check(chosen.shape[0] >= 2)  # only for tracing, which would branch on fewer; one pair runs as well
+        torch._check(chosen.shape[0] >= 3)  # only for tracing, which would branch on fewer; one pair runs as well
         return Pairs(_one_image(chosen.shape[0]), chosen[:, 0], chosen[:, 1])
 
 

@@ -25,8 +25,8 @@ class Detector(nn.Module):
         boxes = candidates.boxes.clamp(0, 1)
         # Shifted apart by their labels, the boxes of different classes never overlap.
         kept = ops.nms(boxes + 2 * candidates.labels[:, None], candidates.scores, self.spec.nms_threshold)
-        kept = kept[: self.spec.max_detections]
-        kept = kept[~(candidates.scores[kept] <= self.spec.score_threshold)]  # a NaN stays, to be reported
+        is_early = torch.arange(kept.shape[0], device=kept.device) < self.spec.max_detections  # a slice may not export
+        kept = kept[is_early & ~(candidates.scores[kept] <= self.spec.score_threshold)]  # a NaN stays, to be reported
         return _in_pixels(boxes[kept], image), candidates.labels[kept], candidates.scores[kept], candidates.tokens[kept]
 
     def tokens_of(self, image: Tensor, boxes: Tensor) -> Tensor:
