@@ -53,7 +53,9 @@ def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
         _join_processes("nccl" if device.type == "cuda" else "gloo")
     yield runtime
     if distributed:
-        dist.barrier()
+        # The handle outlives the group. Otherwise gloo's thread may free it, and in torch 2.6 wait for the GIL forever.
+        barrier = dist.barrier(async_op=True)
+        barrier.wait()
         dist.destroy_process_group()
 
 
