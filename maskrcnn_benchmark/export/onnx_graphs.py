@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
+from torch.torch_version import TorchVersion
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.extras import import_extra
@@ -27,6 +28,7 @@ from maskrcnn_benchmark.structures.objects import Objects, Pairs, Segments
 DETECTOR_FILE = "detector.onnx"
 RELATIONS_FILE = "relations.onnx"
 
+_FOLLOWS_SHAPES_FROM = "2.14"  # the oldest torch on which it has been checked
 _OPSET = 18  # the first whose Resize has antialiasing
 _EXTRA_OBJECTS = 2
 
@@ -154,6 +156,8 @@ def write_graphs(model: Model, folder: Path) -> None:
     assert isinstance(model, SceneGraphModel)
     if model.narrowing is not None:
         raise InputError("an ONNX graph has all the classes and predicates of this model; leave out the two lists")
+    if isinstance(model.perception, HubDetector) and model.perception.detector().network.reads_aspect_ratio:
+        _check_follows_shapes()
     names = ["boxes", "labels", "scores"]
     count = 5
     objects = [torch.ones(count, 4).cumsum(1), torch.ones(count, dtype=torch.int64), torch.full((count,), 0.5)]
@@ -169,6 +173,15 @@ def write_graphs(model: Model, folder: Path) -> None:
         image = torch.zeros(240, 320, 3, dtype=torch.uint8)
         sides = [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}]
         _export(DetectorGraph(model.perception), (image,), sides, ["image"], names, folder / DETECTOR_FILE)
+
+
+def _check_follows_shapes() -> None:
+    """Torch 2.6 fails on such a detector, or writes a graph that is right only for the example's orientation."""
+    if TorchVersion(torch.__version__) < _FOLLOWS_SHAPES_FROM:
+        raise InputError(
+            "this detector's input depends on the image's shape, and its ONNX graph needs torch "
+            f"{_FOLLOWS_SHAPES_FROM} or newer; export it with that, or leave out --onnx"
+        )
 
 
 def _export(

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from helpers import DETECTIONS, NO_PIXELS, SCR, TASKS, launch, metrics, photos, read, refusal, sgg, tiny, weights
 from PIL import Image
 
@@ -142,7 +143,11 @@ def test_onnx_of_other_detectors_and_names(shapes, hub, detector, overrides, cou
     overrides = overrides | {"MODEL.HUB_DETECTOR.NAME": hub / detector}
     names = ["--classes", "a", "b", "c", "disc", "--predicates", "over", "chasing"]
     words = [word for setting in overrides.items() for word in setting]
-    sgg("export", "--weights", tmp_path / "run", "--output", tmp_path / "model", "--onnx", *names, *words)
+    command = ["export", "--weights", tmp_path / "run", "--output", tmp_path / "model", "--onnx", *names, *words]
+    if torch.__version__ < "2.14":
+        assert "needs torch 2.14 or newer" in refusal(*command)
+        return
+    sgg(*command)
     predictor = Predictor(tmp_path / "model")
     assert predictor.vocabulary.predicates == ("over", "chasing")
     for size in SIZES:

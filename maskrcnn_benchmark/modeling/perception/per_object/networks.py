@@ -61,6 +61,7 @@ class OpenVocabularyNetwork(nn.Module):
         self.num_prompts = len(spec.prompts)
         self.has_other_size = self.side != vision.image_size
         self.pads_to_square = self.network.config.model_type == "owlv2"
+        self.reads_aspect_ratio = self.pads_to_square
         if self.side % vision.patch_size:
             raise InputError(f"MODEL.HUB_DETECTOR.IMAGE_SIZE must be a multiple of the patch size, {vision.patch_size}")
         self.register_buffer("queries", self._encode(spec, classes, device)[None])
@@ -115,6 +116,7 @@ class ClosedNetwork(nn.Module):
         if not self.sizes.keys() >= {"height", "width"} and "shortest_edge" not in self.sizes:
             model, _ = hub.split_revision(spec.name)
             raise InputError(f"{model}: resizes its images in a way that is not supported: {self.sizes}")
+        self.reads_aspect_ratio = "height" not in self.sizes
         labels = matched_labels(detector_classes(spec.name), classes, spec.class_map)
         self.register_buffer("labels", torch.tensor(labels))
 
