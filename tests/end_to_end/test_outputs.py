@@ -156,8 +156,8 @@ def test_an_earlier_curve_is_kept(run):
     command = ["curve", "--config-file", run / "config.yml", "--points", 2]
     for weights in ("model_final.pth", "model_best.pth", "model_best.pth"):
         sgg(*command, "MODEL.WEIGHT", run / weights)
-    names = {name.removesuffix(".json").removesuffix(".png") for name in contents(run / "curves")}
-    assert names == {"mixture", "mixture__weights=model_final.pth"} and len(contents(run / "curves")) == 4
+    names = {name.rpartition(".")[0] for name in contents(run / "curves")}
+    assert names == {"mixture", "mixture__weights=model_final.pth"} and len(contents(run / "curves")) == 6
 
     (run / "curves/mixture.png").write_text("mine")
     sgg(*command, "MODEL.WEIGHT", run / "model_best.pth")

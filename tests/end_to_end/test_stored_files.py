@@ -26,8 +26,11 @@ def methods(tmp_path, monkeypatch):
 
 def assert_same_predictions(output, run):
     [ours], [theirs] = (read(folder / "predictions.json").values() for folder in (output, run))
-    assert (ours["bbox_labels"], ours["rel_pairs"]) == (theirs["bbox_labels"], theirs["rel_pairs"])
-    np.testing.assert_allclose(ours["rel_all_scores"], theirs["rel_all_scores"], atol=1e-5)
+    assert ours["bbox_labels"] == theirs["bbox_labels"]
+    # By pair, since another version of torch may round ties the other way.
+    by_pair = [dict(zip(map(tuple, each["rel_pairs"]), each["rel_all_scores"], strict=True)) for each in (ours, theirs)]
+    torch.testing.assert_close(*by_pair, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(ours["rel_scores"], theirs["rel_scores"], atol=1e-5)
 
 
 def assert_weights_after_5_steps(run):
@@ -64,7 +67,8 @@ def test_a_run_tests_and_resumes_under_the_defaults_that_it_began_with(methods, 
     run, command = methods / name, ["--config-file", config.format(name)]
     expected = metrics(run)
     sgg("test", *command)
-    assert metrics(run) == pytest.approx(expected) and len(list(run.glob("inference/*"))) == 1
+    assert {name: metrics(run)[name] for name in expected} == pytest.approx(expected)
+    assert len(list(run.glob("inference/*"))) == 1
     for steps in (4, 5):
         assert f"at step {steps - 1}" in sgg("train", *command, "SOLVER.MAX_ITER", steps)
     assert_weights_after_5_steps(run)
