@@ -26,7 +26,6 @@ _SUMMARY = ("R@20", "R@100", "mR@20", "mR@100", "F@100", "zR@100")
 _ZERO_SHOT = ("zR@20", "zR@50", "zR@100")
 _OPEN_IMAGES = ("mR@50", "R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
 _DETECTION = ("mAP@0.5",)
-_PAIRS_AND_COST = ("pR@100", PREDICATE_RANK, PARAMETERS, TIME)
 
 
 @dataclass(frozen=True)
@@ -64,10 +63,7 @@ def paper_tables(runs: Sequence[Run]) -> Iterator[Table]:
             for (source, _), group in _by_zero_shot(benchmark_runs).items():
                 yield table_of(f"Zero-shot recall on {benchmark}, over {source}", group, _ZERO_SHOT)
         if any(run.cost for run in benchmark_runs):
-            columns = [
-                name for name in _PAIRS_AND_COST if any(value_in(name, run) is not None for run in benchmark_runs)
-            ]
-            yield table_of(f"Pairs, size and speed on {benchmark}", benchmark_runs, columns)
+            yield table_of(f"Pairs, size and speed on {benchmark}", benchmark_runs, _pairs_and_cost(benchmark_runs))
 
 
 def summary_tables(runs: Sequence[Run], metrics: Sequence[str]) -> Iterator[Table]:
@@ -85,6 +81,12 @@ def check_columns(names: Sequence[str], runs: Sequence[Run]) -> None:
     for name in names:
         if name not in known and is_percentage(column_named(name)):
             raise InputError(f"no run has {name}.{suggestion(name, known)}")
+
+
+def _pairs_and_cost(runs: Sequence[Run]) -> list[str]:
+    has_pair_recall = any("pR@100" in run.result["metrics"] for run in runs)  # Open Images' protocol has none
+    of_pairs = ["pR@100", PREDICATE_RANK] if has_pair_recall else [PREDICATE_RANK]
+    return [*of_pairs, PARAMETERS, TIME]
 
 
 def _usual_metrics(benchmark: Benchmark) -> Sequence[str]:

@@ -12,6 +12,7 @@ from tabulate import tabulate
 from maskrcnn_benchmark.evaluation.intervals import Gap
 from maskrcnn_benchmark.report.columns import PARAMETERS, decimals_of
 from maskrcnn_benchmark.report.comparison import Cell, Table
+from maskrcnn_benchmark.report.notes import few_images_notes
 from maskrcnn_benchmark.report.tables import text_table
 
 _LATEX_ESCAPES = {
@@ -74,7 +75,8 @@ def grids(table: Table) -> list[Grid]:
         if any(gaps):
             rows[name] = [(_gap(gap), False) for gap in gaps]
     title = f"Difference from {table.baseline}, with 95% intervals"
-    return [figures, Grid(title, [table.columns[place] for place in places], rows, [_GAPS_NOTE])]
+    notes = [_GAPS_NOTE, *few_images_notes(table.runs[0])]
+    return [figures, Grid(title, [table.columns[place] for place in places], rows, notes)]
 
 
 def _figure(cell: Cell | None, column: str) -> tuple[str, bool]:

@@ -8,6 +8,7 @@ from maskrcnn_benchmark.report.columns import PARAMETERS, PREDICATE_RANK, TIME
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
 from maskrcnn_benchmark.structures.psg import ON_BOXES
 
+_ENOUGH_IMAGES = 100
 # By the field of a result that calls for each
 _CAUTIONS = {
     "pair_shortlist": "Approximate, from a shortlist of pairs",
@@ -22,6 +23,14 @@ def notes_on_runs(runs: Sequence[Run]) -> list[str]:
     if any(run.result.get("psg_on_boxes") for run in runs):
         notes.append(f"{ON_BOXES}.")
     return list(dict.fromkeys(notes))
+
+
+def few_images_notes(run: Run) -> list[str]:
+    """The caution for intervals on a small test set, if this is one."""
+    images = run.result["images_scored"]
+    if images >= _ENOUGH_IMAGES:
+        return []
+    return [f"On only {images} images, the intervals may be too narrow."]
 
 
 def cost_notes(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
 from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
 from maskrcnn_benchmark.report.gaps import Method, gaps, what_differs
-from maskrcnn_benchmark.report.notes import notes_on_runs
+from maskrcnn_benchmark.report.notes import few_images_notes, notes_on_runs
 from maskrcnn_benchmark.report.reading import find_runs, marked_name, was_moved_aside
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
 from maskrcnn_benchmark.report.seeds import told_apart, without_copies
@@ -72,7 +72,7 @@ class Comparison:
         lines.append("* The interval leaves out 0. Any other gap may be chance.")
         if len(self.a.runs) == 1 or len(self.b.runs) == 1:
             lines.append("With one seed, the interval is about that trained model. Another seed may lie outside it.")
-        return "\n".join(lines + notes_on_runs([*self.a.runs, *self.b.runs]))
+        return "\n".join(lines + few_images_notes(run) + notes_on_runs([*self.a.runs, *self.b.runs]))
 
 
 def compare(first: Path, second: Path, scoring: Scoring) -> Comparison:

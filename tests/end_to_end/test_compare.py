@@ -50,6 +50,7 @@ def test_folders_of_seeds(sweep, tmp_path):
         assert (gap["a"], gap["b"], gap["difference"]) == pytest.approx((a, b, b - a))
         assert gap["low"] <= gap["difference"] <= gap["high"]
     assert gaps["R@20"]["low"] < gaps["R@20"]["high"]
+    assert "On only 7 images" in sgg("compare", sweep / "plain", sweep / "scr")
     backwards = compared(tmp_path, sweep / "scr", sweep / "plain")["R@20"]
     assert backwards["low"] == pytest.approx(-gaps["R@20"]["high"], abs=0.02)
 
