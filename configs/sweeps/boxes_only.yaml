@@ -1,6 +1,7 @@
 # The comparison of docs/results.md: every head with cross-entropy and with SCR, and every debiasing method on MOTIFS.
 CONFIG: configs/boxes_only.yaml
 OUTPUT_DIR: checkpoints/sweeps/boxes_only
+BASELINE: MOTIFS
 ROWS:
   FREQ: {MODEL.ROI_RELATION_HEAD.PREDICTOR: FrequencyPredictor}
   MOTIFS: {SEEDS: [0, 1, 2], CURVES: [mixture, logit_adjustment]}
