@@ -1,13 +1,21 @@
 """Class names."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError, first_few, printable, suggestion
+
+# What lists of classes and of predicates call label 0, as `name_key` spells it.
+_BACKGROUND_NAMES = frozenset(
+    {"background", "back ground", "bg", "bkg", "none", "null", "n/a", "void", "unlabeled", "unlabelled"}
+    | {"no object", "no relation", "no relationship", "no rel", "no predicate"}
+)
+_WORD_GAP = re.compile(r"[\s_-]+")
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,14 @@ class Vocabulary:
 
 
 def plain_name(name: str) -> str:
-    """A name without what a reader cannot see: spaces around it, and how its accents are encoded."""
-    return unicodedata.normalize("NFC", printable(name)).strip()
+    """A name without what a reader cannot see: spaces around it, no-break spaces, and how its accents are encoded."""
+    return unicodedata.normalize("NFC", printable(name)).replace("\xa0", " ").replace("\u200b", "").strip()
+
+
+def name_key(name: str) -> str:
+    """What the spellings of one name share: `Traffic_Light` and `traffic-light` are both "traffic light"."""
+    folded = unicodedata.normalize("NFKC", plain_name(name)).casefold()
+    return _WORD_GAP.sub(" ", folded).strip(" .") or folded
 
 
 def labels_of(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
@@ -72,6 +86,20 @@ def labels_of(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
     exact = {name: label for label, name in enumerate(target, 1)}
     plain = {plain_name(name): label for name, label in exact.items()}
     return np.array([exact.get(name) or plain.get(plain_name(name), 0) for name in names], np.int64)
+
+
+def labels_in_any_spelling(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
+    """As `labels_of`, for names from another program's file. Another spelling counts if it fits only one label."""
+    labels_by_key: dict[str, list[int]] = {}
+    for label, name in enumerate(target, 1):
+        labels_by_key.setdefault(name_key(name), []).append(label)
+    distinct = list(set(names))
+    label_of = dict(zip(distinct, labels_of(distinct, target).tolist(), strict=True))
+    for name in distinct:
+        fitting = labels_by_key.get(name_key(name), [])
+        if len(fitting) == 1:
+            label_of[name] = fitting[0]
+    return np.array([label_of[name] for name in names], np.int64)
 
 
 def _labels_or_absent(names: Sequence[str], target: Sequence[str]) -> np.ndarray:
@@ -112,7 +140,20 @@ def label_translation(names: tuple[str, ...], target: tuple[str, ...], kind: str
 
 
 def is_background(name: object) -> bool:
-    return isinstance(name, str) and name.strip("_ ").casefold() in ("background", "bg")
+    """Whether lists use this name for label 0. A real class may have it too, as in Visual Genome."""
+    return isinstance(name, str) and name_key(name.strip("<>[]() ")) in _BACKGROUND_NAMES
+
+
+def check_not_shifted(names: Sequence[str], used: Container[int], kind: str) -> None:
+    """Refuse a list that has a background in front which the labels, from 1, do not count. All names would shift.
+
+    If the last name is `used`, the labels count every entry. If the first is not, they pass over the background.
+    """
+    if names and is_background(names[0]) and 1 in used and len(names) not in used:
+        raise InputError(
+            f"the {kind} start with {names[0]!r}, which the annotations would then use, while they never use the "
+            f"last, {names[-1]!r}. If it is the background, leave it out; if it is a real class, give it another name"
+        )
 
 
 def checked_names(names: object, kind: str) -> tuple[str, ...]:

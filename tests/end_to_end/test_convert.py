@@ -95,6 +95,8 @@ def test_vrd(folder):
     "saved",
     [
         lambda text: text,
+        lambda text: "My relations; checked\n\n" + text.replace("ImageID", "Image ID"),
+        lambda text: "sep=;\n" + text.replace(",", ";").replace(".", ","),
         lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n,,,,,,,,,,,\r\n",
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: '"' + text.replace(",", '","').replace("\n", '"\n"') + '"',
@@ -118,7 +120,7 @@ def test_open_images_however_it_was_saved(folder, saved):
         ("ffffffffffffffff", "12345678901234", "lost its leading zeros"),
         ("0.1,0.5,0.2", "100,500,200", "fractions between 0 and 1"),
         ("0.1,0.5,0.2", "0,1,0,5,0,2", "line 2: has 15 cells"),
-        ("ImageID", "My relations\nImageID", "line 1 must be the header"),
+        ("XMax2", "Right", "needs a header with one column XMax2"),
         ("under", "below", "'below' is not in"),
     ],
 )

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.csv_tables import csv_rows, intact_id, named_columns, number
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.readers.csv_tables import csv_rows, intact_id, named_columns, number
 from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -35,7 +35,7 @@ def read_open_images(path: Path, classes: Path | None, predicates: Path | None) 
     drafts: dict[str, Draft] = {}
     strays = []
     attributes = 0
-    rows = list(named_columns(path, _COLUMNS))
+    _, rows = named_columns(path, _COLUMNS)
     for row in progress(rows, "Reading annotations", len(rows), "line"):
         image_id, predicate, *box_cells = row.cells
         if predicate == _ATTRIBUTE:

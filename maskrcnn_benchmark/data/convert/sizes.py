@@ -9,8 +9,8 @@ from typing import Any
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json
-from maskrcnn_benchmark.data.convert.csv_tables import intact_id, named_columns
 from maskrcnn_benchmark.data.convert.drafts import without_extension
+from maskrcnn_benchmark.data.readers.csv_tables import intact_id, named_columns
 from maskrcnn_benchmark.data.readers.images import Size
 
 _NAMES = ("file_name", "filename", "file", "ImageID", "image_id", "image", "id", "name")
@@ -77,7 +77,8 @@ def _json_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
 
 
 def _csv_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
-    for row in named_columns(path, [_NAMES, ["width"], ["height"]]):
+    _, rows = named_columns(path, [_NAMES, ["width"], ["height"]])
+    for row in rows:
         name, width, height = row.cells
         place = f"{path}: line {row.line}"
         with blame(place):
