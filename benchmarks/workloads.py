@@ -13,7 +13,7 @@ from maskrcnn_benchmark.build.data import build_training_batches, prepare_split,
 from maskrcnn_benchmark.build.model import load_model, new_model
 from maskrcnn_benchmark.build.objective import build_objective
 from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.checkpoint.content import Origin
+from maskrcnn_benchmark.checkpoint.content import KeptSettings, Origin
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
@@ -76,7 +76,7 @@ class Workload:
         prepared = prepare_training_split(self.cfg, self.split, self.split.vocabulary)
         batch = self._pinned(build_training_batches(self.cfg, prepared, stats)[0])
         objective = build_objective(self.cfg, self.model, stats).train()
-        origin = Origin(record=None, kept_defaults={}, detector_is_trained=True, training_images=None)
+        origin = Origin(record=None, kept=KeptSettings(), detector_is_trained=True, training_images=None)
         state = TrainingState(objective, Optimiser(solver, objective, self.runtime), Schedule(solver), origin, None)
         return lambda: take_step(self.cfg, objective, state, batch, self.runtime)
 

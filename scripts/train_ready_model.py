@@ -22,7 +22,7 @@ from maskrcnn_benchmark.build.data import build_training_batches, prepare_traini
 from maskrcnn_benchmark.build.model import new_model
 from maskrcnn_benchmark.build.objective import build_objective
 from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.checkpoint.model_folder import write_model_folder
 from maskrcnn_benchmark.common.devices import Runtime
@@ -215,7 +215,8 @@ def main() -> None:
     favour_common_classes(model, splits)
 
     marks = torch.from_numpy(np.unique(id_marks(together)))
-    origin = Origin(records.training_record(cfg, together, None), {}, detector_is_trained=True, training_images=marks)
+    record = records.training_record(cfg, together, None)
+    origin = Origin(record, KeptSettings(), detector_is_trained=True, training_images=marks)
     run = SavedRun({}, stats, cfg.SOLVER.MAX_ITER, {"scorers": {}}, origin, FINAL)
     default_names = Vocabulary(listed(CLASSES, vocabulary.objects), listed(PREDICATES, vocabulary.predicates))
     arguments.output.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import blame, first_few
 from maskrcnn_benchmark.compat.head_tensor_names import head_renames
 from maskrcnn_benchmark.config.compatibility import check_same_detector, check_same_model
-from maskrcnn_benchmark.config.schema import BODY, FUSION, TOKENS, Flat
+from maskrcnn_benchmark.config.schema import BODY, FUSION, RELATION, TOKENS, Flat
 from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.modeling.models import (
     CLASSIFIER_PREFIX,
@@ -32,22 +32,32 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, l
 logger = logging.getLogger(__name__)
 
 _BOX_REGRESSOR = "box_head.regressor."  # it has four rows for each class
+_LABELS_GIVEN = f"{RELATION}.USE_GT_OBJECT_LABEL"
 _FREQUENCY_TABLE = "fusion.frequency_"
 
 
 def added_settings(spec: ModelSpec, checkpoint: Checkpoint) -> Flat:
-    """The settings by which the model gains priors or features that the checkpoint's has none of.
+    """The settings by which the model gains parts that the checkpoint's has none of.
 
-    Only a head that works on name vectors can gain them, since none of its other tensors depends on that.
+    Any head can gain its object classifier, after PredCls. Only one that works on name vectors can gain priors or
+    features, since none of its other tensors depends on that.
     """
-    if checkpoint.run is None or spec.relations is None or not spec.relations.head.cls.name_tables:
+    if checkpoint.run is None or spec.relations is None or not checkpoint.has_relation_model:
         return {}
     stored, keys = checkpoint.run.config, []
-    if not any(name.startswith("fusion.") for name in checkpoint.weights):
-        keys.append(FUSION)
-    if spec.perception.cls.works_per_object and stored[BODY] == "none" and not stored.get(TOKENS):
-        keys += [BODY, TOKENS]
+    if stored[_LABELS_GIVEN] and not spec.settings[_LABELS_GIVEN] and _lacks_tensors(spec, checkpoint):
+        keys.append(_LABELS_GIVEN)
+    if spec.relations.head.cls.name_tables:
+        if not any(name.startswith("fusion.") for name in checkpoint.weights):
+            keys.append(FUSION)
+        if spec.perception.cls.works_per_object and stored[BODY] == "none" and not stored.get(TOKENS):
+            keys += [BODY, TOKENS]
     return {key: spec.settings[key] for key in keys if key in stored and stored[key] != spec.settings[key]}
+
+
+def _lacks_tensors(spec: ModelSpec, checkpoint: Checkpoint) -> bool:
+    wanted = _without_frequency_table(_outline(spec, spec.stats.vocabulary).weights())
+    return not wanted.keys() <= checkpoint.weights.keys()
 
 
 def fine_tuned_model(

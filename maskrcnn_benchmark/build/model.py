@@ -46,6 +46,7 @@ class StartingInputs:
 
     glove: Path | None = None
     imagenet: bool = False  # its bodies start from ImageNet weights
+    body_weights: Path | None = None  # of a head that has a body of its own
 
 
 _NO_INPUTS = StartingInputs()
@@ -167,7 +168,7 @@ def _check_start(spec: ModelSpec, imagenet: bool) -> None:
 def _with_pretrained_inputs(spec: ModelSpec, inputs: StartingInputs) -> ModelSpec:
     """The spec with what only a new head reads: word vectors, and whether to fetch ImageNet weights."""
     assert spec.relations is not None
-    head_spec = replace(spec.relations.head_spec, imagenet=inputs.imagenet)
+    head_spec = replace(spec.relations.head_spec, imagenet=inputs.imagenet, body_weights=inputs.body_weights)
     vocabulary, width, glove = spec.stats.vocabulary, head_spec.embed_dim, inputs.glove
     if spec.text_encoder:
         encode = TextEncoder(spec.text_encoder)

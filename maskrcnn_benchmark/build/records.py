@@ -18,14 +18,13 @@ from maskrcnn_benchmark.build.mirroring import build_flip
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
-from maskrcnn_benchmark.checkpoint.migration import history_of
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.digests import arrays_digest, bytes_digest, data_digest, file_digest
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.plugins import sources_of
-from maskrcnn_benchmark.config.schema import FIRST_MODEL, HUB_DETECTOR, TEXT_ENCODER, Flat
+from maskrcnn_benchmark.config.schema import BODY_WEIGHTS, FIRST_MODEL, HUB_DETECTOR, TEXT_ENCODER, Flat
 from maskrcnn_benchmark.config.settings import keys_in_use, settings_in_use, validation_metric
 from maskrcnn_benchmark.data.readers.word_vectors import word_vector_file
 from maskrcnn_benchmark.structures.annotations import Split, View, annotations_digest
@@ -59,6 +58,7 @@ def training_record(cfg: CfgNode, training: Split, validation: Split | None) -> 
         HUB_DETECTOR: _pretrained(cfg.MODEL.HUB_DETECTOR.NAME),
         "MODEL.WEIGHT": _starting_weights(cfg.MODEL.WEIGHT),
         _DETECTOR: _starting_weights(_detector_in_use(values)),
+        BODY_WEIGHTS: _starting_weights(values[BODY_WEIGHTS]),
         FIRST_MODEL: _first_model(values[FIRST_MODEL], cfg.SEED),
     }
     return Record(settings, _in_use(inputs, values, _OF_A_RUN), plugin_contents(cfg), software=_software())
@@ -103,13 +103,13 @@ def record_of_run(run: SavedRun) -> Record | None:
         "counts": data_digest(run.stats.predicate_counts[1:].tolist()),
     }
     training_set = Content(record.inputs[TRAINING_SET].name, digests)
-    return replace(record, inputs={**record.inputs, TRAINING_SET: training_set}, history=history_of(run.config))
+    return replace(record, inputs={**record.inputs, TRAINING_SET: training_set}, history=run.training["history"])
 
 
 def named_training_record(values: Flat) -> Record:
     """What a config alone says about a run: its files are known by their names only."""
     values = schema.defaults() | values
-    names = {key: values[key] for key in (TRAINING_SET, _DETECTIONS, "MODEL.WEIGHT", FIRST_MODEL)}
+    names = {key: values[key] for key in (TRAINING_SET, _DETECTIONS, "MODEL.WEIGHT", BODY_WEIGHTS, FIRST_MODEL)}
     names |= {key: values[key] for key in ("GLOVE_DIR", TEXT_ENCODER, HUB_DETECTOR)}
     names[VALIDATION_SET] = values[VALIDATION_SET] if values["SOLVER.TO_VAL"] else ""
     names[_DETECTOR] = _detector_in_use(values)
@@ -147,7 +147,8 @@ def validation_record_of(run: SavedRun) -> Record | None:
 
 def _for_validation(test: Record, values: Flat) -> Record:
     metric = validation_metric(values)
-    record = replace(test, settings={**test.settings, "SOLVER.VAL_METRIC": metric}, plugins=())
+    own = {"SOLVER.VAL_METRIC": metric, "SOLVER.VAL_AS_TEST": values.get("SOLVER.VAL_AS_TEST", False)}
+    record = replace(test, settings={**test.settings, **own}, plugins=())
     return record if "zR" in metric else record.without([_ZERO_SHOT])
 
 

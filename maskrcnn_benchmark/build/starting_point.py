@@ -7,7 +7,7 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.trained import detector_classes, model_vocabulary
 from maskrcnn_benchmark.checkpoint import folder
-from maskrcnn_benchmark.checkpoint.content import Checkpoint
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config import schema
@@ -79,15 +79,16 @@ class Start:
             return np.zeros(0, np.int64)
         return run.origin.training_images.numpy()
 
-    def kept_defaults(self) -> Flat:
-        """The defaults of an earlier release that these weights need, or all that a resumed run began with."""
+    def kept_settings(self) -> KeptSettings:
+        """The settings of an earlier release that these weights need, or all that a resumed run began with."""
         if self.checkpoint is None or self.checkpoint.run is None or self.detector_only:
-            return {}
-        kept = self.checkpoint.run.origin.kept_defaults
+            return KeptSettings()
+        kept = self.checkpoint.run.origin.kept
         if self.is_resumed:
             return kept
         declared = schema.declarations()
-        return {key: value for key, value in kept.items() if declared[key].role & Role.OF_WEIGHTS}
+        of_weights = {key: value for key, value in kept.defaults.items() if declared[key].role & Role.OF_WEIGHTS}
+        return KeptSettings(of_weights)
 
 
 def _names(of_data: tuple[str, ...], of_weights: tuple[str, ...], keeps_unused: bool) -> tuple[str, ...]:

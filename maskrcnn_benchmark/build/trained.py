@@ -14,7 +14,7 @@ from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.compatibility import with_kept_defaults, with_training_of
+from maskrcnn_benchmark.config.compatibility import with_kept_settings, with_training_of
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.data.statistics import count_statistics
@@ -142,7 +142,7 @@ def _as_trained(cfg: CfgNode, checkpoint: Checkpoint) -> CfgNode:
     for file in records.plugin_contents(cfg):
         if trained_with.get(file.name, file) != file:
             logger.warning(f"The plug-in {file.name} has been edited since training; the run's plugins/ has a copy")
-    return with_training_of(with_kept_defaults(cfg, origin.kept_defaults), checkpoint.run.config)
+    return with_training_of(with_kept_settings(cfg, origin.kept), checkpoint.run.config)
 
 
 def _guessed_vocabulary(checkpoint: Checkpoint, of_data: Vocabulary) -> Vocabulary:

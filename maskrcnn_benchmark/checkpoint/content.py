@@ -1,7 +1,7 @@
 """What a checkpoint holds, whichever file it was read from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,20 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
+class KeptSettings:
+    """What a run of an earlier release needs to go on as it began, where its own command now means something else."""
+
+    defaults: dict[str, Any] = field(default_factory=dict)  # by dotted key. Each applies in place of today's default
+    recipe: dict[str, Any] = field(default_factory=dict)  # these apply together, to a config that has all of:
+    instead_of: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Origin:
     """Where a run's weights come from. It is settled at the start, and is the same in all of its checkpoints."""
 
     record: Record | None  # None in format 2
-    kept_defaults: dict[str, Any]  # the defaults of an earlier release, under which the run began
+    kept: KeptSettings
     detector_is_trained: bool
     training_images: Tensor | None  # [K] the marks of the images that the weights have seen; None in format 2
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
-from maskrcnn_benchmark.checkpoint.migration import migrate_from_2
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.migration import migrate_from_2, migrate_from_3
 from maskrcnn_benchmark.checkpoint.model_folder import read_model_folder
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import atomic_path
@@ -19,7 +19,7 @@ from maskrcnn_benchmark.structures.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def write_checkpoint(path: Path, weights: Mapping[str, Tensor], run: SavedRun) -> None:
@@ -59,6 +59,8 @@ def read_checkpoint(path: Path, verify: bool = True) -> Checkpoint:
         try:
             if version == 2:
                 migrate_from_2(content, path.name)
+            if version <= 3:
+                migrate_from_3(content)
             if not all(isinstance(tensor, Tensor) for tensor in content["model"].values()):
                 raise TypeError
             return Checkpoint(path, content["model"], _run_of(content))
@@ -72,6 +74,7 @@ def _run_of(content: dict[str, Any]) -> SavedRun:
     origin = {**content["origin"]}
     if origin["record"]:
         origin["record"] = Record.from_dict(origin["record"])
+    origin["kept"] = KeptSettings(**origin["kept"])
     return SavedRun(
         config=dict(content["config"]),
         stats=DatasetStats(Vocabulary(**content["vocabulary"]), **content["statistics"]),

@@ -10,7 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.migration import upgraded_record
 from maskrcnn_benchmark.common.digests import bytes_digest, file_digest
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json, write_json
@@ -55,7 +56,7 @@ def write_model_folder(folder: Path, checkpoint: Checkpoint) -> None:
         "step": run.step,
         "saved_as": run.saved_as,
         "detector_is_trained": run.origin.detector_is_trained,
-        "kept_defaults": run.origin.kept_defaults,
+        "kept_defaults": run.origin.kept.defaults,
         "record": None if run.origin.record is None else asdict(run.origin.record),
     }
     write_json(folder / CONFIG_FILE, config)
@@ -90,8 +91,8 @@ def _checkpoint(path: Path, config: dict[str, Any], tensors: Mapping[str, Tensor
         scorer, _, tensor_name = name.partition("/")
         scorers.setdefault(scorer, {})[tensor_name] = tensor
     origin = Origin(
-        record=Record.from_dict(config["record"]) if config["record"] else None,
-        kept_defaults=dict(config["kept_defaults"]),
+        record=upgraded_record(Record.from_dict(config["record"])) if config["record"] else None,
+        kept=KeptSettings(dict(config["kept_defaults"])),
         detector_is_trained=bool(config["detector_is_trained"]),
         training_images=tensors.get(_TRAINING_IMAGES),
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from maskrcnn_benchmark.checkpoint.content import KeptSettings
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
@@ -44,9 +45,11 @@ def with_training_of(cfg: CfgNode, stored: Flat) -> CfgNode:
     return with_values(cfg, values)
 
 
-def with_kept_defaults(cfg: CfgNode, kept: Flat) -> CfgNode:
-    """The config with the defaults under which a run began, wherever it leaves such a key at today's."""
+def with_kept_settings(cfg: CfgNode, kept: KeptSettings) -> CfgNode:
+    """The config with the values under which a run began, except where the user has changed such a key."""
     head = schema.lookup(cfg, schema.HEAD.key)
     defaults = schema.with_automatic_values(schema.defaults() | {schema.HEAD.key: head})
-    values = {key: value for key, value in kept.items() if schema.lookup(cfg, key) == defaults[key]}
+    values = {key: value for key, value in kept.defaults.items() if schema.lookup(cfg, key) == defaults[key]}
+    if all(schema.lookup(cfg, key) == value for key, value in kept.instead_of.items()):
+        values |= kept.recipe
     return with_values(cfg, values) if values else cfg

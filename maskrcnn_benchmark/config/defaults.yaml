@@ -107,6 +107,7 @@ MODEL:
     MLP_HEAD_DIM: {default: 2048, range: [1], role: detector, help: "The width of object and union features"}
   ROI_RELATION_HEAD:
     PREDICTOR: {default: MotifPredictor, role: model, when: relations, help: "The relation head"}
+    BODY_WEIGHTS: {default: "", file: true, role: start, when: head_with_body, help: "A ResNet's state dict, from which DT2 starts in place of ImageNet's"}
     USE_GT_BOX: {default: true, role: [training, test], when: relations, help: "Boxes are given: PredCls or SGCls. False is SGDet"}
     USE_GT_OBJECT_LABEL: {default: false, role: [training, test], when: relations, help: "Labels are given too: PredCls"}
     PRIOR_FUSION: {default: "", choices: ["", sum, smoothed], role: model, when: relations, help: "sum is V + F, and smoothed is V + sigmoid(F) + M. Empty lets the loss decide"}
@@ -128,7 +129,7 @@ MODEL:
     PAIR_PREDICATE: {default: random, choices: [random, rarest, all], role: training, when: relations, help: "What a pair with several annotated predicates trains on. With all, it is in the batch once for each"}
     NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: sgdet, help: "SGDet: pairs of detections for each true relation"}
     REQUIRE_BOX_OVERLAP: {default: true, role: training, when: sgdet, help: "SGDet: train only on pairs whose boxes overlap"}
-    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: sgdet, help: "SGDet: the true boxes join the proposals, or a Hub detector's detections"}
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: detections, help: "In SGDet and in detector training, the true boxes join the proposals, or a Hub detector's detections"}
     CONFIDENT_BACKGROUND: {default: false, role: training, when: sgdet, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
     LABEL_SMOOTHING_LOSS: {default: false, role: training, when: relations, help: "Spread 0.01 of each label over all classes, in cross-entropy"}
     MAX_PROPOSAL_PAIR: {default: 0, role: test, when: relations, help: "Test only this many pairs, of the most confident objects. 0 tests all"}
@@ -145,9 +146,10 @@ SOLVER:
   OPTIMIZER: {default: SGD, choices: [SGD, AdamW], role: training, help: "The optimiser"}
   IMS_PER_BATCH: {default: 16, range: [1], role: training, help: "Images in a step, of all processes together"}
   MAX_ITER: {default: 40000, role: solver, help: "The number of steps"}
-  BASE_LR: {default: 0.002, role: solver, help: "The learning rate. Relation training multiplies it by IMS_PER_BATCH"}
+  BASE_LR: {default: 0.002, role: solver, help: "The learning rate for each image: it is multiplied by IMS_PER_BATCH"}
   BIAS_LR_FACTOR: {default: 2.0, role: solver, help: "Multiplies the learning rate of biases and of FREQ"}
   MOMENTUM: {default: 0.9, range: [0, 1], role: solver, help: "SGD's momentum, or AdamW's first beta"}
+  ADAM_EPS: {default: 1.0e-8, range: [1.0e-30], role: solver, when: adam, help: "What AdamW adds to the root of its second moment"}
   WEIGHT_DECAY: {default: 0.0005, role: solver, help: "Of all but the biases"}
   WEIGHT_DECAY_BIAS: {default: 0.0, role: solver, help: "Of biases and of FREQ"}
   GRAD_NORM_CLIP: {default: 5.0, role: solver, when: relations, help: "The largest norm of the gradient. 0 turns clipping off"}
@@ -169,6 +171,7 @@ SOLVER:
   PRE_VAL: {default: true, role: none, help: "Also validate before the first step"}
   VAL_PERIOD: {default: 2500, range: [1], role: validation, when: validation, help: "Steps between validations"}
   VAL_METRIC: {default: "", role: validation, when: validation, help: "Picks model_best.pth and drives the plateau. Empty is R@100, or F@100 with a debiasing method; score_wtd on Open Images; mAP@0.5 for a detector"}
+  VAL_AS_TEST: {default: false, role: validation, when: validation, help: "Validation also applies the head's options for testing, such as TDE"}
   CHECKPOINT_PERIOD: {default: 2500, range: [1], role: none, help: "Steps between checkpoints"}
   KEEP_CHECKPOINTS: {default: 3, role: none, help: "How many numbered checkpoints stay, besides the best and the final. 0 keeps all"}
   LOG_PERIOD: {default: 200, range: [1], role: none, help: "Steps between lines of the log"}

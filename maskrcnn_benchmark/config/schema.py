@@ -21,6 +21,7 @@ from maskrcnn_benchmark.structures.annotations import Task
 RELATION = "MODEL.ROI_RELATION_HEAD"
 FUSION = f"{RELATION}.PRIOR_FUSION"
 FIRST_MODEL = f"{RELATION}.STAGES.FIRST_MODEL"
+BODY_WEIGHTS = f"{RELATION}.BODY_WEIGHTS"
 HUB_DETECTOR = "MODEL.HUB_DETECTOR.NAME"
 TOKENS = "MODEL.HUB_DETECTOR.TOKENS"
 BODY = "MODEL.BACKBONE.CONV_BODY"
@@ -72,10 +73,11 @@ class Seam:
 
     def keys(self, entry: Entry[Any]) -> dict[str, Key]:
         """The part's options, declared as the general keys are."""
-        read_at_test = getattr(entry.part, "inference_options", ())
+        roles = dict.fromkeys(getattr(entry.part, "inference_options", ()), Role.TEST)
+        roles |= dict.fromkeys(getattr(entry.part, "training_options", ()), Role.TRAINING)
         keys = {}
         for name, option in self.options(entry).items():
-            role = Role.TEST if option.argument in read_at_test else self.role
+            role = roles.get(option.argument, self.role)
             keys[name] = Key(option.default, role, choices=option.choices, bounds=option.bounds)
         return keys
 

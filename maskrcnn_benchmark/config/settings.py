@@ -45,6 +45,11 @@ def _is_sgdet(values: Flat) -> bool:
     return _has_relations(values) and not values[f"{RELATION}.USE_GT_BOX"]
 
 
+def _head_has_body(values: Flat) -> bool:
+    name = values[schema.HEAD.key]
+    return _has_relations(values) and name in schema.HEAD.registry and schema.HEAD.registry[name].part.has_body
+
+
 def _schedule(name: str) -> Condition:
     return Condition(f"{_SCHEDULE} {name}", lambda values: values[_SCHEDULE] == name)
 
@@ -69,6 +74,8 @@ CONDITIONS = {
     "sgdet": Condition("the task SGDet", _is_sgdet),
     "detections": Condition("SGDet or a detector", lambda values: _is_sgdet(values) or not _has_relations(values)),
     "validation": Condition("SOLVER.TO_VAL True", lambda values: values["SOLVER.TO_VAL"]),
+    "head_with_body": Condition("a head that has a ResNet of its own, as DT2 does", _head_has_body),
+    "adam": Condition("SOLVER.OPTIMIZER AdamW", lambda values: values["SOLVER.OPTIMIZER"] == "AdamW"),
     "multi_step": _schedule("WarmupMultiStepLR"),
     "cosine": _schedule("WarmupCosineLR"),
     "plateau": _schedule("WarmupReduceLROnPlateau"),
@@ -185,4 +192,5 @@ def head_choices(settings: Flat) -> Flat:
     if head not in schema.HEAD.registry:
         return {}
     options = schema.HEAD.keys(schema.HEAD.registry[head])
-    return {name: settings[name] for name, key in options.items() if key.choices and name in settings}
+    designs = [name for name, key in options.items() if key.choices and key.role is not Role.TRAINING]
+    return {name: settings[name] for name in designs if name in settings}

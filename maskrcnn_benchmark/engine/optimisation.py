@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -25,16 +25,31 @@ class Plateau:
 
 
 class Schedule:
-    """The factor on the learning rate at each step. `solver` is the config's SOLVER section."""
+    """The factor on the learning rate at each step, exactly as Scene-Graph-Benchmark's two scripts apply it."""
 
-    def __init__(self, solver: CfgNode):
+    def __init__(self, solver: CfgNode, advances_first: bool = False):
+        """`solver` is the config's SOLVER section. Detector training `advances_first`, and updates afterwards."""
         self.solver = solver
+        self.advances_first = advances_first
         self.needs_validation = solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau"
-        self.plateau = Plateau()
+        # Their scheduler takes a step as it is built, with a validation result of 0.
+        self.plateau = Plateau(best=0.0, cooldown=max(0, solver.SCHEDULE.COOLDOWN - 1))
 
     def factor(self, step: int) -> float:
         """The factor for the update that follows `step` finished ones."""
-        return self._warm_up(step) * self._decay(step)
+        position = step
+        if self.needs_validation:
+            position = max(step, 1)
+        elif self.advances_first and self.solver.SCHEDULE.TYPE == "WarmupMultiStepLR":
+            position = step + 1
+        return self._warm_up(position) * self._decay(position)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"plateau": asdict(self.plateau), "advances_first": self.advances_first}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.plateau = Plateau(**state["plateau"])
+        self.advances_first = state["advances_first"]
 
     def observe(self, metric: float) -> None:
         """Take a periodic validation's result."""
@@ -82,17 +97,16 @@ class Optimiser:
     """Loss scaling, clipping and the update."""
 
     def __init__(self, solver: CfgNode, objective: Objective, runtime: Runtime):
-        # Scene-Graph-Benchmark's relation training scales the rate and clips; its detector training does neither.
-        trains_relations = objective.model.spec.task is not Task.DETECTION
-        self.base_rate = solver.BASE_LR * (solver.IMS_PER_BATCH if trains_relations else 1)
-        self.max_norm = solver.GRAD_NORM_CLIP if trains_relations else 0
+        self.base_rate = solver.BASE_LR * solver.IMS_PER_BATCH
+        trains_detector = objective.model.spec.task is Task.DETECTION
+        self.max_norm = 0 if trains_detector else solver.GRAD_NORM_CLIP  # Scene-Graph-Benchmark never clips a detector
         self.parameters = objective.trainable_parameters()
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
 
         groups = self._parameter_groups(solver, objective)
         self.optimiser: torch.optim.Optimizer
         if solver.OPTIMIZER == "AdamW":
-            self.optimiser = torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
+            self.optimiser = torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), eps=solver.ADAM_EPS, fused=True)
         else:
             self.optimiser = torch.optim.SGD(groups, momentum=solver.MOMENTUM, fused=True)
             if solver.MOMENTUM > 0:

@@ -16,7 +16,7 @@ from maskrcnn_benchmark.common.distributed import gather
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
-from maskrcnn_benchmark.engine.optimisation import Plateau, Schedule
+from maskrcnn_benchmark.engine.optimisation import Schedule
 from maskrcnn_benchmark.structures.record import PLUGINS, UNSET, Difference, Record
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def _refusal(path: Path, changes: Sequence[Difference], advice: str) -> InputErr
 
 def _has_steps_left(cfg: CfgNode, run: SavedRun) -> bool:
     schedule = Schedule(cfg.SOLVER)
-    schedule.plateau = Plateau(**run.training["plateau"])
+    schedule.load_state_dict(run.training["schedule"])
     has_parameters = bool(run.training["optimiser"]["moments"])
     return has_parameters and not schedule.is_over(run.step)
 

@@ -78,11 +78,10 @@ class TrainingRun:
 
     def _announce(self, state: TrainingState, batches: TrainingBatches) -> None:
         cfg, solver, cache = self.cfg, self.cfg.SOLVER, self.cfg.MODEL.FEATURE_CACHE
-        model, rate_note = "Faster R-CNN", ""
+        model = "Faster R-CNN"
         if cfg.MODEL.RELATION_ON:
             relation = cfg.MODEL.ROI_RELATION_HEAD
             model = f"{relation.PREDICTOR} with {relation.LOSS.NAME} and {schema.fusion_of(cfg)} fusion"
-            rate_note = f" (BASE_LR {solver.BASE_LR:g} x {solver.IMS_PER_BATCH} images)"
         size = sum(parameter.numel() for parameter in state.optimiser.parameters.values())
         logger.info(
             f"{schema.task_of(cfg)}: {model}, {size / 1e6:.1f} M trainable parameters, {len(batches.epoch):,} images "
@@ -94,7 +93,10 @@ class TrainingRun:
             logger.info(
                 "Images are not mirrored. If no name speaks of a side, INPUT.HORIZONTAL_FLIP_PROB_TRAIN 0.5 is safe"
             )
-        logger.info(f"{solver.OPTIMIZER}, applied learning rate {state.optimiser.base_rate:g}{rate_note}")
+        logger.info(
+            f"{solver.OPTIMIZER}, applied learning rate {state.optimiser.base_rate:g} "
+            f"(BASE_LR {solver.BASE_LR:g} x {solver.IMS_PER_BATCH} images)"
+        )
 
 
 def _restore(state: TrainingState, run: SavedRun) -> None:

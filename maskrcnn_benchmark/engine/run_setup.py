@@ -20,7 +20,7 @@ from maskrcnn_benchmark.build.starting_point import Start
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.compatibility import with_kept_defaults
+from maskrcnn_benchmark.config.compatibility import with_kept_settings
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.data.catalog import NAMES
 from maskrcnn_benchmark.data.loader import TrainingBatches
@@ -53,17 +53,17 @@ class RunSetup:
     def __init__(self, cfg: CfgNode, start: Start, runtime: Runtime, with_tests: bool):
         self.runtime = runtime
         self._start = start
-        self._kept_defaults = start.kept_defaults()
-        self.cfg = with_revisions(self._with_kept_defaults(cfg), start.stored_config)
+        self._kept = start.kept_settings()
+        self.cfg = with_revisions(self._with_kept_settings(cfg), start.stored_config)
         self.data = read_run_data(self.cfg, start, with_tests)
         validation_split = self.data.validation.evaluation_set.split if self.data.validation else None
         self.record = records.training_record(self.cfg, self.data.whole_training, validation_split)
 
-    def _with_kept_defaults(self, cfg: CfgNode) -> CfgNode:
-        kept = with_kept_defaults(cfg, self._kept_defaults)
-        for key, value in self._kept_defaults.items():
+    def _with_kept_settings(self, cfg: CfgNode) -> CfgNode:
+        kept = with_kept_settings(cfg, self._kept)
+        for key, value in (self._kept.defaults | self._kept.recipe).items():
             if schema.lookup(cfg, key) != schema.lookup(kept, key):
-                logger.info(f"These weights come from an earlier release, so the run keeps its default {key} {value}")
+                logger.info(f"These weights come from an earlier release, so the run goes on with {key} {value}")
         return kept
 
     def first_state(self, earlier: StageResults) -> tuple[TrainingState, TrainingBatches]:
@@ -86,7 +86,7 @@ class RunSetup:
         state = TrainingState(
             objective=objective,
             optimiser=Optimiser(cfg.SOLVER, objective, self.runtime),
-            schedule=Schedule(cfg.SOLVER),
+            schedule=Schedule(cfg.SOLVER, advances_first=not cfg.MODEL.RELATION_ON),
             origin=self._origin(start),
             validated_with=self.data.validation.record if self.data.validation else None,
             relations=earlier.relations,
@@ -99,7 +99,11 @@ class RunSetup:
         cfg, checkpoint = self.cfg, start.checkpoint
         spec = model_spec(cfg, stats)
         self.runtime.seed(cfg.SEED)
-        inputs = StartingInputs(Path(cfg.GLOVE_DIR).expanduser() if cfg.GLOVE_DIR else None, schema.wants_imagenet(cfg))
+        inputs = StartingInputs(
+            glove=_path(cfg.GLOVE_DIR),
+            imagenet=schema.wants_imagenet(cfg),
+            body_weights=_path(cfg.MODEL.ROI_RELATION_HEAD.BODY_WEIGHTS),
+        )
         if checkpoint is not None and start is self._start and not start.is_resumed:
             old_names = self.data.names_of_start
             if old_names != stats.vocabulary or added_settings(spec, checkpoint):
@@ -128,7 +132,11 @@ class RunSetup:
         else:
             detector_is_trained = start.checkpoint is not None or self.cfg.SOLVER.MAX_ITER > 0
         marks = np.union1d(start.training_images(), image_marks(self.data.training.split))
-        return Origin(self.record, self._kept_defaults, detector_is_trained, torch.from_numpy(marks))
+        return Origin(self.record, self._kept, detector_is_trained, torch.from_numpy(marks))
+
+
+def _path(name: str) -> Path | None:
+    return Path(name).expanduser() if name else None
 
 
 def _was_counted_on(checkpoint: Checkpoint, stats: DatasetStats, cfg: CfgNode) -> bool:

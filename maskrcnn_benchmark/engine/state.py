@@ -56,7 +56,7 @@ class TrainingState:
             }
         training = {
             "optimiser": self.optimiser.state_dict(),
-            "plateau": asdict(self.schedule.plateau),
+            "schedule": self.schedule.state_dict(),
             "loss": dict(self.objective.loss.state_dict()),
             "best_score": self.best_metric,
             "owes_validation": self.owes_validation,
@@ -71,7 +71,7 @@ class TrainingState:
 
     def restore(self, run: SavedRun) -> None:
         self.optimiser.load_state_dict(run.training["optimiser"])
-        self.schedule.plateau = Plateau(**run.training["plateau"])
+        self.schedule.load_state_dict(run.training["schedule"])
         self.objective.loss.load_state_dict(run.training["loss"])
         self.step = self.saved_step = run.step
         self.skips = Skips(**run.training.get("skips", {}))  # format 2 has none

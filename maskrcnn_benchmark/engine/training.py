@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -190,7 +190,9 @@ def _validate(
 ) -> float:
     """Log the validation metrics, and return the decisive one."""
     _share_buffers(state.objective)
-    metrics = evaluate(cfg, state.objective.model, validation.evaluation_set, runtime, stop=stop)["metrics"]
+    model = state.objective.model
+    with nullcontext() if cfg.SOLVER.VAL_AS_TEST else model.without_test_options():
+        metrics = evaluate(cfg, model, validation.evaluation_set, runtime, stop=stop)["metrics"]
     log.validation(state.step, metrics, validation.metric)
     return metrics[validation.metric] or 0.0
 

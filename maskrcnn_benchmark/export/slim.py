@@ -8,7 +8,7 @@ import torch
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.model_folder import THIS_FOLDER
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError
@@ -32,7 +32,7 @@ def slim_checkpoint(cfg: CfgNode, model: Model, source: Checkpoint, default_name
     settings = _shared_settings(cfg)
     run = source.run
     if run is None:
-        origin = Origin(record=None, kept_defaults={}, detector_is_trained=True, training_images=None)
+        origin = Origin(record=None, kept=KeptSettings(), detector_is_trained=True, training_images=None)
     else:
         record = records.record_of_run(run)
         origin = replace(run.origin, record=None if record is None else _shared_record(record, settings))

@@ -1,6 +1,7 @@
 """The two kinds of model: a detector alone, and a frozen perception with a relation model on it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
@@ -50,6 +51,11 @@ class Model(nn.Module):
     def predict(self, batch: Batch, task: Task, with_features: bool = False) -> list[Prediction]:
         """One prediction for each image, in the resized image's pixels. `task` says what is given of the objects."""
         raise NotImplementedError
+
+    @contextmanager
+    def without_test_options(self) -> Iterator[None]:
+        """Predict as the model was trained, without what its head adds only for a test, such as TDE."""
+        yield
 
     def check_ready(self) -> None:
         """Raise InputError if it cannot predict."""
@@ -149,6 +155,15 @@ class SceneGraphModel(Model):
         output = self.eval().relation_model(ModelInput(percept, pairs))
         self.train(was_training)
         return output.relations.pair_features.shape[1]
+
+    @contextmanager
+    def without_test_options(self) -> Iterator[None]:
+        head = self.relation_model.head
+        head.uses_test_options = False
+        try:
+            yield
+        finally:
+            head.uses_test_options = True
 
     def check_ready(self) -> None:
         self.scorer.check_ready()

@@ -143,9 +143,7 @@ class RelationObjective(Objective):
         return self
 
     def lr_factor(self, parameter_name: str) -> float:
-        if parameter_name.startswith(("object_features.", "union_features.")):
-            return self.model.relation_model.head.feature_lr_factor
-        return 1.0
+        return self.model.relation_model.head.lr_factor(parameter_name)
 
     def _predicate_losses(self, output: ModelOutput, num_images: int, step: int) -> dict[str, Tensor]:
         head, relations = self.model.relation_model.head, output.relations

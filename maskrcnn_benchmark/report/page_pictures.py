@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from maskrcnn_benchmark.checkpoint.migration import upgraded_record
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN, example_of
@@ -134,7 +135,7 @@ def _was_trained_in_its_folder(run: Run) -> bool:
     record_file = run.folder / "record.json"
     if not record_file.is_file():
         return True
-    differences = Record.from_dict(read_json(record_file)).differences(run.record.training)
+    differences = upgraded_record(Record.from_dict(read_json(record_file))).differences(run.record.training)
     return all(difference.key == "SOLVER.MAX_ITER" for difference in differences)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.checkpoint.migration import former_defaults, history_of
+from maskrcnn_benchmark.checkpoint.migration import former_defaults, history_of, upgraded_result
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError, printable
 from maskrcnn_benchmark.common.files import open_text, read_json, write_json
@@ -139,7 +139,7 @@ def _record_of(result: dict[str, Any], file: Path) -> ResultRecord | None:
     """What gave the result, or None for a file of `sgg score`."""
     if "record" in result:
         try:
-            return ResultRecord.from_dict(result["record"])
+            return upgraded_result(ResultRecord.from_dict(result["record"]))
         except (KeyError, TypeError, AttributeError):
             raise InputError(f"{file}: its record is not one that `sgg test` writes") from None
     if "weights" not in result or not file.with_name("config.yml").is_file():
@@ -175,15 +175,15 @@ def _record_from_config(values: Flat, result: dict[str, Any]) -> ResultRecord:
     inputs = dict(training.inputs)
     if counts := result.get("training_counts"):
         inputs[records.TRAINING_SET] = Content(inputs[records.TRAINING_SET].name, {"counts": data_digest(counts)})
-    training = replace(training, inputs=inputs, history=history_of(values))
-    return records.result_record(training, test)
+    training = replace(training, inputs=inputs, history=history_of(values), version=1)
+    return upgraded_result(records.result_record(training, test))
 
 
 def read_curve(path: Path) -> Curve:
     content = read_json(path)
     try:
         if "record" in content:
-            record = ResultRecord.from_dict(content["record"])
+            record = upgraded_result(ResultRecord.from_dict(content["record"]))
         else:  # release 0.2
             settings = schema.flatten(content["settings"])
             record = _record_from_config(settings, {"weights": content["weights"], "split": ""})

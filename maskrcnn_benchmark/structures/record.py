@@ -10,6 +10,7 @@ PLUGINS = "PLUGINS"
 HISTORY = "history"
 WEIGHTS = "weights"
 TEST_SET = "DATASETS.TEST"
+RECORD_VERSION = 2  # it rises when a setting comes to mean something else
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Content:
 
     def differing_aspects(self, other: "Content") -> list[str]:
         """The aspects that both have, with different digests. If they share none, their names are compared."""
+        if "weights" in self.digests and self.digests["weights"] == other.digests.get("weights"):
+            return []  # any other aspect follows from the file, though a later release may describe it otherwise
         shared = [aspect for aspect in self.digests if aspect in other.digests]
         if not shared:
             return [] if self.name == other.name else ["name"]
@@ -61,6 +64,7 @@ class Record:
     plugins: tuple[Content, ...] = ()  # each source file
     history: tuple[str, ...] = ()  # how the run departed from those, as by a change on resuming
     software: Mapping[str, str] = field(default_factory=dict)  # noted, and never compared
+    version: int = RECORD_VERSION
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Record":
@@ -73,6 +77,7 @@ class Record:
             plugins=tuple(Content(**fields) for fields in content["plugins"]),
             history=tuple(content["history"]),
             software=dict(content["software"]),
+            version=content.get("version", 1),
         )
 
     def entries(self) -> dict[str, Any]:

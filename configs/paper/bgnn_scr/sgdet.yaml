@@ -5,6 +5,3 @@ MODEL:
   ROI_RELATION_HEAD:
     USE_GT_BOX: false
     USE_GT_OBJECT_LABEL: false
-    LOSS:
-      SCR:
-        REFERENCE_IMAGES: 4

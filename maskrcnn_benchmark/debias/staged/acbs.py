@@ -28,7 +28,6 @@ from maskrcnn_benchmark.debias.staged.base import (
 from maskrcnn_benchmark.structures.annotations import rows_by_key
 
 _STEPS_PER_TURN = 100
-_EPOCHS_PER_HALVING = 20  # of the learning rate
 _PREDICATE_CLASSIFIER = "head.classifier."
 _ENTITY_CLASSIFIER = "head.object_classifier."  # the paper calls objects entities
 
@@ -142,6 +141,7 @@ class ACBS(StagedMethod):
 
     An epoch is 100 steps on predicates, which also train a teacher on their objects, then 100 on objects, which
     distil it with weight `alpha`. For a head with a background class, that is balanced as one more predicate.
+    The learning rate halves every `halving_epochs`.
     """
 
     trains = "nothing"
@@ -151,6 +151,7 @@ class ACBS(StagedMethod):
         *,
         epochs: Count = 20,
         learning_rate: NonNegative = 1e-3,
+        halving_epochs: Count = 5,
         per_predicate: Count = 5,
         per_entity: Count = 2,
         alpha: NonNegative = 0.2,
@@ -158,6 +159,7 @@ class ACBS(StagedMethod):
     ):
         self.epochs = epochs
         self.learning_rate = learning_rate
+        self.halving_epochs = halving_epochs
         self.per_predicate = per_predicate
         self.per_entity = per_entity
         self.alpha = alpha
@@ -180,7 +182,7 @@ class ACBS(StagedMethod):
             teacher = _new_classifier(old, _ENTITY_CLASSIFIER, rng)
             classifiers |= _new_classifier(old, _ENTITY_CLASSIFIER, rng)
         optimiser = torch.optim.Adam([*classifiers.values(), *teacher.values()], self.learning_rate)
-        schedule = torch.optim.lr_scheduler.StepLR(optimiser, _EPOCHS_PER_HALVING, 0.5)
+        schedule = torch.optim.lr_scheduler.StepLR(optimiser, self.halving_epochs, 0.5)
 
         pair_batches = balanced_batches(examples.predicates.numpy(), self.per_predicate, rng)
         object_batches = balanced_batches(examples.labels.numpy(), self.per_entity, rng)

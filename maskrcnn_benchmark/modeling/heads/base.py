@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -43,6 +44,7 @@ class HeadSpec:
     word_vectors: Tensor | None = None  # [C, E] of the object classes
     predicate_vectors: Callable[[], Tensor | None] = lambda: None  # [R, E] of the predicates, read when asked for
     imagenet: bool = False  # a head with a body of its own starts it from ImageNet weights
+    body_weights: Path | None = None  # or from this state dict
 
     @property
     def num_classes(self) -> int:
@@ -96,6 +98,8 @@ class RelationHead(nn.Module, Configurable):
     trains_frequency: ClassVar[bool] = True  # the FREQ table is trained, if TRAIN_FREQUENCY_BIAS is on
     embeds_labels: ClassVar[bool] = True  # it returns `label_embeddings`; otherwise fusion keeps a table for them
     inference_options: ClassVar[tuple[str, ...]] = ()  # options that training does not read, so a test may change them
+    training_options: ClassVar[tuple[str, ...]] = ()  # options that only training reads, so any weights fit them
+    has_body: ClassVar[bool] = False  # it runs a network of its own on the pixels, which BODY_WEIGHTS can start
     has_background: ClassVar[bool] = True  # it predicts "no relation"; otherwise it trains on related pairs alone
     default_embed_dim: ClassVar[int] = 200  # what EMBED_DIM auto stands for
 
@@ -127,9 +131,17 @@ class RelationHead(nn.Module, Configurable):
     # here. None drops the tensor.
     upstream_names: Mapping[str, str | None] = {}
 
+    uses_test_options = True  # False during validation, in which a head should leave out its `inference_options`
+
     def forward(self, scene: Scene) -> HeadOutput:
         """Predict for all pairs of the batch. The model adds the priors afterwards, unless `includes_priors` is set."""
         raise NotImplementedError
+
+    def lr_factor(self, parameter_name: str) -> float:
+        """The factor on the learning rate of a tensor of the relation model, by its name in a checkpoint."""
+        if parameter_name.startswith(("object_features.", "union_features.")):
+            return self.feature_lr_factor
+        return 1.0
 
     def recount(self, stats: DatasetStats) -> None:
         """Refill the buffers that were counted on the training set, if any, from the `stats` of another set."""

@@ -86,7 +86,7 @@ class Causal(RelationHead):
         context = self.context(scene)
         corners = geometry.corner_code(scene.objects, scene.pairs)
         features = self._pair_features(context, corners, scene)
-        if not self.training and self.effect != "none":
+        if not self.training and self.uses_test_options and self.effect != "none":
             return context.head_output(self._effect(context, features, scene), features, includes_priors=True)
 
         visual = self.visual_classifier(scene.union_features)  # [P, R]

@@ -3,8 +3,11 @@
 It sees each box alone, cut from the image, and has no context, no FREQ and no background class.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import torch
@@ -15,6 +18,7 @@ from torchvision.ops import roi_align
 
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.registry import Between, Setup
+from maskrcnn_benchmark.common.torch_files import read_torch_file
 from maskrcnn_benchmark.modeling.heads.base import HEADS, IMPOSSIBLE, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
 from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
@@ -27,7 +31,8 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 _ENTITY_DIM = 256
 _APPEARANCE_DIM = 128
 _CROPS_AT_A_TIME = 64
-_SHARED_LAYERS = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3")
+_EARLY_LAYERS = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2")
+_SHARED_LAYERS = (*_EARLY_LAYERS, "layer3")
 
 
 def relative_geometry(objects: Objects, pairs: Pairs) -> Tensor:
@@ -51,12 +56,28 @@ def _branch(resnet: Any, width: int) -> nn.Module:
     )
 
 
+def _load_body(resnet: nn.Module, path: Path) -> None:
+    """Take all but the classifier from a state dict with torchvision's names, which timm's ResNets have too."""
+    state = read_torch_file(path)
+    with blame(path):
+        if not isinstance(state, dict):
+            raise InputError("is not the state dict of a ResNet")
+        weights = {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
+        for name, tensor in resnet.state_dict().items():
+            if name.startswith("fc.") or name.endswith(".num_batches_tracked"):
+                continue
+            if getattr(weights.get(name), "shape", None) != tensor.shape:
+                raise InputError(f"does not fit DT2.BODY: it has no tensor {name} of shape {list(tensor.shape)}")
+            tensor.copy_(weights[name])
+
+
 @HEADS.register("DT2Predictor", title="DT2", subtree="DT2")
 class DT2(RelationHead):
     """Runs a ResNet on a crop of each box, and classifies a pair from its two crops, labels and geometry.
 
-    `body` is a ResNet of timm's, with ImageNet weights if MODEL.WEIGHT is catalog://. Its batch norms keep their
-    statistics. `train_trunk` False trains only the two copies of its last stage.
+    `body` is a ResNet of timm's. It starts from BODY_WEIGHTS, or from ImageNet's if MODEL.WEIGHT is catalog://. Its
+    stem and first two stages train only with `train_early_stages`, and `train_trunk` False leaves just the two copies
+    of its last stage. With `train_batch_norm`, the stages that train normalise over up to 64 crops at a time.
     """
 
     scores_each_pair_alone = True
@@ -65,7 +86,9 @@ class DT2(RelationHead):
     classifier_is_linear = True
     reads_objects = False
     reads_unions = False
+    has_body = True
     output_layers = ("mix.", "classifier.")
+    training_options = ("train_trunk", "train_early_stages", "train_batch_norm")
 
     def __init__(
         self,
@@ -74,16 +97,23 @@ class DT2(RelationHead):
         body: str = "resnet101.tv_in1k",
         crop_size: Annotated[int, Between(16, 1024)] = 256,
         train_trunk: bool = True,
+        train_early_stages: bool = False,
+        train_batch_norm: bool = True,
     ):
         super().__init__()
         self.spec = spec
         self.crop_size = crop_size
+        self.train_batch_norm = train_batch_norm
         with blame("DT2.BODY"):
-            resnet = timm_model(body, spec.imagenet)
+            resnet = timm_model(body, pretrained=spec.imagenet and spec.body_weights is None)
             if not all(hasattr(resnet, name) for name in (*_SHARED_LAYERS, "layer4")):
                 raise InputError(f"{body} is not a ResNet")
+        if spec.body_weights is not None:
+            _load_body(resnet, spec.body_weights)
         self.pixel_format = timm_format(resnet)
         self.trunk = nn.Sequential(*(getattr(resnet, name) for name in _SHARED_LAYERS)).requires_grad_(train_trunk)
+        if not train_early_stages:
+            self.trunk[: len(_EARLY_LAYERS)].requires_grad_(False)
         self.appearance = _branch(resnet, _APPEARANCE_DIM)
         self.entity = None if spec.labels_given else _branch(resnet, _ENTITY_DIM)
         self.object_classifier = None if spec.labels_given else xavier_linear(_ENTITY_DIM, spec.num_classes)
@@ -104,12 +134,24 @@ class DT2(RelationHead):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        # The ResNet's batch norms keep their statistics.
-        self.trunk.eval()
-        self.appearance.eval()
-        if self.entity is not None:
-            self.entity.eval()
+        for norm in self._body_norms():
+            norm.train(mode and self.train_batch_norm and norm.weight.requires_grad)
         return self
+
+    def _body_norms(self) -> list[nn.BatchNorm2d]:
+        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d) and module is not self.norm]
+
+    @contextmanager
+    def _statistics_unchanged(self) -> Iterator[None]:
+        """For running a chunk again, which must not count twice in the running statistics."""
+        momenta = {norm: norm.momentum for norm in self._body_norms()}
+        for norm in momenta:
+            norm.momentum = 0.0
+        try:
+            yield
+        finally:
+            for norm, momentum in momenta.items():
+                norm.momentum = momentum
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
@@ -140,15 +182,26 @@ class DT2(RelationHead):
 
         With several chunks, each is run again in the backward pass, so that only one's activations are held at a time.
         """
-        chunks = crops.split(_CROPS_AT_A_TIME)
-        if len(chunks) > 1 and torch.is_grad_enabled():
-            encoded = [
-                checkpoint(self._encode, chunk, use_reentrant=False, preserve_rng_state=False) for chunk in chunks
-            ]
-        else:
-            encoded = [self._encode(chunk) for chunk in chunks]
+        # Chunks of like size, since batch norm over a last few crops would be noisy.
+        chunks = crops.tensor_split(max(1, math.ceil(len(crops) / _CROPS_AT_A_TIME)))
+        encoded = []
+        for chunk in chunks:
+            if len(chunks) > 1 and torch.is_grad_enabled():
+                encoded.append(self._encode_twice(chunk))
+            else:
+                encoded.append(self._encode(chunk))
         appearances, entities = zip(*encoded, strict=True)
         return torch.cat(appearances), None if self.entity is None else torch.cat(entities)
+
+    def _encode_twice(self, crops: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Once now, keeping no activations, and once more in the backward pass."""
+        return checkpoint(
+            self._encode,
+            crops,
+            use_reentrant=False,
+            preserve_rng_state=False,
+            context_fn=lambda: (nullcontext(), self._statistics_unchanged()),
+        )
 
     def _encode(self, crops: Tensor) -> tuple[Tensor, Tensor | None]:
         maps = self.trunk(crops)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.common.registry import Count, NonNegative
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.labels import best_foreground
-from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
+from maskrcnn_benchmark.modeling.layers.linear import kaiming_linear, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.objects import Pairs
 from maskrcnn_benchmark.structures.outputs import HeadOutput
@@ -16,22 +16,32 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 class IterativeMessagePassing(RelationHead):
     """Objects and pairs each have a GRU, and exchange gated messages `steps` times.
 
-    `feature_lr_factor` slows the two feature extractors, as Scene-Graph-Benchmark does for this head alone.
+    `feature_lr_factor` slows the two feature extractors, as Scene-Graph-Benchmark does for this head alone. Their
+    encoder of the box masks has `mask_lr_factor` instead.
     """
 
     uses_frequency = False
     embeds_labels = False
     classifier_is_linear = True
+    training_options = ("feature_lr_factor", "mask_lr_factor")
 
-    def __init__(self, spec: HeadSpec, *, steps: Count = 3, feature_lr_factor: NonNegative = 0.1):
+    def __init__(
+        self,
+        spec: HeadSpec,
+        *,
+        steps: Count = 3,
+        feature_lr_factor: NonNegative = 0.1,
+        mask_lr_factor: NonNegative = 1.0,
+    ):
         super().__init__()
         width = spec.hidden_dim
         self.steps = steps
         self.feature_lr_factor = feature_lr_factor
+        self.mask_lr_factor = mask_lr_factor
         same_width = spec.pooling_dim == spec.feature_dim
         self.widen = nn.Identity() if same_width else xavier_linear(spec.feature_dim, spec.pooling_dim)
-        self.node_input = nn.Linear(spec.feature_dim, width)
-        self.edge_input = nn.Linear(spec.pooling_dim, width)
+        self.node_input = kaiming_linear(spec.feature_dim, width)
+        self.edge_input = kaiming_linear(spec.pooling_dim, width)
         self.node_gru = nn.GRUCell(width, width)
         self.edge_gru = nn.GRUCell(width, width)
 
@@ -44,9 +54,14 @@ class IterativeMessagePassing(RelationHead):
             self.to_subject.requires_grad_(False)
             self.to_object.requires_grad_(False)
 
-        self.object_classifier = None if spec.labels_given else nn.Linear(width, spec.num_classes)
-        self.classifier = nn.Linear(width, spec.num_predicates)
+        self.object_classifier = None if spec.labels_given else kaiming_linear(width, spec.num_classes)
+        self.classifier = kaiming_linear(width, spec.num_predicates)
         self.unused_weights = ("object_classifier.",) if spec.labels_given else ()
+
+    def lr_factor(self, parameter_name: str) -> float:
+        if parameter_name.startswith("union_features.masks."):
+            return self.mask_lr_factor
+        return super().lr_factor(parameter_name)
 
     def forward(self, scene: Scene) -> HeadOutput:
         nodes = self.node_gru(self.node_input(scene.object_features)).float()  # [N, hidden]

@@ -4,13 +4,15 @@ Two gated graph networks whose edges are counted on the training set. In the fir
 class; in the second, each pair has a node for its subject, its object and every predicate.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from maskrcnn_benchmark.common.grouped import group_sum
-from maskrcnn_benchmark.common.registry import Count
+from maskrcnn_benchmark.common.registry import Count, NonNegative
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
@@ -111,10 +113,13 @@ class KERN(RelationHead):
     """Classifies objects and pairs with gated graph networks, whose edges are counted on the training set.
 
     Without `statistics_prior_knowledge` all edges weigh the same. The paper adds no FREQ: PREDICT_USE_BIAS False.
+    `prior_labels` are the object labels by which training looks a pair's edges up. `mlp_lr_factor` slows fc6 and fc7 of
+    the two feature extractors.
     """
 
     scores_each_pair_alone = True
     embeds_labels = False
+    training_options = ("prior_labels", "mlp_lr_factor")
     prior: Tensor | None  # [C * C, R]
 
     def __init__(
@@ -124,10 +129,14 @@ class KERN(RelationHead):
         graph_hidden_dim: Count = 512,
         message_passing_step: Count = 3,
         statistics_prior_knowledge: bool = True,
+        prior_labels: Literal["annotated", "predicted"] = "annotated",
+        mlp_lr_factor: NonNegative = 0.1,
     ):
         super().__init__()
         width = graph_hidden_dim
         self.spec = spec
+        self.prior_labels = prior_labels
+        self.mlp_lr_factor = mlp_lr_factor
         self.objects = None
         if not spec.labels_given:
             self.objects = ObjectGraph(spec, width, message_passing_step, statistics_prior_knowledge)
@@ -137,6 +146,10 @@ class KERN(RelationHead):
         self.classifier = xavier_linear((2 + spec.num_predicates) * width, spec.num_predicates)
         self.register_buffer("prior", predicate_shares(spec.stats) if statistics_prior_knowledge else None)
         self.unused_weights = ("objects.",) if spec.labels_given else ()
+
+    def lr_factor(self, parameter_name: str) -> float:
+        is_box_mlp = parameter_name.startswith(("object_features.mlp.", "union_features.mlp."))
+        return self.mlp_lr_factor if is_box_mlp else 1.0
 
     def recount(self, stats: DatasetStats) -> None:
         if self.prior is None:
@@ -160,7 +173,10 @@ class KERN(RelationHead):
         if self.prior is None:
             prior = unions.new_full((len(pairs), self.spec.num_predicates), 1 / self.spec.num_predicates)
         else:
-            class_pairs = pairs.of_subject(labels) * self.spec.num_classes + pairs.of_object(labels)
+            classes = labels
+            if objects.targets is not None and self.prior_labels == "annotated":
+                classes = objects.targets
+            class_pairs = pairs.of_subject(classes) * self.spec.num_classes + pairs.of_object(classes)
             prior = F.embedding(class_pairs, self.prior)
         logits, features = self._classify_in_chunks(ends, unions, prior)
         return HeadOutput(logits, features, object_logits, labels)

@@ -162,7 +162,7 @@ class Squat(RelationHead):
         needed = _SELECTORS if self.training else _SELECTORS[:2]
         scores = {name: self.selectors[name](edges, segments) for name in needed}
         losses = self._selector_losses(scores, scene) if self.training else {}
-        rho, beta = self.training_shares if self.training else self.test_shares
+        rho, beta = self.test_shares if self.uses_test_options and not self.training else self.training_shares
         queries = Selection.of_best(scores["query"], segments, rho)
         keys = Selection.of_best(scores["edge_key"], segments, beta)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
 from maskrcnn_benchmark.modeling.layers.recomputation import recomputed_if_large
 from maskrcnn_benchmark.structures.objects import Segments
 
@@ -38,7 +37,8 @@ class AttentionBlock(nn.Module):
         self.value = nn.Linear(shape.width, shape.heads * shape.value_dim)
         for layer, size in ((self.query, shape.key_dim), (self.key, shape.key_dim), (self.value, shape.value_dim)):
             nn.init.normal_(layer.weight, std=(2 / (shape.width + size)) ** 0.5)
-        self.output = xavier_linear(shape.heads * shape.value_dim, shape.width)
+        self.output = nn.Linear(shape.heads * shape.value_dim, shape.width)
+        nn.init.xavier_normal_(self.output.weight)
         self.attention_norm = nn.LayerNorm(shape.width)
         self.expand = nn.Linear(shape.width, shape.inner_dim)
         self.contract = nn.Linear(shape.inner_dim, shape.width)

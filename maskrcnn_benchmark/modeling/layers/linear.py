@@ -15,6 +15,14 @@ def xavier_linear(width_in: int, width_out: int, bias: bool = True) -> nn.Linear
     return layer
 
 
+def kaiming_linear(width_in: int, width_out: int) -> nn.Linear:
+    """A linear layer with uniform weights of variance 1 / width_in, and a bias of zero."""
+    layer = nn.Linear(width_in, width_out)
+    nn.init.kaiming_uniform_(layer.weight, a=1)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 def role_projection(width: int) -> nn.Linear:
     """A linear layer from an object's context to its two roles: the subject half, then the object half."""
     layer = nn.Linear(width, 2 * width)

@@ -70,7 +70,7 @@ class FasterRCNNSpec:
     delta_weights: tuple[float, ...]
     matching: MatchingRule
     keep: DetectionFilter
-    proposes_truth: bool  # in relation training, the annotated boxes join the proposals
+    proposes_truth: bool  # in training, the annotated boxes join the proposals
 
 
 @dataclass(frozen=True)

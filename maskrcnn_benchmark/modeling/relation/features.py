@@ -48,6 +48,8 @@ def build_union_features(spec: FeatureSpec, head: HeadSpec, perception: Percepti
         all_channels = perception.map_channels * len(perception.map_scales)
         reduce = SmallConvolution(all_channels, channels, spec.pooling.resolution)
         nn.init.kaiming_normal_(reduce.weight, mode="fan_out", nonlinearity="relu")
+        assert reduce.bias is not None
+        nn.init.zeros_(reduce.bias)
     mlp = _box_mlp(spec, head, perception, channels)
     if width != head.feature_dim:
         mlp.fc7 = nn.Linear(head.feature_dim, width)

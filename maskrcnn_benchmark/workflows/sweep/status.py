@@ -13,7 +13,7 @@ from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import InputError
-from maskrcnn_benchmark.config.compatibility import with_kept_defaults
+from maskrcnn_benchmark.config.compatibility import with_kept_settings
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.data.catalog import Catalog
 from maskrcnn_benchmark.engine.result_folders import METRICS
@@ -87,7 +87,7 @@ class SweepStatus:
 
 
 def _as_begun(cfg: CfgNode, run: SavedRun | None) -> CfgNode:
-    """The config with the defaults of the release, and the revisions of the Hub's networks, that the run began with."""
+    """The config with the settings of the release, and the revisions of the Hub's networks, that the run began with."""
     if run is None:
         return with_revisions(cfg, None)
-    return with_revisions(with_kept_defaults(cfg, run.origin.kept_defaults), run.config)
+    return with_revisions(with_kept_settings(cfg, run.origin.kept), run.config)

@@ -86,6 +86,8 @@ class LabelDecoder(nn.Module):
         self.embedding = spec.label_embedding(start_row=True)
         self.from_input = nn.Linear(width_in + spec.embed_dim, 6 * spec.hidden_dim)
         self.from_state = nn.Linear(spec.hidden_dim, 5 * spec.hidden_dim)
+        nn.init.zeros_(self.from_input.bias)
+        nn.init.zeros_(self.from_state.bias)
         self.classifier = nn.Linear(spec.hidden_dim, spec.num_classes)
 
     def forward(self, inputs: Tensor, order: ReadingOrder, objects: Objects) -> tuple[Tensor, Tensor]:

@@ -55,7 +55,7 @@ class EdgeScorer(nn.Module):
         self.mix = xavier_linear(4 * _PART_DIM, width)
         self.as_column = xavier_linear(width, width)
         self.as_row = xavier_linear(width, width)
-        self.gate = xavier_linear(3 * width + 1, 1)
+        self.gate = nn.Linear(3 * width + 1, 1)
         rows, logits = spec.stats.frequency_table()
         one_way = logits.sum(1)[rows]  # [C, C]
         if class_prior == "mean":

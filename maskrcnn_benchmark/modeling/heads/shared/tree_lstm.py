@@ -31,12 +31,20 @@ def _gate_layers(widths_in: tuple[int, ...], width: int, cell: Cell) -> list[nn.
     return layers
 
 
+def _carry_layer(width_in: int, width: int) -> nn.Linear:
+    """The highway's map of a cell's input, with orthogonal weights."""
+    layer = nn.Linear(width_in, width)
+    nn.init.orthogonal_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 class UpwardCell(nn.Module):
     """An LSTM from the leaves to the root."""
 
     def __init__(self, width_in: int, width: int):
         super().__init__()
-        self.carry = nn.Linear(width_in, width)
+        self.carry = _carry_layer(width_in, width)
         self.from_input, self.from_left, self.from_right = _gate_layers((width_in, width, width), width, _UPWARD)
 
     def forward(self, inputs: Tensor, forest: Forest) -> Tensor:
@@ -52,7 +60,7 @@ class DownwardCell(nn.Module):
 
     def __init__(self, width_in: int, width: int):
         super().__init__()
-        self.carry = nn.Linear(width_in, width)
+        self.carry = _carry_layer(width_in, width)
         self.from_input, self.from_parent = _gate_layers((width_in, width), width, _DOWNWARD)
 
     def forward(self, inputs: Tensor, forest: Forest) -> Tensor:

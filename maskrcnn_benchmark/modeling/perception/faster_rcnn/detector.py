@@ -55,8 +55,7 @@ class FasterRCNN(Perception):
 
     def find_objects(self, batch: Batch, maps: Pyramid | None, for_training: bool) -> Objects:
         assert maps is not None
-        with_truth = for_training and self.settings.proposes_truth
-        per_image = self._propose(batch, self.rpn(maps), for_training, with_truth)
+        per_image = self._propose(batch, self.rpn(maps), for_training)
         proposals = torch.cat(per_image)
         segments = Segments.of([len(boxes) for boxes in per_image], self.device)
         logits, deltas = self.box_head(maps, proposals, segments.image)
@@ -71,7 +70,7 @@ class FasterRCNN(Perception):
         """The four losses of training the detector."""
         maps = self.backbone([sample.pixels for sample in batch.samples])
         anchor_outputs = self.rpn(maps)
-        proposals = self._propose(batch, anchor_outputs, for_training=True, with_truth=True)
+        proposals = self._propose(batch, anchor_outputs, for_training=True)
         truths = [to_device(sample.boxes, self.device) for sample in batch.samples]
         generators = [sample.random("detector") for sample in batch.samples]
         anchor_losses = self.rpn.losses(anchor_outputs, truths, [sample.size for sample in batch.samples], generators)
@@ -88,13 +87,11 @@ class FasterRCNN(Perception):
             "boxes": global_mean(regression * (labels > 0)),
         }
 
-    def _propose(
-        self, batch: Batch, anchor_outputs: list[AnchorOutput], for_training: bool, with_truth: bool
-    ) -> list[Tensor]:
+    def _propose(self, batch: Batch, anchor_outputs: list[AnchorOutput], for_training: bool) -> list[Tensor]:
         """Each image's [K, 4] proposals."""
         proposals = self.rpn.propose(anchor_outputs, to_device(batch.sizes, self.device), for_training)
         per_image = list(proposals.boxes.split(proposals.segments.counts))
-        if with_truth:
+        if for_training and self.settings.proposes_truth:
             for image, sample in enumerate(batch.samples):
                 per_image[image] = torch.cat([per_image[image], to_device(sample.boxes, self.device)])
         return per_image
