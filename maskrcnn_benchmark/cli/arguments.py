@@ -21,6 +21,19 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
 
 
+def add_launch_arguments(parser: argparse.ArgumentParser, default_processes: str) -> None:
+    """Add the options that say where a sweep's runs go."""
+    parser.add_argument(
+        "--nproc", type=positive_integer, metavar="N", help=f"processes for each run ({default_processes})"
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=positive_integer, default=1, metavar="N", help="runs at a time, on this machine")
+    where.add_argument(
+        "--slurm", nargs="*", metavar="NAME=VALUE", help="submit a job for each run, with these options of sbatch"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="check the runs and print their commands; start none")
+
+
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """Add --weights, and the names that the model is to predict."""
     parser.add_argument(

@@ -1,27 +1,38 @@
 """List every problem of one or several splits, and print their counts and their predicates' distribution.
 
+With --config-file, list all that the run needs, and where to get what is missing. Then check its splits.
+
 example:
+  sgg check-data --config-file configs/paper/motifs_scr/predcls.yaml
   sgg check-data datasets/mine/train.json datasets/mine/test.json --detections datasets/mine/detections.json
 """
 
 import argparse
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskrcnn_benchmark.common.errors import InputError, first_few, printable
 
 if TYPE_CHECKING:
+    from maskrcnn_benchmark.data.catalog import Catalog
     from maskrcnn_benchmark.structures.annotations import Split
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a data set JSON, or a catalogue name")
+    parser.add_argument(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="data set JSONs or catalogue names; with --config-file, KEY VALUE pairs",
+    )
+    parser.add_argument("--config-file", metavar="FILE", help="check all that training with this config reads")
     parser.add_argument(
         "--detections", type=Path, metavar="FILE", help="COCO results: print the best recall they allow"
     )
     parser.add_argument("--no-images", action="store_true", help="do not open the image files")
-    parser.add_argument("--root", type=Path, default=Path("datasets"), metavar="DIR", help="as DATASETS.ROOT")
+    parser.add_argument("--root", type=Path, metavar="DIR", help="as DATASETS.ROOT (datasets)")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,7 +40,16 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.data.checking import check_splits
     from maskrcnn_benchmark.report.tables import format_counts, format_distribution
 
-    findings = check_splits(Catalog(arguments.root, opens_images=not arguments.no_images), arguments.files)
+    missing = ""
+    if arguments.config_file:
+        catalog, names, missing = _check_needs(arguments)
+    elif arguments.files:
+        catalog, names = Catalog(arguments.root or Path("datasets")), arguments.files
+    else:
+        raise InputError("name a data set, or give --config-file")
+    if arguments.no_images:
+        catalog = replace(catalog, opens_images=False)
+    findings = check_splits(catalog, names)
     if findings.splits:
         print(printable(f"{format_counts(findings.splits)}\n\n{format_distribution(findings.splits)}\n"))
     if arguments.detections:
@@ -38,9 +58,38 @@ def run(arguments: argparse.Namespace) -> None:
         print(printable(f"note: {remark}"))
     for problem in findings.problems:
         print(printable(f"problem: {problem}"))
+    if missing:
+        raise InputError(missing)
     if findings.problems:
         raise InputError(f"found {len(findings.problems):,} problems, listed above. The first: {findings.problems[0]}")
     print("No problems.")
+
+
+def _check_needs(arguments: argparse.Namespace) -> tuple["Catalog", list[str], str]:
+    """Print what the run needs. Returns its catalogue, its data sets that are whole, and a message on what it lacks.
+
+    The config's detections, if they are there, go into `arguments`.
+    """
+    from maskrcnn_benchmark.build.data import build_catalog
+    from maskrcnn_benchmark.build.needs import data_sets_of, listed, needs_of
+    from maskrcnn_benchmark.config.loading import load_config
+
+    root = ["DATASETS.ROOT", str(arguments.root)] if arguments.root else []
+    cfg = load_config(arguments.config_file, [*root, *arguments.files])
+    needs = needs_of(cfg)
+    for need in needs:
+        print(printable(f"{'found' if need.is_met else 'MISSING':8} {need.path} ({need.purpose})"))
+    for network in (cfg.MODEL.HUB_DETECTOR.NAME, cfg.TEXT_ENCODER):
+        if network and not Path(network).expanduser().is_dir():
+            print(printable(f"{'Hub':8} {network} (the run downloads it from huggingface.co)"))
+    print()
+
+    catalog = build_catalog(cfg)
+    if cfg.DATASETS.DETECTIONS and catalog.has(cfg.DATASETS.DETECTIONS) and not arguments.detections:
+        arguments.detections = catalog.locate(cfg.DATASETS.DETECTIONS)
+    whole = [name for name in data_sets_of(cfg) if all(part.is_met for part in catalog.parts(name))]
+    missing = [need for need in needs if not need.is_met]
+    return catalog, whole, listed(missing) if missing else ""
 
 
 def _check_detections(path: Path, splits: list["Split"]) -> list[str]:

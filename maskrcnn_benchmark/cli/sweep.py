@@ -8,8 +8,8 @@ example:
 import argparse
 from typing import TYPE_CHECKING
 
-from maskrcnn_benchmark.cli.arguments import positive_integer
-from maskrcnn_benchmark.common.errors import InputError, first_few
+from maskrcnn_benchmark.cli.arguments import add_launch_arguments
+from maskrcnn_benchmark.common.errors import InputError
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.config.sweep import Sweep
@@ -18,13 +18,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a sweep file, or a shipped one")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for every run; OUTPUT_DIR is the sweep's")
-    parser.add_argument("--nproc", type=positive_integer, default=1, metavar="N", help="processes for each run (1)")
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--jobs", type=positive_integer, default=1, metavar="N", help="runs at a time, on this machine")
-    where.add_argument(
-        "--slurm", nargs="*", metavar="NAME=VALUE", help="submit a job for each run, with these options of sbatch"
-    )
-    parser.add_argument("--dry-run", action="store_true", help="check the runs and print their commands; start none")
+    add_launch_arguments(parser, default_processes="1")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -35,21 +29,16 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.saving import save_summary
     from maskrcnn_benchmark.report.seeds import told_apart
     from maskrcnn_benchmark.report.stored_tests import StoredTests
-    from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress, list_commands, run_here
-    from maskrcnn_benchmark.workflows.sweep.slurm import submit
+    from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
+    from maskrcnn_benchmark.workflows.sweep.start import start_runs
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     progress = SweepProgress(sweep)
-    if arguments.dry_run:
-        list_commands(progress, arguments.nproc)
-    else:
+    if not arguments.dry_run:
         _note_row_names(sweep)
-        if arguments.slurm is not None:
-            submit(sweep, progress, arguments.nproc, arguments.slurm)
-        else:
-            run_here(progress, arguments.jobs, arguments.nproc)
+    start_runs(sweep, progress, arguments.nproc or 1, arguments.jobs, arguments.slurm, arguments.dry_run)
 
-    runs, failures = told_apart(progress.results()), progress.failures
+    runs = told_apart(progress.results())
     if runs:
         try:
             check_columns(sweep.metrics, runs)
@@ -61,8 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"\n{formats.terminal(tables)}")
     if saved:
         print(f"Saved in {sweep.output}: {', '.join(saved)}")
-    if failures:
-        raise InputError(f"{len(failures)} of {len(sweep.runs)} runs failed. {first_few(failures, 10, '; ')}")
+    progress.raise_failures()
 
 
 def _note_row_names(sweep: "Sweep") -> None:

@@ -12,8 +12,8 @@ from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.common.values import coerce
 from maskrcnn_benchmark.compat import config_keys
 from maskrcnn_benchmark.config import run_folder, schema
-from maskrcnn_benchmark.config.keys import AUTO
-from maskrcnn_benchmark.config.no_effect import idle_options, refuse_idle
+from maskrcnn_benchmark.config.keys import AUTO, Role
+from maskrcnn_benchmark.config.no_effect import idle_options, log_idle_keys, refuse_idle
 from maskrcnn_benchmark.config.plugins import find_plugin, import_plugin
 from maskrcnn_benchmark.config.schema import SEAMS, Flat, defaults, flatten, nest
 from maskrcnn_benchmark.config.unknown_keys import describe_unknown_keys
@@ -45,8 +45,9 @@ def load_config(
     """Merge the defaults, a checkpoint's config as `base`, the file's parents, the file and the command line.
 
     A checkpoint's PLUGINS are never run, nor those of a file that is not `trusted`, since the user did not name it.
-    An option of a part that is not in use is refused in `overrides`, unless `allow_idle`. Unless it is `for_training`,
-    the config may name a loss, a sampler or a staged method whose plug-in file is gone.
+    Unless `allow_idle`, an option of a part that is not in use is refused in `overrides`, and other keys without effect
+    are logged. Unless it is `for_training`, the config may name a loss, a sampler or a staged method whose plug-in
+    file is gone.
     """
     files = [] if file is None else _file_layers(find_config(str(file)), ())
     command_line = command_line_values(overrides)
@@ -66,7 +67,18 @@ def load_config(
     if not allow_idle:
         with blame("the command line"):
             refuse_idle(idle_options(cfg, command_line))
+        roles = ~Role.NONE if for_training else Role.TEST
+        log_idle_keys(cfg, command_line, _keys_written_by_user(files), roles)
     return cfg
+
+
+def _keys_written_by_user(files: Sequence[tuple[Path, Flat]]) -> set[str]:
+    """The keys of the files that are neither shipped nor saved by a run."""
+    keys: set[str] = set()
+    for path, values in files:
+        if not path.resolve().is_relative_to(SHIPPED.resolve()) and not run_folder.has_every_key(values):
+            keys |= {config_keys.our_name(key) for key in values}
+    return keys
 
 
 def with_values(cfg: CfgNode, values: Flat) -> CfgNode:

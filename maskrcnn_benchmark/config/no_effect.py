@@ -13,12 +13,14 @@ from maskrcnn_benchmark.config.settings import unused_keys, unused_options
 
 logger = logging.getLogger(__name__)
 
+_CONDITIONS_OF_TASKS = ("relations", "detector_training", "sgdet", "detections")
+
 
 def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
-    """The `typed` keys that are options of a part that is not in use, each with what it needs."""
+    """The `typed` keys that are options of a part or of a schedule that is not in use, each with what it needs."""
     values = schema.flatten(cfg)
     declared = schema.declarations()
-    unused = unused_options(values)
+    unused = unused_options(values) | _of_other_schedules(values)
     idle = {}
     for typed_key in typed:
         key = config_keys.our_name(typed_key)
@@ -30,6 +32,14 @@ def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
             continue
         idle[typed_key] = unused[key]
     return idle
+
+
+def _of_other_schedules(values: schema.Flat) -> dict[str, str]:
+    conditions = {"multi_step", "cosine", "plateau"}
+    if values["SOLVER.SCHEDULE.TYPE"] == "WarmupReduceLROnPlateau":
+        conditions.remove("multi_step")  # commands for Scene-Graph-Benchmark often give SOLVER.STEPS all the same
+    keys = general_keys()
+    return {key: need for key, need in unused_keys(values).items() if key in keys and keys[key].when in conditions}
 
 
 def idle_keys(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
@@ -49,13 +59,19 @@ def _without_effect(key: str, need: str) -> str:
     return f"{key} has no effect without {need}" if need else f"{key} has no effect in this framework"
 
 
-def log_idle_options(cfg: CfgNode, roles: Role) -> None:
-    """Name the options of unused methods that a config file sets. A file may well hold sizes for every head."""
+def log_idle_keys(cfg: CfgNode, typed: Collection[str], in_files: Collection[str], roles: Role) -> None:
+    """Name the keys of `roles` that the user has set to no effect, on the command line or in files of their own.
+
+    A file may well serve several tasks, hold sizes for every head, or spell a default out.
+    """
     values = schema.flatten(cfg)
     declared = schema.declarations()
-    idle = []
-    for key in unused_options(values):
-        if declared[key].role & roles and values[key] != declared[key].default:
-            idle.append(key.removeprefix(f"{schema.RELATION}."))
-    if idle and cfg.MODEL.RELATION_ON:
-        logger.warning(f"Without effect, since their methods are not in use: {', '.join(idle)}")
+    idle = {
+        key: need for key, need in idle_keys(cfg, typed).items() if key not in declared or declared[key].role & roles
+    }
+    for key, need in unused_keys(values).items():
+        is_set = key in in_files and values[key] != declared[key].default
+        if is_set and declared[key].role & roles & ~Role.OF_WEIGHTS and declared[key].when not in _CONDITIONS_OF_TASKS:
+            idle[key] = need
+    if idle:
+        logger.warning("; ".join(_without_effect(key, need) for key, need in idle.items()))

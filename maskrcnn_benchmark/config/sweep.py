@@ -32,7 +32,7 @@ class SweepRun:
     config: Path
     values: Flat  # the config values that replace the file's, as typed
     telling_keys: tuple[str, ...]  # those of its row and of the grid, which tell it from the other runs
-    parent: "SweepRun | None" = None  # its trained model is this run's first stage, or else the model to test
+    parent: "SweepRun | None" = None  # its model is this run's start or first stage, or else the model to test
     curves: tuple[str, ...] = ()  # the scorers whose curves are traced
 
     @property

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
+from maskrcnn_benchmark.data import sources
 from maskrcnn_benchmark.data.leaks import shared_ids
 from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES, benchmark_split, part_of_training
 from maskrcnn_benchmark.data.readers.gqa import NAMES_FILE, gqa_file, read_gqa
@@ -18,6 +19,7 @@ from maskrcnn_benchmark.data.readers.open_images import annotation_file, read_op
 from maskrcnn_benchmark.data.readers.problems import OnProblem, refuse, split_of
 from maskrcnn_benchmark.data.readers.psg import psg_part, read_psg
 from maskrcnn_benchmark.data.readers.visual_genome import VisualGenomeFiles, read_visual_genome
+from maskrcnn_benchmark.data.sources import Need
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
 
@@ -31,6 +33,7 @@ _VISUAL_GENOME = {
 # The last is PySGG's, as it spells it.
 _VISUAL_GENOME_IMAGES = ("VG_100K", "VG_100K_2", "stanford_spilt/VG_100k_images")
 _OPEN_IMAGES = {"openimage_v4": "open_image_v4", "openimage_v6": "open_image_v6"}
+_COCO_IMAGES = ("coco", "psg/coco")
 _GQA, _PSG = "GQA_200", "PSG"
 _FAMILIES = (*_VISUAL_GENOME, *_OPEN_IMAGES, _GQA, _PSG)
 NAMES = tuple(f"{family}_{part}" for family in _FAMILIES for part in ("train", "val", "test"))
@@ -60,23 +63,25 @@ class Catalog:
             return self._read_gqa(name, part, on_problem)
         if family == _PSG:
             return self._read_psg(name, part, on_problem)
-        folder = self.root / "vg"
-        annotations, dictionary = _VISUAL_GENOME[family]
-        files = VisualGenomeFiles(
-            annotations=folder / annotations,
-            dictionary=folder / dictionary,
-            image_data=folder / "image_data.json",
-            image_folders=tuple(folder / subfolder for subfolder in _VISUAL_GENOME_IMAGES),
-        )
         return read_visual_genome(
             name,
-            files,
+            self._visual_genome_files(family),
             part,
             num_val=self.num_val,
             keep_empty=self.keep_empty,
             overlap_only=self.overlap_only,
             opens_images=self.opens_images,
             on_problem=on_problem,
+        )
+
+    def _visual_genome_files(self, family: str) -> VisualGenomeFiles:
+        folder = self.root / "vg"
+        annotations, dictionary = _VISUAL_GENOME[family]
+        return VisualGenomeFiles(
+            annotations=folder / annotations,
+            dictionary=folder / dictionary,
+            image_data=folder / "image_data.json",
+            image_folders=tuple(folder / subfolder for subfolder in _VISUAL_GENOME_IMAGES),
         )
 
     def _read_gqa(self, name: str, part: str, on_problem: OnProblem) -> Split:
@@ -94,7 +99,7 @@ class Catalog:
         annotations = read_psg(path, on_problem)
         records = psg_part(annotations.records, annotations.test_ids, part, self.num_val)
         with blame(f"{path}, for {name}"):
-            images = self._first_folder("coco", "psg/coco")
+            images = self._first_folder(*_COCO_IMAGES)
             return benchmark_split(name, annotations.vocabulary, records, images, self.opens_images)
 
     def _first_folder(self, *names: str) -> Path:
@@ -145,8 +150,30 @@ class Catalog:
             return gqa_file(self._first_folder("gqa200", "gqa"), part)
         if family == _PSG:
             return self.root / "psg/psg.json"
-        annotations, _ = _VISUAL_GENOME[family]
-        return self.root / "vg" / annotations
+        return self._visual_genome_files(family).annotations
+
+    def parts(self, name: str) -> list[Need]:
+        """The files of a data set, and a benchmark's folder of images if the job opens them."""
+        file = self.file_of(name)
+        if name not in NAMES:
+            return [Need(file, "a data set", "" if file.suffix else suggestion(name, NAMES).strip())]
+        family, _, _ = name.rpartition("_")
+        if family in _OPEN_IMAGES:
+            title, images = "Open Images", (file.parents[1] / "images", sources.OPEN_IMAGES)
+            files = dict.fromkeys([file, file.with_name("categories_dict.json")], sources.OPEN_IMAGES)
+        elif family == _GQA:
+            title, images = "GQA-200", (file.with_name("images"), sources.GQA_IMAGES)
+            files = dict.fromkeys([file, file.with_name(NAMES_FILE)], sources.GQA_ANNOTATIONS)
+        elif family == _PSG:
+            title, images = "PSG", (self._first_folder(*_COCO_IMAGES), sources.COCO_IMAGES)
+            files = {file: sources.PSG_ANNOTATIONS}
+        else:
+            vg = self._visual_genome_files(family)
+            folder = self._first_folder(*(f"vg/{subfolder}" for subfolder in _VISUAL_GENOME_IMAGES))
+            title, images = "Visual Genome", (folder, sources.VG_IMAGES)
+            files = {file: sources.VG_ANNOTATIONS, vg.dictionary: sources.VG_TABLES, vg.image_data: sources.VG_TABLES}
+        parts = [*files.items(), images] if self.opens_images else [*files.items()]
+        return [Need(path, title, source) for path, source in parts]
 
     def locate(self, name: str) -> Path:
         """The file of this name. A relative path may start at the working directory or at the root."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.build.needs import refuse_missing
 from maskrcnn_benchmark.build.starting_point import Start, starting_point
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import SavedRun
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 def open_run(cfg: CfgNode, runtime: Runtime, with_tests: bool, resume_anyway: bool) -> Iterator["TrainingRun"]:
     """Lock OUTPUT_DIR and log into it, and check everything that could stop the run later."""
     schema.LOGGER.entry(cfg).part.check_installed()
+    refuse_missing(cfg, with_tests)
     output = Path(cfg.OUTPUT_DIR).expanduser()
     with logging_to(output), exclusive_use(output):
         yield TrainingRun(cfg, runtime, with_tests, resume_anyway)

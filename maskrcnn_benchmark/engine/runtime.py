@@ -36,6 +36,20 @@ def runtime_of(cfg: CfgNode, distributed: bool = False) -> Runtime:
     return Runtime(device, dtype)
 
 
+def has_share_of_batch(batch_size: int) -> bool:
+    """Whether this process is to train. One machine with more processes than the batch has images uses only so many.
+
+    Call it before `start_runtime`, which then waits only for those.
+    """
+    launched = int(os.environ.get("WORLD_SIZE", "1"))
+    is_one_machine = os.environ.get("LOCAL_WORLD_SIZE") == str(launched)
+    if launched <= batch_size or not is_one_machine:
+        return True
+    logger.info(f"SOLVER.IMS_PER_BATCH is {batch_size}, so only {batch_size} of the {launched} processes train")
+    os.environ["WORLD_SIZE"] = os.environ["LOCAL_WORLD_SIZE"] = str(batch_size)
+    return int(os.environ["RANK"]) < batch_size
+
+
 @contextmanager
 def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
     """Set up this process's device. Under torchrun, also join the others: by NCCL on GPUs, by gloo on CPUs."""

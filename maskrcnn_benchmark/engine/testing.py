@@ -16,9 +16,7 @@ from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.files import write_json, write_text
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import dump_config
-from maskrcnn_benchmark.config.no_effect import log_idle_options
 from maskrcnn_benchmark.engine.inference import evaluate, result_marks
 from maskrcnn_benchmark.engine.result_folders import METRICS, new_result
 from maskrcnn_benchmark.evaluation.evaluator import Result
@@ -54,7 +52,6 @@ def load_for_testing(
 ) -> tuple[Model, list[EvaluationSet]]:
     """The model, and the splits in its vocabulary. The splits are checked first, since that is quicker."""
     logger.info(f"Testing {checkpoint.path}")
-    log_idle_options(cfg, Role.TEST)
     vocabulary = model_vocabulary(checkpoint, splits[0].vocabulary, cfg.MODEL.RELATION_ON)
     stats = statistics_for_testing(cfg, checkpoint, vocabulary)
     evaluation_sets = [build_evaluation_set(cfg, split, stats) for split in splits]

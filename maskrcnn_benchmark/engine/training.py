@@ -108,6 +108,7 @@ def _take_steps(
             log.add(result.losses, result.gradient_norm)
         if log.is_due(state.step):
             log.write(state.step, result.learning_rate, _float16_figures(state))
+        log.estimate_duration(state.step)
 
         is_due = state.step % solver.VAL_PERIOD == 0 or state.step == solver.MAX_ITER
         state.owes_validation = is_due and validation is not None

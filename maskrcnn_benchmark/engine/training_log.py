@@ -16,6 +16,8 @@ from maskrcnn_benchmark.engine.trackers import Trackers
 logger = logging.getLogger(__name__)
 
 _HEADLINE = ("R@20", "R@100", "mR@100", "R@50", "mR@50")  # a validation's line has the first three that exist
+_SLOW_STEPS = 2  # the first ones wait for the loader and warm the device up, so they are not timed
+_ESTIMATE_AFTER_STEPS, _ESTIMATE_AFTER_SECONDS = 20, 20  # whichever comes first
 
 
 class TrainingLog:
@@ -27,7 +29,9 @@ class TrainingLog:
         self._last_step = last_step
         self._period = cfg.SOLVER.LOG_PERIOD
         self._bar = bar
-        self._started = time.monotonic()
+        self._timed_from = (first_step, time.monotonic())
+        self._has_estimated = False
+        self._may_end_early = cfg.SOLVER.SCHEDULE.TYPE == "WarmupReduceLROnPlateau"
         self._start_period()
 
     def __enter__(self) -> Self:
@@ -45,6 +49,31 @@ class TrainingLog:
         self._count += 1
         self._bar.set_postfix_str(f"loss {self._loss_sums.total() / self._count:.4f}", refresh=False)
 
+    def estimate_duration(self, step: int) -> None:
+        """Call it after every step. Once it has timed a few, it says how long the rest will take."""
+        if step <= self._first_step + _SLOW_STEPS:
+            self._timed_from = (step, time.monotonic())
+            return
+        first, started = self._timed_from
+        has_timed_enough = (
+            step - first >= _ESTIMATE_AFTER_STEPS or time.monotonic() - started >= _ESTIMATE_AFTER_SECONDS
+        )
+        if self._has_estimated or not has_timed_enough or step == self._last_step:
+            return
+        self._has_estimated = True
+        ending = ", unless a plateau ends the run sooner" if self._may_end_early else ""
+        logger.info(
+            f"At {self._seconds_per_step(step):.2g} s a step, the remaining {self._last_step - step:,} steps will take "
+            f"about {self._time_left(step)}{ending}. Validation and the test add to that"
+        )
+
+    def _seconds_per_step(self, step: int) -> float:
+        first, started = self._timed_from
+        return (time.monotonic() - started) / max(1, step - first)
+
+    def _time_left(self, step: int) -> timedelta:
+        return timedelta(seconds=round(self._seconds_per_step(step) * (self._last_step - step)))
+
     def is_due(self, step: int) -> bool:
         return step % self._period == 0 or step == self._last_step
 
@@ -57,11 +86,9 @@ class TrainingLog:
             means["gradient_norm"] = self._norm_sum / self._count
         self._start_period()
         self._write(step, "train", {**total, **means, "learning_rate": rate, **counters})
-        seconds_per_step = (time.monotonic() - self._started) / (step - self._first_step)
-        eta = timedelta(seconds=round(seconds_per_step * (self._last_step - step)))
         figures = [f"{name} {value:.4f}" for name, value in means.items()]
         figures += [f"lr {rate:.3g}", *(f"{name} {value:g}" for name, value in counters.items())]
-        logger.info(f"step {step}/{self._last_step}  {'  '.join(figures)}  ETA {eta}")
+        logger.info(f"step {step}/{self._last_step}  {'  '.join(figures)}  ETA {self._time_left(step)}")
 
     def validation(self, step: int, metrics: Mapping[str, float | None], decisive: str) -> None:
         defined = {name: value for name, value in metrics.items() if value is not None}

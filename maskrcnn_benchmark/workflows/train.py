@@ -5,33 +5,31 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.distributed import from_first_process, rank
-from maskrcnn_benchmark.config.keys import Role
-from maskrcnn_benchmark.config.no_effect import log_idle_options
 from maskrcnn_benchmark.engine.earlier_stages import run_earlier_stages
 from maskrcnn_benchmark.engine.run import TrainingRun, open_run
 from maskrcnn_benchmark.engine.run_setup import StageResults
-from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.engine.runtime import has_share_of_batch, start_runtime
 from maskrcnn_benchmark.engine.testing import TestedWeights, test_and_save
 from maskrcnn_benchmark.evaluation.evaluator import Result
 
 
 def run_training(cfg: CfgNode, test: bool = True, resume_anyway: bool = False) -> list[Result]:
     """Train or resume, and return the result on each test set."""
-    with start_runtime(cfg) as runtime:
-        log_idle_options(cfg, Role.TRAINING | Role.TEST)
-        with open_run(cfg, runtime, test, resume_anyway) as run:
-            earlier = StageResults()
-            if run.is_new:
-                earlier = run_earlier_stages(run.cfg, run.data.training.split, run.data.stats, runtime, resume_anyway)
-            state = run.train(earlier)
-            if not run.data.tests:
-                return []
-            weights = _final_weights(run, state.step)
-            seen = len(run.data.training.split) if cfg.DATASETS.OVERFIT else 0
-            return [
-                test_and_save(run.cfg, state.objective.model, weights, evaluation_set, output, runtime, seen)
-                for output, evaluation_set in run.data.tests.items()
-            ]
+    if not has_share_of_batch(cfg.SOLVER.IMS_PER_BATCH):
+        return []
+    with start_runtime(cfg) as runtime, open_run(cfg, runtime, test, resume_anyway) as run:
+        earlier = StageResults()
+        if run.is_new:
+            earlier = run_earlier_stages(run.cfg, run.data.training.split, run.data.stats, runtime, resume_anyway)
+        state = run.train(earlier)
+        if not run.data.tests:
+            return []
+        weights = _final_weights(run, state.step)
+        seen = len(run.data.training.split) if cfg.DATASETS.OVERFIT else 0
+        return [
+            test_and_save(run.cfg, state.objective.model, weights, evaluation_set, output, runtime, seen)
+            for output, evaluation_set in run.data.tests.items()
+        ]
 
 
 def _final_weights(run: TrainingRun, step: int) -> TestedWeights:

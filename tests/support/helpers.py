@@ -38,7 +38,7 @@ def words(*arguments):
     return ["MODEL.ROI_RELATION_HEAD." + w[3:] if w.startswith("RH.") else w for w in map(str, arguments)]
 
 
-def _run(arguments):
+def outcome(arguments):
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
         code = main(words(*arguments))
@@ -46,14 +46,14 @@ def _run(arguments):
 
 
 def sgg(*arguments):
-    code, out, err = _run(arguments)
+    code, out, err = outcome(arguments)
     assert code == 0, err
     return out
 
 
 def refusal(*arguments):
     """The message of a command that must fail, in at most two lines."""
-    code, _, err = _run(arguments)
+    code, _, err = outcome(arguments)
     assert code == 1
     message = err[err.rindex("sgg: error: ") :]  # a sweep's runs print theirs before it
     assert len(message.strip().splitlines()) <= 2

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from maskrcnn_benchmark.common.errors import InputError, Interrupted
+from maskrcnn_benchmark.common.errors import InputError, Interrupted, first_few
 from maskrcnn_benchmark.config.sweep import Sweep
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.report.runs import Run
@@ -27,6 +27,7 @@ class SweepProgress:
             raise InputError(self.failures[0])
         for failure in self.failures:
             logger.warning(f"Will not run {failure}")
+        self._num_runs = len(sweep.runs)
         self.status = SweepStatus()
         self.finished: set[str] = set()
 
@@ -60,6 +61,10 @@ class SweepProgress:
 
     def fail(self, planned: PlannedRun, error: InputError) -> None:
         self.failures.append(f"{planned.name}: {error}")
+
+    def raise_failures(self) -> None:
+        if failures := self.failures:
+            raise InputError(f"{len(failures)} of {self._num_runs} runs failed. {first_few(failures, 10, '; ')}")
 
 
 def list_commands(progress: SweepProgress, processes: int) -> None:

@@ -99,8 +99,9 @@ def _plan(run: SweepRun, cfg: CfgNode, parent: PlannedRun | None) -> PlannedRun:
     idle = idle_options(cfg, run.values)  # meant for other rows
     acting_values = {key: value for key, value in run.values.items() if key not in idle}
     overrides = replace(run, values=acting_values).overrides
-    if parent is None:
-        return PlannedRun(run, "train", overrides, cfg, None)
+    starts_from_parent = parent is not None and Path(cfg.MODEL.WEIGHT).parent == parent.run.folder
+    if parent is None or starts_from_parent:
+        return PlannedRun(run, "train", overrides, cfg, parent)
 
     parent_cfg = load_config(parent.run.config, parent.run.overrides, allow_idle=True)
     changed = _training_changes(parent_cfg, cfg)

@@ -2,12 +2,13 @@
 
 import ctypes
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,6 +26,16 @@ class Slot:
     processes: int
     environment: dict[str, str]  # what it sets for its runs
     is_alone: bool  # so its runs may print to the terminal
+
+
+def share_of_gpus(jobs: int, slurm: Sequence[str] | None) -> int:
+    """How many GPUs each run has: an even share of this machine's, or what sbatch's options ask for. At least 1."""
+    if slurm is None:
+        return max(1, torch.cuda.device_count() // jobs)
+    for word in slurm:
+        if asked := re.fullmatch(r"(?:gpus|gpus[-_]per[-_]node)=(?:\S+:)?(\d+)|gres=gpu:(?:\S+:)?(\d+)", word):
+            return max(1, int(asked[1] or asked[2]))
+    return 1
 
 
 def divide_machine(jobs: int, processes: int) -> list[Slot]:
