@@ -136,7 +136,8 @@ def test_workers_do_without_shared_memory_if_there_is_little(shapes, monkeypatch
 
 
 def test_dt2_in_chunks_keeps_few_activations_and_has_the_same_gradients(shapes, monkeypatch):
-    objective, batch, _ = built(shapes, "RH.PREDICTOR", "DT2Predictor", *TASKS["sgcls"], "RH.DT2.CROP_SIZE", 64)
+    dt2_options = ["RH.DT2.CROP_SIZE", 64, "RH.DT2.TRAIN_BATCH_NORM", False]  # a batch norm would see the chunks
+    objective, batch, _ = built(shapes, "RH.PREDICTOR", "DT2Predictor", *TASKS["sgcls"], *dt2_options)
     kept, gradients = [], []
     for size in (1000, 3):
         monkeypatch.setattr(dt2, "_CROPS_AT_A_TIME", size)

@@ -67,6 +67,8 @@ def test_each_method_takes_a_step(config, root, shapes, hub, tmp_path):
         step += ["TEXT_ENCODER", hub / "text"]
     if relation.STAGES.FIRST_MODEL:
         step += ["RH.STAGES.FIRST_MODEL", ""]
+    if relation.BODY_WEIGHTS:
+        step += ["RH.BODY_WEIGHTS", ""]
     if relation.STAGES.NAME == "acbs":
         step += ["RH.STAGES.ACBS.EPOCHS", 1]
     sgg("train", "--skip-test", "--config-file", config, *data, *step, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path)
@@ -157,7 +159,7 @@ def test_upstreams_command_lines(root, tmp_path):
 def test_label_embeddings_start_from_glove(root, tmp_path):
     settings = ["DATASETS.ROOT", root, *NARROW, *RANDOM_DETECTOR, "SOLVER.MAX_ITER", 0, "OUTPUT_DIR", tmp_path]
     command = ["train", "--skip-test", "--config-file", "configs/paper/motifs/sgcls.yaml", *settings]
-    assert "glove.6B.200d.txt: no such file" in refusal(*command, "GLOVE_DIR", tmp_path)
+    assert "glove.6B.200d.txt: not found" in refusal(*command, "GLOVE_DIR", tmp_path)
     sgg(*command, "GLOVE_DIR", root / "glove")
     labels, state = list(read(root / "vg/VG-SGG-dicts-with-attri.json")["label_to_idx"].values()), weights(tmp_path)
     expected = pytest.approx([number / 100 for number in range(len(labels))])

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import REPOSITORY, launch, metrics, read, refusal, sgg, weights
+from helpers import REPOSITORY, launch, logged, metrics, read, refusal, sgg, weights
 
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
 
@@ -115,3 +115,36 @@ def test_results_are_scored_and_reported(tmp_path):
     assert graph.predicate_scores.tolist() == expected["rel_all_scores"]
     printed = sgg("report", STORED, "--output", tmp_path)
     assert all(name in printed for name in ("MOTIFS + SCR", "G-RCNN", "RelDN + NICE", "PE-Net"))
+
+
+@pytest.fixture
+def version_3(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored") / "version_3")
+    return Path.cwd()
+
+
+@pytest.mark.parametrize("name", ["detector", "imp", "kern", "tde"])
+@pytest.mark.parametrize("config", ["{}.yaml", "{}/config.yml"])
+def test_a_run_of_format_3_goes_on_as_it_was_going(version_3, name, config):
+    run, command = version_3 / name, ["train", "--config-file", config.format(name)]
+    assert torch.load(run / "model_final.pth", weights_only=True)["format_version"] == 3
+    for steps in (4, 5):
+        printed = sgg(*command, "SOLVER.MAX_ITER", steps)
+        assert f"at step {steps - 1}" in printed and printed.count("From step") == 1  # for MAX_ITER alone
+    assert_weights_after_5_steps(run)
+    assert read(run / "record.json")["settings"].get("SOLVER.VAL_AS_TEST", False) == (name == "tde")
+
+
+def test_a_detector_of_format_3_takes_a_new_rate_as_a_new_run_would(version_3):
+    sgg("train", "--config-file", "detector.yaml", "SOLVER.MAX_ITER", 4, "SOLVER.BASE_LR", 0.004)
+    assert logged(version_3 / "detector", "train/learning_rate")[4] == pytest.approx(0.008)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("imp", "MASK_LR_FACTOR 0.1"), ("kern", "PRIOR_LABELS predicted"), ("tde", "options of its test")],
+)
+def test_a_result_of_format_3_is_not_averaged_with_a_corrected_run(version_3, name, cause):
+    sgg("train", "--config-file", f"{name}.yaml", "SEED", 1, "OUTPUT_DIR", "new", "MODEL.WEIGHT", "")
+    old, new = rows(name, "new")
+    assert cause in old[0] and cause not in new[0]

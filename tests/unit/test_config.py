@@ -45,7 +45,7 @@ def test_a_config_that_a_real_run_saved(real_data):
     ],
 )
 def test_values_as_people_type_them(key, typed, expected):
-    assert flatten(load_config(BOXES, [key, typed]))[key] == expected
+    assert flatten(load_config(BOXES, [key, typed], allow_idle=True))[key] == expected
 
 
 def test_a_file_from_windows_that_builds_on_a_shipped_config_of_its_own_name(tmp_path, monkeypatch):
@@ -88,6 +88,9 @@ def test_a_saved_config_loads_back_and_still_lets_the_loss_choose_the_fusion(tmp
             "RH.CAUSAL.EFFECT_TYPE TDE",
             "has no effect without MODEL.ROI_RELATION_HEAD.PREDICTOR CausalAnalysisPredictor",
         ),
+        ("SOLVER.STEPS (5,) SOLVER.SCHEDULE.TYPE WarmupCosineLR", "SOLVER.STEPS has no effect without"),
+        ("SOLVER.SCHEDULE.PATIENCE 3", "no effect without SOLVER.SCHEDULE.TYPE WarmupReduceLROnPlateau"),
+        ("SOLVER.SCHEDULE.COSINE_START 3 SOLVER.SCHEDULE.TYPE WarmupMultiStepLR", "COSINE_START has no effect"),
         ("RH.DATA_RESAMPLING_PARAM.REPEAT_FACTOR 0.1", "has no effect without"),
         ("EXPERIMENT_NAME ../other", "must be a plain name"),
         ("DTYPE fp16", "float16"),

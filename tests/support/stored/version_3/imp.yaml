@@ -1,0 +1,4 @@
+_BASE_: relations.yaml
+OUTPUT_DIR: imp
+MODEL:
+  ROI_RELATION_HEAD: {PREDICTOR: IMPPredictor}

@@ -1,0 +1,9 @@
+_BASE_: relations.yaml
+OUTPUT_DIR: tde
+MODEL:
+  BACKBONE: {CONV_BODY: none}
+  ROI_RELATION_HEAD:
+    PREDICTOR: CausalAnalysisPredictor
+    USE_GT_OBJECT_LABEL: true
+    CAUSAL: {EFFECT_ANALYSIS: true, EFFECT_TYPE: TDE}
+SOLVER: {TO_VAL: true, VAL_PERIOD: 1, VAL_METRIC: R@20, SCHEDULE: {TYPE: WarmupReduceLROnPlateau}}
