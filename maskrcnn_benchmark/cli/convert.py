@@ -37,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("format", choices=_FORMATS, help="json is ours")
     parser.add_argument("file", type=Path, metavar="FILE", help="the annotations")
     parser.add_argument("--output", required=True, type=Path, metavar="PATH", help="a file; with --split, a folder")
-    parser.add_argument("--images", type=Path, metavar="DIR", help="images that are not there are left out")
+    parser.add_argument("--images", type=Path, metavar="DIR", help="searched with its subfolders")
     parser.add_argument("--sizes", type=Path, metavar="FILE", help="JSON or CSV, with each image's width and height")
-    parser.add_argument("--classes", type=Path, metavar="FILE", help="the class names, unless they are beside FILE")
+    parser.add_argument("--classes", type=Path, metavar="FILE", help="the class names, as text, CSV or JSON")
     parser.add_argument("--predicates", type=Path, metavar="FILE", help="likewise. COCO: a rel.json with the relations")
     parser.add_argument(
         "--most-frequent",
@@ -77,13 +77,24 @@ def run(arguments: argparse.Namespace) -> None:
         write_json_split(path, conversion.vocabulary, records, conversion.category_ids)
         relations = sum(len(record.relations) for record in records)
         _say(f"Wrote {path}: {len(records):,} images, {relations:,} relations")
+    left_out_counts = {}
     for kind, problems in (("faulty records", conversion.faulty), ("missing images", conversion.missing)):
+        left_out_counts[kind] = len({problem.place for problem in problems})
         if problems:
-            count = len({problem.place for problem in problems})
-            _say(f"Left out {count:,} {kind}, which {listing} lists. The first: {problems[0]}")
+            _say(f"Left out {left_out_counts[kind]:,} {kind}, which {listing} lists. The first: {problems[0]}")
     if not any(os.path.isfile(record.file) for record in conversion.records):
         remedy = "" if arguments.format == "json" else "; --images adds them"
         _say(f"It has no image files, so it suits a model without pixels{remedy}")
+    _say(_summary(conversion, left_out_counts))
+
+
+def _summary(conversion: "Conversion", left_out_counts: dict[str, int]) -> str:
+    """The last line, which counts all that is not in the output."""
+    converted = len(conversion.records)
+    counts = {**left_out_counts, **conversion.passed_over}
+    passed_over = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    total = converted + sum(left_out_counts.values())
+    return f"Converted {converted:,} of {total:,} images. Passed over: {passed_over or 'nothing'}"
 
 
 def _paths(output: Path, is_folder: bool) -> list[Path]:

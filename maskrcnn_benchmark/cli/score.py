@@ -43,11 +43,16 @@ def run(arguments: argparse.Namespace) -> None:
         split = replace(split, protocol=Protocol(arguments.protocol))
     zero_shot = None
     if arguments.zero_shot:
-        zero_shot = read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary)
-    result = evaluate_file(split, arguments.predictions, task, zero_shot, Matching(arguments.matching or "many_to_one"))
+        has_lists = split.lists_objects and split.lists_predicates
+        zero_shot = read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary, has_lists)
+    matching = Matching(arguments.matching or "many_to_one")
+    passed_over: dict[str, int] = {}
+    result = evaluate_file(split, arguments.predictions, task, zero_shot, matching, passed_over)
 
     print(format_result(result))
     if arguments.per_predicate and "per_predicate" in result:
         print(f"\n{format_per_predicate(result)}")
     if output:
         write_metrics_file(output, result)
+    if counts := [f"{count:,} {kind}" for kind, count in passed_over.items() if count]:
+        print(f"Passed over: {', '.join(counts)}")

@@ -7,6 +7,10 @@ class MisfitBoxes(InputError):
     """The boxes do not fit the image, as if they were in another convention or its sides were swapped."""
 
 
+class DamagedFile(InputError):
+    """An image's file cannot be read. However many there are, that says nothing about the annotations."""
+
+
 class NoSuchBox(InputError):
     """A relation points to a box that the image does not have."""
 

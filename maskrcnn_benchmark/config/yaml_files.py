@@ -1,5 +1,7 @@
 """Users' YAML files. Values stay text, for `coerce`, and no Python object that a tag asks for is built."""
 
+import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,13 +13,17 @@ from maskrcnn_benchmark.config.schema import Flat
 
 _MOST_KEYS = 10_000
 _MOST_LEVELS = 9
+_BEFORE_A_VALUE = re.compile(r"^[ \xa0]*(?:-|[\w.]+:)?[ \xa0]*", re.MULTILINE)
 
 
 def read_mapping(path: Path) -> yaml.MappingNode:
     """The file's top-level mapping, as YAML nodes that know their lines."""
     with open_text(path) as file:
+        # Lines that were copied from a web page have no-break spaces, which YAML takes for letters.
+        text = io.StringIO(_BEFORE_A_VALUE.sub(lambda start: start[0].replace("\xa0", " "), file.read()))
+        text.name = path.name
         try:
-            root = yaml.compose(file, yaml.BaseLoader)
+            root = yaml.compose(text, yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(root, yaml.MappingNode):

@@ -1,7 +1,8 @@
 """Scoring a file of predictions from any model."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import h5py
@@ -18,51 +19,115 @@ from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, MATCH_IOU, Match
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
+from maskrcnn_benchmark.structures.image_keys import BOXES_COMPARED, Keys, check_not_mixed_up, keys_of_images
 from maskrcnn_benchmark.structures.prediction import Prediction
 
-_MarkedPredictions = Iterator[tuple[str, Prediction, ResultMarks]]  # with each image's id
+logger = logging.getLogger(__name__)
+
+_MarkedPredictions = Iterator[tuple[str, Prediction | InputError, ResultMarks]]  # with each image's id
 _ROUNDING = 2  # pixels by which a model may move a box that it was given
 
 
-def evaluate_file(split: Split, path: Path, task: Task, zero_shot: ZeroShot | None, matching: Matching) -> Result:
+@dataclass
+class _Scoring:
+    """What one pass through a predictions file has found."""
+
+    evaluator: Evaluator
+    marks: ResultMarks
+    shortest_cut: int = LIST_LENGTH
+    best_boxes: dict[str, np.ndarray] = field(default_factory=dict)  # [N, 4] for every key of the file
+    faults: dict[str, str] = field(default_factory=dict)  # by key, for the images of the split
+
+
+def evaluate_file(
+    split: Split,
+    path: Path,
+    task: Task,
+    zero_shot: ZeroShot | None,
+    matching: Matching,
+    passed_over: dict[str, int] | None = None,
+) -> Result:
     """The metrics of a predictions file, the marks that it carries, and the outcomes, for comparing it with others.
 
-    Predictions for images outside the split are passed over, so that a subset can be scored.
+    Predictions for images outside the split are passed over, so that a subset can be scored. `passed_over` gains
+    their number. Every image of the split must be scored, since the figures of a part would be taken for the whole's.
     """
-    evaluator = Evaluator(split, task, zero_shot, matching=matching)
-    row_of = {image_id: row for row, image_id in enumerate(split.ids.tolist())}
-    predictions, marks = _read(path, split, task)
-    seen: set[str] = set()
-    shortest_cut = LIST_LENGTH
-    bar = progress(predictions, "Scoring", len(split), "image")
-    for position, (image_id, prediction, image_marks) in enumerate(bar):
-        with blame(path), blame(f"image {image_id}"):
-            if image_id in seen:
-                raise InputError("is given twice")
-            seen.add(image_id)
-            if image_id == str(position):
-                _refuse_custom_prediction(prediction)
-            if image_id not in row_of:
-                continue
-            _check_prediction(prediction, split[row_of[image_id]], split, task)
-            evaluator.add(row_of[image_id], prediction)
-        marks = marks.together_with(image_marks)
-        if prediction.is_cut:
-            shortest_cut = min(shortest_cut, len(prediction.pairs))
+    ids: Keys = split.ids.tolist()
+    scoring = _score(Evaluator(split, task, zero_shot, matching=matching), path, ids)
+    keys = keys_of_images(split, scoring.best_boxes)
+    if None not in keys and keys != ids:  # only the whole file shows that it has other keys
+        logger.info(f"{path}: has other keys than the ids of {split.name}, and is matched by file name or number")
+        scoring = _score(Evaluator(split, task, zero_shot, matching=matching), path, keys)
+    with blame(path):
+        _refuse_faults(scoring.faults)
+        if None in keys:
+            _refuse_missing(split, keys, scoring)
+        check_not_mixed_up(split, keys, scoring.best_boxes)
 
-    missing = [image_id for image_id in row_of if image_id not in seen]
-    if missing:
-        hint = ""
-        if len(missing) == len(row_of) and "0" in seen:
-            hint = "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids"
-        raise InputError(f"{path}: has no prediction for image {first_few(missing)}{hint}")
-    result = evaluator.result()
-    if shortest_cut < LIST_LENGTH:
-        _withhold_past(shortest_cut, result)
-    result |= marks.to_fields()
+    if passed_over is not None:
+        passed_over["predictions for other images"] = len(scoring.best_boxes) - len(split)
+        if task is not Task.DETECTION:
+            passed_over["images without relations"] = int((split.relations.counts == 0).sum())
+    result = scoring.evaluator.result()
+    if scoring.shortest_cut < LIST_LENGTH:
+        _withhold_past(scoring.shortest_cut, result)
+    result |= scoring.marks.to_fields()
     if task is not Task.DETECTION:
-        result["outcomes"] = evaluator.outcomes().to_text()
+        result["outcomes"] = scoring.evaluator.outcomes().to_text()
     return result
+
+
+def _score(evaluator: Evaluator, path: Path, keys: Keys) -> _Scoring:
+    """Give the evaluator the prediction under each image's key."""
+    split, task = evaluator.split, evaluator.task
+    row_of = {key: row for row, key in enumerate(keys)}
+    predictions, marks = _read(path, split, task)
+    scoring = _Scoring(evaluator, marks)
+    bar = progress(predictions, "Scoring", len(split), "image")
+    for position, (key, prediction, image_marks) in enumerate(bar):
+        with blame(path), blame(f"image {key}"):
+            if key in scoring.best_boxes:
+                raise InputError("is given twice")
+            if key == str(position) and isinstance(prediction, Prediction):
+                _refuse_custom_prediction(prediction)
+        scoring.best_boxes[key] = _best_boxes(prediction)
+        if key not in row_of:
+            continue
+        try:
+            if isinstance(prediction, InputError):
+                raise prediction
+            _check_prediction(prediction, split[row_of[key]], split, task)
+        except InputError as error:
+            scoring.faults[key] = str(error)
+            continue
+        evaluator.add(row_of[key], prediction)
+        scoring.marks = scoring.marks.together_with(image_marks)
+        if prediction.is_cut:
+            scoring.shortest_cut = min(scoring.shortest_cut, len(prediction.pairs))
+    return scoring
+
+
+def _best_boxes(prediction: Prediction | InputError) -> np.ndarray:
+    """[N, 4] the most confident boxes, by which an image is recognised."""
+    if isinstance(prediction, InputError) or len(prediction.boxes) != len(prediction.scores):
+        return np.zeros((0, 4), np.float32)
+    order = np.argsort(-prediction.scores, kind="stable")
+    return prediction.boxes[order[:BOXES_COMPARED]].astype(np.float32)
+
+
+def _refuse_missing(split: Split, keys: Keys, scoring: _Scoring) -> None:
+    missing = [image_id for image_id, key in zip(split.ids.tolist(), keys, strict=True) if key is None]
+    hint = ""
+    if len(missing) == len(split) and "0" in scoring.best_boxes:
+        hint = "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids"
+    raise InputError(f"has no prediction for image {first_few(missing)}{hint}")
+
+
+def _refuse_faults(faults: dict[str, str]) -> None:
+    if faults:
+        key, cause = next(iter(faults.items()))
+        others = f"\n{len(faults):,} images have a fault: {first_few(list(faults), 20)}" if len(faults) > 1 else ""
+        raise InputError(f"image {key}: {cause}{others}")
 
 
 def _read(path: Path, split: Split, task: Task) -> tuple[_MarkedPredictions, ResultMarks]:

@@ -10,7 +10,7 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_part, labels_of
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_part, labels_in_any_spelling
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ def read_zero_shot(path: Path, file_vocabulary: Vocabulary, vocabulary: Vocabula
             names = content
         else:
             names = _labels_as_names(content, file_vocabulary, labels_have_meaning)
-        subjects = labels_of([subject for subject, _, _ in names], vocabulary.objects)
-        objects = labels_of([object_ for _, object_, _ in names], vocabulary.objects)
-        predicates = labels_of([predicate for _, _, predicate in names], vocabulary.predicates)
+        subjects = labels_in_any_spelling([subject for subject, _, _ in names], vocabulary.objects)
+        objects = labels_in_any_spelling([object_ for _, object_, _ in names], vocabulary.objects)
+        predicates = labels_in_any_spelling([predicate for _, _, predicate in names], vocabulary.predicates)
         unknown = np.flatnonzero((subjects == 0) | (objects == 0) | (predicates == 0))
         if len(unknown):
             raise InputError(f"{names[unknown[0]]} has a name that is no such class or predicate")

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from helpers import DETECTIONS, NO_PIXELS, TASKS, TINY, edited, metrics, read, refusal, sgg, tiny, weights
 
+from maskrcnn_benchmark.config.loading import load_config
+
 NAMES = {"object_classes": ["Café table", "naïve", "猫", "a,b", " spaced "]}
 
 
@@ -71,3 +73,10 @@ def test_editing_one_relation_changes_the_statistics(shapes, tmp_path):
         sgg("train", *tiny(shapes, tmp_path / str(number), *NO_PIXELS, "DATASETS.TRAIN", path))
         counts.append(read(tmp_path / f"{number}/inference/test/metrics.json")["training_counts"])
     assert counts[1][7] == counts[0][7] + 1 and sum(counts[1]) == sum(counts[0])
+
+
+def test_a_config_copied_from_a_web_page(tmp_path):
+    path = tmp_path / "run.yaml"
+    path.write_text("OUTPUT_DIR:\xa0my\xa0run\nSOLVER:\n\xa0\xa0MAX_ITER:\xa0777\n", encoding="utf-8")
+    cfg = load_config(path)
+    assert (cfg.OUTPUT_DIR, cfg.SOLVER.MAX_ITER) == ("my\xa0run", 777)

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, plain_names
 from maskrcnn_benchmark.data.readers.benchmarks import Annotations, clipped
 from maskrcnn_benchmark.data.readers.gqa import NAMES_FILE, read_gqa
 from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.data.readers.psg import read_psg
 from maskrcnn_benchmark.structures.psg import ON_BOXES
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
 def gqa_drafts(path: Path, names_file: Path | None) -> Drafts:
@@ -29,4 +30,8 @@ def _drafts(annotations: Annotations, faulty: list[Problem]) -> Drafts:
         drafts.append(
             Draft(record.id, record.file, record.size, record.boxes.tolist(), record.labels.tolist(), relations)
         )
-    return Drafts(annotations.vocabulary, drafts, strays=faulty, test_ids=annotations.test_ids)
+    names = annotations.vocabulary
+    vocabulary = Vocabulary(
+        plain_names(names.objects, "object classes"), plain_names(names.predicates, "predicate classes")
+    )
+    return Drafts(vocabulary, drafts, passed_over=annotations.passed_over, strays=faulty, test_ids=annotations.test_ids)

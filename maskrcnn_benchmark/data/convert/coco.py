@@ -1,6 +1,7 @@
 """COCO JSON. Its relations are in `rel_annotations`, or in a file of their own as RelTR keeps them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,11 +9,11 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, printable
 from maskrcnn_benchmark.common.faults import PredicatePastEnd, PredicateZero
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, plain_names, without_background
 from maskrcnn_benchmark.data.convert.sizes import size_in
 from maskrcnn_benchmark.data.readers.json_format import read_annotations
 from maskrcnn_benchmark.data.readers.problems import Problem
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_not_shifted
 
 T = TypeVar("T")
 
@@ -22,9 +23,10 @@ def read_coco(path: Path, relations_file: Path | None) -> Drafts:
     content = read_annotations(path)
     remarks: list[str] = []
     strays: list[Problem] = []
+    passed_over: dict[str, int] = {}
     with blame(path):
         class_names = _classes(content, remarks)
-        objects = checked_names(list(class_names.values()), "categories")
+        objects = plain_names(class_names.values(), "categories")
         drafts = _read_images(content, strays)
         _read_boxes(content, drafts, _labels(class_names), strays)
 
@@ -33,12 +35,16 @@ def read_coco(path: Path, relations_file: Path | None) -> Drafts:
         with blame(path):
             if relations_file:
                 raise InputError("has its own 'rel_annotations', so it takes no --predicates")
-            predicate_names = _names(content, "rel_categories")
-            predicates = checked_names(list(predicate_names.values()), "predicate classes")
+            predicate_names = _names(
+                content, "rel_categories", _used(content, "rel_annotations", "predicate_id"), remarks
+            )
+            predicates = plain_names(predicate_names.values(), "predicate classes")
             _read_relations(content, drafts, _labels(predicate_names), strays)
         remarks += _renumbering(predicate_names, "predicates")
     elif relations_file:
-        predicates = _read_relations_file(relations_file, path.stem, drafts, strays, remarks)
+        if strays:
+            raise InputError(f"{relations_file}: counts each image's annotations, so all must be readable: {strays[0]}")
+        predicates = _read_relations_file(relations_file, path.stem, drafts, remarks, passed_over)
     elif similar := [key for key in content if key.casefold().startswith("rel")]:
         raise InputError(f"{path}: has {similar[0]!r}, but no 'rel_annotations'")
     elif path.with_name("rel.json").exists():
@@ -53,10 +59,26 @@ def read_coco(path: Path, relations_file: Path | None) -> Drafts:
             category_ids = {name: int(old_id) for name, old_id in zip(objects, class_names, strict=True)}
             remarks.append("'category_ids' keeps the old ids, so a detections file may go on using them.")
     vocabulary = Vocabulary(objects, predicates)
-    return Drafts(vocabulary, list(drafts.values()), remarks=remarks, strays=strays, category_ids=category_ids)
+    return Drafts(
+        vocabulary,
+        list(drafts.values()),
+        remarks=remarks,
+        passed_over=passed_over,
+        strays=strays,
+        category_ids=category_ids,
+    )
 
 
-def _names(content: Any, key: str) -> dict[str, str]:
+def _used(content: Any, key: str, field: str) -> set[str]:
+    """The ids that the entries of the list `key` have as `field`. A faulty entry is judged with its image."""
+    used = set()
+    for entry in parsing.required_list(content, key):
+        with suppress(InputError):
+            used.add(_id(entry, field))
+    return used
+
+
+def _names(content: Any, key: str, used: set[str], remarks: list[str]) -> dict[str, str]:
     """The names in the list `key` by id, without the background, in the order of their new labels."""
     names = {}
     for entry in parsing.required_list(content, key):
@@ -66,7 +88,9 @@ def _names(content: Any, key: str) -> dict[str, str]:
             if entry_id in names:
                 raise InputError(f"the id {entry_id} is given twice")
             names[entry_id] = name
-    return _in_order({entry_id: name for entry_id, name in names.items() if str(name).casefold() != "__background__"})
+    # No real class has this name, so an image that uses it has a fault.
+    used = used - {entry_id for entry_id, name in names.items() if str(name).casefold() == "__background__"}
+    return _in_order(without_background(names, used, remarks))
 
 
 def _in_order(names: dict[str, str]) -> dict[str, str]:
@@ -82,14 +106,13 @@ def _classes(content: Any, remarks: list[str]) -> dict[str, str]:
 
     Roboflow lists the parent of all classes as category 0. It is no class unless a box has it.
     """
-    names = _names(content, "categories")
+    used = _used(content, "annotations", "category_id")
+    names = _names(content, "categories", used, remarks)
     is_parent = "0" in names and any(entry.get("supercategory") == names["0"] for entry in content["categories"])
     if not is_parent or len(names) == 1:
         return names
     others = [entry for entry in content["categories"] if _id(entry, "id") != "0"]
-    annotations = [entry for entry in parsing.required_list(content, "annotations") if isinstance(entry, dict)]
-    is_used = any(entry.get("category_id") in (0, "0") for entry in annotations)
-    if is_used or not all(entry.get("supercategory") == names["0"] for entry in others):
+    if "0" in used or not all(entry.get("supercategory") == names["0"] for entry in others):
         return names
     parent = names.pop("0")
     remarks.append(f"Category 0, {parent!r}, is only the parent of the others, and is dropped.")
@@ -164,7 +187,7 @@ def _read_relations(content: Any, drafts: dict[str, Draft], label_of: dict[str, 
 
 
 def _read_relations_file(
-    path: Path, split_name: str, drafts: dict[str, Draft], strays: list[Problem], remarks: list[str]
+    path: Path, split_name: str, drafts: dict[str, Draft], remarks: list[str], passed_over: dict[str, int]
 ) -> tuple[str, ...]:
     """Add RelTR's relations to the drafts, and return the names of the predicates.
 
@@ -173,19 +196,26 @@ def _read_relations_file(
     """
     content = read_annotations(path)
     with blame(path):
-        if strays:
-            raise InputError(f"counts each image's annotations, so all must be readable: {strays[0]}")
         listed = parsing.required_list(content, "rel_categories")
-        names = {str(position): name for position, name in enumerate(listed) if name != "__background__"}
-        predicates = checked_names(list(names.values()), "predicate classes")
-        label_of = _labels(names)
         triplets_of = _section(content, split_name, drafts)
+    triplets = {}
     for image_id, draft in drafts.items():
         with draft.noting_faults(str(path)):
-            triplets = parsing.whole_numbers(triplets_of.get(image_id, []), "triplets", 3)
-            for subject, object_, predicate in triplets.tolist():
-                draft.relations.append((subject, object_, _predicate_at(predicate, label_of)))
+            triplets[image_id] = parsing.whole_numbers(triplets_of.get(image_id, []), "triplets", 3).tolist()
+    used = {position for rows in triplets.values() for _, _, position in rows}
+    with blame(path):
+        check_not_shifted(listed, {position + 1 for position in used}, "predicate classes")
+        used -= {position for position, name in enumerate(listed) if name == "__background__"}
+        kept = without_background(dict(enumerate(listed)), used, remarks)
+        predicates = plain_names(kept.values(), "predicate classes")
+    names = {str(position): name for position, name in kept.items()}
+    label_of = _labels(names)
+    for image_id, rows in triplets.items():
+        with drafts[image_id].noting_faults(str(path)):
+            for subject, object_, position in rows:
+                drafts[image_id].relations.append((subject, object_, _predicate_at(position, label_of)))
     if others := [image_id for image_id in triplets_of if image_id not in drafts]:
+        passed_over[f"images that only {path.name} has"] = len(others)
         remarks.append(f"{path} also has {len(others):,} images that are not in the COCO file: {first_few(others)}.")
     remarks += _renumbering(names, "predicates")
     return predicates

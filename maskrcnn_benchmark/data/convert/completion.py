@@ -1,15 +1,17 @@
 """Joining annotations with their images' files and sizes, and setting aside the images that cannot be used."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.common.faults import (
+    DamagedFile,
     LabelPastEnd,
     LabelZero,
     MisfitBoxes,
@@ -18,11 +20,12 @@ from maskrcnn_benchmark.common.faults import (
     PredicateZero,
 )
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, without_extension
+from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.convert.image_search import FoundFiles, find_files
 from maskrcnn_benchmark.data.convert.sizes import Sizes
 from maskrcnn_benchmark.data.image_checks import read_headers, report_animations
-from maskrcnn_benchmark.data.readers.images import Header, Size, UnsettledOrientation, image_files, readable_extensions
-from maskrcnn_benchmark.data.readers.json_format import read_annotations, split_from_json
+from maskrcnn_benchmark.data.readers.images import Header, Size, UnsettledOrientation
+from maskrcnn_benchmark.data.readers.json_format import check_lists, read_annotations, split_from_json
 from maskrcnn_benchmark.data.readers.problems import Problem, record_faults
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -39,6 +42,7 @@ class Conversion:
     missing: list[Problem] = field(default_factory=list)  # any number may be: people convert the part that they have
     unsettled: list[str] = field(default_factory=list)  # images whose EXIF orientation needs an answer
     test_ids: frozenset[str] = frozenset()  # as in Drafts
+    passed_over: Mapping[str, int] = field(default_factory=dict)  # likewise
 
     def set_aside(self, image: str, error: InputError) -> None:
         if isinstance(error, UnsettledOrientation):
@@ -56,17 +60,18 @@ class Conversion:
                 f"image {first_few(self.unsettled)} has an EXIF orientation, so a viewer turns or mirrors it. "
                 "Say which pixels the boxes are on with --annotated-as shown or stored, which sets 'annotated_as'"
             )
-        faulty = len({problem.place for problem in self.faulty})
-        total = faulty + len(self.records)
+        misread = [problem for problem in self.faulty if problem.kind is not DamagedFile]
+        faulty = len({problem.place for problem in misread})
+        total = len({problem.place for problem in self.faulty}) + len(self.records)
         misdrawn = [problem for problem in self.faulty if problem.kind is MisfitBoxes]
         if len(misdrawn) >= max(10, total / 4):
             raise InputError(
                 f"{len(misdrawn):,} of {total:,} images have boxes that do not fit. The first: {misdrawn[0]}"
             )
         if faulty > total / 2:
-            raise InputError(f"{faulty:,} of {total:,} images have a fault. The first: {self.faulty[0]}")
-        if not self.records and self.missing:
-            raise InputError(f"no image is left: {first_few(self.missing, 2, '; ')}")
+            raise InputError(f"{faulty:,} of {total:,} images have a fault. The first: {misread[0]}")
+        if not self.records and (left_out := self.faulty + self.missing):
+            raise InputError(f"no image is left: {first_few(left_out, 2, '; ')}")
         if not self.records:
             raise InputError("has no images")
         self._check_counting()
@@ -94,26 +99,37 @@ class Conversion:
 
 def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, view: View) -> Conversion:
     """Complete another format's annotations with the image files in `folder`, or with `sizes`."""
+    found = find_files(drafts.images, folder) if folder else FoundFiles()
+    files = found.files
+    size_keys = sizes.keys_of(drafts.images)
+    passed_over = {"image files without annotations": found.unannotated, "sizes without an image id": sizes.unnamed}
     conversion = Conversion(
-        drafts.vocabulary, drafts.category_ids, faulty=list(drafts.strays), test_ids=drafts.test_ids
+        drafts.vocabulary,
+        drafts.category_ids,
+        faulty=list(drafts.strays),
+        test_ids=drafts.test_ids,
+        passed_over={**drafts.passed_over, **passed_over},
     )
-    files = _find_files(drafts.images, folder) if folder else {}
     headers = dict(zip(files, read_headers(list(files.values()), decode=True), strict=True))
     report_animations(str(path), list(headers.values()))
     taken_ids = set()
+    name_counts = Counter(draft.name for draft in drafts.images)
     for number, draft in enumerate(progress(drafts.images, "Converting", len(drafts.images), "image")):
         try:
             if draft.fault is not None:
                 raise draft.fault
             if folder and number not in files:
-                conversion.missing.append(Problem(f"image {draft.name}", f"is not in {folder}"))
+                conversion.missing.append(Problem(f"image {draft.name}", found.why_missing[number]))
                 continue
-            size = draft.size or sizes.of(draft.name) or sizes.of(draft.id)
+            size = draft.size or sizes.under(size_keys[number])
             annotated_as = view
             if folder:
                 size, annotated_as = _settled(headers[number], view, size)
             if size is None:
-                conversion.missing.append(Problem(f"image {draft.name}", "has no size; give --images or --sizes"))
+                cause = (
+                    "has no size of its own in --sizes" if sizes.entries else "has no size; give --images or --sizes"
+                )
+                conversion.missing.append(Problem(f"image {draft.name}", cause))
                 continue
             if draft.id in taken_ids:
                 raise InputError(f"its id, {draft.id}, is given twice")
@@ -121,7 +137,7 @@ def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, v
             taken_ids.add(draft.id)
             conversion.records.append(record)
         except InputError as error:
-            conversion.set_aside(draft.name, error)
+            conversion.set_aside(draft.name if name_counts[draft.name] == 1 else f"{draft.name} (id {draft.id})", error)
     with blame(path):
         conversion.check()
     return conversion
@@ -141,6 +157,7 @@ def from_json(path: Path, view: View) -> Conversion:
         if faulty:
             raise InputError(f"{error}. The first problem: {faulty[0]}") from None
         raise
+    check_lists(content, path)
     conversion = Conversion(split.vocabulary, split.category_ids, faulty=faulty)
     files = split.file_names()
     if any(os.path.isfile(file) for file in files):
@@ -171,7 +188,7 @@ def _add_checked(conversion: Conversion, record: ImageRecord, header: Header | I
 def _settled(header: Header | InputError, stated: View, listed: Size | None) -> tuple[Size, View]:
     """An image's size, and its `annotated_as` if the file needs one."""
     if isinstance(header, InputError):
-        raise header
+        raise DamagedFile(str(header))
     view = header.view_for(stated, listed)
     annotated_as = View.UNSTATED if header.is_upright else view
     return header.size_in(view), annotated_as
@@ -190,30 +207,3 @@ def _record(draft: Draft, size: Size, drafts: Drafts) -> ImageRecord:
     if faults := record_faults(record, drafts.vocabulary):
         raise faults[0]
     return record
-
-
-def _find_files(drafts: list[Draft], folder: Path) -> dict[int, str]:
-    """The file of each draft that has one, by the draft's position."""
-    by_stem: dict[str, list[Path]] = {}
-    for path in image_files(folder):
-        by_stem.setdefault(path.stem, []).append(path)
-    files = {}
-    for number, draft in enumerate(progress(drafts, "Finding image files", len(drafts), "image")):
-        found = _files_named(draft.name, folder, by_stem)
-        with draft.noting_faults():
-            if len(found) > 1:
-                raise InputError(f"could be {found[0]} or {found[1]}")
-            if found:
-                files[number] = str(found[0].absolute())
-    return files
-
-
-def _files_named(name: str, folder: Path, by_stem: dict[str, list[Path]]) -> list[Path]:
-    """The file of exactly this name, or else those that have it with another extension."""
-    given = PureWindowsPath(name)
-    for path in (folder / given.as_posix(), folder / given.name):
-        if os.path.isfile(path):
-            return [path]
-    alike = by_stem.get(without_extension(name), [])
-    readable = [path for path in alike if path.suffix.lower() in readable_extensions()]
-    return readable or alike[:1]  # one that cannot be read is reported as such, not as missing

@@ -1,14 +1,16 @@
 """Annotations that still lack their images' files and sizes."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
+from typing import Any, TypeVar
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.images import Size
 from maskrcnn_benchmark.data.readers.problems import Problem
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, is_background, plain_name
+
+Key = TypeVar("Key")
 
 
 @dataclass
@@ -52,12 +54,25 @@ class Drafts:
     images: list[Draft]
     in_fractions: bool = False  # the boxes are fractions of the image's width and height
     remarks: Sequence[str] = ()  # for the user
+    passed_over: Mapping[str, int] = field(default_factory=dict)  # how many, by what they are
     strays: Sequence[Problem] = ()  # records that belong to no image
     category_ids: Mapping[str, int] = field(default_factory=dict)  # the source's, unless they are our labels
     test_ids: frozenset[str] = frozenset()  # if the file holds training and test images together
 
 
-def without_extension(name: str) -> str:
-    """A file's name without its folders and its extension. The end of "img.001" is no extension."""
-    path = PureWindowsPath(name)
-    return path.stem if path.suffix[1:2].isalpha() else path.name
+def without_background(names: Mapping[Key, str], used: Container[Key], remarks: list[str]) -> dict[Key, str]:
+    """The names by id, without one for the background. If the annotations have `used` its id, it is a real class."""
+    kept = {}
+    for position, (key, name) in enumerate(names.items()):
+        # Amid other names, a plain word such as "none" is a class that this split happens to lack.
+        is_amid_others = 0 < position < len(names) - 1 and str(key) != "0"
+        if is_background(name) and key not in used and not (is_amid_others and name.isalpha()):
+            remarks.append(f"{name!r} is the background, and is dropped from its list.")
+        else:
+            kept[key] = name
+    return kept
+
+
+def plain_names(names: Iterable[Any], kind: str) -> tuple[str, ...]:
+    """Check a source's list of names, and rid them of what a reader cannot see."""
+    return checked_names([plain_name(name) if isinstance(name, str) else name for name in names], kind)

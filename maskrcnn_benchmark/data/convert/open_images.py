@@ -2,20 +2,24 @@
 
 import re
 from collections import Counter
+from fnmatch import fnmatch
 from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
-from maskrcnn_benchmark.data.readers.csv_tables import csv_rows, intact_id, named_columns, number
+from maskrcnn_benchmark.data.readers.csv_tables import csv_rows, find_column, intact_id, named_columns, number
 from maskrcnn_benchmark.data.readers.problems import Problem
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_in_any_spelling, name_key, plain_name
 
 _BOX_COLUMNS = ("LabelName", "XMin", "YMin", "XMax", "YMax")
 _SUBJECT_COLUMNS = [[f"{column}1"] for column in _BOX_COLUMNS]
 _OBJECT_COLUMNS = [[f"{column}2"] for column in _BOX_COLUMNS]
 _COLUMNS = [["ImageID"], ["RelationshipLabel", "RelationLabel"], *_SUBJECT_COLUMNS, *_OBJECT_COLUMNS]
 _ATTRIBUTE = "is"
+# Of the two columns of a description file, if it has a header.
+_CODE_TITLES = ("LabelName", "RelationshipLabel", "MID", "code", "id", "label")
+_NAME_TITLES = ("DisplayName", "name", "description", "class", "class name")
 
 
 def read_open_images(path: Path, classes: Path | None, predicates: Path | None) -> Drafts:
@@ -27,18 +31,19 @@ def read_open_images(path: Path, classes: Path | None, predicates: Path | None) 
     predicate_file = predicates or _beside(path, "*relationships-description.csv", "--predicates")
     repeats = Counter(class_names.values())
     objects = [name if repeats[name] == 1 else f"{name} ({code})" for code, name in class_names.items()]
-    predicate_names = [name for name in _descriptions(predicate_file) if name != _ATTRIBUTE]
+    predicate_names = [name for name in _descriptions(predicate_file) if name_key(name) != _ATTRIBUTE]
     vocabulary = Vocabulary.from_lists(objects, predicate_names)
     label_of = {code: label for label, code in enumerate(class_names, 1)}
-    predicate_of = {name: label for label, name in enumerate(vocabulary.predicates, 1)}
 
     drafts: dict[str, Draft] = {}
     strays = []
     attributes = 0
     _, rows = named_columns(path, _COLUMNS)
+    spellings = list({row.cells[1] for row in rows})
+    predicate_of = dict(zip(spellings, labels_in_any_spelling(spellings, vocabulary.predicates).tolist(), strict=True))
     for row in progress(rows, "Reading annotations", len(rows), "line"):
         image_id, predicate, *box_cells = row.cells
-        if predicate == _ATTRIBUTE:
+        if predicate.casefold() == _ATTRIBUTE:
             attributes += 1
             continue
         if not image_id:
@@ -49,14 +54,17 @@ def read_open_images(path: Path, classes: Path | None, predicates: Path | None) 
         with draft.noting_faults(f"line {row.line}"):
             if row.fault:
                 raise InputError(row.fault)
-            if predicate not in predicate_of:
+            if not predicate_of[predicate]:
                 raise InputError(f"the relationship {predicate!r} is not in {predicate_file}")
             subject = _row(draft, box_cells[: len(_BOX_COLUMNS)], label_of)
             object_ = _row(draft, box_cells[len(_BOX_COLUMNS) :], label_of)
             draft.relations.append((subject, object_, predicate_of[predicate]))
     _check_leading_zeros(path, list(drafts))
     remarks = [f"Set aside {attributes:,} `is` rows, which are attributes."]
-    return Drafts(vocabulary, list(drafts.values()), in_fractions=True, remarks=remarks, strays=strays)
+    passed_over = {"attributes": attributes}
+    return Drafts(
+        vocabulary, list(drafts.values()), in_fractions=True, remarks=remarks, passed_over=passed_over, strays=strays
+    )
 
 
 def _check_leading_zeros(path: Path, ids: list[str]) -> None:
@@ -81,7 +89,7 @@ def _row(draft: Draft, cells: list[str], label_of: dict[str, int]) -> int:
 
 
 def _beside(path: Path, pattern: str, option: str) -> Path:
-    found = sorted(path.parent.glob(pattern))
+    found = [file for file in path.parent.glob("[!.~]*") if fnmatch(file.name.lower(), pattern)]
     if len(found) != 1:
         raise InputError(f"{path}: has {len(found)} files like {pattern} beside it; name the one with {option}")
     return found[0]
@@ -89,13 +97,22 @@ def _beside(path: Path, pattern: str, option: str) -> Path:
 
 def _descriptions(path: Path) -> dict[str, str]:
     """The name of each code in a description file."""
+    rows = list(csv_rows(path))
+    first_cells = rows[0][1] if rows else []
+    header = []
+    columns = [0, 1]
+    titled = [find_column(first_cells, titles) for titles in (_CODE_TITLES, _NAME_TITLES)]
+    if None not in titled:
+        header = first_cells
+        columns = [column for column in titled if column is not None]
     described: dict[str, str] = {}
-    for line, cells in csv_rows(path):
-        if len(cells) < 2 or not all(cells[:2]) or any(cells[2:]):
-            raise InputError(f"{path}: line {line} must be a label and its name")
-        code, name = cells[:2]
-        if code == "LabelName":  # a header
+    for line, cells in rows:
+        if cells == header or cells[0] == "LabelName":
             continue
+        pair = [plain_name(cells[column]) if column < len(cells) else "" for column in columns]
+        if not all(pair) or any(cells[len(first_cells) :]):
+            raise InputError(f"{path}: line {line} must be a label and its name")
+        code, name = pair
         if described.setdefault(code, name) != name:
             raise InputError(f"{path}: line {line} gives {code} a second name")
     return described

@@ -11,12 +11,13 @@ from typing import Any
 import ijson
 
 from maskrcnn_benchmark.common import parsing
-from maskrcnn_benchmark.common.errors import InputError, blame, printable
-from maskrcnn_benchmark.common.files import open_text, read_json
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few, printable, suggestion
+from maskrcnn_benchmark.common.files import open_text
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, plain_names, without_background
+from maskrcnn_benchmark.data.readers.name_lists import read_numbered_names
 from maskrcnn_benchmark.data.readers.problems import Problem
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_in_any_spelling, labels_of
 
 _BLOCK = 1 << 16  # characters read at a time
 
@@ -49,19 +50,22 @@ def read_raw_visual_genome(
         raise InputError(f"{path}: is not a list of images, each with an image_id and its relationships{cause}")
 
     most_classes, most_predicates = most_frequent
+    remarks: list[str] = []
     vocabulary = Vocabulary(
-        _listed(classes, "object classes") if classes else _most_frequent(class_counts, most_classes),
-        _listed(predicates, "predicate classes") if predicates else _most_frequent(predicate_counts, most_predicates),
+        _kept_names(class_counts, classes, "object classes", most_classes, remarks),
+        _kept_names(predicate_counts, predicates, "predicate classes", most_predicates, remarks),
     )
-    class_labels = {_plain(name): label for label, name in enumerate(vocabulary.objects, 1)}
-    predicate_labels = {_plain(name): label for label, name in enumerate(vocabulary.predicates, 1)}
+    class_labels = _labels(class_counts, vocabulary.objects, is_listed=classes is not None)
+    predicate_labels = _labels(predicate_counts, vocabulary.predicates, is_listed=predicates is not None)
     drafts = [_with_labels(image, class_labels, predicate_labels) for image in images]
-    remark = (
-        f"Those are the ones among {len(vocabulary.objects):,} of {len(class_counts):,} classes and "
-        f"{len(vocabulary.predicates):,} of {len(predicate_counts):,} predicates; "
+    summary = (
+        f"Those are the ones among {len(class_labels):,} of {len(class_counts):,} classes and "
+        f"{len(predicate_labels):,} of {len(predicate_counts):,} predicates; "
         f"the file has {predicate_counts.total():,}."
     )
-    return Drafts(vocabulary, drafts, remarks=[remark], strays=strays)
+    dropped = sum(len(image.relations) - len(image.draft.relations) for image in images if not image.draft.fault)
+    passed_over = {"relations with other names": dropped}
+    return Drafts(vocabulary, drafts, remarks=[summary, *remarks], passed_over=passed_over, strays=strays)
 
 
 def _images_in(path: Path) -> Iterator[Any]:
@@ -101,18 +105,36 @@ def _plain(name: Any) -> str:
     return intern(printable(" ".join(unicodedata.normalize("NFKC", name).lower().split())))
 
 
-def _most_frequent(counts: Counter[str], number: int) -> tuple[str, ...]:
-    """Equally frequent names go by the alphabet."""
-    names = sorted((name for name in counts if name), key=lambda name: (-counts[name], name))
-    return tuple(names[:number])
-
-
-def _listed(path: Path, kind: str) -> tuple[str, ...]:
-    content = read_json(path)
+def _kept_names(counts: Counter[str], path: Path | None, kind: str, most: int, remarks: list[str]) -> tuple[str, ...]:
+    """The names in the list at `path`, or else the `most` frequent. Equally frequent names go by the alphabet."""
+    if path is None:
+        return tuple(sorted((name for name in counts if name), key=lambda name: (-counts[name], name))[:most])
+    listed = dict(enumerate(read_numbered_names(path, kind).values(), 1))
+    label_of = _labels(counts, tuple(listed.values()), is_listed=True)
+    respelt = [f"{listed[label]!r} for {name!r}" for name, label in label_of.items() if name != _plain(listed[label])]
+    if respelt:
+        remarks.append(f"{path} has {first_few(respelt)}.")
+    used = set(label_of.values())
+    listed = without_background(listed, used, remarks)
     with blame(path):
-        names = checked_names(content, kind)
-        checked_names([_plain(name) for name in names], kind)  # no two may be the same but for their case
+        names = plain_names(listed.values(), kind)
+        plain_names(map(_plain, names), kind)  # no two may be the same but for their case
+    if unused := [name for label, name in listed.items() if label not in used]:
+        shown = first_few([repr(name) for name in unused], 20)
+        message = (
+            f"{path}: {len(unused):,} of its names are in no relationship: {shown}.{suggestion(unused[0], counts)}"
+        )
+        if not used:
+            raise InputError(message)
+        remarks.append(message)
     return names
+
+
+def _labels(counts: Counter[str], kept: tuple[str, ...], is_listed: bool) -> dict[str, int]:
+    """The label of each name in the file that is one of the `kept`. A user's list may spell them otherwise."""
+    look_up = labels_in_any_spelling if is_listed else labels_of
+    labels = look_up(list(counts), [_plain(name) for name in kept]).tolist()
+    return {name: label for name, label in zip(counts, labels, strict=True) if label}
 
 
 def _with_labels(image: _NamedImage, class_labels: dict[str, int], predicate_labels: dict[str, int]) -> Draft:

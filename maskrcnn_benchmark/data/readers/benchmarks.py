@@ -1,7 +1,7 @@
 """What the readers of the benchmarks share. Visual Genome, GQA-200 and PSG have no validation images of their own."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +25,7 @@ class Annotations:
     vocabulary: Vocabulary
     records: list[ImageRecord]
     test_ids: frozenset[str] = frozenset()  # if it holds training and test images together
+    passed_over: dict[str, int] = field(default_factory=dict)  # what the benchmark leaves out: how many, by kind
 
 
 def part_of_training(images: list[T], part: str, num_val: int) -> list[T]:

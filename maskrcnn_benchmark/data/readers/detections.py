@@ -11,12 +11,13 @@ import numpy as np
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.limits import MAX_BOXES_PER_IMAGE
-from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.readers.detection_images import detection_keys, positions_by_key
 from maskrcnn_benchmark.data.readers.json_format import read_annotations
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Ragged, Split
+from maskrcnn_benchmark.structures.image_keys import BOXES_COMPARED, SAME_PLACE, check_not_mixed_up
 from maskrcnn_benchmark.structures.prediction import Detections
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_part, labels_of
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_part, labels_in_any_spelling
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +53,16 @@ def read_detections(path: Path, split: Split, file_vocabulary: Vocabulary, limit
         if len(wrong):
             raise InputError(f"a score must be between 0 and 1, not {wrong[0]}")
         corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-        positions = _positions_by_image(results, scores, split)
+        positions_of = positions_by_key(results, scores)
+        best_boxes = {key: corners[found[:BOXES_COMPARED]] for key, found in positions_of.items()}
+        keys = detection_keys(content, results, best_boxes, split)
+        positions = Ragged.of([positions_of.get(key or "", np.zeros(0, np.int64)) for key in keys])
         _check_coverage(path, positions, split)
+        check_not_mixed_up(split, keys, best_boxes)
 
         if not names:
             names = _names_by_number(results, _landings(corners, positions, split), split, file_vocabulary)
-        labels = _labels(names, split.vocabulary)
+        labels = labels_in_any_spelling(names, split.vocabulary.objects)
         is_known = labels[positions.rows] > 0
         foreign = [names[position] for position in positions.rows[~is_known]]
         _check_classes(path, foreign, len(positions.rows), split)
@@ -73,19 +78,15 @@ def read_detections(path: Path, split: Split, file_vocabulary: Vocabulary, limit
     return detections
 
 
-def _labels(names: list[str], vocabulary: Vocabulary) -> np.ndarray:
-    """[K] the label of each of K names, or 0 for a class that the vocabulary lacks. Each name is looked up once."""
-    distinct = list(set(names))
-    label_of = dict(zip(distinct, labels_of(distinct, vocabulary.objects).tolist(), strict=True))
-    return np.array([label_of[name] for name in names], np.int64)
-
-
 def _given_names(results: list[Any], content: Any) -> list[str] | None:
     """The class of each result, if the file names them."""
     if isinstance(content, dict) and content.get("categories") is not None:
-        categories = parsing.required_list(content, "categories")
-        with blame("an entry of 'categories'"):
-            name_of = {_category_key(entry, "id"): _name(parsing.required(entry, "name")) for entry in categories}
+        name_of: dict[str, str] = {}
+        for entry in parsing.required_list(content, "categories"):
+            with blame("an entry of 'categories'"):
+                key, name = _category_key(entry, "id"), _name(parsing.required(entry, "name"))
+                if name_of.setdefault(key, name) != name:
+                    raise InputError(f"the id {key} is given to both {name_of[key]!r} and {name!r}")
         keys = [_category_key(result, "category_id") for result in results]
         return [name_of.get(key, f"category_id {key}") for key in keys]
     if any(isinstance(result, dict) and result.get("category_name") is not None for result in results):
@@ -145,7 +146,7 @@ def _landings(corners: np.ndarray, positions: Ragged, split: Split) -> list[tupl
     landings = []
     for image in np.flatnonzero(positions.counts)[:_IMAGES_COMPARED]:
         found = positions[image][:MAX_BOXES_PER_IMAGE]
-        matches = box_ops.iou(split.boxes[image][:, None], corners[None, found]) >= 0.7  # [true, detected]
+        matches = box_ops.iou(split.boxes[image][:, None], corners[None, found]) >= SAME_PLACE  # [true, detected]
         for true_row in np.flatnonzero(matches.any(1)):
             true_name = split.vocabulary.objects[split.labels[image][true_row] - 1]
             landings.append((int(found[matches[true_row].argmax()]), true_name))
@@ -168,16 +169,6 @@ def _check_numbering(name_of: dict[int, str], true_names: dict[int, Counter[str]
             f"its ids are not the labels of {split.name}: category_id {worst} would be {name_of[worst]!r}, "
             f"but its boxes lie on {usual[worst]!r}; {_NAME_THEM}"
         )
-
-
-def _positions_by_image(results: list[Any], scores: np.ndarray, split: Split) -> Ragged:
-    """For each image of the split, its positions in `results`, most confident first."""
-    positions_of: dict[str, list[int]] = defaultdict(list)
-    order = np.argsort(-scores, kind="stable").tolist()
-    for position in progress(order, "Reading detections", len(order), "box"):
-        image_id = parsing.image_id(parsing.required(results[position], "image_id"))
-        positions_of[image_id].append(position)
-    return Ragged.of([np.array(positions_of[image_id], np.int64) for image_id in split.ids.tolist()])
 
 
 def _check_coverage(path: Path, positions: Ragged, split: Split) -> None:

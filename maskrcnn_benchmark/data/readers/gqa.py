@@ -11,7 +11,7 @@ from maskrcnn_benchmark.data.readers.benchmarks import Annotations
 from maskrcnn_benchmark.data.readers.json_format import read_annotations
 from maskrcnn_benchmark.data.readers.problems import OnProblem, checked_record
 from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_background
 
 NAMES_FILE = "GQA_200_ID_Info.json"
 _LISTS = ("filenames_all", "img_info_all", "gt_boxes_all", "gt_classes_all", "relationships_all")
@@ -25,8 +25,7 @@ def read_gqa(path: Path, names_file: Path, on_problem: OnProblem) -> Annotations
     """As in the benchmark, an image whose boxes are all zeros is left out. Repeated relations are kept."""
     names = read_json(names_file)
     with blame(names_file):
-        objects, predicates = (parsing.required_list(names, key) for key in ("ind_to_classes", "ind_to_predicates"))
-        vocabulary = Vocabulary.from_lists(objects[1:], predicates[1:])  # without the background
+        vocabulary = Vocabulary.from_lists(_names(names, "ind_to_classes"), _names(names, "ind_to_predicates"))
     content = read_annotations(path)
     records = []
     with blame(path):
@@ -36,9 +35,17 @@ def read_gqa(path: Path, names_file: Path, on_problem: OnProblem) -> Annotations
             raise InputError(f"its lists must have an entry for each image, and their lengths are {lengths}")
         for fields in progress(zip(*lists, strict=True), "Reading annotations", len(lists[0]), "image"):
             record = checked_record(f"image {fields[0]}", _record, fields, vocabulary, on_problem)
-            if record is not None and record.boxes.any():
+            if record is not None:
                 records.append(record)
-    return Annotations(vocabulary, records)
+    kept = [record for record in records if record.boxes.any()]
+    return Annotations(vocabulary, kept, passed_over={"images whose boxes are all zeros": len(records) - len(kept)})
+
+
+def _names(content: Any, key: str) -> list[Any]:
+    names = parsing.required_list(content, key)
+    if names and names[0] and not is_background(names[0]):
+        raise InputError(f"{key!r} must start with the background, as '__background__', and not with {names[0]!r}")
+    return names[1:]
 
 
 def _record(fields: tuple[Any, ...]) -> ImageRecord:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,22 +11,43 @@ from typing import Any
 
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
-from maskrcnn_benchmark.common.files import read_json, write_text
+from maskrcnn_benchmark.common.files import open_text, read_json, write_text
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.images import read_header
-from maskrcnn_benchmark.data.readers.label_names import Numbering
+from maskrcnn_benchmark.data.readers.label_names import Numbering, numbers_among
 from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_faults, refuse, split_of
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, View
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_not_shifted, is_background
 
 logger = logging.getLogger(__name__)
 
 _ANNOTATIONS = ("boxes", "labels", "relations")
 _SLOW_TO_PARSE = 20_000_000  # bytes
+# How `write_json_split` begins a file. People indent, and do not give whole pixels a decimal point.
+_OUR_LAYOUT = re.compile(r'\{"object_classes": .*"images": \[\n\{"id": ".*", "width": .*"boxes": \[(\]|\[-?\d+\.\d)')
 
 
 def read_json_split(path: Path, on_problem: OnProblem = refuse) -> Split:
-    return split_from_json(read_annotations(path), path, on_problem)
+    content = read_annotations(path)
+    split = split_from_json(content, path, on_problem)
+    check_lists(content, path)
+    return split
+
+
+def check_lists(content: dict[str, Any], path: Path) -> None:
+    """Refuse a user's lists that start with a background. Labels that are names cannot be shifted by one."""
+    images = content["images"]
+    for key, labels in (("object_classes", _entries(images, "labels")), ("predicate_classes", _predicates(images))):
+        names = content.get(key) or []
+        if names and is_background(names[0]) and not _is_converted(path):
+            with blame(path):
+                check_not_shifted(names, numbers_among(labels, len(names)), key.replace("_", " "))
+
+
+def _is_converted(path: Path) -> bool:
+    """Whether `write_json_split` wrote it. Its lists are right, even if a real class "background" comes first."""
+    with open_text(path) as file:
+        return _OUR_LAYOUT.match(file.readline() + file.readline()) is not None
 
 
 def read_annotations(path: Path) -> Any:
@@ -45,8 +67,7 @@ def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *,
         if "annotations" in content and "categories" in content and "object_classes" not in content:
             raise InputError("is in COCO's format; `sgg convert coco` turns it into ours")
         objects = Numbering.of(content, "object_classes", _entries(images, "labels"))
-        triplets = (row for row in _entries(images, "relations") if isinstance(row, list) and len(row) == 3)
-        predicates = Numbering.of(content, "predicate_classes", (row[2] for row in triplets))
+        predicates = Numbering.of(content, "predicate_classes", _predicates(images))
         vocabulary = Vocabulary(objects.names, predicates.names)
         reader = _RecordReader(objects, predicates, str(path.absolute().parent), _view(content), measure)
 
@@ -195,6 +216,10 @@ def _entries(images: list[Any], key: str) -> Iterator[Any]:
     for image in images:
         if isinstance(image, dict) and isinstance(image.get(key), list):
             yield from image[key]
+
+
+def _predicates(images: list[Any]) -> Iterator[Any]:
+    return (row[2] for row in _entries(images, "relations") if isinstance(row, list) and len(row) == 3)
 
 
 def _view(fields: dict[str, Any]) -> View:

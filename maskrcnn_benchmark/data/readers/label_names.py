@@ -1,11 +1,14 @@
 """Labels and predicates in our JSON, which may be numbers or names."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from maskrcnn_benchmark.common.errors import InputError, suggestion
-from maskrcnn_benchmark.structures.vocabulary import checked_names, labels_of, plain_name
+from maskrcnn_benchmark.structures.vocabulary import checked_names, labels_in_any_spelling, name_key, plain_name
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Numbering:
         if content.get(key) in (None, []):
             names = tuple(sorted({plain_name(text) for text in texts}))
             check_one_spelling(names, key)
+            _report_like_names(names)
             return cls(key, names, False, _by_name(texts, names))
         names = checked_names(content[key], key.replace("_", " "))
         by_name = _by_name(texts, names)
@@ -60,9 +64,24 @@ def check_one_spelling(names: Iterable[str], key: str) -> None:
             raise InputError(f"{first!r} and {name!r} differ only in case; spell them alike, or list both in {key!r}")
 
 
+def _report_like_names(names: tuple[str, ...]) -> None:
+    """Models have been trained on such files, so the names stay apart."""
+    spelling_of: dict[str, str] = {}
+    for name in names:
+        first = spelling_of.setdefault(name_key(name), name)
+        if first != name:
+            logger.warning(f"{first!r} and {name!r} are two classes; if they are one, spell them alike")
+
+
+def numbers_among(values: Iterable[Any], count: int) -> set[int]:
+    """The labels, from 1 to `count`, that are written as numbers."""
+    texts = {str(value) for value in values if isinstance(value, int | float | str)}
+    return set(_by_number(list(texts), count).values())
+
+
 def _by_name(texts: list[str], names: tuple[str, ...]) -> dict[str, int]:
     """The label of each text that is one of `names`."""
-    labels = labels_of(texts, names).tolist()
+    labels = labels_in_any_spelling(texts, names).tolist()
     return {text: label for text, label in zip(texts, labels, strict=True) if label > 0}
 
 

@@ -22,8 +22,14 @@ _KEYS = {
     "object classes": ("object_classes", "ind_to_classes", "label_to_idx", "obj", "categories", "names"),
     "predicate classes": ("predicate_classes", "ind_to_predicates", "predicate_to_idx", "rel", "rel_categories"),
 }
-_NAME_TITLES = ("name", "names", "class name", "display name", "label name", "class", "classes", "category", "label")
-_NAME_TITLES_OF_KIND = {"object classes": ("object", "objects"), "predicate classes": ("predicate", "predicates")}
+_NAME_TITLES = (
+    *("name", "class name", "display name", "category name", "label name", "class", "category", "label"),
+    *("names", "class names", "classes", "categories", "labels"),
+)
+_NAME_TITLES_OF_KIND = {
+    "object classes": ("object", "objects", "object name", "object class", "object classes"),
+    "predicate classes": ("predicate", "predicates", "predicate name", "predicate classes", "relation", "relations"),
+}
 _NUMBER_TITLES = ("id", "index", "class id", "category id", "label id")
 _NUMBERED_LINE = re.compile(r"(\d+)(?:\s*[:,;.)]\s*|\s+)(\S.*)")
 
@@ -110,18 +116,20 @@ def _entries(content: Any, kind: str) -> _Entries:
 def _table_entries(path: Path, kind: str) -> _Entries:
     """The header says which column has the names. Without one, they are the only cells that are no numbers."""
     rows = list(csv_rows(path))
-    header = rows[0][1] if rows else []
-    name_column = find_column(header, _NAME_TITLES + _NAME_TITLES_OF_KIND[kind])
-    if name_column is not None and not any(_is_number(cell) for cell in header):
+    for position, (_, header) in enumerate(rows):
+        name_column = find_column(header, _NAME_TITLES + _NAME_TITLES_OF_KIND[kind])
         number_column = find_column(header, _NUMBER_TITLES)
-        entries = []
-        for line, cells in rows[1:]:
-            if len(cells) <= max(name_column, number_column or 0) or any(cells[len(header) :]):
-                raise InputError(f"{path}: line {line} has {len(cells)} cells, and the header has {len(header)}")
-            entries.append((None if number_column is None else cells[number_column], cells[name_column]))
-        return entries
-    if len(rows) == 1 and not any(_is_number(cell) for cell in header):
-        return [(None, cell) for cell in header if cell]
+        has_numbers = any(_is_number(cell) for cell in header)
+        # Below the first line, a cell "label" may be a class, so only two titles make a header.
+        if name_column is not None and not has_numbers and (position == 0 or number_column is not None):
+            entries = []
+            for line, cells in rows[position + 1 :]:
+                if len(cells) <= max(name_column, number_column or 0) or any(cells[len(header) :]):
+                    raise InputError(f"{path}: line {line} has {len(cells)} cells, and the header has {len(header)}")
+                entries.append((None if number_column is None else cells[number_column], cells[name_column]))
+            return entries
+        if len(rows) == 1 and not has_numbers:
+            return [(None, cell) for cell in header if cell]
     return [_entry_without_header(path, line, [cell for cell in cells if cell]) for line, cells in rows]
 
 

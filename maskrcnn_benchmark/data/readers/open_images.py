@@ -9,7 +9,14 @@ from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.json_format import read_annotations
-from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_problems, refuse, split_of
+from maskrcnn_benchmark.data.readers.problems import (
+    OnProblem,
+    Problem,
+    check_lists_not_shifted,
+    record_problems,
+    refuse,
+    split_of,
+)
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Protocol, Ragged, Split, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -39,6 +46,8 @@ def read_open_images(name: str, folder: Path, part: str, on_problem: OnProblem =
             logger.info(f"{name}: the benchmark leaves out {left_out:,} images without relations")
         clipped = [replace(record, boxes=box_ops.clip(record.boxes, *record.size)) for record in records]
         split = split_of(name, vocabulary, clipped)
+    with blame(categories_file):
+        check_lists_not_shifted(vocabulary, all_records)
     stored = Ragged.of([record.boxes for record in records])
     return replace(split, protocol=Protocol.OPEN_IMAGES, stored_boxes=stored, sizes_are_trusted=True)
 

@@ -11,7 +11,7 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.faults import LabelZero, PredicateZero
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_not_shifted
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,14 @@ def split_of(name: str, vocabulary: Vocabulary, records: list[ImageRecord]) -> S
     if count > 1:
         raise InputError(f"the image id {image_id} is given {count} times")
     return Split.of(name, vocabulary, records)
+
+
+def check_lists_not_shifted(vocabulary: Vocabulary, records: list[ImageRecord]) -> None:
+    """For a format whose numbers are positions in its lists of names."""
+    labels = {label for record in records for label in record.labels.tolist()}
+    predicates = {predicate for record in records for predicate in record.relations[:, 2].tolist()}
+    check_not_shifted(vocabulary.objects, labels, "object classes")
+    check_not_shifted(vocabulary.predicates, predicates, "predicate classes")
 
 
 def record_faults(record: ImageRecord, vocabulary: Vocabulary, geometry: bool = True) -> list[InputError]:

@@ -10,7 +10,7 @@ from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.benchmarks import Annotations, part_of_training
 from maskrcnn_benchmark.data.readers.json_format import read_annotations
-from maskrcnn_benchmark.data.readers.problems import OnProblem, checked_record
+from maskrcnn_benchmark.data.readers.problems import OnProblem, check_lists_not_shifted, checked_record
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -30,9 +30,11 @@ def read_psg(path: Path, on_problem: OnProblem) -> Annotations:
             has_id = isinstance(image, dict) and "image_id" in image
             place = f"image {image['image_id']}" if has_id else f"image record {position}"
             record = checked_record(place, _record, image, vocabulary, on_problem)
-            if record is not None and len(record.relations):
+            if record is not None:
                 records.append(record)
-    return Annotations(vocabulary, records, test_ids)
+        check_lists_not_shifted(vocabulary, records)
+    kept = [record for record in records if len(record.relations)]
+    return Annotations(vocabulary, kept, test_ids, {"images without relations": len(records) - len(kept)})
 
 
 def psg_part(records: list[ImageRecord], test_ids: frozenset[str], part: str, num_val: int) -> list[ImageRecord]:
@@ -45,7 +47,8 @@ def psg_part(records: list[ImageRecord], test_ids: frozenset[str], part: str, nu
 def _record(image: Any) -> ImageRecord:
     annotations = parsing.required_list(image, "annotations")
     boxes = parsing.corners([parsing.required(annotation, "bbox") for annotation in annotations], "bbox")
-    if any(annotation.get("bbox_mode", _CORNERS) != _CORNERS for annotation in annotations):
+    modes = parsing.whole_numbers([annotation.get("bbox_mode", _CORNERS) for annotation in annotations], "bbox_mode")
+    if (modes != _CORNERS).any():
         raise InputError(f"its boxes must be corners, which is bbox_mode {_CORNERS}")
     classes = [parsing.required(annotation, "category_id") for annotation in annotations]
     relations = parsing.whole_numbers(parsing.required(image, "relations"), "relations", 3)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def read_visual_genome(
     vocabulary = _read_vocabulary(files.dictionary)
     entries = _read_image_data(files.image_data, len(tables.split))
     rows = _select_rows(name, tables, part, num_val, keep_empty)
-    paths = _image_paths([entries[row] for row in rows], files.image_folders)
+    paths = _image_paths(entries, rows, files.image_folders)
     headers = read_headers(paths) if opens_images else []
     report_animations(name, headers)
     # A file that cannot be read is reported by whatever needs its pixels.
@@ -181,22 +182,33 @@ def _select_rows(name: str, tables: Tables, part: str, num_val: int, keep_empty:
     return part_of_training(rows, part, num_val)
 
 
-def _image_paths(entries: list[dict[str, Any]], image_folders: tuple[Path, ...]) -> list[str]:
+def _image_paths(entries: list[dict[str, Any]], rows: list[int], image_folders: tuple[Path, ...]) -> list[str]:
     folders = [str(folder.absolute()) for folder in image_folders if os.path.isdir(folder)]
     if not folders:
         folders = [str(image_folders[0].absolute())]
-    return [_locate(entry, folders) for entry in progress(entries, "Finding image files", len(entries), "image")]
+    given = Counter(os.path.basename(_file_name(entry)) for entry in entries)
+    return [_locate(entries[row], folders, given) for row in progress(rows, "Finding image files", len(rows), "image")]
 
 
-def _locate(entry: dict[str, Any], folders: list[str]) -> str:
-    """The file that is named after the image's id, or by its `file_name`. If there is none, where it should be."""
-    names = [f"{entry['image_id']}.jpg"]
-    if isinstance(entry.get("file_name"), str) and entry["file_name"]:
-        given = parsing.file_path(entry["file_name"], "file_name")
-        names += [given, os.path.basename(given)]
-    for name in [*names, f"{entry['image_id']}.png", f"{entry['image_id']}.jpeg"]:
+def _file_name(entry: dict[str, Any]) -> str:
+    return parsing.file_path(entry["file_name"], "file_name") if isinstance(entry.get("file_name"), str) else ""
+
+
+def _locate(entry: dict[str, Any], folders: list[str], given: Counter[str]) -> str:
+    """The file that its `file_name` names, or else its id. If there is none, where it should be.
+
+    `given` counts the `file_name`s of all images, without their folders. A file that may be another's is not taken.
+    """
+    file_name = _file_name(entry)
+    base_name = os.path.basename(file_name)
+    names = [file_name] if file_name else []
+    if file_name and given[base_name] == 1:
+        names.append(base_name)
+    by_id = [f"{entry['image_id']}{extension}" for extension in (".jpg", ".png", ".jpeg")]
+    names += [name for name in by_id if name not in given]
+    for name in names:
         for folder in folders:
             path = os.path.join(folder, name)
             if os.path.isfile(path):
                 return path
-    return os.path.join(folders[0], names[-1])
+    return os.path.join(folders[0], names[0]) if names else ""

@@ -1,0 +1,80 @@
+"""Finding the file of each annotated image in a folder and its subfolders."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.file_names import match_names, stem
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.convert.drafts import Draft
+from maskrcnn_benchmark.data.readers.images import image_files, readable_extensions
+
+
+@dataclass
+class FoundFiles:
+    """The outcome of a search. Drafts are known by their positions."""
+
+    files: dict[int, str] = field(default_factory=dict)
+    why_missing: dict[int, str] = field(default_factory=dict)
+    unannotated: int = 0  # files that no draft names
+
+
+def find_files(drafts: Sequence[Draft], folder: Path) -> FoundFiles:
+    """No two drafts get one file. A draft whose file cannot be told from another gets a fault."""
+    root = str(folder.absolute())
+    files = dict.fromkeys(_without_unreadable_twins(_files_below(root)))
+    names = []
+    for draft in progress(drafts, "Finding image files", len(drafts), "image"):
+        # The listing lacks a file that is hidden, lies elsewhere or has an unusual extension.
+        path = str(Path(root, draft.name))
+        exists = path in files or os.path.isfile(path)
+        if exists:
+            files[path] = None
+        names.append(path if exists and ".." in draft.name.split("/") else draft.name)
+
+    paths = list(files)
+    by_stem = {stem(path).casefold(): path for path in paths}
+    matches = match_names(names, paths, root)
+    found = FoundFiles(unannotated=len(paths) - len({file for match in matches for file in match.files}))
+    for number, (draft, match) in enumerate(zip(drafts, matches, strict=True)):
+        with draft.noting_faults():
+            if len(match.files) > 1:
+                raise InputError(f"could be {paths[match.files[0]]} or {paths[match.files[1]]}")
+            if match.is_shared:
+                raise InputError(f"{paths[match.files[0]]} could be its file, or that of another record")
+        if match.is_clear:
+            found.files[number] = paths[match.files[0]]
+        elif namesake := by_stem.get(stem(draft.name).casefold()):
+            found.why_missing[number] = f"is not in {folder}; {namesake} is taken to be another photograph"
+        else:
+            found.why_missing[number] = f"is not in {folder}"
+    return found
+
+
+def _files_below(root: str) -> list[str]:
+    """The image files of the folder, and of its subfolders unless they are hidden. Links are followed once."""
+    files = image_files(Path(root))
+    visited = set()
+    for folder, subfolders, _ in os.walk(root, followlinks=True):
+        real_folder = os.path.realpath(folder)
+        if real_folder in visited:
+            subfolders.clear()
+            continue
+        visited.add(real_folder)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if folder != root:
+            files += image_files(Path(folder))
+    return [str(file) for file in files]
+
+
+def _without_unreadable_twins(files: list[str]) -> list[str]:
+    """Leave out the raw file or the video that a camera saves beside a photograph."""
+    parts = [os.path.splitext(file) for file in files]
+    readable = {start for start, extension in parts if extension.lower() in readable_extensions()}
+    return [
+        start + extension
+        for start, extension in parts
+        if extension.lower() in readable_extensions() or start not in readable
+    ]
