@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -15,8 +15,8 @@ _NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
 class Match:
     """What one name may mean."""
 
-    files: Sequence[int] = ()  # positions among the files
-    is_shared: bool = False  # another name fits one of them as well
+    files: Sequence[int]  # positions among the files
+    is_shared: bool  # another name fits one of them as well
 
     @property
     def is_clear(self) -> bool:
@@ -40,14 +40,15 @@ def match_names(names: Sequence[str], files: Sequence[str], folder: str | None =
     Case and then the extension are ignored for a name that fits no file otherwise. A file goes to the names that fit
     it best, and to no other.
     """
-    name_parts = [_parts(name) for name in names]
+    repeats = Counter(names)
+    name_parts = [_parts(name) for name in repeats]
     file_parts = [_parts(file) for file in files]
     root = _parts(folder) if folder else _common_folder(file_parts)
     search = _Search(name_parts, file_parts, root)
 
     claims: dict[int, tuple[tuple[int, int], list[int]]] = {}  # by name: how well it fits, and which files
     for closeness, spelling in ((2, _as_written), (1, _folded), (0, _without_extension)):
-        unmatched = [row for row in range(len(names)) if row not in claims]
+        unmatched = [row for row in range(len(name_parts)) if row not in claims]
         for row, (agreement, found) in search.find(unmatched, spelling).items():
             claims[row] = (closeness, agreement), found
 
@@ -55,11 +56,12 @@ def match_names(names: Sequence[str], files: Sequence[str], folder: str | None =
     for fit, found in claims.values():
         for file in found:
             fits[file] = sorted([*fits[file], fit], reverse=True)[:2]
-    matches = [Match()] * len(names)
-    for row, (fit, found) in claims.items():
+    matches = {}
+    for row, name in enumerate(repeats):
+        fit, found = claims.get(row, ((0, 0), []))
         won = [file for file in found if fits[file][0] == fit]
-        matches[row] = Match(won, is_shared=any(fits[file] == [fit, fit] for file in won))
-    return matches
+        matches[name] = Match(won, is_shared=any(repeats[name] > 1 or fits[file] == [fit, fit] for file in won))
+    return [matches[name] for name in names]
 
 
 class _Search:

@@ -40,8 +40,8 @@ def keys_of_images(split: Split, boxes: BoxesByKey) -> Keys:
     fit = share_found(split, by_file, boxes)
     if fit > max(_MORE_THAN_CHANCE, 1.5 * share_found(split, by_id, boxes)):
         return by_file
-    are_numbers = all(plain_number(key).isdecimal() for key in by_file if key)  # which may be another split's ids
-    if _count(by_file) > 2 * _count(by_id) and (not are_numbers or boxes_agree(split, by_file, boxes)):
+    are_file_names = all(stem(key) != key for key in by_file if key)  # others may be the ids of another split
+    if are_file_names and _count(by_file) > 2 * _count(by_id):
         return by_file
     return by_id
 
@@ -78,8 +78,8 @@ def _count(keys: Keys) -> int:
 
 
 def boxes_agree(split: Split, keys: Keys, boxes: BoxesByKey) -> bool:
-    """Whether the boxes under these keys lie on the true ones more often than by chance, if there are any."""
-    return not len(split.boxes.rows) or share_found(split, keys, boxes) > _MORE_THAN_CHANCE
+    """Whether the boxes under these keys lie on the true ones more often than by chance."""
+    return share_found(split, keys, boxes) > _MORE_THAN_CHANCE
 
 
 def share_found(split: Split, keys: Keys, boxes: BoxesByKey) -> float:

@@ -9,7 +9,10 @@ from miniatures import lay_out_visual_genome
 from PIL import Image
 from small_sets import data_set, scene
 
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.catalog import Catalog
+from maskrcnn_benchmark.data.readers.detections import read_detections
+from maskrcnn_benchmark.data.readers.json_format import read_json_split
 
 PERFECT = "R 100.00 and mR 100.00 with their labels"
 
@@ -226,6 +229,22 @@ def test_detections_under_other_keys(files, ids, keys):
 )
 def test_detections_of_other_images_are_refused(content, cause):
     assert cause in refusal(*checking(content(frames(FRAMES))))
+
+
+def test_detections_of_another_camera_with_the_same_ids_are_refused():
+    images = frames([f"cam1/{name}" for name in FRAMES])
+    others = [image | {"boxes": [[5, 400, 50, 450], [5, 5, 50, 50]]} for image in images]
+    assert "other ids or folders" in refusal(*checking(whole_file(others, [1, 2, 3, 4], [f"cam2/{n}" for n in FRAMES])))
+
+
+def test_photographs_without_annotations_take_no_detections_by_a_number():
+    images = frames(["1.jpg", "2.jpg", "3.jpg", "4.jpg"], ids="abcd")
+    bare = [image | {"boxes": [], "labels": [], "relations": []} for image in images]
+    split = read_json_split(data_set(Path("data.json"), bare))
+    with pytest.raises(InputError, match="no detection for any image"):
+        read_detections(write(Path("found.json"), results(images, [1, 2, 3, 4])), split, split.vocabulary, 9)
+    named = write(Path("found.json"), whole_file(images, [4, 3, 2, 1], [image["file"] for image in images]))
+    assert read_detections(named, split, split.vocabulary, 9)[0].boxes.tolist() == images[0]["boxes"]
 
 
 def scoring(images, keys, task="sgdet"):

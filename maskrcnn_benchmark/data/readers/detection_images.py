@@ -47,16 +47,18 @@ def detection_keys(content: Any, results: list[Any], boxes: BoxesByKey, split: S
             row, key = next((row, key) for row, key in enumerate(keys) if key)
             raise InputError(
                 f"its ids name other files than those of {split.name}: image {key} is {file_of.get(key)} here, and "
-                f"{split[row].file} there"
+                f"{split[row].file} there. If the files were only renamed, leave out 'file_name'"
             )
     else:
         keys = by_name
-        if any(key not in (None, id_key) for key, id_key in zip(keys, by_id, strict=True)):
-            if not image_keys.boxes_agree(split, keys, boxes):
-                raise InputError(
-                    f"has the file names of {split.name}, but other ids, and its boxes do not lie on the true ones. "
-                    "If it is about these photographs, give it their ids"
-                )
+        has_own_ids = any(key not in (None, id_key) for key, id_key in zip(keys, by_id, strict=True))
+        is_in_doubt = has_own_ids or _are_in_other_folders(split, keys, file_of)
+        if is_in_doubt and len(split.boxes.rows) and not image_keys.boxes_agree(split, keys, boxes):
+            raise InputError(
+                f"has the file names of {split.name}, but other ids or folders, and its boxes do not lie on the true "
+                "ones. If it is about these photographs, give it their ids, and no 'file_name'"
+            )
+        if has_own_ids:
             logger.info(f"The detections have their own image ids, and are matched with {split.name} by file name")
     _check_sizes(split, keys, listed)
     return keys
@@ -100,6 +102,14 @@ def _keys_by_file_name(split: Split, file_of: dict[str, str], by_id: Keys) -> Ke
                 f"{file_of[first]} is not unique; give its folder in 'file_name', or use the data set's ids"
             )
     return keys
+
+
+def _are_in_other_folders(split: Split, keys: Keys, file_of: dict[str, str]) -> bool:
+    for key, file in zip(keys, split.file_names(), strict=True):
+        folder = file_of.get(key or "", "").replace("\\", "/").split("/")[-2:-1]
+        if folder and folder != file.split("/")[-2:-1]:
+            return True
+    return False
 
 
 def _check_sizes(split: Split, keys: Keys, listed: dict[str, dict[str, Any]]) -> None:
