@@ -29,6 +29,7 @@ from maskrcnn_benchmark.engine.prediction import (
     check_finds_boxes,
     load_for_prediction,
     predict_batch,
+    with_given_objects,
 )
 from maskrcnn_benchmark.engine.runtime import runtime_of
 from maskrcnn_benchmark.modeling.layers.fourier import swap_in_fourier
@@ -37,7 +38,6 @@ from maskrcnn_benchmark.report.plots import as_picture, is_our_figure, save_figu
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
-from maskrcnn_benchmark.structures.prediction import Detections
 from maskrcnn_benchmark.structures.vocabulary import labels_of
 
 # Both matplotlib's style and cuDNN's flags belong to the process, so threads take turns at them.
@@ -194,12 +194,9 @@ class Predictor:
         pixels = as_image(image)
         record = self._record(pixels.size, boxes, labels)
         confidences = _checked_scores(scores, labels)
-        detections = None
-        if task is Task.SGDET and boxes is not None:
-            detections = Detections(record.boxes, record.labels, confidences)
-        sample = self._resize(record, detections, self._resize.min_sizes[0], pixels)
-        if boxes is not None and labels is not None:
-            sample = replace(sample, given_scores=confidences)
+        sample = self._resize(record, None, self._resize.min_sizes[0], pixels)
+        if boxes is not None and (labels is not None or task is Task.SGDET):
+            sample = with_given_objects(sample, confidences, task)
         return record, sample
 
     def _record(self, size: tuple[int, int], boxes: ArrayLike | None, labels: Sequence[str] | None) -> ImageRecord:

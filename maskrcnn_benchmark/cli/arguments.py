@@ -2,14 +2,18 @@
 
 import argparse
 import math
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from maskrcnn_benchmark.common.errors import InputError
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.build.trained import WeightSource
     from maskrcnn_benchmark.engine.prediction import WantedNames
 
+_LIST_EXTENSIONS = (".txt", ".names", ".csv", ".tsv", ".json", ".yaml", ".yml")
 _CONFIG_KEY = re.compile(r"(MODEL|TEST|DATASETS|DATALOADER|INPUT|SOLVER)\.[A-Z_.]+|DTYPE|PLUGINS|TEXT_ENCODER")
 
 
@@ -41,9 +45,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a checkpoint, a run's folder, an exported folder or hf://owner/name (the ready model)",
     )
-    parser.add_argument("--classes", nargs="+", action="extend", metavar="NAME", help="the classes to find")
     parser.add_argument(
-        "--predicates", nargs="+", action="extend", metavar="NAME", help="the predicates to choose from"
+        "--classes", nargs="+", action="extend", metavar="NAME", help="the classes to find, or a file of them"
+    )
+    parser.add_argument(
+        "--predicates", nargs="+", action="extend", metavar="NAME", help="the predicates to choose from, likewise"
     )
 
 
@@ -67,14 +73,28 @@ def wanted_names(arguments: argparse.Namespace) -> "WantedNames":
     from maskrcnn_benchmark.engine.prediction import WantedNames
 
     lists: list[list[str] | None] = []
-    for words in (arguments.classes, arguments.predicates):
+    for words, kind in ((arguments.classes, "object classes"), (arguments.predicates, "predicate classes")):
         if words is None:
             lists.append(None)
             continue
         first_key = next((place for place, word in enumerate(words) if _CONFIG_KEY.fullmatch(word)), len(words))
         arguments.overrides += words[first_key:]
-        lists.append([name for word in words[:first_key] for name in word.split(",") if name.strip()])
+        lists.append([name for word in words[:first_key] for name in _names_in(word, kind)])
     return WantedNames.of(*lists)
+
+
+def _names_in(word: str, kind: str) -> list[str]:
+    """The names that one word of the command line stands for."""
+    from maskrcnn_benchmark.data.readers.name_lists import read_names
+
+    path = Path(os.path.expanduser(word))
+    if word.lower().endswith(_LIST_EXTENSIONS):  # a mistyped file must not become a name
+        return list(read_names(path, kind))
+    if not os.path.exists(path) or os.path.isdir(path):  # photographs are often sorted into folders by class
+        return [name for name in word.split(",") if name.strip()]
+    if word.isalpha():
+        raise InputError(f'{word} may be a name or a file; write "./{word}" for the file, or "{word}," for the name')
+    return list(read_names(path, kind))
 
 
 def non_negative_number(text: str) -> float:

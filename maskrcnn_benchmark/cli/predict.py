@@ -5,6 +5,7 @@ Without --weights it uses the ready model, which takes any class and predicate n
 example:
   sgg predict --input photos --output graphs
   sgg predict --input clip.mp4 --output graphs --classes person dog "tennis ball" --predicates holding near
+  sgg predict --input photos --output graphs --classes classes.txt
   sgg predict --weights checkpoints/motifs_sgdet --input photos --output graphs
 """
 
@@ -23,7 +24,11 @@ from maskrcnn_benchmark.cli.arguments import (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--input", required=True, type=Path, metavar="PATH", help="an image, a video, a folder of them, or a JSON file"
+        "--input",
+        required=True,
+        type=Path,
+        metavar="PATH",
+        help="an image, a video, a folder with its subfolders, or a JSON file",
     )
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     add_model_arguments(parser)

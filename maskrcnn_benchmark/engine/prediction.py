@@ -1,11 +1,12 @@
 """Predicting with a checkpoint, on images that need no annotations."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.model import load_model
@@ -20,8 +21,8 @@ from maskrcnn_benchmark.data.loader import PreparedSplit
 from maskrcnn_benchmark.engine.inference import in_original_pixels, map_images
 from maskrcnn_benchmark.modeling.models import Model
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
-from maskrcnn_benchmark.structures.batch import Batch
-from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.batch import Batch, Sample
+from maskrcnn_benchmark.structures.prediction import Detections, Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, plain_name
 
 logger = logging.getLogger(__name__)
@@ -82,16 +83,45 @@ def predict_batch(
     model: Model, batch: Batch, records: Sequence[ImageRecord], *, task: Task, top_k: int, with_features: bool
 ) -> list[Prediction]:
     """Each image's best `top_k` pairs, with boxes in its original pixels."""
-    predictions = in_original_pixels(model.predict(batch, task, with_features), batch, records, task)
+    predictions = model.predict(batch, task, with_features)
+    are_given = all(sample.given_scores is not None for sample in batch.samples)
+    predictions = in_original_pixels(predictions, batch, records, Task.PREDCLS if are_given else task)
     return [prediction.top(top_k) for prediction in predictions]
+
+
+def with_given_objects(sample: Sample, scores: np.ndarray, task: Task) -> Sample:
+    """The sample, made so that the model keeps its boxes and labels, with these [N] confidences."""
+    detections = None if task.boxes_given else Detections(sample.boxes, sample.labels, scores)
+    return replace(sample, detections=detections, given_scores=scores)
 
 
 @contextmanager
 def predict_split(
-    cfg: CfgNode, model: Model, prepared: PreparedSplit, runtime: Runtime, task: Task, top_k: int, with_features: bool
+    cfg: CfgNode,
+    model: Model,
+    prepared: PreparedSplit,
+    runtime: Runtime,
+    task: Task,
+    top_k: int,
+    with_features: bool,
+    kept_ids: Collection[str] = (),
 ) -> Iterator[Iterator[tuple[ImageRecord, Prediction]]]:
-    """Yield an iterator over the images and their predictions. A process that does not read it still takes part."""
-    compute = partial(predict_batch, model, task=task, top_k=top_k, with_features=with_features)
+    """Yield an iterator over the images and their predictions. A process that does not read it still takes part.
+
+    The images of `kept_ids` keep their own boxes and labels.
+    """
+    predict = partial(predict_batch, model, task=task, top_k=top_k, with_features=with_features)
+
+    def compute(batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
+        samples = list(batch.samples)
+        for place, record in enumerate(records):
+            if record.id in kept_ids:
+                samples[place] = with_given_objects(samples[place], np.ones(len(record.labels), np.float32), task)
+        if len({record.id in kept_ids for record in records}) == 1:
+            return predict(Batch(tuple(samples)), records)
+        # The images of one batch must get their objects in the same way.
+        return [predict(Batch((sample,)), [record])[0] for sample, record in zip(samples, records, strict=True)]
+
     with closing(map_images(cfg, model, prepared, runtime, compute)) as predictions:
         yield ((prepared.split[image], prediction) for image, prediction in predictions)
         for _ in predictions:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from PIL import Image, ImageOps
+from pixels import as_shown, open_image  # pixels.py is exported beside this file
 
 
 class SceneGraphs:
@@ -37,6 +37,7 @@ class SceneGraphs:
 
 if __name__ == "__main__":
     folder, photograph = sys.argv[1:]
-    pixels = np.array(ImageOps.exif_transpose(Image.open(photograph)).convert("RGB"))
-    for subject, predicate, object_, score in SceneGraphs(Path(folder))(pixels)[:10]:
+    with open(photograph, "rb") as file:
+        image = np.array(as_shown(open_image(file)))
+    for subject, predicate, object_, score in SceneGraphs(Path(folder))(image)[:10]:
         print(f"{subject} {predicate} {object_}: {score:.3f}")

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TextIO
 import numpy as np
 from PIL import Image
 
-from maskrcnn_benchmark.common.errors import InputError, printable
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.evaluation.formats.json_predictions import json_prediction_writer
@@ -25,7 +25,7 @@ from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
 from maskrcnn_benchmark.structures.likely import likely_relations
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -47,17 +47,24 @@ class Extras:
 def file_stems(ids: Sequence[str]) -> dict[str, str]:
     """A name for each image that stays in its folder, and differs from the others on any file system."""
     stems = [_safe_stem(image_id) for image_id in ids]
-    counts = Counter(stem.casefold() for stem in stems)
+    counts = Counter(_folded(stem) for stem in stems)
     unique_stems = {}
     for number, (image_id, stem) in enumerate(zip(ids, stems, strict=True)):
         # A stem with a tilde could equal another one after that has been numbered.
-        may_clash = counts[stem.casefold()] > 1 or "~" in stem
+        may_clash = counts[_folded(stem)] > 1 or "~" in stem
         unique_stems[image_id] = f"{stem}~{number}" if may_clash else stem
     return unique_stems
 
 
+def _folded(stem: str) -> str:
+    """As macOS compares file names."""
+    return plain_name(stem).casefold()
+
+
 def _safe_stem(image_id: str) -> str:
-    name = _UNSAFE_IN_FILE_NAME.sub("_", image_id)[:_LONGEST_STEM]
+    # Of a long path, the file's own name says more than its folders do.
+    short = image_id[-_LONGEST_STEM:] if "/" in image_id else image_id[:_LONGEST_STEM]
+    name = _UNSAFE_IN_FILE_NAME.sub("_", short)
     return _IMAGE_SUFFIX.sub("", name)
 
 
@@ -69,7 +76,7 @@ class PredictionFiles:
         folder: Path,
         vocabulary: Vocabulary,
         images: Split | None,
-        videos: Sequence[Path],
+        videos: Mapping[str, Path],
         extras: Extras,
         other_inputs: Sequence[Path],
     ):
@@ -77,7 +84,7 @@ class PredictionFiles:
         self.vocabulary = vocabulary
         self.extras = extras
         image_ids = [] if images is None else images.ids.tolist()
-        self.stems = file_stems([*image_ids, *(printable(video.name) for video in videos)])
+        self.stems = file_stems([*image_ids, *videos])
 
         names = ["predictions.json", "classes.json", "triplets.csv"]
         if extras.drawn_relations:
@@ -86,13 +93,13 @@ class PredictionFiles:
         if extras.features:
             names += [f"features/{self.stems[image_id]}.npz" for image_id in image_ids]
         image_files = [] if images is None else [file for file in images.file_names() if file]
-        self.output.check_free(names, inputs=[*other_inputs, *image_files, *videos])
+        self.output.check_free(names, inputs=[*other_inputs, *image_files, *videos.values()])
 
     def picture_name(self, image_id: str) -> str:
         return f"pictures/{self.stems[image_id]}.jpg"
 
-    def video_name(self, video: Path) -> str:
-        return f"videos/{self.stems[printable(video.name)]}.mp4"
+    def video_name(self, video: str) -> str:
+        return f"videos/{self.stems[video]}.mp4"
 
     @contextmanager
     def writing(self, task: Task, marks_by_id: Mapping[str, ResultMarks]) -> Iterator["PredictionWriter"]:
@@ -102,7 +109,7 @@ class PredictionFiles:
         with (
             self.output.replacing() as staging,
             # Without the byte-order mark, a spreadsheet garbles accents.
-            (staging / "triplets.csv").open("w", encoding="utf-8-sig", errors="replace") as table,
+            (staging / "triplets.csv").open("w", encoding="utf-8-sig", errors="replace", newline="") as table,
             json_prediction_writer(staging / "predictions.json", meaning, marks_by_id) as write_json_entry,
         ):
             write_json(staging / "classes.json", classes)
@@ -133,11 +140,11 @@ class PredictionWriter:
 
     @contextmanager
     def video(
-        self, video: Path, frames_per_second: float
+        self, video: str, frames_per_second: float
     ) -> Iterator[Callable[[ImageRecord, Prediction, float, Image.Image], None]]:
         """Yield a function that adds a frame of this video, from its record, prediction, time and pixels."""
         name = self.files.video_name(video) if self.extras.drawn_relations else ""
-        stem = self.files.stems[printable(video.name)]
+        stem = self.files.stems[video]
         with drawn_video(self.staging / name, frames_per_second) if name else nullcontext() as draw_frame:
 
             def add_frame(record: ImageRecord, prediction: Prediction, seconds: float, image: Image.Image) -> None:
@@ -154,7 +161,7 @@ class PredictionWriter:
             prediction = prediction.above(self.extras.min_score)
         graph = NamedGraph.of(prediction, self.files.vocabulary, record.size)
         self.write_json_entry(record.id, prediction)
-        self.table.write(csv_text(_table_rows(record.id, graph, picture)))
+        self.table.write(_table_text(_table_rows(record.id, graph, picture)))
         if prediction.object_features is not None and prediction.pair_features is not None:
             path = self.staging / f"features/{stem}.npz"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -170,6 +177,12 @@ def _table_rows(image_id: str, graph: NamedGraph, picture: str) -> Iterator[tupl
         object_ = graph.objects[relation.object].name
         score = float(f"{relation.score:.4g}")
         yield image_id, rank, subject, relation.predicate, object_, score, relation.subject, relation.object, picture
+
+
+def _table_text(rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which a cell with a carriage return is quoted too, which a temporary line feed brings about."""
+    padded = [[cell.replace("\r", "\r\n") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    return csv_text(padded).replace("\r\n", "\r")
 
 
 def _photograph(read_image: Callable[[], Image.Image]) -> Image.Image | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib import font_manager
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.report.drawing import object_colour, object_names, shown_objects
@@ -36,9 +36,10 @@ def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
         stream.codec_context.time_base = _MILLISECOND
 
         def add(seconds: float, image: Image.Image, graph: NamedGraph, relations: Sequence[Relation]) -> None:
-            picture = _drawn_frame(image, graph, relations, font)
             if not stream.codec_context.is_open:
-                stream.width, stream.height = picture.size
+                width, _ = _fitted(image.size, _WIDEST_FRAME)
+                stream.width, stream.height = width + width % 2 + _LIST_WIDTH, _HEIGHT  # the codec needs even sides
+            picture = _drawn_frame(image, graph, relations, font, stream.width - _LIST_WIDTH)
             frame = av.VideoFrame.from_image(picture)
             frame.pts, frame.time_base = round(seconds / _MILLISECOND), _MILLISECOND
             container.mux(stream.encode(frame))
@@ -50,10 +51,21 @@ def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
                 container.mux(stream.encode(None))
 
 
-def _drawn_frame(image: Image.Image, graph: NamedGraph, relations: Sequence[Relation], font: Any) -> Image.Image:
-    """The frame with the boxes of the relations' objects, beside the list of the relations."""
-    frame = ImageOps.contain(image, (_WIDEST_FRAME, _HEIGHT))
-    frame_width = frame.width + frame.width % 2  # the codec needs even sides
+def _fitted(size: tuple[int, int], widest: int) -> tuple[int, int]:
+    """The largest size of the same shape that fits the video."""
+    width, height = size
+    scale = min(widest / width, _HEIGHT / height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def _drawn_frame(
+    image: Image.Image, graph: NamedGraph, relations: Sequence[Relation], font: Any, frame_width: int
+) -> Image.Image:
+    """The frame with the boxes of the relations' objects, beside the list of the relations.
+
+    `frame_width` is that of the first frame, since the size of a video may change midway.
+    """
+    frame = image.resize(_fitted(image.size, frame_width))
     picture = Image.new("RGB", (frame_width + _LIST_WIDTH, _HEIGHT), "white")
     picture.paste(frame)
     draw = ImageDraw.Draw(picture)

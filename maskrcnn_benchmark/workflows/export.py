@@ -16,6 +16,7 @@ from maskrcnn_benchmark.checkpoint.model_folder import CONFIG_FILE, WEIGHTS_FILE
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.files import write_text
 from maskrcnn_benchmark.common.output_folder import OutputFolder
+from maskrcnn_benchmark.data.readers import pixels
 from maskrcnn_benchmark.engine.prediction import WantedNames, check_can_find
 from maskrcnn_benchmark.export import onnx_graphs
 from maskrcnn_benchmark.export.card import model_card
@@ -24,7 +25,7 @@ from maskrcnn_benchmark.export.slim import copy_local_networks, slim_checkpoint
 logger = logging.getLogger(__name__)
 
 _CARD = "README.md"
-_EXAMPLE = Path(onnx_graphs.__file__).with_name("onnx_example.py")
+_EXAMPLE_FILES = (Path(onnx_graphs.__file__).with_name("onnx_example.py"), Path(pixels.__file__))
 
 
 def run_export(checkpoint: Checkpoint, cfg: CfgNode, folder: Path, wanted: WantedNames, with_onnx: bool) -> None:
@@ -34,7 +35,7 @@ def run_export(checkpoint: Checkpoint, cfg: CfgNode, folder: Path, wanted: Wante
     names = [WEIGHTS_FILE, CONFIG_FILE, _CARD]
     if with_onnx:
         onnx_graphs.check_exportable(spec)
-        names += [onnx_graphs.DETECTOR_FILE, onnx_graphs.RELATIONS_FILE, _EXAMPLE.name]
+        names += [onnx_graphs.DETECTOR_FILE, onnx_graphs.RELATIONS_FILE, *(file.name for file in _EXAMPLE_FILES)]
     output = OutputFolder(folder, "model")
     output.check_free(names, inputs=[checkpoint.path])
 
@@ -52,6 +53,7 @@ def run_export(checkpoint: Checkpoint, cfg: CfgNode, folder: Path, wanted: Wante
             logger.info("Writing the ONNX graphs. A large detector takes a minute")
             onnx_graphs.write_graphs(for_names, staging)
         if (staging / onnx_graphs.DETECTOR_FILE).exists():
-            shutil.copyfile(_EXAMPLE, staging / _EXAMPLE.name)
+            for file in _EXAMPLE_FILES:
+                shutil.copyfile(file, staging / file.name)
         size = sum(file.stat().st_size for file in staging.rglob("*") if file.is_file())
     logger.info(f"The model is in {folder}: {size / 1e6:,.1f} MB")

@@ -175,14 +175,20 @@ def test_onnx_of_a_model_that_is_given_its_objects(shapes, tmp_path):
     assert_same_graph(predictor, graph, objects, dict(zip(map(tuple, triplets.tolist()), scores.tolist(), strict=True)))
 
 
-def test_the_example_needs_no_torch(exported, tmp_path):
-    Image.fromarray(picture(SIZES[1])).save(tmp_path / "photo.png")
+@pytest.mark.parametrize("kind", ["plain", "12 bits", "half transparent"])
+def test_the_example_needs_no_torch(exported, kind, tmp_path):
+    image = Image.fromarray(picture(SIZES[1]))
+    if kind == "12 bits":
+        image = Image.fromarray(np.array(image.convert("L")).astype(np.uint16) * 16)
+    if kind == "half transparent":
+        image.putalpha(100)
+    image.save(tmp_path / "photo.png")
     example = exported / "model/onnx_example.py"
     result = launch("-X", "importtime", example, exported / "model", tmp_path / "photo.png", cwd=tmp_path)
     subject, predicate, object_, score = Predictor(exported / "run")(tmp_path / "photo.png").triplets()[0]
     words, printed = result.stdout.splitlines()[0].split(": ")
     assert words == f"{subject} {predicate} {object_}" and float(printed) == pytest.approx(score, abs=2e-3)
-    assert "torch" not in result.stderr
+    assert "torch" not in result.stderr and "maskrcnn_benchmark" not in result.stderr
 
 
 def test_what_has_no_graph_is_refused_by_name(shapes, exported, tmp_path):

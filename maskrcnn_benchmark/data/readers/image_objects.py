@@ -12,7 +12,8 @@ from torch import Tensor
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
-from maskrcnn_benchmark.data.readers.images import as_shown, read_photograph
+from maskrcnn_benchmark.data.readers.images import read_photograph
+from maskrcnn_benchmark.data.readers.pixels import UnknownWhite, as_shown
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 
@@ -40,7 +41,10 @@ def as_image(image: ImageLike) -> Image.Image:
         raise InputError(f"an image is a path, a PIL image, a NumPy array or a tensor, not a {type(image).__name__}")
     if not 0 < image.width * image.height <= MAX_IMAGE_PIXELS:
         raise InputError(f"the image is {image.width}x{image.height}; the limit is {MAX_IMAGE_PIXELS:,} pixels")
-    return as_shown(image)
+    try:
+        return as_shown(image)
+    except UnknownWhite as error:
+        raise InputError(f"the image {error}") from None
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

@@ -1,37 +1,51 @@
 """Reading image files."""
 
+import itertools
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
+from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.common.faults import MisfitBoxes
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
+from maskrcnn_benchmark.data.readers.pixels import (
+    GUESSED_WHITE,
+    UPRIGHT,
+    UnknownWhite,
+    as_rgb,
+    as_shown,
+    image_formats,
+    is_deep,
+    open_image,
+    orientation_of,
+    turned,
+)
 from maskrcnn_benchmark.data.readers.videos import VIDEO_EXTENSIONS
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 
 Size = tuple[int, int]  # width, height
 
-# Pillow knows these but decodes none of them by itself. For EPS it would run Ghostscript.
-_NOT_IMAGES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _RAW = "a camera's raw file"
 _VIDEO = "a video"
 _UNREADABLE_KINDS = {
-    **dict.fromkeys(".heic .heif .hif".split(), "a HEIC photograph"),
-    **dict.fromkeys(".avif .jxl .jxr .exr .hdr .dcm .svg".split(), "an image in a format"),
-    **dict.fromkeys(".arw .cr2 .cr3 .crw .dng .nef .nrw .orf .pef .raf .raw .rw2 .srw".split(), _RAW),
+    **dict.fromkeys(".jxl .jxr .exr .hdr .dcm .svg".split(), "an image in a format"),
+    **dict.fromkeys(".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .gpr .iiq .kdc .mef .mos .mrw".split(), _RAW),
+    **dict.fromkeys(".nef .nrw .orf .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f".split(), _RAW),
     **dict.fromkeys(VIDEO_EXTENSIONS, _VIDEO),
 }
-_UPRIGHT = 1
+UNREADABLE_IMAGE_EXTENSIONS = _UNREADABLE_KINDS.keys() - VIDEO_EXTENSIONS
+HEIF_EXTENSIONS = (".heic", ".heif", ".hif")
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
+# Only these are told by their content alone. The marks of some others are so short that any file may have them.
+_MARKED_FORMATS = ("JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP", "AVIF", "HEIF", "JPEG2000")
+_REDUCED_COPY = 1  # the flag of a TIFF page that is a preview of another
 _TURNED_ON_ITS_SIDE = (5, 6, 7, 8)
 _OPPOSITE_TURN = {6: 8, 8: 6}  # each of the other orientations undoes itself
 
@@ -48,10 +62,11 @@ class Header:
     stored_size: Size  # before the orientation is applied
     orientation: int  # EXIF's, from 1 to 8
     is_animated: bool  # or has several pages
+    guessed_white: int = 0  # of a deep image that seems to use only some of its 16 bits, once its pixels are read
 
     @property
     def is_upright(self) -> bool:
-        return self.orientation == _UPRIGHT
+        return self.orientation == UPRIGHT
 
     def size_in(self, view: View) -> Size:
         if view is View.SHOWN and self.orientation in _TURNED_ON_ITS_SIDE:
@@ -91,14 +106,21 @@ class Header:
 
 
 @cache
-def _formats() -> tuple[str, ...]:
-    Image.init()
-    return tuple(name for name in Image.ID if name not in _NOT_IMAGES)
-
-
-@cache
 def readable_extensions() -> frozenset[str]:
-    return frozenset(extension for extension, name in Image.registered_extensions().items() if name in _formats())
+    formats = (*image_formats(), "MPO")  # the JPEG decoder opens that one
+    return frozenset(extension for extension, name in Image.registered_extensions().items() if name in formats)
+
+
+def holds_image(path: Path) -> bool:
+    """Whether it starts as an image of a common format does, whatever its name."""
+    formats = [name for name in _MARKED_FORMATS if name in image_formats()]
+    try:
+        with path.open("rb") as file, open_image(file, formats):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # each decoder has its own kinds for what is not its format
+        return _is_heif(path)
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -106,7 +128,7 @@ def image_files(folder: Path) -> list[Path]:
 
     Those are included so that messages name them. Hidden files, such as the ._ twins that macOS leaves, are skipped.
     """
-    extensions = readable_extensions().union(_UNREADABLE_KINDS)
+    extensions = readable_extensions().union(_UNREADABLE_KINDS, HEIF_EXTENSIONS)
     named = (path for path in folder.iterdir() if path.suffix.lower() in extensions and not path.name.startswith("."))
     return sorted(path for path in named if not path.is_dir())
 
@@ -115,8 +137,8 @@ def read_header(path: Path | str, decode: bool = False) -> Header:
     """An image file's header. With `decode` it also reads the pixels, which finds a file that is cut short."""
     with _opened(path) as image:
         header = _header(path, image)
-        if decode or _is_deep(image):  # only its values show whether a deep image can be used
-            _rgb(image).load()
+        if decode or is_deep(image):  # only its values show whether a deep image can be used
+            return replace(header, guessed_white=as_rgb(image).info.get(GUESSED_WHITE, 0))
         return header
 
 
@@ -139,23 +161,15 @@ def read_image(record: ImageRecord, is_photograph: bool = False) -> Image.Image:
         header = _header(record.file, image)
         pixels = _as_stored(image, header)
     if header.view_for(record.annotated_as, record.size) is View.SHOWN:
-        pixels = _turned(pixels, header.orientation)
+        pixels = turned(pixels, header.orientation)
     return pixels
-
-
-def as_shown(image: Image.Image) -> Image.Image:
-    """RGB as a viewer shows it: turned by its EXIF orientation, and on white where it is transparent."""
-    image = ImageOps.exif_transpose(image)
-    if image.has_transparency_data and not _is_deep(image):
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return _rgb(image)
 
 
 def _as_stored(image: Image.Image, header: Header) -> Image.Image:
     """RGB as the file stores it, whatever its EXIF orientation."""
-    pixels = _rgb(image)
+    pixels = as_rgb(image)
     if isinstance(image, TiffImageFile) and not header.is_upright:  # Pillow turns these as it reads them
-        pixels = _turned(pixels, _OPPOSITE_TURN.get(header.orientation, header.orientation))
+        pixels = turned(pixels, _OPPOSITE_TURN.get(header.orientation, header.orientation))
     return pixels
 
 
@@ -169,8 +183,7 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
         not_read = "is a video, and only `sgg predict` and `Predictor.video` read those"
     with blame(printable(str(path))):
         try:
-            # Given a path, Pillow maps an uncompressed TIFF into memory, which scrambles one that lies on its side.
-            with open(path, "rb") as file, _identified(file) as image:
+            with open(path, "rb") as file, open_image(file) as image:
                 if kind == _RAW and image.format == "TIFF":  # Pillow would give its thumbnail
                     raise InputError(not_read)
                 if image.width * image.height > MAX_IMAGE_PIXELS:
@@ -178,73 +191,49 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
                 yield image
         except InputError:
             raise
+        except UnknownWhite as error:
+            raise InputError(str(error)) from None
         except Image.DecompressionBombError:
             raise InputError(f"is too large; {too_large}") from None
         except FileNotFoundError:
             raise InputError("no such file") from None
         except UnidentifiedImageError:
+            if _is_heif(path):
+                import_extra("pi_heif", "heic", "is a HEIC photograph, which")
+                raise InputError("is a HEIC photograph that is damaged or cut short") from None
             cause = "it is empty" if os.path.getsize(path) == 0 else "it is damaged, or in an unknown format"
             raise InputError(not_read if kind else f"cannot be read as an image: {cause}") from None
         except Exception as error:  # each decoder has its own kinds for damaged bytes
             raise InputError(f"cannot be read as an image: {error}") from None
 
 
-def _identified(file: BinaryIO) -> Image.Image:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we have our own limit
-        return Image.open(file, formats=_formats())
+def _is_heif(path: Path | str) -> bool:
+    """By its first bytes, since such photographs are often renamed to .jpg."""
+    with open(path, "rb") as file:
+        brand = file.read(12)[4:]
+    return brand in _HEIF_BRANDS and os.path.splitext(path)[1].lower() not in VIDEO_EXTENSIONS
 
 
 def _header(path: Path | str, image: Image.Image) -> Header:
     """Call it before the pixels are read, since Pillow drops a TIFF's orientation then."""
-    # The further frames of these two are a camera's previews and a picture's layers.
-    is_animated = image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False)
-    return Header(printable(str(path)), _stored_size(image), _orientation(image), is_animated)
+    is_animated = _has_other_pictures(image)
+    return Header(printable(str(path)), _stored_size(image), orientation_of(image), is_animated)
+
+
+def _has_other_pictures(image: Image.Image) -> bool:
+    """Whether it has further frames, besides previews, layers and the other shots of a burst."""
+    if image.format in ("MPO", "PSD", "HEIF") or not getattr(image, "is_animated", False):
+        return False
+    if not isinstance(image, TiffImageFile):
+        return True
+    try:
+        further_pages = itertools.islice(ImageSequence.Iterator(image), 1, None)
+        return any(not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & _REDUCED_COPY for page in further_pages)
+    finally:
+        image.seek(0)
 
 
 def _stored_size(image: Image.Image) -> Size:
     if isinstance(image, TiffImageFile):  # its `size` is turned already
         return image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
     return image.size
-
-
-def _orientation(image: Image.Image) -> int:
-    try:
-        # PNG's own method would decode the pixels, to look for EXIF behind them.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, _UPRIGHT)
-    except Exception:  # viewers pass over damaged EXIF too
-        return _UPRIGHT
-    return int(orientation) if orientation in range(1, 9) else _UPRIGHT
-
-
-def _turned(pixels: Image.Image, orientation: int) -> Image.Image:
-    """The pixels as a viewer would show them if they had this EXIF orientation."""
-    pixels.info.clear()
-    pixels.getexif()[ExifTags.Base.Orientation] = orientation
-    return ImageOps.exif_transpose(pixels)
-
-
-def _is_deep(image: Image.Image) -> bool:
-    """Whether it is grey with more than 8 bits, which converting would clip at 255 instead of scaling."""
-    return image.mode.startswith(("I", "F"))
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if not _is_deep(image):
-        return image.convert("RGB")
-    values = np.asarray(image)  # [H, W]
-    lowest = float(values.min())
-    highest = float(values.max())
-    if image.mode == "F":
-        white = 1 if highest <= 1 else 255
-    elif image.mode == "I" and highest <= 255:
-        white = 255
-    else:
-        white = 65535
-    is_too_dark = 0 < highest < white / 16  # such as 12 bits kept in 16
-    if is_too_dark or not 0 <= lowest <= highest <= white:
-        raise InputError(
-            f"has more than 8 bits a pixel, and its values, {lowest:g} to {highest:g}, do not show which is white; "
-            "scale it to 8 bits"
-        )
-    return Image.fromarray((values.astype(np.float32) * 255 / white).astype(np.uint8)).convert("RGB")

@@ -1,7 +1,7 @@
 """The input of `sgg predict`. Nothing is asked of it that the model does not use."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,25 +9,30 @@ from typing import Any
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
 from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.image_checks import read_headers, report_guessed_whites
 from maskrcnn_benchmark.data.readers.images import read_photograph
 from maskrcnn_benchmark.data.readers.json_format import read_annotations, refuse_misspelt, split_from_json
+from maskrcnn_benchmark.data.readers.pixels import GUESSED_WHITE
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task, View
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, plain_name
 
 logger = logging.getLogger(__name__)
 
 
-def photograph_records(files: Sequence[Path], ids: Sequence[str], view: View) -> tuple[list[ImageRecord], list[str]]:
-    """Records without annotations for the files that can be read, and a message for each that cannot."""
+def photograph_records(files: Mapping[str, Path], view: View) -> tuple[list[ImageRecord], list[str]]:
+    """Records without annotations for the files, by id, that can be read, and a message for each that cannot."""
     records = []
     failures = []
-    for file, image_id in progress(zip(files, ids, strict=True), "Reading", len(files), "image"):
+    white_of = {}
+    for image_id, file in progress(files.items(), "Reading", len(files), "image"):
         try:
-            size = read_photograph(file, view).size
+            pixels = read_photograph(file, view)
         except InputError as error:
             failures.append(str(error))
             continue
-        records.append(ImageRecord.without_annotations(printable(image_id), size, str(file), view))
+        white_of[str(file)] = pixels.info.get(GUESSED_WHITE, 0)
+        records.append(ImageRecord.without_annotations(image_id, pixels.size, str(file), view))
+    report_guessed_whites(white_of)
     return records, failures
 
 
@@ -47,19 +52,46 @@ class JsonInput:
             lists = Vocabulary(_listed(content, "object_classes"), _listed(content, "predicate_classes"))
         return cls(path, content, lists)
 
-    @property
-    def has_boxes(self) -> bool:
-        return any(isinstance(image, dict) and image.get("boxes") for image in self.content["images"])
+    def has(self, field: str) -> bool:
+        """Whether any image has some of these, such as boxes."""
+        return any(isinstance(image, dict) and image.get(field) for image in self.content["images"])
 
-    def split(self, model: Vocabulary, task: Task) -> Split:
-        """What `task` reads of each image, numbered as the model's classes are."""
+    @property
+    def rows_with_boxes(self) -> list[int]:
+        """The images that say which boxes they have, even if that is none."""
+        images = self.content["images"]
+        return [row for row, image in enumerate(images) if isinstance(image, dict) and image.get("boxes") is not None]
+
+    @property
+    def label_names(self) -> list[str]:
+        """The labels that are written as text, sorted."""
+        return sorted({plain_name(label) for label in self._labels() if isinstance(label, str) and label.strip()})
+
+    def without_unreadable(self, needs_pixels: bool) -> tuple["JsonInput", list[str]]:
+        """The same without the images whose file is needed and cannot be read, and a message for each of those."""
+        images = self.content["images"]
+        files = {}
+        for row, image in enumerate(images):
+            file = image.get("file") if isinstance(image, dict) else None
+            if file and isinstance(file, str) and (needs_pixels or image.get("width") is None):
+                files[row] = str(self.path.absolute().parent / parsing.file_path(file, "file"))
+        headers = dict(zip(files, read_headers(list(files.values()), decode=needs_pixels), strict=True))
+        failures = {row: str(header) for row, header in headers.items() if isinstance(header, InputError)}
+        readable = [image for row, image in enumerate(images) if row not in failures]
+        return replace(self, content=self.content | {"images": readable}), list(failures.values())
+
+    def split(self, model: Vocabulary, output: Vocabulary, task: Task) -> Split:
+        """What `task` reads of each image, numbered as the model's classes are.
+
+        In a file without a list of classes, labels count as those of the `output`.
+        """
         content = self.content | {"predicate_classes": list(model.predicates)}
         with blame(self.path):
             content["images"] = [self._needed_fields(image, task) for image in content["images"]]
-        has_named_labels = task is Task.PREDCLS and self._has_labels(str)
+        has_named_labels = task is Task.PREDCLS and self.label_names
         if not self.lists.objects and not has_named_labels:
-            content["object_classes"] = list(model.objects)
-            if task is Task.PREDCLS and self._has_labels(int | float):
+            content["object_classes"] = list(output.objects)
+            if task is Task.PREDCLS and self._labels():
                 logger.warning(f"{self.path} has no 'object_classes', so its labels count as those of classes.json")
         split = split_from_json(content, self.path, measure=True)
         if task is not Task.PREDCLS:
@@ -67,13 +99,10 @@ class JsonInput:
         # As for a file without a list, only the names in use must be the model's.
         return replace(split, lists_objects=False).in_vocabulary(model)
 
-    def _has_labels(self, label_type: Any) -> bool:
-        """Whether any image has a label of this type."""
-        for image in self.content["images"]:
-            labels = image.get("labels") if isinstance(image, dict) else None
-            if isinstance(labels, list) and any(isinstance(label, label_type) for label in labels):
-                return True
-        return False
+    def _labels(self) -> list[Any]:
+        """Those of all the images, as written."""
+        lists = [image.get("labels") for image in self.content["images"] if isinstance(image, dict)]
+        return [label for labels in lists if isinstance(labels, list) for label in labels]
 
     def _needed_fields(self, image: Any, task: Task) -> Any:
         if not isinstance(image, dict):

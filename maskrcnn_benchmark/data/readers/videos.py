@@ -1,21 +1,31 @@
-"""Reading frames of a video, through PyAV."""
+"""Reading frames of a video as a player shows them, through PyAV."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
+from maskrcnn_benchmark.data.readers.video_decoding import Playback, TimedFrame
 
-VIDEO_EXTENSIONS = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .webm .wmv".split()
+MOTION_JPEG_EXTENSIONS = (".mjpeg", ".mjpg")  # JPEG images in a row, which only the name tells from a single one
+VIDEO_EXTENSIONS = (
+    *".3g2 .3gp .asf .avi .dav .dv .f4v .flv .m2t .m2ts .m2v .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf".split(),
+    *".ogv .rm .rmvb .ts .vob .webm .wmv .y4m .264 .265 .h264 .h265 .hevc".split(),
+    *MOTION_JPEG_EXTENSIONS,
+)
 # FFmpeg goes by a file's content. A playlist under one of the names above would make it open other files and hosts.
-_CONTAINERS = "mov,matroska,avi,flv,mpegts,mpeg,mpegvideo,ogg,asf,m4v"
-_MISSING_SECONDS = 1.0  # a video that ends this much before its stated length was cut short
+_CONTAINERS = "asf,avi,dhav,dv,flv,h264,hevc,ivf,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,nut,ogg,rm,yuv4mpegpipe"
+_MOTION_JPEG_CONTAINERS = "mjpeg,mpjpeg,jpeg_pipe"
+_BT709, _PERCEPTUAL_QUANTIZER = 1, 16  # ITU-T H.273's numbers for ordinary colour, and for HDR10's brightness
 
 
 @dataclass(frozen=True)
@@ -24,69 +34,118 @@ class Frame:
     image: Image.Image  # RGB, as a player shows it
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_EXTENSIONS
+def holds_video(path: Path) -> bool:
+    """Whether its content is a video, whatever its name. Without PyAV, none is known to be."""
+    try:
+        with _opened(path) as container:
+            return _main_stream(container).width > 0
+    except Exception:
+        return False
 
 
 def read_frames(path: Path, per_second: float) -> Iterator[Frame]:
-    """The first frame of each 1 / `per_second` seconds. Damage raises InputError, after the frames that precede it."""
+    """A frame of each 1 / `per_second` seconds. Damage raises InputError, after all the frames that can be read."""
     seconds = None
     with blame(printable(str(path))):
         av = import_extra("av", "video", "reading a video")
         try:
-            with path.open("rb") as file, av.open(file, "r", options={"format_whitelist": _CONTAINERS}) as container:
-                last_slot = last_millisecond = -1
-                for seconds, frame in _timed_frames(container):
-                    slot = math.floor(seconds * per_second + 1e-6)
-                    millisecond = round(1000 * seconds)  # it is the frame's id
-                    if slot > last_slot and millisecond > last_millisecond:
-                        last_slot, last_millisecond = slot, millisecond
-                        yield Frame(seconds, _as_shown(frame, container.streams.video[0]))
+            with _opened(path) as container:
+                stream = _main_stream(container)
+                _check_size(stream.width, stream.height)
+                playback = Playback(container, stream)
+                converter = av.video.reformatter.VideoReformatter()  # it keeps its colour tables between frames
+                for seconds, timed in _sampled(playback.frames(), per_second):
+                    yield Frame(seconds, _as_shown(timed, converter))
+                playback.check_whole()
+        except InputError:
+            raise
         except FileNotFoundError:
             raise InputError("no such file") from None
-        except (av.FFmpegError, OSError) as error:
+        except Exception as error:  # PyAV also raises Python's own kinds for files that it does not expect
+            cause = getattr(error, "strerror", None) or str(error)
             if seconds is not None:
-                raise InputError(f"is damaged after {seconds:.1f} s: {error.strerror}") from None
-            cause = "it is empty" if path.stat().st_size == 0 else "it is damaged, cut short, or in an unknown format"
+                raise InputError(f"is damaged after {seconds:.1f} s: {cause}") from None
+            if isinstance(error, av.FFmpegError):
+                cause = "it is damaged, cut short, or in an unknown format"
+            if path.is_file() and path.stat().st_size == 0:
+                cause = "it is empty"
             raise InputError(f"cannot be read as a video: {cause}") from None
 
 
-def _timed_frames(container: Any) -> Iterator[tuple[float, Any]]:
-    """Every frame, with its time from the first."""
-    if not container.streams.video:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import av
+
+    allowed = _CONTAINERS
+    if path.suffix.lower() in MOTION_JPEG_EXTENSIONS:
+        allowed += f",{_MOTION_JPEG_CONTAINERS}"
+    options = {"format_whitelist": allowed}
+    with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
+        yield container
+
+
+def _main_stream(container: Any) -> Any:
+    """The largest video stream that is no cover art. Cameras add small ones as previews."""
+    from av.stream import Disposition
+
+    stills = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
+    streams = [stream for stream in container.streams.video if not stream.disposition & stills]
+    if not streams:
         raise InputError("has no video stream")
-    stream = container.streams.video[0]
-    stream.codec_context.options = {"err_detect": "explode"}  # or the decoder would paint over damage in silence
-    if stream.width * stream.height > MAX_IMAGE_PIXELS:
-        raise InputError(f"is {stream.width}x{stream.height}; the limit is {MAX_IMAGE_PIXELS:,} pixels")
-    step = 1 / float(stream.guessed_rate or 25)
-    start = None
-    end = 0.0
-    for frame in container.decode(stream):
-        if start is None:
-            start = frame.time or 0.0
-        seconds = end if frame.time is None else frame.time - start
-        end = seconds + (float(frame.duration * frame.time_base) if frame.duration and frame.time_base else step)
-        yield seconds, frame
-    if start is None:
-        raise InputError("has no frame that can be read")
-    stated = _stated_seconds(container, stream)
-    if end < stated - _MISSING_SECONDS:
-        raise InputError(f"is cut short: it ends after {end:.1f} s of its {stated:.1f} s")
+    decodable = [stream for stream in streams if stream.codec_context is not None]
+    if not decodable:
+        raise InputError("is a video in a codec that cannot be read here; convert it to H.264")
+    return max(decodable, key=lambda stream: stream.width * stream.height)
 
 
-def _stated_seconds(container: Any, stream: Any) -> float:
-    """The length that the file's header gives, or 0. The container's own may be that of a longer sound track."""
-    if container.format.name == "avi" and stream.average_rate:
-        return stream.frames / float(stream.average_rate)
-    if stream.duration:
-        return float(stream.duration * stream.time_base)
-    return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0.0
+def _sampled(frames: Iterable[TimedFrame], per_second: float) -> Iterator[tuple[float, TimedFrame]]:
+    """The first frame of each period, with its time. In a period without a new frame, that is the one on screen.
+
+    No frame is given twice, and no two have the same millisecond, which is their id.
+    """
+    next_period = 0  # the first that has no frame yet
+    last_millisecond = -1
+    for timed, following in itertools.pairwise(itertools.chain(frames, [None])):
+        assert timed is not None
+        seconds = timed.start
+        if _period(seconds, per_second) < next_period:
+            leaves_at = following.start if following else timed.end
+            if _period(leaves_at, per_second) <= next_period:
+                continue
+            seconds = next_period / per_second
+        if round(1000 * seconds) > last_millisecond:
+            next_period = _period(seconds, per_second) + 1
+            last_millisecond = round(1000 * seconds)
+            yield seconds, timed
 
 
-def _as_shown(frame: Any, stream: Any) -> Image.Image:
-    """With square pixels, and turned as the camera was held."""
-    width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    if width * frame.height > MAX_IMAGE_PIXELS:
-        raise InputError(f"is shown as {width}x{frame.height}; the limit is {MAX_IMAGE_PIXELS:,} pixels")
-    return frame.to_image(width=max(1, width), height=frame.height).rotate(frame.rotation, expand=True)
+def _period(seconds: float, per_second: float) -> int:
+    return math.floor(seconds * per_second + 1e-6)
+
+
+def _as_shown(timed: TimedFrame, converter: Any) -> Image.Image:
+    """With ordinary colours and square pixels, and turned or mirrored as its display matrix says."""
+    frame = timed.frame
+    width = max(1, round(frame.width * timed.pixel_shape))
+    _check_size(width, frame.height)
+    colours = {}
+    if frame.color_trc == _PERCEPTUAL_QUANTIZER:
+        colours = {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
+    pixels = converter.reformat(frame, width, frame.height, "rgb24", **colours).to_ndarray()  # [H, W, 3]
+    if frame.interlaced_frame:  # its odd rows are from another moment, so whatever moves would look combed
+        pixels = pixels[np.arange(frame.height) // 2 * 2]
+    image = Image.fromarray(pixels)
+
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return image
+    # The stored point (x, y) is shown at (ax + cy, bx + dy).
+    a, b, _, c, d, *_ = np.frombuffer(matrix, np.int32).tolist()
+    if a * d - b * c < 0:
+        image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)  # this leaves the x axis, whose turn remains
+    return image.rotate(-round(math.degrees(math.atan2(b, a))), Image.Resampling.BILINEAR, expand=True)
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_IMAGE_PIXELS:
+        raise InputError(f"is {width}x{height}; the limit is {MAX_IMAGE_PIXELS:,} pixels")

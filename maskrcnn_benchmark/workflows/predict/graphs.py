@@ -17,7 +17,7 @@ from maskrcnn_benchmark.build.training_images import marks_of_training
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank
-from maskrcnn_benchmark.common.errors import InputError, printable
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.data.readers.videos import Frame, read_frames
@@ -38,7 +38,7 @@ from maskrcnn_benchmark.report.prediction_files import Extras, PredictionFiles, 
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.workflows.predict.inputs import Inputs, read_inputs, report_failures, task_for
+from maskrcnn_benchmark.workflows.predict.inputs import Inputs, read_inputs, report_failures, sentences, task_for
 
 logger = logging.getLogger(__name__)
 
@@ -66,29 +66,39 @@ def run_prediction(checkpoint: Checkpoint, cfg: CfgNode, given: Path, output: Pa
     with start_runtime(cfg) as runtime, ExitStack() as stack:
         prepared = None if inputs.split is None else inputs.prepared(cfg)
         model = load_for_prediction(cfg, checkpoint, inputs.of_weights, inputs.names, runtime)
-        if not task.boxes_given and not cfg.DATASETS.DETECTIONS:
+        if not task.boxes_given and not cfg.DATASETS.DETECTIONS and not inputs.keeps_all_objects:
             check_can_find(model, request.names)
         predictions: Iterator[tuple[ImageRecord, Prediction]] = iter(())
         if prepared is not None:
-            predicting = predict_split(cfg, model, prepared, runtime, task, request.top_k, extras.features)
+            predicting = predict_split(
+                cfg, model, prepared, runtime, task, request.top_k, extras.features, inputs.kept_ids
+            )
             predictions = stack.enter_context(predicting)
         if rank() > 0:
             return
-        with files.writing(task, _marks_by_id(cfg, checkpoint, inputs)) as writer:
+        # Given objects make the task easier, so such predictions must not be scored as SGDet.
+        with files.writing(Task.PREDCLS if inputs.kept_ids else task, _marks_by_id(cfg, checkpoint, inputs)) as writer:
             for record, prediction in predictions:
                 writer.add_image(record, prediction, partial(read_image, record, inputs.as_shown))
-            for video in inputs.videos:
-                if failure := _predict_video(cfg, model, runtime, task, video, request, writer):
+            for name, video in inputs.videos.items():
+                if failure := _predict_video(cfg, model, runtime, task, name, video, request, writer):
                     logger.warning(failure)
                     failures.append(failure)
             if not writer.count:
-                report_failures(failures)  # before an earlier output is replaced by nothing
-    logger.info(f"Predictions for {writer.count:,} images are in {output}")
-    report_failures(failures)
+                report_failures(failures, inputs.passed_over)  # before an earlier output is replaced by nothing
+    logger.info(sentences(f"Predictions for {writer.count:,} images are in {output}", inputs.passed_over))
+    report_failures(failures, inputs.passed_over)
 
 
 def _predict_video(
-    cfg: CfgNode, model: Model, runtime: Runtime, task: Task, video: Path, request: Request, writer: PredictionWriter
+    cfg: CfgNode,
+    model: Model,
+    runtime: Runtime,
+    task: Task,
+    name: str,
+    video: Path,
+    request: Request,
+    writer: PredictionWriter,
 ) -> str:
     """Write the graph of each frame that can be read. Returns what is wrong with the video, or nothing."""
     failures: list[str] = []
@@ -97,10 +107,10 @@ def _predict_video(
     if first is None:
         return failures[0]
     resize = build_resize(cfg, training=False)
-    bar = progress(itertools.chain([first], frames), printable(video.name), None, "frame")
-    with writer.video(video, request.frames_per_second) as add_frame, fourier_convolutions(model, runtime.dtype):
+    bar = progress(itertools.chain([first], frames), name, None, "frame")
+    with writer.video(name, request.frames_per_second) as add_frame, fourier_convolutions(model, runtime.dtype):
         for frame in bar:
-            record = ImageRecord.without_annotations(f"{printable(video.name)}@{frame.seconds:.3f}", frame.image.size)
+            record = ImageRecord.without_annotations(f"{name}@{frame.seconds:.3f}", frame.image.size)
             batch = Batch((resize(record, None, resize.min_sizes[0], frame.image),))
             with torch.no_grad(), runtime.autocast():
                 [prediction] = predict_batch(
@@ -111,7 +121,7 @@ def _predict_video(
 
 
 def _readable_frames(video: Path, per_second: float, failures: list[str]) -> Iterator[Frame]:
-    """The frames up to any damage, which is added to `failures`."""
+    """The frames that can be read. Any damage is added to `failures`."""
     try:
         yield from read_frames(video, per_second)
     except InputError as error:
@@ -124,7 +134,7 @@ def _marks_by_id(cfg: CfgNode, checkpoint: Checkpoint, inputs: Inputs) -> Mappin
     marks_by_id = defaultdict(lambda: unseen)
     # Unless the checkpoint knows its images, the training set must be read. That is too slow for a few photographs.
     knows_its_images = checkpoint.run is not None and checkpoint.run.origin.training_images is not None
-    if inputs.split is not None and (knows_its_images or inputs.is_annotated):
+    if inputs.split is not None and (knows_its_images or inputs.is_annotated or inputs.kept_ids):
         for image_id in seen_ids(inputs.split, marks_of_training(cfg, checkpoint)):
             marks_by_id[image_id] = result_marks(cfg, training_images=1)
     return marks_by_id
