@@ -8,9 +8,9 @@ import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.build.mirroring import build_flip
-from maskrcnn_benchmark.build.names import scored_names
+from maskrcnn_benchmark.build.names import check_new_names, scored_names
 from maskrcnn_benchmark.common.distributed import world_size
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.plugins import ImportedOnUnpickling
 from maskrcnn_benchmark.data.catalog import Catalog, short_name
@@ -23,6 +23,7 @@ from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups, predicate_groups
 from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot, read_zero_shot
+from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
 from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -115,6 +116,9 @@ def build_evaluation_set(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> E
         as_read = as_read.without_relations(stats.vocabulary.predicates)
     takes_new_names = schema.takes_new_names(cfg)
     names = scored_names(as_read, stats.vocabulary, takes_new_names)
+    if takes_new_names and names != stats.vocabulary:  # now, and not when training has ended
+        with blame(as_read.name):
+            check_new_names(stats.vocabulary, names, TextEncoder(cfg.TEXT_ENCODER))
     prepared = prepare_split(cfg, as_read, names if takes_new_names else stats.vocabulary, training=False)
     scored = replace(as_read.in_vocabulary(names), protocol=prepared.split.protocol)
     matching = Matching(cfg.TEST.RELATION.MATCHING) if cfg.MODEL.RELATION_ON else Matching.MANY_TO_ONE
@@ -141,7 +145,7 @@ def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats, of_model: Voca
 def _groups(cfg: CfgNode, stats: DatasetStats) -> PredicateGroups | None:
     """The head, body and tail predicates, if the config or the training counts tell them."""
     given = cfg.MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT
-    if not stats.is_known and not given:
+    if not stats.predicate_counts[1:].any() and not given:
         return None
     return predicate_groups(stats.vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training", given)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskrcnn_benchmark.build.model import StartingInputs, made_ready, unready_model
+from maskrcnn_benchmark.build.model import StartingInputs, made_ready, part_fixed_vectors, unready_model
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.loading import fitting_weights
 from maskrcnn_benchmark.common.devices import Runtime
@@ -85,6 +85,7 @@ def fine_tuned_model(
             TextEncoder(spec.text_encoder).check_gave(old[f"head.{tables[0]}"], old_names.objects)
         model = unready_model(spec, inputs=inputs)
         model.load_weights(_carried_over(old, model.weights(), axes))
+        part_fixed_vectors(model)
         model.recount()
         if spec.relations.classifier_of is not None:
             logger.info(f"The classifier of the loss {spec.relations.classifier_of.name} starts anew")

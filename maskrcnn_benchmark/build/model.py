@@ -13,7 +13,7 @@ from torch import nn
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.loading import fitting_weights
 from maskrcnn_benchmark.common.devices import Runtime
-from maskrcnn_benchmark.common.errors import InputError, blame
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.compat.head_tensor_names import head_renames
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.compatibility import check_same_detector, check_same_model
@@ -30,7 +30,7 @@ from maskrcnn_benchmark.modeling.models import (
 from maskrcnn_benchmark.modeling.perception.base import Perception
 from maskrcnn_benchmark.modeling.perception.faster_rcnn import FasterRCNN
 from maskrcnn_benchmark.modeling.spec import ModelSpec
-from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
+from maskrcnn_benchmark.modeling.text_vectors import NameEmbedding, TextEncoder
 from maskrcnn_benchmark.modeling.unsaved_tensors import unsaved_tensors
 from maskrcnn_benchmark.structures.frequency_table import WithFrequencyTable
 
@@ -69,7 +69,18 @@ def unready_model(spec: ModelSpec, perception: Perception | None = None, inputs:
     if spec.inference is None:
         return DetectorModel(spec, perception)
     scorer = spec.inference.scorer.build(spec.stats)
-    return SceneGraphModel(_with_pretrained_inputs(spec, inputs), perception, scorer)
+    model = SceneGraphModel(_with_pretrained_inputs(spec, inputs), perception, scorer)
+    part_fixed_vectors(model)
+    return model
+
+
+def part_fixed_vectors(model: Model) -> None:
+    """At the start of a run: names that share a row of a table which is not trained could never be told apart."""
+    for table in model.modules():
+        if not isinstance(table, NameEmbedding) or table.weight.requires_grad:
+            continue
+        if parted := table.part_equal_rows():
+            logger.info(f"These names had the vectors of others, and get their own: {first_few(parted, 8)}")
 
 
 def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime, for_new_run: bool = False) -> Model:
@@ -99,6 +110,8 @@ def load_model(spec: ModelSpec, checkpoint: Checkpoint, runtime: Runtime, for_ne
     if unsaved_tensors(relation_model.head):
         with blame(checkpoint.path):
             _check_rebuilt_alike(relation_model.head, build().relation_model.head)
+    if for_new_run:
+        part_fixed_vectors(model)
 
     model.scorer = model.inference.scorer.build(spec.stats)  # its tensors are not among the weights
     observed = checkpoint.scorer_states.get(model.inference.scorer.name)

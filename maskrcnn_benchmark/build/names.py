@@ -59,10 +59,18 @@ def check_has_names(of_model: Vocabulary, names: Vocabulary) -> None:
             )
 
 
-def _renamed(model: SceneGraphModel, names: Vocabulary) -> SceneGraphModel:
-    """A copy with the vectors of other names, whose detector looks for those classes."""
+def check_new_names(of_model: Vocabulary, names: Vocabulary, encoder: TextEncoder) -> None:
+    """For a model that takes new names: refuse those that its encoder cannot tell apart."""
     if (count := max(len(names.objects), len(names.predicates))) > MAX_NAMES:
         raise InputError(f"a list of {count:,} names is given; the limit is {MAX_NAMES:,}")
+    encoder.check_reads(names.objects, of_model.objects)
+    encoder.check_reads(names.predicates, of_model.predicates)
+
+
+def _renamed(model: SceneGraphModel, names: Vocabulary) -> SceneGraphModel:
+    """A copy with the vectors of other names, whose detector looks for those classes."""
+    old, encoder = model.vocabulary, TextEncoder(model.spec.text_encoder)
+    check_new_names(old, names, encoder)
     spec = model.spec.with_stats(model.spec.stats.in_vocabulary(names))
     with torch.random.fork_rng(devices=[]):
         perception = spec.perception.build(spec.perception_spec)
@@ -70,7 +78,7 @@ def _renamed(model: SceneGraphModel, names: Vocabulary) -> SceneGraphModel:
 
     assert model.relation_model.head.name_tables is not None
     class_table, predicate_table = (f"head.{name}" for name in model.relation_model.head.name_tables)
-    weights, old, encoder = model.weights(), model.vocabulary, TextEncoder(spec.text_encoder)
+    weights = model.weights()
     weights[class_table] = _vectors(names.objects, old.objects, weights[class_table], encoder)
     weights[predicate_table] = _vectors(names.predicates, old.predicates, weights[predicate_table], encoder)
     renamed.load_weights(weights)

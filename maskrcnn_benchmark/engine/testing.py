@@ -101,5 +101,5 @@ def _method_of(cfg: CfgNode, stats: DatasetStats) -> Result:
         "scorer_options": schema.SCORER.part(cfg).options,
         "pair_shortlist": test.PAIR_SHORTLIST or None,
         "relation_nms": test.RELATION_NMS,
-        "training_counts": stats.predicate_counts[1:].tolist() if stats.is_known else None,
+        "training_counts": stats.predicate_counts[1:].tolist() if stats.predicate_counts[1:].any() else None,
     }

@@ -39,9 +39,10 @@ class ModelSpec:
     takes_new_names: bool = False  # nothing in it belongs to one class or predicate, except such a vector
 
     def with_stats(self, stats: DatasetStats) -> "ModelSpec":
-        """The spec of the same architecture for another vocabulary."""
+        """The spec of the same architecture for another vocabulary, without the starting vectors of the old names."""
         relations = self.relations
         if relations is not None:
-            relations = replace(relations, head_spec=replace(relations.head_spec, stats=stats))
+            head_spec = replace(relations.head_spec, stats=stats, word_vectors=None, predicate_vectors=lambda: None)
+            relations = replace(relations, head_spec=head_spec)
         perception_spec = replace(self.perception_spec, vocabulary=stats.vocabulary)
         return replace(self, stats=stats, perception_spec=perception_spec, relations=relations)

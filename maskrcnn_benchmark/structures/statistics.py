@@ -27,6 +27,7 @@ class DatasetStats:
     frequency_counts: Tensor  # [K] how often each occurs
     together_codes: Tensor  # [K] a x C + b, for the classes a and b of two boxes in one image
     together_counts: Tensor  # [K] in how many images. With b = 0, the images that have class a at all
+    original: "DatasetStats | None" = None  # the training set's own, if these are its counts for other names
 
     @classmethod
     def unknown(cls, vocabulary: Vocabulary) -> "DatasetStats":
@@ -44,7 +45,13 @@ class DatasetStats:
 
     @property
     def is_known(self) -> bool:
-        return len(self.seen_triplets) > 0
+        """Whether the training set was counted, even if it had none of these names together."""
+        return len((self.original or self).seen_triplets) > 0
+
+    def new_predicates(self) -> Tensor:
+        """[R - 1] whether the training set did not even list the predicate. Its count of 0 then says nothing."""
+        listed = (self.original or self).vocabulary.predicates
+        return torch.from_numpy(labels_of(self.vocabulary.predicates, listed) == 0)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -61,7 +68,7 @@ class DatasetStats:
         # Two classes that occur together are coded as a triplet with predicate 0, less its last factor.
         as_triplets = source.recoded(self.together_codes.numpy() * source.num_predicates, target)
         together = _sorted_known(as_triplets // target.num_predicates, self.together_counts)
-        return DatasetStats(target, predicate_counts, seen, *frequency, *together)
+        return DatasetStats(target, predicate_counts, seen, *frequency, *together, original=self.original or self)
 
     def co_occurrence(self) -> Tensor:
         """[C, C] the share of the images with class a that have another box of class b."""

@@ -11,6 +11,10 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 _LAYERS = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 _MAX_TOKENS = 40
 DETR_CLASSES = ["N/A", "Disc", "box", "unicorn"]
+CLOSED_FAMILIES = [
+    *("Detr", "ConditionalDetr", "DabDetr", "DeformableDetr", "TableTransformer", "Yolos"),
+    *("RTDetr", "RTDetrV2", "DFine", "Deimv2", "LwDetr", "RfDetr"),
+]
 
 
 def _tokenizer():
@@ -59,6 +63,48 @@ def _save_detr(folder):
     )
     transformers.DetrForObjectDetection(config).save_pretrained(folder)
     transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 100}).save_pretrained(folder)
+
+
+def _closed_config(family):
+    """The config of a detector like DETR, and its image processor."""
+    width = {"hidden_size" if family == "DabDetr" else "d_model": 16}
+    decoder = width | {"decoder_layers": 2, "decoder_ffn_dim": 16, "num_queries": 12}
+    both = decoder | {"encoder_layers": 1, "encoder_ffn_dim": 16}
+    both |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
+    stages = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4, "out_indices": [2, 3, 4]}
+    by_edges, square = {"shortest_edge": 88, "longest_edge": 155}, {"height": 64, "width": 64}
+    if family == "Yolos":
+        options = _LAYERS | {"image_size": [64, 96], "num_detection_tokens": 12, "initializer_range": 0.2}
+        return options, transformers.YolosImageProcessor(size=by_edges)
+    if family in ("RTDetr", "RTDetrV2", "DFine", "Deimv2"):
+        options = both | {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 16, "decoder_in_channels": [16] * 3}
+        options |= {"backbone_config": transformers.RTDetrResNetConfig(**stages), "initializer_range": 0.2}
+        return options, transformers.RTDetrImageProcessor(size=square)
+    if family in ("RfDetr", "LwDetr"):
+        options = decoder | {"group_detr": 1, "decoder_self_attention_heads": 2, "decoder_cross_attention_heads": 2}
+        vit = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "out_indices": [1]}
+        vit |= {"image_size": 64, "patch_size": 8}
+        if family == "RfDetr":
+            options["backbone_config"] = transformers.RfDetrDinov2Config(**vit, num_windows=2)
+            return options, transformers.RfDetrImageProcessor(size=square)
+        options |= {"backbone_config": transformers.LwDetrViTConfig(**vit), "projector_scale_factors": [1.0]}
+        return options, transformers.DeformableDetrImageProcessor(size=square)
+    options = both | {"backbone_config": transformers.ResNetConfig(**stages), "init_std": 0.2}
+    if family == "DeformableDetr":
+        options["d_model"] = 32  # for its group norms
+    processor = {"TableTransformer": "Detr", "DabDetr": "ConditionalDetr"}.get(family, family)
+    return options, getattr(transformers, f"{processor}ImageProcessor")(size=by_edges)
+
+
+def save_closed_detector(folder, family):
+    """One of CLOSED_FAMILIES."""
+    options, processor = _closed_config(family)
+    config = getattr(transformers, f"{family}Config")(**options, id2label=dict(enumerate(DETR_CLASSES)))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        getattr(transformers, f"{family}ForObjectDetection")(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
 
 
 def _save_text_encoder(folder):

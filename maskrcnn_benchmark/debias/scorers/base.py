@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from maskrcnn_benchmark.common.errors import InputError
@@ -36,12 +37,18 @@ class Scorer(nn.Module, Configurable):
 
 
 def foreground_shares(stats: DatasetStats) -> Tensor:
-    """[R - 1] each predicate's share of the training relations. One that never occurs counts once."""
+    """[R - 1] each predicate's share of the training relations. One that never occurs counts once.
+
+    A name that is new to the model is neither rare nor common: it gets the mean share, which scorers take as neutral.
+    """
     if not stats.is_known:
         raise InputError(
             "this scorer needs the training counts; the checkpoint has none, and DATASETS.TRAIN was not read"
         )
     counts = stats.predicate_counts[1:].clamp(min=1)
+    is_new = stats.new_predicates()
+    if is_new.any() and not is_new.all():
+        counts = torch.where(is_new, counts[~is_new].float().mean(), counts)
     return counts / counts.sum()
 
 

@@ -33,7 +33,7 @@ class SmoothedFrequencies(nn.Module):
 
     def __init__(self, stats: DatasetStats):
         super().__init__()
-        if not len(stats.frequency_codes):
+        if not len((stats.original or stats).frequency_codes):
             raise InputError("this model holds no counts of class pairs; set the scorer's COUNT_SHARE to 0")
         rows, counts = stats.class_pair_counts()
         self.register_buffer("rows", rows)
@@ -64,6 +64,7 @@ class ImageMixture(Scorer):
     exports_to_onnx = False
 
     mean_recall_worth: Tensor  # [R - 1]
+    is_new: Tensor  # [R - 1] whether the model was not trained on the predicate
 
     def __init__(self, stats: DatasetStats, *, a: Share = 0.5, count_share: Share = 0.15):
         super().__init__()
@@ -71,6 +72,7 @@ class ImageMixture(Scorer):
         self.count_share = count_share
         shares = foreground_shares(stats)
         self.register_buffer("mean_recall_worth", 1 / (len(shares) * shares))
+        self.register_buffer("is_new", stats.new_predicates(), persistent=False)
         self.counted = SmoothedFrequencies(stats) if count_share else None
 
     def forward(self, output: RelationOutput) -> Tensor:
@@ -79,8 +81,12 @@ class ImageMixture(Scorer):
         related = foreground.sum(1)  # [P]
         logits = output.predicate_logits[:, 1:]
         if self.counted is not None:
-            counted = self.counted(pairs.of_subject(output.labels), pairs.of_object(output.labels)).log()
-            logits = (1 - self.count_share) * logits + self.count_share * counted
+            counted = self.counted(pairs.of_subject(output.labels), pairs.of_object(output.labels))
+            # Counts say nothing about a new predicate, so it keeps the share that the model gives it.
+            own = logits.softmax(1)
+            left = 1 - (own * self.is_new).sum(1, keepdim=True)
+            counted = torch.where(self.is_new, own, counted * left).clamp(min=1e-30)
+            logits = (1 - self.count_share) * logits + self.count_share * counted.log()
 
         is_relation = related * pairs.of_subject(confidence) * pairs.of_object(confidence)
         expected = group_sum(is_relation, pairs.segments.image, len(pairs.segments.counts))  # [B]

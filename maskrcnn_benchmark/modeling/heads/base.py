@@ -1,6 +1,6 @@
 """The base class of relation heads, what a head is built from, and the registry of heads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.common.registry import Configurable, Registry
 from maskrcnn_benchmark.modeling.layers.labels import best_foreground, final_labels
 from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.modeling.text_vectors import NameEmbedding
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.objects import Objects
 from maskrcnn_benchmark.structures.outputs import HeadOutput
@@ -64,15 +65,15 @@ class HeadSpec:
     def label_embedding(self, start_row: bool = False) -> nn.Embedding:
         """A new [C, E] table of word vectors. With `start_row`, row 0 starts a sequence and label l is row l + 1."""
         rows = self.num_classes + 1 if start_row else self.num_classes
-        return self._embedding(rows, self.word_vectors)
+        return self._embedding(rows, self.stats.vocabulary.objects, self.word_vectors)
 
     def predicate_embedding(self) -> nn.Embedding:
         """A new [R, E] table of word vectors."""
-        return self._embedding(self.num_predicates, self.predicate_vectors())
+        return self._embedding(self.num_predicates, self.stats.vocabulary.predicates, self.predicate_vectors())
 
     @torch.no_grad()
-    def _embedding(self, rows: int, last_rows: Tensor | None) -> nn.Embedding:
-        table = nn.Embedding(rows, self.embed_dim)
+    def _embedding(self, rows: int, names: Sequence[str], last_rows: Tensor | None) -> nn.Embedding:
+        table = NameEmbedding(rows, self.embed_dim, names)
         if last_rows is None:
             table.weight *= _GLOVE_STD
         else:

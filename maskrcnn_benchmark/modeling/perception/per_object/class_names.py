@@ -8,7 +8,8 @@ from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
-from maskrcnn_benchmark.modeling.text_vectors import as_words
+from maskrcnn_benchmark.modeling.pretrained import from_pretrained
+from maskrcnn_benchmark.modeling.text_vectors import as_words, confused_names
 from maskrcnn_benchmark.structures.vocabulary import plain_name
 
 logger = logging.getLogger(__name__)
@@ -47,11 +48,11 @@ def matched_labels(theirs: Sequence[str], classes: Sequence[str], class_map: Seq
 
 
 def unfindable_classes(spec: HubDetectorSpec, classes: Sequence[str]) -> str:
-    """A sentence that names the classes which the detector lacks, or nothing. It must have one at least."""
+    """A sentence that names the classes which the detector lacks or confuses, or nothing. It must have one at least."""
     if is_open_vocabulary(spec.name):
         if spec.class_map:
             raise InputError(f"{_CLASS_MAP} is for a closed detector, and this one is told the class names")
-        return ""
+        return _confused_classes(spec.name, classes)
     theirs = detector_classes(spec.name)
     found = set(matched_labels(theirs, classes, spec.class_map))
     missing = [name for label, name in enumerate(classes, 1) if label not in found]
@@ -66,6 +67,16 @@ def unfindable_classes(spec: HubDetectorSpec, classes: Sequence[str]) -> str:
     if len(missing) == len(classes):
         raise InputError(sentence)
     return sentence
+
+
+def _confused_classes(name: str, classes: Sequence[str]) -> str:
+    """Classes with the same tokens have the same scores, so every box goes to the first of them."""
+    confused = confused_names(from_pretrained("AutoTokenizer", name, "an object detector"), classes)
+    if not confused:
+        return ""
+    model, _ = hub.split_revision(name)
+    shown = first_few([repr(name[:80]) for name in confused], 8)
+    return f"{model} cannot read these classes, or reads them as it does others, so it cannot find them all: {shown}"
 
 
 def _read_class_map(entries: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import box_convert
@@ -24,6 +25,7 @@ _KIND = "an object detector"
 _PILLOW_BICUBIC = 3
 _PROMPTS_AT_ONCE = 256
 _LEAST_SIDE = 64  # two cells of the coarsest map. A strip of an image is stretched to it
+_YOLOS_MULTIPLE = 16
 
 
 class Candidates(NamedTuple):
@@ -44,7 +46,9 @@ def candidate_network(spec: HubDetectorSpec, classes: Sequence[str], device: tor
 
 def token_width(name: str) -> int:
     config = from_pretrained("AutoConfig", name, _KIND)
-    return config.vision_config.hidden_size if is_open_vocabulary(name) else config.hidden_size
+    if is_open_vocabulary(name):
+        return config.vision_config.hidden_size
+    return config.d_model if hasattr(config, "d_model") else config.hidden_size
 
 
 class OpenVocabularyNetwork(nn.Module):
@@ -109,16 +113,17 @@ class ClosedNetwork(nn.Module):
         self.network = _network("AutoModelForObjectDetection", spec.name, device)
         processor = from_pretrained("AutoImageProcessor", spec.name, _KIND)
         self.normalise = _normaliser(processor)
-        self.sizes = {key: side for key, side in dict(processor.size).items() if side}
-        if spec.image_size:
-            shortest = min(self.sizes.values())
-            self.sizes = {key: side * spec.image_size // shortest for key, side in self.sizes.items()}
-        if not self.sizes.keys() >= {"height", "width"} and "shortest_edge" not in self.sizes:
-            model, _ = hub.split_revision(spec.name)
-            raise InputError(f"{model}: resizes its images in a way that is not supported: {self.sizes}")
+        self.is_yolos = type(processor).__name__.startswith("Yolos")
+        self.sizes = {key: side for key, side in dict(processor.size or {}).items() if side}
+        self._check_prepares_as(processor, spec.name)
         self.reads_aspect_ratio = "height" not in self.sizes
         labels = matched_labels(detector_classes(spec.name), classes, spec.class_map)
         self.register_buffer("labels", torch.tensor(labels))
+        if spec.image_size:
+            shortest = min(self.sizes.values())
+            self.sizes = {key: side * spec.image_size // shortest for key, side in self.sizes.items()}
+            with hub.loading(spec.name, f"{_KIND} for MODEL.HUB_DETECTOR.IMAGE_SIZE {spec.image_size}"):
+                self.to(device)(_trial_image().to(device))
 
     def forward(self, image: Tensor) -> Candidates:
         output = self.network(pixel_values=self.normalise(image, *self._input_size(image)))
@@ -137,11 +142,43 @@ class ClosedNetwork(nn.Module):
             return self.sizes["height"], self.sizes["width"]
         height, width, _ = image.shape
         shorter, longer = torch.sym_min(height, width), torch.sym_max(height, width)
+        if self.is_yolos:
+            return self._yolos_side(height, shorter, longer), self._yolos_side(width, shorter, longer)
         new_shorter = self.sizes["shortest_edge"]
         if "longest_edge" in self.sizes:
             new_shorter = torch.sym_min(new_shorter, self.sizes["longest_edge"] * shorter // longer)
         new_height, new_width = height * new_shorter // shorter, width * new_shorter // shorter
         return torch.sym_max(_LEAST_SIDE, new_height), torch.sym_max(_LEAST_SIDE, new_width)
+
+    def _yolos_side(self, side: int, shorter: int, longer: int) -> int:
+        """A whole number of patches, or the boxes would be shares of an image that has lost a strip."""
+        new_side = side * self.sizes["shortest_edge"] // shorter
+        if "longest_edge" in self.sizes:
+            new_side = torch.sym_min(new_side, (2 * side * self.sizes["longest_edge"] + longer) // (2 * longer))
+        return torch.sym_max(1, new_side // _YOLOS_MULTIPLE) * _YOLOS_MULTIPLE
+
+    def _check_prepares_as(self, processor: Any, name: str) -> None:
+        """The processor cannot be exported, so it is imitated. Refuse one that also pads, crops or swaps colours."""
+        model, _ = hub.split_revision(name)
+        if not self.sizes.keys() >= {"height", "width"} and "shortest_edge" not in self.sizes:
+            raise InputError(f"{model}: resizes its images in a way that is not supported: {self.sizes}")
+        image = _trial_image()
+        ours = self.normalise(image, *self._input_size(image))
+        with hub.loading(name, _KIND):
+            theirs = processor(Image.fromarray(image.numpy()), return_tensors="pt")["pixel_values"].float()
+        has_same_size = all(abs(our - their) <= 2 for our, their in zip(ours.shape, theirs.shape, strict=True))
+        difference = F.adaptive_avg_pool2d(ours, 4) - F.adaptive_avg_pool2d(theirs, 4)
+        if not has_same_size or difference.abs().max() > 0.05:
+            raise InputError(
+                f"{model}: its {type(processor).__name__} does more to an image than resize and normalise it, "
+                "which is not supported; see its preprocessor_config.json"
+            )
+
+
+def _trial_image() -> Tensor:
+    """[96, 128, 3] in which red rises downwards and green to the right."""
+    rows, columns = torch.meshgrid(torch.arange(96), torch.arange(128), indexing="ij")
+    return torch.stack([2 * rows, columns, torch.full_like(rows, 200)], 2).to(torch.uint8)
 
 
 def _network(auto_class: str, name: str, device: torch.device) -> Any:
@@ -150,6 +187,7 @@ def _network(auto_class: str, name: str, device: torch.device) -> Any:
 
 def _normaliser(processor: Any) -> Normaliser:
     mode = "bicubic" if processor.resample == _PILLOW_BICUBIC else "bilinear"
+    antialias = not type(processor).__name__.startswith("RfDetr")  # which has no setting for that
     if not processor.do_normalize:
-        return Normaliser((0.0, 0.0, 0.0), (1.0, 1.0, 1.0), mode)
-    return Normaliser(tuple(processor.image_mean), tuple(processor.image_std), mode)
+        return Normaliser((0.0, 0.0, 0.0), (1.0, 1.0, 1.0), mode, antialias)
+    return Normaliser(tuple(processor.image_mean), tuple(processor.image_std), mode, antialias)

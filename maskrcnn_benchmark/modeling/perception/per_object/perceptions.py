@@ -6,7 +6,7 @@ Their keys are under MODEL.HUB_DETECTOR and MODEL.BACKBONE.
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Percept, Pe
 from maskrcnn_benchmark.modeling.perception.cache import FeatureCache
 from maskrcnn_benchmark.modeling.perception.objects import annotated_objects, detected_objects, with_given_labels
 from maskrcnn_benchmark.modeling.perception.per_object.box_averages import BoxAverager, feature_width, hub_name
-from maskrcnn_benchmark.modeling.perception.per_object.class_names import unfindable_classes
+from maskrcnn_benchmark.modeling.perception.per_object.class_names import is_open_vocabulary, unfindable_classes
 from maskrcnn_benchmark.modeling.perception.per_object.detector import Detector
 from maskrcnn_benchmark.modeling.perception.per_object.networks import candidate_network, token_width
 from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
@@ -31,7 +31,7 @@ from maskrcnn_benchmark.structures.prediction import Detections
 
 logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 1  # raise it when the same settings come to give other tensors
+_CACHE_VERSION = 2  # raise it when the same settings come to give other tensors
 
 
 @dataclass(frozen=True)
@@ -177,15 +177,24 @@ class HubDetector(BoxAverages):
     def unfindable_classes(self, classes: tuple[str, ...]) -> str:
         return unfindable_classes(self.detection, classes)
 
-    def _detections(self, sample: Sample, picture: _Picture, with_features: bool) -> tuple[Detections, Tensor | None]:
-        if sample.detections is not None:
-            return super()._detections(sample, picture, with_features)
+    @cached_property
+    def _is_open(self) -> bool:
+        return is_open_vocabulary(self.detection.name)
+
+    def _warn_of_unfindable_classes(self) -> None:
         if not self._has_checked_classes:
             self._has_checked_classes = True
             if sentence := self.unfindable_classes(self.spec.vocabulary.objects):
                 logger.warning(sentence)
 
+    def _detections(self, sample: Sample, picture: _Picture, with_features: bool) -> tuple[Detections, Tensor | None]:
+        if sample.detections is not None:
+            return super()._detections(sample, picture, with_features)
+        if not self._is_open:  # an open one would load its tokenizer, which a run from the cache does without
+            self._warn_of_unfindable_classes()
+
         def compute() -> list[Tensor]:
+            self._warn_of_unfindable_classes()
             boxes, labels, scores, tokens = self.detector()(picture.pixels())
             if not scores.isfinite().all():
                 raise InputError(f"image {sample.image_id}: the detector's output is NaN; check its weights and DTYPE")

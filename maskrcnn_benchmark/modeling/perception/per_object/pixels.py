@@ -11,17 +11,18 @@ class Normaliser(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], mode: str):
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], mode: str, antialias: bool = True):
         """`mode` is bilinear or bicubic."""
         super().__init__()
         self.mode = mode
+        self.antialias = antialias
         self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
 
     def forward(self, image: Tensor, height: int, width: int) -> Tensor:
         """[H, W, 3] uint8 to [1, 3, height, width]."""
         pixels = image[None].permute(0, 3, 1, 2).float()
-        pixels = F.interpolate(pixels, (height, width), mode=self.mode, antialias=True)
+        pixels = F.interpolate(pixels, (height, width), mode=self.mode, antialias=self.antialias)
         return (pixels.clamp(0, 255) - self.mean) / self.std
 
 
