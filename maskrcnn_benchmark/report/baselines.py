@@ -10,9 +10,9 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.report.comparison import Cell, Table
 from maskrcnn_benchmark.report.gaps import Method, gaps
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
-from maskrcnn_benchmark.report.seeds import differing_places, values_at
+from maskrcnn_benchmark.report.seeds import differing_places, entry_text, values_at
+from maskrcnn_benchmark.report.short_paths import without_folders
 from maskrcnn_benchmark.report.stored_tests import StoredTests
-from maskrcnn_benchmark.structures.record import shown
 
 
 def baseline_named(given: str, runs: Sequence[Run]) -> str:
@@ -50,14 +50,14 @@ def _with_gaps(table: Table, chosen: str | None, tests: StoredTests) -> Table:
         try:
             base = Method.of(seeds.pop(baseline), tests)
         except InputError as error:
-            notes.append(f"No intervals against {baseline}: {error}.")
+            notes.append(f"No intervals against {baseline}: {without_folders(error)}.")
             continue
         columns = {metric: place for place, (title, metric) in enumerate(table.columns) if title == TASK_TITLES[task]}
         for name in progress([name for name in seeds if seeds[name]], "Resampling", len(seeds), "row"):
             try:
                 found = gaps(base, Method.of(seeds[name], tests), only=columns)
             except InputError as error:
-                notes.append(f"No intervals for {name}: {error}.")
+                notes.append(f"No intervals for {name}: {without_folders(error)}.")
                 continue
             for metric, gap in found.items():
                 cell = rows[name][columns[metric]]
@@ -79,5 +79,5 @@ def changed_keys(run: Run, base: Run) -> dict[str, tuple[str, str]]:
     defaults = schema.defaults()
     for key, value in run.settings.items():
         if key not in base.settings and value != defaults.get(key):
-            changes[key] = (shown(value), "unused")
+            changes[key] = (entry_text(value), "unused")
     return changes

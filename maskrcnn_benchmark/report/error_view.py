@@ -18,6 +18,7 @@ from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matcher, constra
 from maskrcnn_benchmark.evaluation.outcomes import NO_PAIR, Outcomes
 from maskrcnn_benchmark.report.qualitative import photograph_of
 from maskrcnn_benchmark.report.runs import Run
+from maskrcnn_benchmark.report.short_paths import without_folders
 from maskrcnn_benchmark.report.stored_tests import StoredTests
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split, rows_by_key
 from maskrcnn_benchmark.structures.prediction import Prediction
@@ -54,7 +55,7 @@ def error_view(runs: Sequence[Run], tests: StoredTests, most_images: int) -> dic
             split = split or tests.ground_truth(run)[0]
             usable.append(_RunErrors(run, tests.evidence(run).outcomes, split))
         except InputError as error:
-            problems.append(f"{run.name}: {error}")
+            problems.append(f"{run.name}: {without_folders(error)}")
     if split is None or not usable:
         return {"runs": [], "problems": problems}
     rows = _chosen_images(usable, split, most_images)

@@ -12,29 +12,14 @@ from tabulate import tabulate
 from maskrcnn_benchmark.evaluation.intervals import Gap
 from maskrcnn_benchmark.report.columns import PARAMETERS, decimals_of
 from maskrcnn_benchmark.report.comparison import Cell, Table
+from maskrcnn_benchmark.report.latex_text import latex_text
 from maskrcnn_benchmark.report.notes import few_images_notes
 from maskrcnn_benchmark.report.tables import text_table
 
-_LATEX_ESCAPES = {
-    "&": r"\&",
-    "%": r"\%",
-    "$": r"\$",
-    "#": r"\#",
-    "_": r"\_",
-    "{": r"\{",
-    "}": r"\}",
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "\n": " ",
-}
+_LATEX_NOT_ASCII = (
+    r"% Some names are not ASCII. Latin letters need \usepackage[T1]{fontenc}, "
+    "and other scripts XeLaTeX or LuaLaTeX with a font that has them."
+)
 _MARKDOWN_SPECIAL = re.compile(r"([\\`*_\[\]<>|&~$#!])")
 _GAPS_NOTE = (
     "The intervals are from a paired bootstrap over the images, and "
@@ -143,13 +128,15 @@ def markdown(tables: Iterable[Table]) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return _MARKDOWN_SPECIAL.sub(r"\\\1", text).replace("\n", " ")
+    return _MARKDOWN_SPECIAL.sub(r"\\\1", " ".join(text.splitlines()))  # any line break would end a row
 
 
 def latex(tables: Iterable[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     for grid in _all_grids(tables):
         lines += _latex_table(grid)
+    if not all(line.isascii() for line in lines):
+        lines.insert(1, _LATEX_NOT_ASCII)
     return "\n".join(lines) + "\n"
 
 
@@ -161,9 +148,9 @@ def _latex_table(table: Grid) -> list[str]:
         task_headers.append(rf"\multicolumn{{{width}}}{{c}}{{{task}}}")
         task_rules.append(rf"\cmidrule(lr){{{first_column}-{first_column + width - 1}}}")
         first_column += width
-    metric_headers = [_escape_latex(metric) for _, metric in table.columns]
-    body = [_latex_row(row) for row in _rows(table, _escape_latex, bold=r"\textbf{{{}}}")]
-    caption = _escape_latex(" ".join([f"{table.title}.", *table.notes]))
+    metric_headers = [latex_text(metric) for _, metric in table.columns]
+    body = [_latex_row(row) for row in _rows(table, latex_text, bold=r"\textbf{{{}}}")]
+    caption = latex_text(" ".join([f"{table.title}.", *table.notes]))
     alignment = "l" + "r" * len(table.columns)
     return [
         r"\begin{table*}",
@@ -186,17 +173,14 @@ def _latex_row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _escape_latex(text: str) -> str:
-    return "".join(_LATEX_ESCAPES.get(character, character) for character in text)
-
-
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """The rows as CSV that is safe to open in a spreadsheet."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    lines = []
     for row in rows:
-        writer.writerow([_escape_formula(value) for value in row])
-    return text.getvalue()
+        line = io.StringIO()
+        csv.writer(line).writerow([_escape_formula(value) for value in row])  # its \r\n makes it quote both of them
+        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
+    return "".join(lines)
 
 
 def _escape_formula(value: object) -> object:

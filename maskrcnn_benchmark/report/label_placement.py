@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from maskrcnn_benchmark.report.fonts import font_for
+
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])  # [directions, 2] unit vectors
 _NEAR = 128  # places that are tried before all the others
@@ -40,6 +42,7 @@ class LabelPlacer:
         With `leader`, a line joins a distant label to that anchor. `margin` is in pixels, and `style` is matplotlib's.
         """
         label = self.axes.text(0, 0, text, ha="center", va="center", zorder=5, **style)
+        label.set(**font_for([text]))
         frame = style.get("bbox")
         padding = frame["pad"] * self.axes.figure.dpi / _POINTS_PER_INCH if frame else 0
         half_size = np.array(label.get_window_extent().size) / 2 + padding + margin

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.report.columns import PARAMETERS, PREDICATE_RANK, TIME
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+from maskrcnn_benchmark.report.short_paths import result_place, without_folders
 from maskrcnn_benchmark.structures.psg import ON_BOXES
 
 _ENOUGH_IMAGES = 100
@@ -73,15 +74,18 @@ def _histories(runs: Sequence[Run]) -> list[str]:
     notes = []
     for run in runs:
         if run.record and run.record.training:
-            notes += [f"{run.name}: {entry}." for entry in run.record.training.history if entry not in run.name]
+            history = map(without_folders, run.record.training.history)
+            notes += [f"{run.name}: {entry}." for entry in history if entry not in run.name]
     return notes
 
 
 def _copies(runs: Sequence[Run]) -> list[str]:
     notes = []
     for run in runs:
-        for copy in run.copies:
-            notes.append(f"{run.name}: {copy} has the same record and metrics as {run.file}, so they count once.")
+        files = [run.file, *run.copies]
+        for file in run.copies:
+            copy, original = result_place(file, files), result_place(run.file, files)
+            notes.append(f"{run.name}: {copy} has the same record and metrics as {original}, so they count once.")
     return notes
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from maskrcnn_benchmark.report.baselines import changed_keys
 from maskrcnn_benchmark.report.formats import csv_text, markdown_text
 from maskrcnn_benchmark.report.runs import Run, by_name, column_title
+from maskrcnn_benchmark.report.short_paths import result_place
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Changes:
 
     title: str
     baseline: str
-    runs: dict[str, Sequence[Run]]  # the seeds of each row
+    places: dict[str, list[str]]  # of the seeds of each row
     by_row: dict[str, dict[str, tuple[str, str]]]  # by row and key: its value, and the baseline's
 
 
@@ -64,7 +65,9 @@ def changes_from_baseline(runs: Sequence[Run], chosen: str | None) -> Changes:
     rows = by_name(runs)
     baseline = chosen if chosen in rows else next((run.name for run in runs if run.record), runs[0].name)
     keys = {name: changed_keys(seeds[0], rows[baseline][0]) for name, seeds in rows.items()}
-    return Changes(column_title(runs), baseline, dict(rows), keys)
+    files = [run.file for run in runs]
+    places = {name: [result_place(run.file, files) for run in seeds] for name, seeds in rows.items()}
+    return Changes(column_title(runs), baseline, places, keys)
 
 
 def changes_markdown(tables: Sequence[Changes]) -> str:

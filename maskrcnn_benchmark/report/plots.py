@@ -17,6 +17,7 @@ from PIL import Image
 
 from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.report.curves import Metrics
+from maskrcnn_benchmark.report.fonts import font_for
 from maskrcnn_benchmark.report.label_placement import LabelPlacer
 from maskrcnn_benchmark.report.runs import Benchmark, Run, column_title
 
@@ -46,7 +47,7 @@ _CROWDED_ABOVE = 12  # points in a trade-off plot
 def plain_style() -> Iterator[None]:
     """Draw in one fixed style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `font_for` has said so, once
         yield
 
 
@@ -89,7 +90,7 @@ def shortened(name: str, limit: int = 70) -> str:
 
 def add_legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str], **style: Any) -> None:
     # The space keeps matplotlib from dropping a name that starts with an underscore.
-    owner.legend(handles, [f" {shortened(name)}" for name in names], fontsize=8, **style)
+    owner.legend(handles, [f" {shortened(name)}" for name in names], prop={"size": 8, **font_for(names)}, **style)
 
 
 @plain_style()
@@ -103,7 +104,8 @@ def trade_off_figure(
     is_crowded = len(points) > _CROWDED_ABOVE
     figure = new_figure(11, 8) if is_crowded else new_figure(7.5, 4.8)
     axes = figure.subplots()
-    axes.set(xlabel=f"R@{rank}", ylabel=f"mR@{rank}", title=title)
+    axes.set(xlabel=f"R@{rank}", ylabel=f"mR@{rank}")
+    axes.set_title(title, **font_for([title]))
     axes.grid(color="0.92")
 
     traces = [_coordinates(line, rank) for line in lines.values()]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from maskrcnn_benchmark.report.fonts import font_for
 from maskrcnn_benchmark.report.plots import add_legend, new_figure, plain_style, shortened
 
 _MOST_BARS = 5  # runs side by side; more become a heat map
@@ -26,11 +27,11 @@ def _name_predicates(axes: Axes, names: Sequence[str], along_y: bool = False) ->
     step = math.ceil(len(names) / _MOST_NAMED)
     ticks = range(0, len(names), step)
     labels = [shortened(names[tick], 28) for tick in ticks]
-    font_size = 8 if len(ticks) <= 55 else 6
+    font = {"fontsize": 8 if len(ticks) <= 55 else 6, **font_for(labels)}
     if along_y:
-        axes.set_yticks(ticks, labels, fontsize=font_size)
+        axes.set_yticks(ticks, labels, **font)
     else:
-        axes.set_xticks(ticks, labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=font_size)
+        axes.set_xticks(ticks, labels, rotation=60, ha="right", rotation_mode="anchor", **font)
         axes.set_xlim(-0.7, len(names) - 0.3)
 
 
@@ -77,7 +78,7 @@ def _recall_heat_map(names: Sequence[str], recalls: Mapping[str, np.ndarray], me
     figure = new_figure(10, 1.6 + 0.19 * len(recalls))
     axes = figure.subplots()
     cells = axes.imshow(100 * np.array(list(recalls.values())), aspect="auto", cmap="viridis", vmin=0, vmax=100)
-    axes.set_yticks(range(len(recalls)), [shortened(name, 44) for name in recalls], fontsize=8)
+    axes.set_yticks(range(len(recalls)), [shortened(name, 44) for name in recalls], fontsize=8, **font_for(recalls))
     figure.colorbar(cells, label=metric, pad=0.01)
     _name_predicates(axes, names)
     return figure
@@ -105,7 +106,7 @@ def loss_figure(names: Sequence[str], quantities: Mapping[str, Sequence[float | 
     panels = figure.subplots(len(quantities), sharex=True, squeeze=False)[:, 0]
     for axes, (quantity, values) in zip(panels, quantities.items(), strict=True):
         axes.bar(range(len(names)), np.array(values, float))
-        axes.set(ylabel=quantity)
+        axes.set_ylabel(quantity, **font_for([quantity]))
     _name_predicates(panels[-1], names)
     return figure
 

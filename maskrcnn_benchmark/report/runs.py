@@ -34,13 +34,15 @@ class Benchmark:
         predicates = result.get("predicates", ())
         counts = result.get("predicate_counts", ())
         path = PureWindowsPath(result["split"])  # it splits at either kind of slash
+        # A data set is known by its folder, but a home folder is someone's name.
+        is_in_home = path.parent.parent.name in ("home", "Users") or path.parent == PureWindowsPath(path.anchor)
         return cls(
             protocol=result["protocol"],
             matching=Matching(result.get("matching", Matching.MANY_TO_ONE)),
             images=result["images"],
             relations=frozenset(zip(predicates, counts, strict=True)),
             content=result.get("split_digest", path.name) if by_content else path.name,
-            path="/".join(path.parts[-2:]),
+            path=path.name if is_in_home else "/".join(path.parts[-2:]),
         )
 
     def __str__(self) -> str:

@@ -36,7 +36,7 @@ def save_report(
     changes = [changes_from_baseline(column, baseline) for column in columns]
     with OutputFolder(folder, "tables").replacing() as staging:
         _write_tables(tables, staging)
-        write_text(staging / "predicates.csv", predicates_csv(by_predicate))
+        _write_for_people(staging / "predicates.csv", predicates_csv(by_predicate))
         write_text(staging / "differences.md", changes_markdown(changes))
         write_text(staging / _PAGE, render_page(columns, tables, by_predicate, changes, gallery, tests, staging))
     return folder / _PAGE
@@ -65,4 +65,9 @@ def _write_trade_offs(runs: Sequence[Run], folder: Path) -> None:
 
 def _write_tables(tables: Sequence[Table], folder: Path) -> None:
     for name, suffix in SUFFIXES.items():
-        write_text(folder / f"tables.{suffix}", FORMATS[name](tables))
+        _write_for_people(folder / f"tables.{suffix}", FORMATS[name](tables))
+
+
+def _write_for_people(path: Path, text: str) -> None:
+    """Excel reads a CSV as UTF-8 only if it starts with a byte-order mark."""
+    write_text(path, f"\ufeff{text}" if path.suffix == ".csv" else text)

@@ -1,6 +1,7 @@
 """Which results are seeds of one experiment, and names that tell the others apart."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +9,10 @@ from typing import Any, NamedTuple
 
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.report.runs import Run, short_key
+from maskrcnn_benchmark.report.short_paths import result_place, short_path, without_folders
 from maskrcnn_benchmark.structures.record import HISTORY, TEST_SET, WEIGHTS, Content, differ, shown
+
+_LOCAL_PATH = re.compile(r"(timm/)?(~|\.\.?|[A-Za-z]:)?[/\\]")  # how it starts, in a setting
 
 
 class Place(NamedTuple):
@@ -76,7 +80,8 @@ def _with_folders_of_repeats(runs: Sequence[Run]) -> list[Run]:
     renamed = []
     for run in runs:
         if run.name in repeated_names:
-            run = replace(run, name=f"{run.name} [{run.file.parent}]")
+            namesakes = [other.file for other in runs if other.name == run.name]
+            run = replace(run, name=f"{run.name} [{result_place(run.file, namesakes)}]")
         renamed.append(run)
     return renamed
 
@@ -107,10 +112,10 @@ def values_at(run: Run, places: Iterable[Place], among: Sequence[Run]) -> dict[s
         if place not in experiment:
             continue
         entry = experiment[place]
-        if place.key == HISTORY and not entry:
-            text = ""
+        if place.key == HISTORY:
+            text = ", ".join(map(without_folders, entry))
         else:
-            text = _text(entry, [other[place] for other in other_experiments if place in other])
+            text = entry_text(entry, [other[place] for other in other_experiments if place in other])
         if place.key not in values:
             values[place.key] = text
         elif values[place.key] != text:
@@ -143,24 +148,39 @@ def _experiment(run: Run) -> dict[Place, Any]:
     return entries
 
 
-def _text(entry: Any, others: Sequence[Any]) -> str:
-    """An entry as text.
+def entry_text(entry: Any, others: Sequence[Any] = ()) -> str:
+    """An entry as text, without local folders.
 
     Files of one content share the first name that it has among `others`. Different files of one name get their digests.
     """
+    rivals = [other for other in others if differ(entry, other)]
     if not _files_in(entry):
-        return shown(entry)
+        return _with_short_paths(entry, rivals)
     same_content = [other for other in others if not differ(entry, other)]
     first = same_content[0] if same_content else entry
-    name = shown(first)
-    is_ambiguous = any(shown(other) == name and differ(other, first) for other in others)
+    name = _with_short_paths(first, rivals)
+    is_ambiguous = any(shown(other) == shown(first) and differ(other, first) for other in others)
     if not is_ambiguous:
         return name
     digest = data_digest([dict(file.digests) for file in _files_in(first)])
     return f"{name} #{digest[:6]}"
 
 
+def _with_short_paths(entry: Any, rivals: Sequence[Any]) -> str:
+    """A path keeps a folder only if that tells it from a rival's. An input may list several paths."""
+    rival_names = [name for rival in rivals for name in shown(rival).split(", ")]
+    names = []
+    for item in _items(entry):
+        for name in shown(item).split(", "):
+            is_path = isinstance(item, Content) or _LOCAL_PATH.match(name)
+            names.append(short_path(name, rival_names) if is_path else name)
+    return shown(tuple(names))
+
+
 def _files_in(entry: Any) -> list[Content]:
     """The files of an entry: one for an input, several for the plug-ins, and none for a setting."""
-    items = entry if isinstance(entry, tuple) else (entry,)
-    return [item for item in items if isinstance(item, Content)]
+    return [item for item in _items(entry) if isinstance(item, Content)]
+
+
+def _items(entry: Any) -> tuple[Any, ...]:
+    return entry if isinstance(entry, tuple) else (entry,)
