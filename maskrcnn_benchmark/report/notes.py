@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.report.columns import PARAMETERS, PREDICATE_RANK, TIME
 from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
-from maskrcnn_benchmark.report.short_paths import result_place, without_folders
+from maskrcnn_benchmark.report.short_paths import short_file, without_folders
 from maskrcnn_benchmark.structures.psg import ON_BOXES
 
 _ENOUGH_IMAGES = 100
@@ -84,7 +84,7 @@ def _copies(runs: Sequence[Run]) -> list[str]:
     for run in runs:
         files = [run.file, *run.copies]
         for file in run.copies:
-            copy, original = result_place(file, files), result_place(run.file, files)
+            copy, original = short_file(file, files), short_file(run.file, files)
             notes.append(f"{run.name}: {copy} has the same record and metrics as {original}, so they count once.")
     return notes
 

@@ -11,6 +11,7 @@ from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.report.curves import Curve
 from maskrcnn_benchmark.report.paper import ZERO_SHOT_LIST
+from maskrcnn_benchmark.report.short_paths import short_test_set
 from maskrcnn_benchmark.report.tables import protocol_in_words
 from maskrcnn_benchmark.structures.record import ResultRecord
 
@@ -34,15 +35,13 @@ class Benchmark:
         predicates = result.get("predicates", ())
         counts = result.get("predicate_counts", ())
         path = PureWindowsPath(result["split"])  # it splits at either kind of slash
-        # A data set is known by its folder, but a home folder is someone's name.
-        is_in_home = path.parent.parent.name in ("home", "Users") or path.parent == PureWindowsPath(path.anchor)
         return cls(
             protocol=result["protocol"],
             matching=Matching(result.get("matching", Matching.MANY_TO_ONE)),
             images=result["images"],
             relations=frozenset(zip(predicates, counts, strict=True)),
             content=result.get("split_digest", path.name) if by_content else path.name,
-            path=path.name if is_in_home else "/".join(path.parts[-2:]),
+            path=short_test_set(path, PureWindowsPath(result.get("weights", ""))),
         )
 
     def __str__(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
 
 _SLASH = re.compile(r"[/\\]")
 _ON_THE_HUB = re.compile(r"\w+://.*|(timm/)?\w[\w.-]*/[\w.-]+@[0-9a-f]{40}|timm/[\w.@-]+")
@@ -23,14 +23,24 @@ def short_path(path: str, others: Iterable[str] = (), least: int = 1) -> str:
     return "/".join(parts[-length:])
 
 
+def short_file(file: Path, others: Iterable[Path]) -> str:
+    """A metrics file from its run's folder on, such as motifs/inference/test/metrics.json."""
+    file = file.resolve()
+    least = 4 if file.parent.parent.name == "inference" else 1
+    return short_path(str(file), [str(other.resolve()) for other in others], least)
+
+
 def result_place(file: Path, others: Iterable[Path]) -> str:
-    """Where a metrics file is, such as motifs/inference/test."""
+    """The same without the name that all results of runs have."""
+    return short_file(file, others).removesuffix("/metrics.json")
 
-    def place(of: Path) -> str:
-        return str(of.resolve().parent if of.name == "metrics.json" else of.resolve())
 
-    is_in_run = Path(place(file)).parent.name == "inference"
-    return short_path(place(file), map(place, others), least=3 if is_in_run else 1)
+def short_test_set(path: PurePath, weights: PurePath) -> str:
+    """The file with its folder, which names the data set, unless that is a home folder or lies above the run."""
+    is_home = path.parent.parent.name in ("home", "Users")
+    if is_home or not path.parent.name or weights.is_relative_to(path.parent):
+        return path.name
+    return f"{path.parent.name}/{path.name}"
 
 
 def without_folders(message: object) -> str:

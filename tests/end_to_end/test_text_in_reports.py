@@ -153,7 +153,7 @@ def test_a_report_names_no_folder_above_a_run(private, tmp_path, monkeypatch):
         "[repeat/inference/test]",
         "was a.json and is now b.json",
         "has no predictions.h5",
-        "/inference/test has the same record and metrics as",
+        "/inference/test/metrics.json has the same record and metrics as",
         "on test.json (3 images",
     ):
         assert kept in shared["report.html"]
