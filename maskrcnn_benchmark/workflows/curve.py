@@ -36,6 +36,7 @@ from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
 from maskrcnn_benchmark.report.curves import Curve, Goal, curve_file, format_curve
 from maskrcnn_benchmark.report.plots import save_figure, trade_off_figure
 from maskrcnn_benchmark.report.reading import read_curve
+from maskrcnn_benchmark.report.short_paths import short_path
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
@@ -170,7 +171,8 @@ def _save(curve: Curve, path: Path) -> None:
         logger.info(f"The earlier curve is now in {aside}")
     with output.replacing() as staging:
         write_json(staging / path.name, asdict(curve), indent=None)
-        lines = {trace["split"]: trace["points"] for trace in curve.traces}
+        splits = [trace["split"] for trace in curve.traces]
+        lines = {short_path(trace["split"], splits): trace["points"] for trace in curve.traces}
         figure = trade_off_figure({}, lines, curve.goal.rank)
         for plot in plots:
             save_figure(figure, staging / plot.name)

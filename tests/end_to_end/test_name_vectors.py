@@ -213,4 +213,4 @@ def test_training_validates_and_tests_on_fewer_names_that_are_new(hub, classes, 
     assert after_training["zR@20"] == after_training["R@20"]  # every triplet is unseen
     sgg("test", "--config-file", tmp_path / "run/config.yml")
     assert metrics(tmp_path / "run") == after_training
-    assert sgg("report", tmp_path / "run", "--format", "csv").count("zR@") == 3
+    assert sgg("report", tmp_path / "run", "--format", "csv", "--no-page").count("zR@") == 3

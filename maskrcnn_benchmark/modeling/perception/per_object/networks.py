@@ -150,7 +150,7 @@ class ClosedNetwork(nn.Module):
         new_height, new_width = height * new_shorter // shorter, width * new_shorter // shorter
         return torch.sym_max(_LEAST_SIDE, new_height), torch.sym_max(_LEAST_SIDE, new_width)
 
-    def _yolos_side(self, side: int, shorter: int, longer: int) -> int:
+    def _yolos_side(self, side: int, shorter: Any, longer: Any) -> int:
         """A whole number of patches, or the boxes would be shares of an image that has lost a strip."""
         new_side = side * self.sizes["shortest_edge"] // shorter
         if "longest_edge" in self.sizes:
