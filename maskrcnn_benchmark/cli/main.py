@@ -20,13 +20,13 @@ COMMANDS = {
     "predict": "write and draw the scene graphs of photographs, of videos or of a data set",
     "export": "write a model as a slim folder to share, and as ONNX graphs",
     "convert": "convert COCO, VRD, Open Images, GQA-200, PSG or Visual Genome annotations to our JSON",
-    "check-data": "list the problems and the counts of data sets",
+    "check-data": "list the problems and the counts of data sets, or all that a run lacks",
     "compare": "say whether the gap between two methods is chance",
     "report": "compare runs, as tables and as one HTML page",
     "sweep": "train a grid of settings and seeds, and tabulate the results",
     "curve": "trace recall against mean recall, and choose a scorer's value on validation",
     "list": "print every head, loss, sampler, scorer, staged method, perception and logger",
-    "table": "print a table of the paper, with your figures beside it",
+    "table": "print a table of the paper, with your figures beside it, or train its rows",
 }
 
 

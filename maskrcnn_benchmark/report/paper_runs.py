@@ -5,6 +5,7 @@ from pathlib import Path
 from maskrcnn_benchmark.build import records
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import first_few
+from maskrcnn_benchmark.config.schema import BODY_WEIGHTS
 from maskrcnn_benchmark.config.settings import method_name
 from maskrcnn_benchmark.report.paper import ZERO_SHOT_LIST, MeasuredRow, PublishedTable, paper_setting
 from maskrcnn_benchmark.report.reading import paper_config, read_run
@@ -12,7 +13,7 @@ from maskrcnn_benchmark.report.runs import Run, short_key
 from maskrcnn_benchmark.structures.record import HISTORY, UNSET, WEIGHTS, Content, Difference, ResultRecord, shown
 
 # A recipe cannot say what is in these files, only that they are used.
-_FILE_KEYS = ("GLOVE_DIR", "MODEL.PRETRAINED_DETECTOR_CKPT")
+_FILE_KEYS = ("GLOVE_DIR", "MODEL.PRETRAINED_DETECTOR_CKPT", BODY_WEIGHTS)
 _FREE_KEYS = ("SEED", "TEST.ZERO_SHOT_TRIPLETS")  # a run may set these as it likes
 _VG_TEST_IMAGES = 26_446
 
@@ -68,6 +69,8 @@ def _departures(run: Run, recipe: ResultRecord, setting: str) -> list[str]:
 def _matters(change: Difference) -> bool:
     if change.key in _FILE_KEYS:
         return UNSET in (change.old, change.new)
+    if change.key == "MODEL.WEIGHT":  # another row's model, as ROW/SETTING/FILE, wherever the runs are kept
+        return Path(change.old.name).parts[-3:] != Path(change.new.name).parts[-3:]
     return change.key not in _FREE_KEYS
 
 

@@ -164,7 +164,10 @@ def _scored(file: Path, given: Path, scoring: Scoring, beside: Run | None, tests
     if protocol := scoring.protocol or (beside and beside.result["protocol"]):
         split = replace(split, protocol=Protocol(protocol))
     matching = Matching(scoring.matching or (beside.matching if beside else Matching.MANY_TO_ONE))
-    zero_shot = read_zero_shot(scoring.zero_shot, split.vocabulary, split.vocabulary) if scoring.zero_shot else None
+    zero_shot = None
+    if scoring.zero_shot:
+        has_lists = split.lists_objects and split.lists_predicates
+        zero_shot = read_zero_shot(scoring.zero_shot, split.vocabulary, split.vocabulary, has_lists)
     result = evaluate_file(split, file, Task(task), zero_shot, matching)
     return Run(marked_name(str(given), "", result), file, result)
 

@@ -27,7 +27,10 @@ from helpers import (
 )
 from miniatures import NARROW, lay_out_visual_genome, narrow_head, write_glove
 
+from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.config.schema import flatten
 from maskrcnn_benchmark.engine import training, training_log
+from maskrcnn_benchmark.report import paper_runs
 from maskrcnn_benchmark.workflows.sweep.processes import share_of_gpus
 
 VG_TEST = "VG_stanford_filtered_with_attribute_test"
@@ -119,7 +122,14 @@ def test_kerns_tasks_start_from_one_another(laid_out, tmp_path, monkeypatch):
     monkeypatch.chdir(laid_out)
     commands = run_sweeps_in_this_process(monkeypatch)
     settings = [*SHORT, *narrow_head("KERNPredictor"), "SOLVER.BASE_LR", 0]
+
+    def narrow_recipe(row, setting):
+        return flatten(load_config(f"configs/paper/{row}/{setting}.yaml", words(*settings), allow_idle=True))
+
+    monkeypatch.setattr(paper_runs, "paper_config", narrow_recipe)
     printed = sgg("table", 1, "--train", "--rows", "kern/sgdet", "--runs", tmp_path, *settings)
+    assert f"{100 * metrics(tmp_path / 'kern/sgcls', VG_TEST)['R@100']:.2f} (37.4)" in printed
+    assert "left out" not in printed
     assert commands == ["train"] * 3
     for earlier in ("predcls", "sgcls"):
         assert f"Starting from {tmp_path}/kern/{earlier}/model_best.pth" in printed

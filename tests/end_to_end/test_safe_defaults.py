@@ -108,7 +108,7 @@ def test_the_papers_configs_name_the_published_recipe():
     for path in SHIPPED.glob("paper/*/*.yaml"):
         cfg = load_config(path)
         relation = cfg.MODEL.ROI_RELATION_HEAD
-        assert cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN == 0.5
+        assert (0 if path.parent.name == "dt2_acbs" else 0.5) == cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN
         recall = "mR@100" if path.parent.name in ("sha", "sha_gcl", "motifs_gcl", "drm") else "R@100"
         assert ("score_wtd" if "open_images" in path.name else recall) == cfg.SOLVER.VAL_METRIC
         if path.parent.name.startswith("vctree"):
