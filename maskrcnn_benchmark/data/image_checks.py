@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from maskrcnn_benchmark.common.errors import InputError, first_few
@@ -49,10 +49,11 @@ def report_animations(name: str, headers: Sequence[Header | InputError]) -> None
         logger.warning(f"{name}: only the first frame or page is used of {first_few(animated)}")
 
 
-def report_guessed_whites(white_of: Mapping[str, int]) -> None:
-    """Say how the deep images were scaled whose files do not state it. The others have 0."""
-    for white in sorted(set(white_of.values()) - {0}):
-        files = [file for file, guess in white_of.items() if guess == white]
+def _report_guessed_whites(headers: Sequence[Header | InputError]) -> None:
+    """Say how the deep images are scaled whose files do not state it."""
+    guessed = [header for header in headers if isinstance(header, Header) and header.guessed_white]
+    for white in sorted({header.guessed_white for header in guessed}):
+        files = [header.file for header in guessed if header.guessed_white == white]
         logger.info(f"Read as {white.bit_length()} bits, with {white:,} as white: {first_few(files)}")
 
 
@@ -60,7 +61,7 @@ def file_problems(split: Split, decode: bool) -> Iterator[Problem]:
     """A problem for each image whose file cannot be read, or does not agree with its record."""
     headers = read_headers(split.file_names(), decode)
     report_animations(split.name, headers)
-    report_guessed_whites({header.file: header.guessed_white for header in headers if isinstance(header, Header)})
+    _report_guessed_whites(headers)
     for record, header in zip(split, headers, strict=True):
         if isinstance(header, InputError):
             yield Problem.of(f"image {record.id}", header)

@@ -147,6 +147,7 @@ def test_deep_colour(codec, options, white, tmp_path):
     path = tmp_path / f"a.{codec}"
     path.write_bytes(bytes(packet))
     data_set(tmp_path / "set.json", [{"id": 1, "file": path.name, "width": 2, "height": 2}])
+    assert ("bits, with" in sgg("check-data", tmp_path / "set.json")) == (white < 65535)
     with Image.open(path) as opened:
         for pixels in (read_photograph(path), pixels_of(tmp_path / "set.json"), as_image(opened)):
             assert np.array(pixels)[0].tolist() == [[0, 51, 255], [102, 0, 0]]

@@ -144,7 +144,15 @@ def test_odd_shapes_are_drawn(predict, tmp_path):
 
 def test_the_scale_of_a_deep_image_is_noted(predict, tmp_path):
     Image.fromarray(np.array([[32, 3616]] * 2, "u2")).save(tmp_path / "camera.tif")
-    assert "Read as 12 bits, with 4,095 as white" in sgg(*predict(tmp_path / "camera.tif"))
+    assert sgg(*predict(tmp_path / "camera.tif")).count("Read as 12 bits, with 4,095 as white") == 1
+
+
+def test_a_listed_photograph_is_read_as_one_in_a_folder(predict, tmp_path):
+    Image.new("RGBA", (40, 30), (255, 0, 0, 0)).save(tmp_path / "clear.png")
+    photograph(tmp_path / "white.png", "white", size=(40, 30))
+    images = [{"id": name, "file": f"{name}.png"} for name in ("clear", "white")]
+    sgg(*predict(write(tmp_path / "list.json", {"images": images})))
+    assert graphs_in(tmp_path)["clear"]["bbox_scores"] == pytest.approx(graphs_in(tmp_path)["white"]["bbox_scores"])
 
 
 def test_odd_characters_stay_in_their_cell(predict, tmp_path):

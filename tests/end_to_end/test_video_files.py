@@ -83,8 +83,18 @@ def test_joined_segments_play_one_after_the_other(suffix, codec, starts, tmp_pat
 def test_the_size_and_the_shape_of_pixels_may_change(tmp_path):
     first = write_clip(tmp_path / "1.ts", range(10))
     second = write_clip(tmp_path / "2.ts", range(10, 20), size=(48, 80), pixel_shape=Fraction(2))
-    frames = read_frames(joined(tmp_path / "all.ts", first, second), 1)
-    assert [frame.image.size for frame in frames] == [(96, 64), (96, 80)]
+    frames = read_frames(joined(tmp_path / "all.ts", first, second), 10)
+    assert [frame.image.size for frame in frames] == [(96, 64)] * 10 + [(96, 80)] * 10
+
+
+def test_joined_segments_may_number_their_video_differently(tmp_path):
+    first = write_clip(tmp_path / "1.ts", range(20))
+    second = write_clip(tmp_path / "2.ts", range(20, 40), muxer={"mpegts_start_pid": "400"})
+    assert frames_of(joined(tmp_path / "all.ts", first, second)) == [(0, 0), (1, 10), (2, 20), (3, 30)]
+
+
+def test_a_time_lapse_keeps_its_pauses(tmp_path):
+    assert frames_of(write_clip(tmp_path / "a.ts", range(3), times=[0, 15, 30])) == [(0, 0), (15, 1), (30, 2)]
 
 
 def test_wide_pixels_are_made_square_before_the_frame_is_turned(tmp_path):

@@ -30,10 +30,11 @@ def write_clip(
     sound=0,
     title=None,
     options=None,
+    muxer=None,
 ):
     """A video of these `numbered_frame`s. `start`, `times` and the length of the `sound` are in seconds."""
     options = {"x265-params": "log-level=none", "deadline": "realtime"} | (options or {})
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", container_options=muxer or {}) as container:
         if title:
             container.metadata["title"] = title
         stream = container.add_stream(codec, rate=rate, width=size[0], height=size[1], options=options)

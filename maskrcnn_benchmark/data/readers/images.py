@@ -156,7 +156,8 @@ def read_photograph(path: Path | str, view: View = View.SHOWN) -> Image.Image:
 def read_image(record: ImageRecord, is_photograph: bool = False) -> Image.Image:
     """The RGB pixels of a record's image, turned as they were when its boxes were drawn."""
     if is_photograph:
-        return read_photograph(record.file)
+        with _opened(record.file) as image:
+            return as_shown(image)
     with _opened(record.file) as image:
         header = _header(record.file, image)
         pixels = _as_stored(image, header)

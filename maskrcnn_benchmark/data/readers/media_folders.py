@@ -2,10 +2,11 @@
 
 import os
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from maskrcnn_benchmark.common.errors import first_few, printable
+from maskrcnn_benchmark.common.errors import InputError, first_few, printable
 from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.images import (
@@ -85,10 +86,11 @@ def _files_under(root: Path, media: Media) -> list[Path]:
         visited.add(folder.resolve())
         try:
             entries = sorted(folder.iterdir())
-            earlier_outputs.update(folder / name for name in OutputFolder(folder, "predictions").written_earlier())
         except OSError as error:
             media.failures.append(f"{printable(str(folder))}: cannot be opened: {error.strerror}")
             continue
+        with suppress(InputError, OSError):  # a damaged list of outputs must not cost the folder
+            earlier_outputs.update(folder / name for name in OutputFolder(folder, "predictions").written_earlier())
         for path in entries:
             is_folder = os.path.isdir(path)
             if path in earlier_outputs or path.name.startswith(".sgg-predictions"):

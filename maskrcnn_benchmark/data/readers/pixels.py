@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile
@@ -58,7 +58,7 @@ def open_image(file: IO[bytes], formats: Sequence[str] = ()) -> ImageFile.ImageF
 def as_shown(image: Image.Image) -> Image.Image:
     """RGB as a viewer shows it: turned by its EXIF orientation, and on white where it is transparent."""
     pixels = _by_ink_profile(image) or as_rgb(image)
-    if image.has_transparency_data and not is_deep(image):
+    if image.has_transparency_data and not _is_deep_grey(image):
         transparent = pixels.convert("RGBA")
         transparent.putalpha(image.convert("RGBA").getchannel("A"))
         pixels.paste(Image.alpha_composite(Image.new("RGBA", pixels.size, "white"), transparent))
@@ -81,13 +81,18 @@ def turned(pixels: Image.Image, orientation: int) -> Image.Image:
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Whether it is grey with more than 8 bits, which converting would clip at 255 instead of scaling."""
+    """Whether it has more than 8 bits a channel that must be scaled. Ask before it is decoded."""
+    return _is_deep_grey(image) or bool(_byte_swapped_tiles(image))
+
+
+def _is_deep_grey(image: Image.Image) -> bool:
+    """Converting such an image would clip it at 255."""
     return image.mode.startswith(("I", "F"))
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
     """8-bit RGB, not turned. It carries none of the file's tags, so that nothing turns it twice."""
-    if is_deep(image):
+    if _is_deep_grey(image):
         return _scaled(image, np.asarray(image))
     low_bytes = _low_bytes(image)
     pixels = image.convert("RGB")
@@ -100,25 +105,29 @@ def as_rgb(image: Image.Image) -> Image.Image:
 
 
 def _low_bytes(image: Image.Image) -> np.ndarray | None:
-    """[H, W, 3] what Pillow drops of 16-bit colour, where a 12-bit camera has most of its picture.
+    """[H, W, 3] what Pillow drops of 16-bit colour, where a 12-bit camera has most of its picture."""
+    tiles = _byte_swapped_tiles(image)
+    file = getattr(image, "fp", None)
+    if not tiles or file is None:
+        return None
+    twin = open_image(file)
+    twin.seek(image.tell())
+    twin.tile = tiles
+    return np.asarray(twin.convert("RGB"))
 
-    Decoding the file in the other byte order gives them.
-    """
+
+def _byte_swapped_tiles(image: Image.Image) -> list[Any]:
+    """Pillow's plan for decoding 16-bit colour, but in the other byte order. Empty for any other image."""
     if not isinstance(image, ImageFile.ImageFile) or image.format not in ("PNG", "TIFF"):
-        return None
-    if not image.tile or image.fp is None:  # it is decoded already
-        return None
+        return []
     tiles = []
     for tile in image.tile:
         layout, *others = tile.args if isinstance(tile.args, tuple) else (tile.args,)
         bands, order = str(layout)[:-4], str(layout)[-4:]
         if bands not in ("RGB", "RGBA", "RGBX") or order not in _OTHER_BYTE_ORDER:
-            return None
+            return []
         tiles.append(tile._replace(args=(bands + _OTHER_BYTE_ORDER[order], *others)))
-    twin = open_image(image.fp)
-    twin.seek(image.tell())
-    twin.tile = tiles
-    return np.asarray(twin.convert("RGB"))
+    return tiles
 
 
 def _scaled(image: Image.Image, values: np.ndarray) -> Image.Image:

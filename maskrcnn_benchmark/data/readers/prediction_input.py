@@ -9,10 +9,9 @@ from typing import Any
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.image_checks import read_headers, report_guessed_whites
+from maskrcnn_benchmark.data.image_checks import read_headers
 from maskrcnn_benchmark.data.readers.images import read_photograph
 from maskrcnn_benchmark.data.readers.json_format import read_annotations, refuse_misspelt, split_from_json
-from maskrcnn_benchmark.data.readers.pixels import GUESSED_WHITE
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, plain_name
 
@@ -23,16 +22,13 @@ def photograph_records(files: Mapping[str, Path], view: View) -> tuple[list[Imag
     """Records without annotations for the files, by id, that can be read, and a message for each that cannot."""
     records = []
     failures = []
-    white_of = {}
     for image_id, file in progress(files.items(), "Reading", len(files), "image"):
         try:
-            pixels = read_photograph(file, view)
+            size = read_photograph(file, view).size
         except InputError as error:
             failures.append(str(error))
             continue
-        white_of[str(file)] = pixels.info.get(GUESSED_WHITE, 0)
-        records.append(ImageRecord.without_annotations(image_id, pixels.size, str(file), view))
-    report_guessed_whites(white_of)
+        records.append(ImageRecord.without_annotations(image_id, size, str(file), view))
     return records, failures
 
 

@@ -10,6 +10,7 @@ from maskrcnn_benchmark.common.errors import InputError
 _BROADCAST_FORMATS = ("mpegts", "mpeg", "mpegvideo", "h264", "hevc")
 _LONGEST_STEP_BACK = 0.25  # seconds; a shorter one is a sloppy timestamp, and not a new segment
 _LONGEST_PAUSE = 10.0  # seconds without a frame, after which a broadcast format has started a new segment
+_SHORTEST_SEGMENT = 0.5  # seconds
 _MISSING_SECONDS = 1.0  # a video that ends this much before its stated length was cut short
 
 
@@ -29,6 +30,7 @@ class Playback:
         self.stream = stream
         self.format = container.format.name.split(",")[0]
         self.last: TimedFrame | None = None
+        self.segment_start = 0.0
         self.clock_offset = 0.0  # from the current segment's timestamps to our seconds
         self.damaged_after: float | None = None  # the time of the first damage
         self.packets_end = 0.0  # the latest timestamp in any stream, in seconds
@@ -36,12 +38,12 @@ class Playback:
             stream.codec_context.options = {"err_detect": "explode"}
 
     def frames(self) -> Iterator[TimedFrame]:
-        for frame in self._decoded():
+        for frame, pixel_shape in self._decoded():
             if frame.is_corrupt:
                 self._note_damage()
             start = self._start_of(frame)
             duration = frame.duration * self.stream.time_base or 1 / (self.stream.guessed_rate or 25)
-            self.last = TimedFrame(start, start + float(duration), self._pixel_shape(), frame)
+            self.last = TimedFrame(start, start + float(duration), pixel_shape, frame)
             yield self.last
 
     def check_whole(self) -> None:
@@ -54,9 +56,11 @@ class Playback:
         if found < stated - _MISSING_SECONDS:
             raise InputError(f"is cut short: it ends after {found:.1f} s of its {stated:.1f} s")
 
-    def _decoded(self) -> Iterator[Any]:
+    def _decoded(self) -> Iterator[tuple[Any, float]]:
+        """Each frame, with the shape of its pixels."""
         from av import FFmpegError
 
+        shape_at: dict[int | None, float] = {}  # by timestamp, since a frame comes out some packets after its own
         has_key_frame = False  # a recording may start between two of them, which is no damage
         for packet in self._packets():
             has_key_frame = has_key_frame or packet is None or packet.is_keyframe
@@ -66,7 +70,10 @@ class Playback:
                 if has_key_frame:
                     self._note_damage()
                 continue
-            yield from frames
+            if packet is not None:
+                shape_at[packet.pts] = self._pixel_shape()
+            for frame in frames:
+                yield frame, shape_at.pop(frame.pts, self._pixel_shape())
 
     def _packets(self) -> Iterator[Any]:
         """The stream's packets, and then None, which makes the decoder give the frames that it has held back."""
@@ -74,8 +81,9 @@ class Playback:
 
         try:
             for packet in self.container.demux():
-                if packet.pts is not None:
-                    end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                ticks = packet.dts if packet.pts is None else packet.pts
+                if ticks is not None:
+                    end = float((ticks + (packet.duration or 0)) * packet.time_base)
                     self.packets_end = max(self.packets_end, end)
                 if packet.size and packet.stream.index == self.stream.index:
                     yield packet
@@ -104,9 +112,11 @@ class Playback:
         seconds = stamp + self.clock_offset
         jumps_back = seconds < self.last.start - _LONGEST_STEP_BACK
         jumps_ahead = self.format in _BROADCAST_FORMATS and seconds > self.last.end + _LONGEST_PAUSE
-        if jumps_back or jumps_ahead:
+        if jumps_ahead and self.last.start - self.segment_start < _SHORTEST_SEGMENT:
+            self.segment_start = seconds  # a time lapse, whose pauses are real
+        elif jumps_back or jumps_ahead:
             self.clock_offset = self.last.end - stamp
-            return self.last.end
+            seconds = self.segment_start = self.last.end
         return max(seconds, self.last.start)
 
     def _lengths(self, frames_end: float) -> tuple[float, float]:

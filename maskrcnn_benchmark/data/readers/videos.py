@@ -38,8 +38,9 @@ def holds_video(path: Path) -> bool:
     """Whether its content is a video, whatever its name. Without PyAV, none is known to be."""
     try:
         with _opened(path) as container:
-            return _main_stream(container).width > 0
-    except Exception:
+            # FFmpeg takes some other files for bare streams, until it has to decode them.
+            return not next(Playback(container, _main_stream(container)).frames()).frame.is_corrupt
+    except Exception:  # any failure means that it is something else
         return False
 
 
@@ -79,7 +80,8 @@ def _opened(path: Path) -> Iterator[Any]:
     allowed = _CONTAINERS
     if path.suffix.lower() in MOTION_JPEG_EXTENSIONS:
         allowed += f",{_MOTION_JPEG_CONTAINERS}"
-    options = {"format_whitelist": allowed}
+    # Joined transport streams may number their video differently, and the second option follows it.
+    options = {"format_whitelist": allowed, "merge_pmt_versions": "1"}
     with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
         yield container
 

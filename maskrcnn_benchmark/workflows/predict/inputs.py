@@ -168,6 +168,7 @@ def _listed_images(checkpoint: Checkpoint, cfg: CfgNode, path: Path, wanted: Wan
         split,
         file_vocabulary,
         is_annotated=listed.has("boxes") and not keeps_objects,
+        as_shown=not listed.has("relations") and all(record.annotated_as is View.SHOWN for record in split),
         kept_ids=kept_ids,
         failures=failures,
     )
