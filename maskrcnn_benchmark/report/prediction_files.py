@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -161,7 +161,7 @@ class PredictionWriter:
             prediction = prediction.above(self.extras.min_score)
         graph = NamedGraph.of(prediction, self.files.vocabulary, record.size)
         self.write_json_entry(record.id, prediction)
-        self.table.write(_table_text(_table_rows(record.id, graph, picture)))
+        self.table.write(csv_text(_table_rows(record.id, graph, picture)))
         if prediction.object_features is not None and prediction.pair_features is not None:
             path = self.staging / f"features/{stem}.npz"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -177,12 +177,6 @@ def _table_rows(image_id: str, graph: NamedGraph, picture: str) -> Iterator[tupl
         object_ = graph.objects[relation.object].name
         score = float(f"{relation.score:.4g}")
         yield image_id, rank, subject, relation.predicate, object_, score, relation.subject, relation.object, picture
-
-
-def _table_text(rows: Iterable[Sequence[object]]) -> str:
-    """CSV in which a cell with a carriage return is quoted too, which a temporary line feed brings about."""
-    padded = [[cell.replace("\r", "\r\n") if isinstance(cell, str) else cell for cell in row] for row in rows]
-    return csv_text(padded).replace("\r\n", "\r")
 
 
 def _photograph(read_image: Callable[[], Image.Image]) -> Image.Image | None:

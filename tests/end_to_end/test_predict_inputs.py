@@ -198,6 +198,20 @@ def test_any_model_keeps_given_boxes_and_labels(predict, model, tmp_path):
     assert (graph["bbox"], names_of(graph), graph["bbox_scores"]) == (BOXES, ["square", "disc"], [1, 1])
 
 
+@pytest.mark.parametrize("labels", [["Square", "DISC "], ["1", "2"]])
+def test_labels_and_paths_as_people_write_them(predict, labels, tmp_path):
+    photograph(tmp_path / "my photos/caf\u00e9.png")
+    given = given_boxes(tmp_path, labels=labels, file="my photos\\cafe\u0301.png")
+    sgg(*predict(given, "--classes", "square", "disc"))
+    assert names_of(graphs_in(tmp_path)["a"]) == ["square", "disc"]
+    assert "no 'square'" in refusal(*predict(given_boxes(tmp_path), "--classes", "disc"))
+
+
+def test_labels_that_count_from_a_background_are_not_shifted(predict, tmp_path):
+    content = read(given_boxes(tmp_path, labels=[1, 2])) | {"object_classes": ["background", "square", "disc"]}
+    assert "background" in refusal(*predict(write(tmp_path / "boxes.json", content)))
+
+
 def test_only_an_image_without_boxes_goes_to_the_detector(predict, tmp_path):
     others = [{"id": "bare", "file": "a.png"}, {"id": "empty", "file": "a.png", "boxes": []}]
     sgg(*predict(given_boxes(tmp_path, *others, labels=["unicorn", "disc"])))
@@ -214,6 +228,12 @@ def test_it_says_when_boxes_are_not_used(predict, fields, remedy, tmp_path):
     assert remedy in sgg(*predict(given_boxes(tmp_path, **fields)))
     graph = graphs_in(tmp_path)["a"]
     assert graph["task"] == "sgdet" and BOXES[0] not in graph["bbox"]
+
+
+def test_it_says_when_boxes_are_misspelt(predict, tmp_path):
+    photograph(tmp_path / "a.png")
+    given = write(tmp_path / "boxes.json", {"images": [{"id": "a", "file": "a.png", "bboxes": BOXES}]})
+    assert "'bboxes'. Did you mean boxes?" in sgg(*predict(given))
 
 
 @pytest.mark.parametrize("model", ["predcls", "sgdet"])

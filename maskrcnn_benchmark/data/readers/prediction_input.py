@@ -1,7 +1,9 @@
 """The input of `sgg predict`. Nothing is asked of it that the model does not use."""
 
 import logging
-from collections.abc import Mapping
+import os
+import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,24 @@ from maskrcnn_benchmark.common.errors import InputError, blame, printable
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.image_checks import read_headers
 from maskrcnn_benchmark.data.readers.images import read_photograph
-from maskrcnn_benchmark.data.readers.json_format import read_annotations, refuse_misspelt, split_from_json
+from maskrcnn_benchmark.data.readers.json_format import check_lists, read_annotations, refuse_misspelt, split_from_json
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task, View
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, plain_name
+from maskrcnn_benchmark.structures.vocabulary import (
+    Vocabulary,
+    check_names_known,
+    checked_names,
+    labels_in_any_spelling,
+    plain_name,
+)
 
 logger = logging.getLogger(__name__)
+
+
+def listed_path(text: str, folder: Path) -> str:
+    """A listed path from `folder`, with its accents encoded as on this disk. macOS has its own way of doing so."""
+    path = parsing.file_path(text, "file")
+    spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+    return next((spelling for spelling in spellings if os.path.exists(folder / spelling)), path)
 
 
 def photograph_records(files: Mapping[str, Path], view: View) -> tuple[list[ImageRecord], list[str]]:
@@ -44,7 +59,9 @@ class JsonInput:
     def read(cls, path: Path) -> "JsonInput":
         content = read_annotations(path)
         with blame(path):
-            parsing.required_list(content, "images")
+            for image in parsing.required_list(content, "images"):
+                if isinstance(image, dict) and isinstance(image.get("file"), str):
+                    image["file"] = listed_path(image["file"], path.parent)
             lists = Vocabulary(_listed(content, "object_classes"), _listed(content, "predicate_classes"))
         return cls(path, content, lists)
 
@@ -58,10 +75,20 @@ class JsonInput:
         images = self.content["images"]
         return [row for row, image in enumerate(images) if isinstance(image, dict) and image.get("boxes") is not None]
 
-    @property
-    def label_names(self) -> list[str]:
-        """The labels that are written as text, sorted."""
-        return sorted({plain_name(label) for label in self._labels() if isinstance(label, str) and label.strip()})
+    def warn_of_misspelt_boxes(self) -> None:
+        """For a model that can do without them."""
+        try:
+            for image in self.content["images"]:
+                if isinstance(image, dict):
+                    refuse_misspelt(image, ("boxes",))
+        except InputError as error:
+            logger.warning(f"{self.path}: no boxes are taken from it. An image {error}")
+
+    def names_beyond(self, known: Sequence[str]) -> list[str]:
+        """The labels, sorted, that are neither numbers nor any spelling of a `known` name."""
+        texts = sorted({plain_name(label) for label in self._labels() if isinstance(label, str)})
+        names = [text for text in texts if text and not text.isdecimal()]
+        return [name for name, label in zip(names, labels_in_any_spelling(names, known), strict=True) if label == 0]
 
     def without_unreadable(self, needs_pixels: bool) -> tuple["JsonInput", list[str]]:
         """The same without the images whose file is needed and cannot be read, and a message for each of those."""
@@ -70,7 +97,7 @@ class JsonInput:
         for row, image in enumerate(images):
             file = image.get("file") if isinstance(image, dict) else None
             if file and isinstance(file, str) and (needs_pixels or image.get("width") is None):
-                files[row] = str(self.path.absolute().parent / parsing.file_path(file, "file"))
+                files[row] = str(self.path.absolute().parent / file)
         headers = dict(zip(files, read_headers(list(files.values()), decode=needs_pixels), strict=True))
         failures = {row: str(header) for row, header in headers.items() if isinstance(header, InputError)}
         readable = [image for row, image in enumerate(images) if row not in failures]
@@ -84,16 +111,23 @@ class JsonInput:
         content = self.content | {"predicate_classes": list(model.predicates)}
         with blame(self.path):
             content["images"] = [self._needed_fields(image, task) for image in content["images"]]
-        has_named_labels = task is Task.PREDCLS and self.label_names
-        if not self.lists.objects and not has_named_labels:
+        if not self.lists.objects:
             content["object_classes"] = list(output.objects)
-            if task is Task.PREDCLS and self._labels():
-                logger.warning(f"{self.path} has no 'object_classes', so its labels count as those of classes.json")
+            if task is Task.PREDCLS:
+                self._check_unlisted_labels(output.objects)
         split = split_from_json(content, self.path, measure=True)
         if task is not Task.PREDCLS:
             return replace(split, vocabulary=model)
+        if self.lists.objects:
+            check_lists(content, self.path)
         # As for a file without a list, only the names in use must be the model's.
         return replace(split, lists_objects=False).in_vocabulary(model)
+
+    def _check_unlisted_labels(self, classes: Sequence[str]) -> None:
+        with blame(self.path):
+            check_names_known(self.names_beyond(classes), classes, "labels", "the list of classes to predict")
+        if any(not isinstance(label, str) or label.isdecimal() for label in self._labels()):
+            logger.warning(f"{self.path} has no 'object_classes', so its labels count as those of classes.json")
 
     def _labels(self) -> list[Any]:
         """Those of all the images, as written."""

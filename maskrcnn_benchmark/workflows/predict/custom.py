@@ -8,13 +8,13 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
-from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.compat import custom_images
 from maskrcnn_benchmark.data.readers.media_folders import Media, find_media
+from maskrcnn_benchmark.data.readers.prediction_input import listed_path
 from maskrcnn_benchmark.engine.prediction import WantedNames, load_for_prediction, predict_split
 from maskrcnn_benchmark.engine.runtime import start_runtime
 from maskrcnn_benchmark.structures.annotations import View
@@ -55,5 +55,5 @@ def _numbered_images(given: Path) -> Media:
         if not isinstance(listed, list) or not all(isinstance(file, str) for file in listed):
             raise InputError(f"{given}: TEST.CUSTUM_PATH must be a folder, or a JSON list of image paths")
         media = Media()
-        paths = [Path(parsing.file_path(file, "path")) for file in listed]
+        paths = [Path(listed_path(file, Path())) for file in listed]
     return replace(media, images={str(number): path.absolute() for number, path in enumerate(paths)}, videos={})

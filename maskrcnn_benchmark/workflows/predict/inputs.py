@@ -148,7 +148,7 @@ def _listed_images(checkpoint: Checkpoint, cfg: CfgNode, path: Path, wanted: Wan
     task = Task.PREDCLS if keeps_objects else schema.task_of(cfg)  # it says which fields are read
     default = checkpoint.default_names or of_weights
     if task is Task.PREDCLS and not objects and schema.takes_new_names(cfg):
-        default = replace(default, objects=(*default.objects, *absent_names(listed.label_names, default.objects)))
+        default = replace(default, objects=(*default.objects, *listed.names_beyond(default.objects)))
     names = wanted.or_else(Vocabulary(objects or default.objects, predicates or default.predicates))
     has_others = absent_names(objects, of_weights.objects) or absent_names(predicates, of_weights.predicates)
     if has_others and not schema.takes_new_names(cfg):
@@ -179,6 +179,8 @@ def _keeps_objects(listed: JsonInput, task: Task) -> bool:
 
     In a file with relations they are the answers of a test, which the model must not see.
     """
+    if task is Task.SGDET and not listed.has("boxes"):
+        listed.warn_of_misspelt_boxes()
     if task is Task.PREDCLS or not listed.has("boxes"):
         return False
     if task is not Task.DETECTION and listed.has("labels") and not listed.has("relations"):
