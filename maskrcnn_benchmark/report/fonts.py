@@ -25,6 +25,12 @@ def font_for(texts: Iterable[str]) -> dict[str, Any]:
     return {"family": list(dict.fromkeys(families)), "style": "normal", "weight": "normal"}
 
 
+def font_file_for(text: str) -> str:
+    """One font for a whole text, as Pillow needs. A font of another script mostly has Latin letters too."""
+    families = font_for([text]).get("family", [_FAMILY])
+    return font_manager.findfont(FontProperties(family=[families[-1]]))
+
+
 def _is_visible(character: str) -> bool:
     is_variation_selector = "\ufe00" <= character <= "\ufe0f"
     return not unicodedata.category(character).startswith("C") and not is_variation_selector

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.report.drawing import object_colour, object_names, shown_objects
+from maskrcnn_benchmark.report.fonts import font_file_for
 from maskrcnn_benchmark.report.plots import shortened
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 
@@ -28,7 +28,6 @@ AddFrame = Callable[[float, Image.Image, NamedGraph, Sequence[Relation]], None]
 def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
     """Yield a function that adds a frame at its time, with these of its graph's relations. The file is an MP4."""
     av = import_extra("av", "video", "drawing a video")
-    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), _FONT_SIZE)
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         rate = max(Fraction(frames_per_second).limit_denominator(1000), _MILLISECOND)
@@ -39,7 +38,7 @@ def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
             if not stream.codec_context.is_open:
                 width, _ = _fitted(image.size, _WIDEST_FRAME)
                 stream.width, stream.height = width + width % 2 + _LIST_WIDTH, _HEIGHT  # the codec needs even sides
-            picture = _drawn_frame(image, graph, relations, font, stream.width - _LIST_WIDTH)
+            picture = _drawn_frame(image, graph, relations, stream.width - _LIST_WIDTH)
             frame = av.VideoFrame.from_image(picture)
             frame.pts, frame.time_base = round(seconds / _MILLISECOND), _MILLISECOND
             container.mux(stream.encode(frame))
@@ -51,6 +50,15 @@ def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
                 container.mux(stream.encode(None))
 
 
+def _font(text: str) -> ImageFont.FreeTypeFont:
+    return _font_of_characters("".join(sorted({character for character in text if not character.isascii()})))
+
+
+@lru_cache(64)
+def _font_of_characters(characters: str) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(font_file_for(characters), _FONT_SIZE)
+
+
 def _fitted(size: tuple[int, int], widest: int) -> tuple[int, int]:
     """The largest size of the same shape that fits the video."""
     width, height = size
@@ -58,9 +66,7 @@ def _fitted(size: tuple[int, int], widest: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _drawn_frame(
-    image: Image.Image, graph: NamedGraph, relations: Sequence[Relation], font: Any, frame_width: int
-) -> Image.Image:
+def _drawn_frame(image: Image.Image, graph: NamedGraph, relations: Sequence[Relation], frame_width: int) -> Image.Image:
     """The frame with the boxes of the relations' objects, beside the list of the relations.
 
     `frame_width` is that of the first frame, since the size of a video may change midway.
@@ -77,9 +83,9 @@ def _drawn_frame(
         # By class, so that an object keeps its colour from frame to frame.
         colour = tuple(round(255 * part) for part in object_colour(sum(graph.objects[row].name.encode()))[:3])
         draw.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=3)
-        draw.text((x1 + 4, y1 + 2), name, "white", font, stroke_width=2, stroke_fill="black")
+        draw.text((x1 + 4, y1 + 2), name, "white", _font(name), stroke_width=2, stroke_fill="black")
     draw.rectangle((frame_width, 0, picture.width, _HEIGHT), fill="white")
     for line, relation in enumerate(relations):
         text = f"{relation.score:.2f}  {names[relation.subject]}  {relation.predicate}  {names[relation.object]}"
-        draw.text((frame_width + 12, 12 + line * _LINE_HEIGHT), shortened(text, 46), "black", font)
+        draw.text((frame_width + 12, 12 + line * _LINE_HEIGHT), shortened(text, 46), "black", _font(text))
     return picture

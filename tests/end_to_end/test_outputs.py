@@ -108,7 +108,10 @@ def test_every_result_of_a_run_is_kept_and_reported(run):
 
     plain = metrics(run)
     write(run / "inference/test/notes.json", "mine")
-    figures = [test(*MIXTURE), test(*TASKS["predcls"], "RH.USE_GT_OBJECT_LABEL", True)]
+    figures = [
+        test(*MIXTURE, "TEST.RELATION.SCORER.MIXTURE.A", 1),
+        test(*TASKS["predcls"], "RH.USE_GT_OBJECT_LABEL", True),
+    ]
     test("MODEL.WEIGHT", run / "model_best.pth")
     assert metrics(run, "test__SCORER.NAME=softmax") == plain != figures[0]
     assert read(run / "inference/test__SCORER.NAME=softmax/notes.json") == "mine"

@@ -93,6 +93,13 @@ def test_joined_segments_may_number_their_video_differently(tmp_path):
     assert frames_of(joined(tmp_path / "all.ts", first, second)) == [(0, 0), (1, 10), (2, 20), (3, 30)]
 
 
+@pytest.mark.parametrize("codecs", [("libx264", "mpeg2video"), ("mpeg2video", "libx264")])
+def test_a_segment_in_another_codec_is_not_lost_in_silence(codecs, tmp_path):
+    parts = [write_clip(tmp_path / f"{codec}.ts", range(20), codec=codec) for codec in codecs]
+    with pytest.raises(InputError, match="is damaged after"):
+        frames_of(joined(tmp_path / "all.ts", *parts))
+
+
 def test_a_time_lapse_keeps_its_pauses(tmp_path):
     assert frames_of(write_clip(tmp_path / "a.ts", range(3), times=[0, 15, 30])) == [(0, 0), (15, 1), (30, 2)]
 

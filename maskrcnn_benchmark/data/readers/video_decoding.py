@@ -11,6 +11,7 @@ _BROADCAST_FORMATS = ("mpegts", "mpeg", "mpegvideo", "h264", "hevc")
 _LONGEST_STEP_BACK = 0.25  # seconds; a shorter one is a sloppy timestamp, and not a new segment
 _LONGEST_PAUSE = 10.0  # seconds without a frame, after which a broadcast format has started a new segment
 _SHORTEST_SEGMENT = 0.5  # seconds
+_LONGEST_DELAY = 17  # packets that a decoder may take in before it gives a frame
 _MISSING_SECONDS = 1.0  # a video that ends this much before its stated length was cut short
 
 
@@ -62,6 +63,7 @@ class Playback:
 
         shape_at: dict[int | None, float] = {}  # by timestamp, since a frame comes out some packets after its own
         has_key_frame = False  # a recording may start between two of them, which is no damage
+        without_frame = 0
         for packet in self._packets():
             has_key_frame = has_key_frame or packet is None or packet.is_keyframe
             try:
@@ -70,6 +72,9 @@ class Playback:
                 if has_key_frame:
                     self._note_damage()
                 continue
+            without_frame = 0 if frames or not has_key_frame else without_frame + 1
+            if without_frame > _LONGEST_DELAY and self.format in _BROADCAST_FORMATS:
+                self._note_damage()  # such as a segment in another codec, which some decoders pass over in silence
             if packet is not None:
                 shape_at[packet.pts] = self._pixel_shape()
             for frame in frames:
