@@ -1,5 +1,6 @@
 """The paper's tables, with the results of one's own runs beside them."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,19 +69,26 @@ class MeasuredRow:
     metrics: Mapping[str, float | None]  # empty unless the recipe has been run
     is_approximate: bool  # this package has only an approximate version of the method
     notes: list[str]
+    departures: str = ""  # how the run in its folder differs from the recipe, if it is left out for that
 
 
 def format_beside_paper(table: PublishedTable, measured: Mapping[tuple[str, str], MeasuredRow]) -> str:
     """The table as text, with a block for each setting. `measured` is by row and setting."""
     blocks = [f"Table {table.number}: {table.title}. Ours, then the paper's in brackets."]
     notes = [table.note] if table.note else []
+    left_out = defaultdict(list)  # by their departures, which a command line gives to many runs alike
     for setting in table.settings():
         lines = []
         for row, figures in table.rows.items():
             if setting in figures:
                 lines.append(_line(row, table.metrics, measured[row, setting], figures[setting]))
                 notes += measured[row, setting].notes
+                if departures := measured[row, setting].departures:
+                    left_out[departures].append(f"{row}/{setting}")
         blocks.append(text_table([setting, *table.metrics], lines))
+    for departures, names in left_out.items():
+        verb = "is" if len(names) == 1 else "are"
+        notes.append(f"{', '.join(names)} {verb} left out, for differing from the recipe: {departures}.")
     return "\n\n".join(blocks + notes)
 
 

@@ -40,8 +40,7 @@ def _measured_row(folder: Path, row: str, setting: str, with_zero_shot: bool) ->
     faithful_runs = [run for run in runs if not _departures(run, recipe, setting)]
     if not faithful_runs:
         fewest_departures = min((_departures(run, recipe, setting) for run in runs), key=len)
-        how = first_few(fewest_departures, 12, "; ")
-        return MeasuredRow({}, is_approximate, [f"{folder} is left out, since it is not the recipe's run: {how}."])
+        return MeasuredRow({}, is_approximate, [], departures=first_few(fewest_departures, 12, "; "))
 
     result = faithful_runs[0].result  # the latest test sorts first
     notes = []

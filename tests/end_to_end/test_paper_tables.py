@@ -114,7 +114,7 @@ def test_a_tables_script_is_killed_and_finishes_when_repeated(laid_out, tmp_path
     assert commands == ["train"] and "freq/predcls, seed 0: finished" in printed and "Resuming from" in printed
     assert sorted(logged(run, "train/loss")) == [30]
     # These settings are not the paper's, so its table stays blank, and the figures follow it.
-    assert "- (15.8)" in printed and "motifs_scr/predcls is left out" in printed
+    assert "- (15.8)" in printed and "left out, for differing from the recipe: INPUT.MIN_SIZE_TRAIN is 64" in printed
     assert printed.splitlines()[-1].split()[-1] == f"{100 * metrics(run, VG_TEST)['R@100']:.2f}"
 
 
