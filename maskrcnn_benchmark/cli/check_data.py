@@ -117,4 +117,9 @@ def _check_detections(path: Path, splits: list["Split"]) -> list[str]:
             best = best_recall(split, (found[image] for image in range(len(split))), keep_labels)
             figures = f"R {percent(best['R'])} and mR {percent(best['mR'])}"
             print(printable(f"{split.name}: the detections allow {figures} with {condition}"))
+        if best["R"] == 0:
+            problems.append(
+                f"{path}: finds the two objects of no relation of {split.name}, whatever their labels. "
+                "Are its boxes in the original pixels, and its ids those of these images?"
+            )
     return problems

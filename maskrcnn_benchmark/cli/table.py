@@ -44,18 +44,14 @@ def run(arguments: argparse.Namespace) -> None:
         _print_beside_paper(table, arguments.runs)
 
 
-def _print_beside_paper(table: "PublishedTable", runs: Path) -> set[str]:
-    """Returns the names of the runs that it shows."""
+def _print_beside_paper(table: "PublishedTable", runs: Path) -> None:
     from maskrcnn_benchmark.report.paper import format_beside_paper
     from maskrcnn_benchmark.report.paper_runs import measured_rows
 
-    measured = measured_rows(table, runs.expanduser())
-    print(format_beside_paper(table, measured))
-    return {f"{row}/{setting}" for (row, setting), result in measured.items() if result.metrics}
+    print(format_beside_paper(table, measured_rows(table, runs.expanduser())))
 
 
 def _train(table: "PublishedTable", arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.report.tables import percent, text_table
     from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
     from maskrcnn_benchmark.workflows.sweep.paper import leave_out_runs_that_lack_files, table_sweep
     from maskrcnn_benchmark.workflows.sweep.processes import share_of_gpus
@@ -73,14 +69,7 @@ def _train(table: "PublishedTable", arguments: argparse.Namespace) -> None:
 
     if not arguments.dry_run:
         print()
-        shown = _print_beside_paper(table, arguments.runs)
-        others = []
-        for planned in progress.plan:
-            if planned.name in progress.finished and planned.run.row not in shown:
-                metrics = progress.status.results(planned)[0].result["metrics"]
-                others.append([planned.run.row, *(percent(metrics.get(name)) for name in table.metrics)])
-        if others:
-            print(f"\nYour runs with other settings than the recipe's:\n{text_table(['run', *table.metrics], others)}")
+        _print_beside_paper(table, arguments.runs)
     if missing:
         raise InputError("\n".join([missing, *progress.failures]))
     progress.raise_failures()

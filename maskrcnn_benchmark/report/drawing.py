@@ -45,11 +45,16 @@ class Verdict(Enum):
 
 def draw_prediction(graph: NamedGraph, image: Image.Image | None, limit: int, min_score: float | None) -> Figure:
     """Draw the likely relations of a prediction, with their scores. If there are none, its likely objects."""
+    relations, rows = likely_part(graph, limit, min_score)
+    return _draw(graph, image, relations, rows, with_scores=True)
+
+
+def likely_part(graph: NamedGraph, limit: int, min_score: float | None) -> tuple[Sequence[Relation], list[int]]:
+    """The relations that a picture or a video shows, and the rows of its objects."""
     relations = likely_relations(graph, limit, min_score)
     least = LIKELY_OBJECT if min_score is None else min_score
     num_likely = sum(node.score >= least for node in graph.objects)
-    rows = shown_objects(graph, relations, limit=min(limit, num_likely))
-    return _draw(graph, image, relations, rows, with_scores=True)
+    return relations, shown_objects(graph, relations, limit=min(limit, num_likely))
 
 
 def draw_graph(
@@ -187,7 +192,7 @@ def _draw_diagram(
     axes.set_axis_off()
     placer = LabelPlacer(axes)
     if not names:
-        placer.place("nothing was found", [(0.5, 0.5)])
+        placer.place("nothing likely was found", [(0.5, 0.5)])
         return
 
     num_objects = len(names)

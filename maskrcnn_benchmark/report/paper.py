@@ -66,16 +66,17 @@ def paper_setting(result: Mapping[str, Any]) -> str | None:
 class MeasuredRow:
     """The user's result for one row and setting of a published table."""
 
-    metrics: Mapping[str, float | None]  # empty unless the recipe has been run
+    metrics: Mapping[str, float | None]  # empty if nothing has been run
     is_approximate: bool  # this package has only an approximate version of the method
     notes: list[str]
-    departures: str = ""  # how the run in its folder differs from the recipe, if it is left out for that
+    departures: str = ""  # how the run differs from the recipe. Such a run is left out, and listed below the table
 
 
 def format_beside_paper(table: PublishedTable, measured: Mapping[tuple[str, str], MeasuredRow]) -> str:
     """The table as text, with a block for each setting. `measured` is by row and setting."""
     blocks = [f"Table {table.number}: {table.title}. Ours, then the paper's in brackets."]
     notes = [table.note] if table.note else []
+    other_runs = []
     left_out = defaultdict(list)  # by their departures, which a command line gives to many runs alike
     for setting in table.settings():
         lines = []
@@ -85,16 +86,21 @@ def format_beside_paper(table: PublishedTable, measured: Mapping[tuple[str, str]
                 notes += measured[row, setting].notes
                 if departures := measured[row, setting].departures:
                     left_out[departures].append(f"{row}/{setting}")
+                    ours = measured[row, setting].metrics
+                    other_runs.append([f"{row}/{setting}", *(percent(ours.get(name)) for name in table.metrics)])
         blocks.append(text_table([setting, *table.metrics], lines))
     for departures, names in left_out.items():
         verb = "is" if len(names) == 1 else "are"
         notes.append(f"{', '.join(names)} {verb} left out, for differing from the recipe: {departures}.")
+    if other_runs:
+        notes.append(f"Your runs with other settings:\n{text_table(['run', *table.metrics], other_runs)}")
     return "\n\n".join(blocks + notes)
 
 
 def _line(row: str, metrics: list[str], measured: MeasuredRow, published: list[float | None]) -> list[str]:
     cells = [f"{row} (approximate)" if measured.is_approximate else row]
+    ours = {} if measured.departures else measured.metrics
     for metric, figure in zip(metrics, published, strict=True):
         published_text = "-" if figure is None else str(figure)
-        cells.append(f"{percent(measured.metrics.get(metric))} ({published_text})")
+        cells.append(f"{percent(ours.get(metric))} ({published_text})")
     return cells

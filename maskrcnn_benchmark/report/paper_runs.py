@@ -39,8 +39,9 @@ def _measured_row(folder: Path, row: str, setting: str, with_zero_shot: bool) ->
         return MeasuredRow({}, is_approximate, [])
     faithful_runs = [run for run in runs if not _departures(run, recipe, setting)]
     if not faithful_runs:
-        fewest_departures = min((_departures(run, recipe, setting) for run in runs), key=len)
-        return MeasuredRow({}, is_approximate, [], departures=first_few(fewest_departures, 12, "; "))
+        closest = min(runs, key=lambda run: len(_departures(run, recipe, setting)))
+        how = first_few(_departures(closest, recipe, setting), 12, "; ")
+        return MeasuredRow(closest.result["metrics"], is_approximate, [], departures=how)
 
     result = faithful_runs[0].result  # the latest test sorts first
     notes = []

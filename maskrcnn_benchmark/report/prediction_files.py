@@ -17,12 +17,11 @@ from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.evaluation.formats.json_predictions import json_prediction_writer
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
-from maskrcnn_benchmark.report.drawing import draw_prediction
+from maskrcnn_benchmark.report.drawing import draw_prediction, likely_part
 from maskrcnn_benchmark.report.formats import csv_text
 from maskrcnn_benchmark.report.plots import save_figure
 from maskrcnn_benchmark.report.video import drawn_video
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
-from maskrcnn_benchmark.structures.likely import likely_relations
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, plain_name
@@ -150,8 +149,8 @@ class PredictionWriter:
             def add_frame(record: ImageRecord, prediction: Prediction, seconds: float, image: Image.Image) -> None:
                 graph = self._add(record, prediction, name, f"{stem}/{seconds:.3f}")
                 if draw_frame is not None:
-                    relations = likely_relations(graph, self.extras.drawn_relations, self.extras.min_score)
-                    draw_frame(seconds, image, graph, relations)
+                    relations, rows = likely_part(graph, self.extras.drawn_relations, self.extras.min_score)
+                    draw_frame(seconds, image, graph, relations, rows)
 
             yield add_frame
 

@@ -19,7 +19,7 @@ from small_sets import data_set, named_scene, run_on
 
 from maskrcnn_benchmark.data.readers.videos import read_frames
 from maskrcnn_benchmark.report import fonts, page, run_plots
-from maskrcnn_benchmark.report.drawing import draw_graph
+from maskrcnn_benchmark.report.drawing import draw_graph, likely_part
 from maskrcnn_benchmark.report.plots import as_picture, trade_off_figure
 from maskrcnn_benchmark.report.video import drawn_video
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
@@ -100,10 +100,18 @@ def test_names_in_a_video_are_drawn_in_a_font_of_the_machine(machine_fonts, tmp_
     objects = (SceneObject("cup", 1.0, (10, 30, 40, 60)), SceneObject("desk", 1.0, (50, 30, 90, 60)))
     graph = NamedGraph(100, 80, objects, (Relation(0, "桌", 1, 1.0, 1.0),))
     with drawn_video(tmp_path / "drawn.mp4", 1) as add_frame:
-        add_frame(0, Image.new("RGB", (100, 80), "white"), graph, graph.relations)
+        add_frame(0, Image.new("RGB", (100, 80), "white"), graph, graph.relations, [0, 1])
     [frame] = read_frames(tmp_path / "drawn.mp4", 1)
     first_line = 1 - np.array(frame.image.convert("L"))[:40, 900:] / 255
     assert (np.lib.stride_tricks.sliding_window_view(first_line, (10, 10)).min((2, 3)) > 0.8).any()
+
+
+def test_a_video_shows_the_likely_objects_of_a_frame_without_relations(tmp_path):
+    graph = NamedGraph(100, 80, (SceneObject("cup", 0.9, (10, 30, 40, 60)),), ())
+    with drawn_video(tmp_path / "drawn.mp4", 1) as add_frame:
+        add_frame(0, Image.new("RGB", (100, 80), "white"), graph, *likely_part(graph, 10, None))
+    [frame] = read_frames(tmp_path / "drawn.mp4", 1)
+    assert min(frame.image.getpixel((91, 400))) < 200  # the box's left side, at nine times the size
 
 
 def test_a_script_that_no_font_has_gets_one_warning(machine_fonts, tmp_path, capsys):

@@ -231,6 +231,13 @@ def test_detections_of_other_images_are_refused(content, cause):
     assert cause in refusal(*checking(content(frames(FRAMES))))
 
 
+def test_detections_on_smaller_copies_are_named_as_such():
+    images = frames(FRAMES)
+    halved = [image | {"boxes": [[corner / 2 for corner in box] for box in image["boxes"]]} for image in images]
+    assert "320x240" in refusal(*checking(whole_file(halved, [4, 3, 2, 1], FRAMES, width=320, height=240)))
+    assert "in the original pixels" in refusal(*checking(results(halved, [1, 2, 3, 4])))
+
+
 def test_detections_of_another_camera_with_the_same_ids_are_refused():
     images = frames([f"cam1/{name}" for name in FRAMES])
     others = [image | {"boxes": [[5, 400, 50, 450], [5, 5, 50, 50]]} for image in images]

@@ -51,6 +51,7 @@ def detection_keys(content: Any, results: list[Any], boxes: BoxesByKey, split: S
             )
     else:
         keys = by_name
+        _check_sizes(split, keys, listed)  # first, since boxes of resized copies would not agree below
         has_own_ids = any(key not in (None, id_key) for key, id_key in zip(keys, by_id, strict=True))
         is_in_doubt = has_own_ids or _are_in_other_folders(split, keys, file_of)
         if is_in_doubt and len(split.boxes.rows) and not image_keys.boxes_agree(split, keys, boxes):
@@ -60,6 +61,7 @@ def detection_keys(content: Any, results: list[Any], boxes: BoxesByKey, split: S
             )
         if has_own_ids:
             logger.info(f"The detections have their own image ids, and are matched with {split.name} by file name")
+        return keys
     _check_sizes(split, keys, listed)
     return keys
 
