@@ -142,7 +142,7 @@ def test_wrong_types_give_no_traceback(tmp_path, capsys):
     write(tmp_path / "objects.json", ["mug"])
     write(tmp_path / "predicates.json", ["on"])
     converted = ["--images", tmp_path, "--output", tmp_path / "out.json"]
-    listed = {"categories": [{"id": 1, "name": "mug"}], "annotations": detections(images)[:1]}
+    listed = {"categories": [{"id": 1, "name": "mug"}], "annotations": detections(images, category_id=1)}
     for command, content in [
         (["check-data"], LISTS | {"category_ids": [4, 5], "images": images}),
         (["check-data", clean, "--detections"], listed),

@@ -1,5 +1,6 @@
 """Past a limit comes a quick refusal. Below it, time and memory grow with the job and no faster."""
 
+import gc
 import os
 import re
 import struct
@@ -119,7 +120,15 @@ def seconds_for(path):
     return np.diff([*marks, time.process_time()])[[0, 1, 3]]
 
 
-def test_ten_times_the_images_take_about_ten_times_as_long(tmp_path):
+@pytest.fixture
+def earlier_objects_frozen():
+    """A garbage collection over all that earlier tests have left would cost more than what is measured."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def test_ten_times_the_images_take_about_ten_times_as_long(tmp_path, earlier_objects_frozen):
     small, large = (seconds_for(data_set(tmp_path / f"{count}.json", count, boxes=8)) for count in (500, 5000))
     assert (large < 30 * small).all()  # a quadratic step would give 100
 
@@ -146,7 +155,7 @@ def test_scoring_does_not_hold_the_pairs_scores(tmp_path):
     assert peaks[1] - peaks[0] < 0.2 * (600 * 100 * 101 * 4)
 
 
-def test_a_loader_worker_does_not_grow_a_copy_of_the_annotations(tmp_path):
+def test_a_loader_worker_does_not_grow_a_copy_of_the_annotations(tmp_path, earlier_objects_frozen):
     def own_bytes(process):
         return 1024 * int(re.search(r"Private_Dirty:\s+(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text())[1])
 

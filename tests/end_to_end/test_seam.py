@@ -78,6 +78,8 @@ def test_the_examples_with_every_head(shapes, head, example, request):
     settings = [*request.getfixturevalue(example), "RH.PREDICTOR", head, *TASKS["sgdet"], *DETECTIONS]
     objective, batch, _ = built(shapes, *settings)
     batch = replace(batch, samples=tuple(map(with_a_duplicate, batch.samples)))
+    for parameter in objective.trainable_parameters().values():
+        parameter.detach().mul_(0.5)  # a student that is certain of its teacher's labels would have a loss of 0
     check_step(objective, batch)
     losses = objective(batch, 4)
     objective.loss.after_step(1)

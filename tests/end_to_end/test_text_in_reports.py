@@ -96,7 +96,7 @@ def test_names_are_drawn_in_a_font_of_the_machine(machine_fonts, tmp_path, capsy
 
 
 def test_names_in_a_video_are_drawn_in_a_font_of_the_machine(machine_fonts, tmp_path):
-    machine_fonts.append(font_of_blocks(tmp_path / "blocks.ttf", "桌"))
+    machine_fonts.append(font_of_blocks(tmp_path / "one_block.ttf", "桌"))
     objects = (SceneObject("cup", 1.0, (10, 30, 40, 60)), SceneObject("desk", 1.0, (50, 30, 90, 60)))
     graph = NamedGraph(100, 80, objects, (Relation(0, "桌", 1, 1.0, 1.0),))
     with drawn_video(tmp_path / "drawn.mp4", 1) as add_frame:

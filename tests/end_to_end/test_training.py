@@ -129,7 +129,8 @@ def test_a_plateau_lowers_the_rate_and_then_ends_the_run(shapes, tmp_path):
     settings = [*PLATEAU, "SOLVER.SCHEDULE.MAX_DECAY_STEP", 2, "SOLVER.MAX_ITER", 50, "SOLVER.LOG_PERIOD", 1]
     sgg("train", *tiny(shapes, tmp_path, *NO_PIXELS, *settings))
     rates = logged(tmp_path, "train/learning_rate")
-    assert (rates[6], rates[7], max(rates)) == (pytest.approx(0.008), pytest.approx(0.004), 10)
+    # No result beats the first best, 0, by the threshold of 1. So the validations at steps 4 and 8 lower the rate.
+    assert (rates[4], rates[5], max(rates)) == (pytest.approx(0.008), pytest.approx(0.004), 8)
 
 
 def test_weight_decay_spares_biases_and_freq_and_the_detector_stays(shapes, tmp_path):
@@ -144,8 +145,11 @@ def test_weight_decay_spares_biases_and_freq_and_the_detector_stays(shapes, tmp_
 
 def with_degenerate_images(content):
     """The first of two processes gets some batches without a pair: an empty box takes its relation with it."""
-    for image in content["images"][::2]:
-        image.update(boxes=[[5, 5, 5, 5], [9, 9, 30, 30]], labels=[1, 2], relations=[[0, 1, 1]])
+    for number, image in enumerate(content["images"][::2]):
+        # Of equal boxes a batch norm would leave only rounding, which would then decide the ReLU behind it.
+        image.update(
+            boxes=[[5, 5, 5, 5], [9, 9, 30 + 7 * number, 30 + 5 * number]], labels=[1, 2], relations=[[0, 1, 1]]
+        )
 
 
 @pytest.mark.parametrize(
@@ -160,12 +164,13 @@ def with_degenerate_images(content):
 )
 def test_the_same_updates_on_one_process_and_on_two(shapes, settings, tmp_path):
     train = edited(shapes / "shapes/train.json", tmp_path / "train.json", with_degenerate_images)
+    rate = 0.01 if "MODEL.RELATION_ON" in settings else 0.03  # of a step
     settings = [*settings, "DATASETS.TRAIN", train, "SOLVER.IMS_PER_BATCH", 3, "SOLVER.MAX_ITER", 6]
     settings += [
         "SOLVER.OPTIMIZER",
         "SGD",
         "SOLVER.BASE_LR",
-        0.01,
+        rate / 3,
         "RH.CONTEXT_DROPOUT_RATE",
         0,
         "RH.PAIR_GEOMETRY",

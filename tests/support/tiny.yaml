@@ -30,7 +30,7 @@ MODEL:
     REACT: {HIDDEN_DIM: 8, SCENE_DIM: 4}
     LOSS:
       GCL: {LAST_GROUP_BOUND: 0, GROUP_RATIO: 2}
-    DT2: {BODY: test_resnet, CROP_SIZE: 16}
+    DT2: {BODY: test_resnet, CROP_SIZE: 32}  # on a map of 1 x 1, torch's strided bfloat16 convolution has wrong gradients
 SOLVER:
   IMS_PER_BATCH: 4
   MAX_ITER: 2

@@ -182,6 +182,12 @@ class DT2(RelationHead):
 
         With several chunks, each is run again in the backward pass, so that only one's activations are held at a time.
         """
+        if self.training and len(crops) < 2:  # too few for batch statistics, so the running ones serve
+            self.eval()
+            try:
+                return self._encode(crops)
+            finally:
+                self.train()
         # Chunks of like size, since batch norm over a last few crops would be noisy.
         chunks = crops.tensor_split(max(1, math.ceil(len(crops) / _CROPS_AT_A_TIME)))
         encoded = []
