@@ -1,6 +1,7 @@
 """The way to the paper's tables, on a miniature Visual Genome."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -144,6 +145,30 @@ def test_rows_that_lack_nothing_run_although_another_does(laid_out, tmp_path, mo
     message = refusal("table", 1, "--train", "--rows", "(freq|dt2_acbs)/predcls", "--runs", tmp_path, *SHORT)
     assert "1 of 2 runs cannot start" in message and "github.com/a-lakh/DT2-ACBS" in message
     assert metrics(tmp_path / "freq/predcls", VG_TEST)["R@100"] > 0
+
+
+def test_a_tables_rows_go_to_slurm_in_the_order_of_their_models(laid_out, tmp_path, monkeypatch):
+    """The three programs of Slurm are stand-ins. The one job that is then run is the one that it would start."""
+    queue = tmp_path / "queue"
+    programs = {
+        "srun": "",
+        "squeue": "",
+        "sbatch": f'echo "$1" >> {queue}; echo "Submitted batch job $(wc -l < {queue})"',
+    }
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(laid_out)
+    runs, settings = tmp_path / "runs", [*SHORT, *narrow_head("KERNPredictor")]
+    sgg("table", 1, "--train", "--rows", "kern/sgcls", "--runs", runs, *settings, "--slurm", "gpus-per-node=2")
+    first, second = ((runs / f"slurm/{job}_submission.sh").read_text() for job in (1, 2))
+    assert "--gpus-per-node=2" in first and "dependency" not in first and "--dependency=afterok:1" in second
+
+    run_sweeps_in_this_process(monkeypatch)
+    job = pickle.loads((runs / "slurm/1_submitted.pkl").read_bytes()).function
+    job()
+    assert job.processes == 2 and (runs / "kern/predcls/model_best.pth").exists()
 
 
 @pytest.mark.parametrize(
