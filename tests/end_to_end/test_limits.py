@@ -4,6 +4,8 @@ import gc
 import os
 import re
 import struct
+import subprocess
+import sys
 import time
 import tracemalloc
 import zlib
@@ -155,17 +157,27 @@ def test_scoring_does_not_hold_the_pairs_scores(tmp_path):
     assert peaks[1] - peaks[0] < 0.2 * (600 * 100 * 101 * 4)
 
 
-def test_a_loader_worker_does_not_grow_a_copy_of_the_annotations(tmp_path, earlier_objects_frozen):
+def growth_of_a_loader_worker(file):
+    """What it gains over 360 batches, as a share of the annotations' size."""
+
     def own_bytes(process):
         return 1024 * int(re.search(r"Private_Dirty:\s+(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text())[1])
 
     def children():
         return set(Path(f"/proc/self/task/{os.getpid()}/children").read_text().split())
 
-    split = read_json_split(data_set(tmp_path / "set.json", 4000, boxes=120))
+    split = read_json_split(Path(file))
     source = PreparedSplit(split, Resize((600,), 1000, False))
     others = children()
     views = Views(Flip(split.vocabulary, 0.5, {}), 1, False, "random", None)
     batches = TrainingBatches(source, np.arange(4000), Sampler(None, None), 10, 0, views).load(range(410), 1, False)
     early, late = (own_bytes(*children() - others) for step, _ in enumerate(batches) if step in (40, 400))
-    assert late - early < 0.3 * (split.boxes.rows.nbytes + split.labels.rows.nbytes)
+    return (late - early) / (split.boxes.rows.nbytes + split.labels.rows.nbytes)
+
+
+def test_a_loader_worker_does_not_grow_a_copy_of_the_annotations(tmp_path):
+    # In a new process: a worker forked from this one would also copy pages that earlier tests have left.
+    code = f"import sys, {__name__} as tests; print(tests.growth_of_a_loader_worker(sys.argv[1]))"
+    command = [sys.executable, "-c", code, data_set(tmp_path / "set.json", 4000, boxes=120)]
+    growth = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+    assert float(growth) < 0.3

@@ -108,6 +108,7 @@ def test_a_tables_script_is_killed_and_finishes_when_repeated(laid_out, tmp_path
     os.killpg(script.pid, signal.SIGKILL)
     script.wait()
     assert not (run / "model_final.pth").exists()
+    time.sleep(1)  # TensorBoard orders event files by the second in which they were opened
 
     monkeypatch.chdir(laid_out)
     commands = run_sweeps_in_this_process(monkeypatch)
