@@ -147,8 +147,8 @@ def validation_record_of(run: SavedRun) -> Record | None:
 
 def _for_validation(test: Record, values: Flat) -> Record:
     metric = validation_metric(values)
-    own = {"SOLVER.VAL_METRIC": metric, "SOLVER.VAL_AS_TEST": values.get("SOLVER.VAL_AS_TEST", False)}
-    record = replace(test, settings={**test.settings, **own}, plugins=())
+    of_validation = {"SOLVER.VAL_METRIC": metric, "SOLVER.VAL_AS_TEST": values.get("SOLVER.VAL_AS_TEST", False)}
+    record = replace(test, settings={**test.settings, **of_validation}, plugins=())
     return record if "zR" in metric else record.without([_ZERO_SHOT])
 
 

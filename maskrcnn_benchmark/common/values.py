@@ -26,7 +26,7 @@ def coerce(value: Any, default: Any) -> Any:
     if isinstance(default, bool):
         return _as_bool(text)
     if isinstance(default, float):
-        return _as_float(text)
+        return as_float(text)
     return _as_int(text)
 
 
@@ -51,7 +51,7 @@ def _as_bool(text: str) -> bool:
     return _BOOLEANS[text.lower()]
 
 
-def _as_float(text: str) -> float:
+def as_float(text: str) -> float:
     try:
         number = float(text)
     except ValueError:
@@ -62,7 +62,7 @@ def _as_float(text: str) -> float:
 
 
 def _as_int(text: str) -> int:
-    number = _as_float(text)  # so that 4e4 is read too
+    number = as_float(text)  # so that 4e4 is read too
     if _THOUSANDS_WITH_A_POINT.fullmatch(text):
         raise InputError(f"{text} would read as {number:g}; write a whole number as plain digits")
     if not number.is_integer():

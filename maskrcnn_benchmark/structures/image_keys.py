@@ -95,13 +95,13 @@ def check_not_mixed_up(split: Split, keys: Keys, boxes: BoxesByKey) -> None:
     misplaced = []
     for image in images:
         true_boxes = split.boxes[image]
-        own = _found(true_boxes, boxes.get(keys[image] or ""))
-        if own >= len(true_boxes) / 2:
+        under_own_key = _found(true_boxes, boxes.get(keys[image] or ""))
+        if under_own_key >= len(true_boxes) / 2:
             continue
         others = [keys[other] for other in images] + _neighbours(str(split.ids[image]))
         found = {key: _found(true_boxes, boxes[key]) for key in others if key in boxes and key}
         best = max(found, key=lambda key: found[key], default="")
-        if best and found[best] >= max(2, len(true_boxes) / 2, 2 * own + 1):
+        if best and found[best] >= max(2, len(true_boxes) / 2, 2 * under_own_key + 1):
             misplaced.append(f"the boxes of image {split.ids[image]} are under the id {best}")
     if len(misplaced) > max(1, len(images) / 2):
         raise InputError(f"its image ids are not those of {split.name}: {misplaced[0]}, and so on for most images")

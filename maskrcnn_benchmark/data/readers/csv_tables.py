@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import open_text
+from maskrcnn_benchmark.common.values import as_float
 
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
 _TOP_LINES = 20  # in which the delimiter and the header are sought
@@ -94,12 +94,9 @@ def _header(
 def number(text: str) -> float:
     """A cell's number, with a decimal point or a decimal comma."""
     try:
-        value = float(text.replace(",", "."))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise InputError(f"{text!r} is not a number")
-    return value
+        return as_float(text.replace(",", "."))
+    except InputError:
+        raise InputError(f"{text!r} is not a number") from None
 
 
 def intact_id(text: str) -> str:

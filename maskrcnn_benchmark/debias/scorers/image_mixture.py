@@ -83,9 +83,9 @@ class ImageMixture(Scorer):
         if self.counted is not None:
             counted = self.counted(pairs.of_subject(output.labels), pairs.of_object(output.labels))
             # Counts say nothing about a new predicate, so it keeps the share that the model gives it.
-            own = logits.softmax(1)
-            left = 1 - (own * self.is_new).sum(1, keepdim=True)
-            counted = torch.where(self.is_new, own, counted * left).clamp(min=1e-30)
+            predicted = logits.softmax(1)
+            share_of_known = 1 - (predicted * self.is_new).sum(1, keepdim=True)  # [P, 1]
+            counted = torch.where(self.is_new, predicted, counted * share_of_known).clamp(min=1e-30)
             logits = (1 - self.count_share) * logits + self.count_share * counted.log()
 
         is_relation = related * pairs.of_subject(confidence) * pairs.of_object(confidence)

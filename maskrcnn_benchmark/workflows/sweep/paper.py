@@ -45,19 +45,19 @@ def _add_run(sweep: Sweep, name: str, values: Flat) -> SweepRun:
     seed = coerce(values.get("SEED", "0"), 0)
     cfg = load_config(config, SweepRun(name, seed, sweep.output / name, config, values, ()).overrides, allow_idle=True)
 
-    own = {}
+    row_values = {}
     on_visual_genome = all(test.startswith("VG_stanford") for test in cfg.DATASETS.TEST)
     if _ZERO_SHOT_KEY not in values and on_visual_genome and build_catalog(cfg).has(_ZERO_SHOT_LIST):
-        own[_ZERO_SHOT_KEY] = _ZERO_SHOT_LIST
+        row_values[_ZERO_SHOT_KEY] = _ZERO_SHOT_LIST
     elif not on_visual_genome:
-        own[_ZERO_SHOT_KEY] = ""
+        row_values[_ZERO_SHOT_KEY] = ""
 
     parent = None
     start = Path(cfg.MODEL.WEIGHT)
     if "MODEL.WEIGHT" not in values and start.is_relative_to(_RECIPES_FOLDER):
         parent = _add_run(sweep, start.parent.relative_to(_RECIPES_FOLDER).as_posix(), values)
-        own["MODEL.WEIGHT"] = str(parent.folder / (start.name if cfg.SOLVER.TO_VAL else FINAL))
-    sweep.runs.append(SweepRun(name, seed, sweep.output / name, config, values | own, (), parent))
+        row_values["MODEL.WEIGHT"] = str(parent.folder / (start.name if cfg.SOLVER.TO_VAL else FINAL))
+    sweep.runs.append(SweepRun(name, seed, sweep.output / name, config, values | row_values, (), parent))
     return sweep.runs[-1]
 
 
