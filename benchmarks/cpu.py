@@ -16,8 +16,8 @@ from tabulate import tabulate
 
 from benchmarks import inputs, measure
 from benchmarks.workloads import RELATION, SGDET, workload
-from maskrcnn_benchmark.build.model import new_model
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.model import new_model
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config

@@ -12,7 +12,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import measure
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.extend import Batch, DatasetStats, Detections, Pyramid, Scene
 from maskrcnn_benchmark.modeling.perception.objects import detected_objects

@@ -16,11 +16,11 @@ from tabulate import tabulate
 
 from benchmarks import measure
 from maskrcnn_benchmark import Predictor
-from maskrcnn_benchmark.build.data import build_training_batches, prepare_training_split
-from maskrcnn_benchmark.build.model import new_model
-from maskrcnn_benchmark.build.objective import build_objective
-from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.build.trained import config_for_weights
+from maskrcnn_benchmark.assembly.data import build_training_batches, prepare_training_split
+from maskrcnn_benchmark.assembly.model import new_model
+from maskrcnn_benchmark.assembly.objective import build_objective
+from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.trained import config_for_weights
 from maskrcnn_benchmark.checkpoint.folder import READY
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.hub_models import with_revisions
@@ -29,8 +29,8 @@ from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine.optimisation import Optimiser
-from maskrcnn_benchmark.engine.prediction import WantedNames
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator
+from maskrcnn_benchmark.inference.prediction import WantedNames
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary

@@ -9,10 +9,10 @@ import torch
 from yacs.config import CfgNode
 
 from benchmarks import inputs
-from maskrcnn_benchmark.build.data import build_training_batches, prepare_split, prepare_training_split
-from maskrcnn_benchmark.build.model import load_model, new_model
-from maskrcnn_benchmark.build.objective import build_objective
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.data import build_training_batches, prepare_split, prepare_training_split
+from maskrcnn_benchmark.assembly.model import load_model, new_model
+from maskrcnn_benchmark.assembly.objective import build_objective
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.checkpoint.content import KeptSettings, Origin
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from maskrcnn_benchmark.common.errors import InputError
     from maskrcnn_benchmark.debias.losses.scr import scr_loss, scr_weights
     from maskrcnn_benchmark.experiment import Experiment
-    from maskrcnn_benchmark.predictor import Predictor
+    from maskrcnn_benchmark.inference.predictor import Predictor
     from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
 __version__ = "0.4.0"
@@ -17,7 +17,7 @@ _MODULES = {
     "Experiment": "experiment",
     "InputError": "common.errors",
     "NamedGraph": "structures.named_graph",
-    "Predictor": "predictor",
+    "Predictor": "inference.predictor",
     "scr_loss": "debias.losses.scr",
     "scr_weights": "debias.losses.scr",
 }

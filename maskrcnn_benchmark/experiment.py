@@ -12,14 +12,14 @@ from PIL import Image
 from torch import nn
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import EvaluationSet, build_catalog, build_evaluation_set, dataset_names
-from maskrcnn_benchmark.build.model import load_model
-from maskrcnn_benchmark.build.names import model_for_names
-from maskrcnn_benchmark.build.run_data import overfitted_images
-from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.build.starting_point import starting_point
-from maskrcnn_benchmark.build.trained import config_for_weights, statistics_for_testing, vocabulary_without_data
-from maskrcnn_benchmark.build.training_images import marks_of_training, refuse_training_images
+from maskrcnn_benchmark.assembly.data import EvaluationSet, build_catalog, build_evaluation_set, dataset_names
+from maskrcnn_benchmark.assembly.model import load_model
+from maskrcnn_benchmark.assembly.names import model_for_names
+from maskrcnn_benchmark.assembly.run_data import overfitted_images
+from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.starting_point import starting_point
+from maskrcnn_benchmark.assembly.trained import config_for_weights, statistics_for_testing, vocabulary_without_data
+from maskrcnn_benchmark.assembly.training_images import marks_of_training, refuse_training_images
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
@@ -28,6 +28,7 @@ from maskrcnn_benchmark.config.loading import as_words, load_config
 from maskrcnn_benchmark.config.plugins import forget_edited_plugins
 from maskrcnn_benchmark.data.loader import InferenceBatches, TrainingBatches
 from maskrcnn_benchmark.debias.losses.base import RelationLoss
+from maskrcnn_benchmark.drawing.graphs import draw_sample
 from maskrcnn_benchmark.engine.inference import evaluate
 from maskrcnn_benchmark.engine.raw_outputs import write_raw_outputs
 from maskrcnn_benchmark.engine.run_setup import RunSetup, StageResults
@@ -36,7 +37,6 @@ from maskrcnn_benchmark.engine.state import TrainingState
 from maskrcnn_benchmark.engine.training import take_step
 from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
 from maskrcnn_benchmark.modeling.objectives import RelationObjective
-from maskrcnn_benchmark.report.drawing import draw_sample
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.outputs import RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats

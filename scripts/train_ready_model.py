@@ -17,11 +17,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import build_training_batches, prepare_training_split
-from maskrcnn_benchmark.build.model import new_model
-from maskrcnn_benchmark.build.objective import build_objective
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import build_training_batches, prepare_training_split
+from maskrcnn_benchmark.assembly.model import new_model
+from maskrcnn_benchmark.assembly.objective import build_objective
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.checkpoint.model_folder import write_model_folder
@@ -38,8 +38,8 @@ from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.seen_images import id_marks
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
-from maskrcnn_benchmark.export.slim import slim_checkpoint
 from maskrcnn_benchmark.extend import PairTargets, RelationLoss, RelationOutput
+from maskrcnn_benchmark.inference.export.slim import slim_checkpoint
 from maskrcnn_benchmark.modeling.models import Model
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, View
 from maskrcnn_benchmark.structures.statistics import DatasetStats

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from maskrcnn_benchmark.structures.record import Record
+from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

@@ -15,7 +15,7 @@ from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.common.torch_files import read_torch_file
 from maskrcnn_benchmark.compat.tensor_names import upstream_weights
-from maskrcnn_benchmark.structures.record import Record
+from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

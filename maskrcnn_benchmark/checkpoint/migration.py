@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from maskrcnn_benchmark.checkpoint.content import KeptSettings
-from maskrcnn_benchmark.structures.record import RECORD_VERSION, Record, ResultRecord
+from maskrcnn_benchmark.runs.record import RECORD_VERSION, Record, ResultRecord
 
 _RELATION = "MODEL.ROI_RELATION_HEAD"
 _HEAD = f"{_RELATION}.PREDICTOR"

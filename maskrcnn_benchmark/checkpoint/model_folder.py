@@ -15,7 +15,7 @@ from maskrcnn_benchmark.checkpoint.migration import upgraded_record
 from maskrcnn_benchmark.common.digests import bytes_digest, file_digest
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json, write_json
-from maskrcnn_benchmark.structures.record import Record
+from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

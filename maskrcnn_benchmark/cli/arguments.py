@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from maskrcnn_benchmark.common.errors import InputError
 
 if TYPE_CHECKING:
-    from maskrcnn_benchmark.build.trained import WeightSource
-    from maskrcnn_benchmark.engine.prediction import WantedNames
+    from maskrcnn_benchmark.assembly.trained import WeightSource
+    from maskrcnn_benchmark.inference.prediction import WantedNames
 
 _LIST_EXTENSIONS = (".txt", ".names", ".csv", ".tsv", ".json", ".yaml", ".yml")
 _CONFIG_KEY = re.compile(r"(MODEL|TEST|DATASETS|DATALOADER|INPUT|SOLVER)\.[A-Z_.]+|DTYPE|PLUGINS|TEXT_ENCODER")
@@ -70,7 +70,7 @@ def add_matching_argument(parser: argparse.ArgumentParser) -> None:
 
 def wanted_names(arguments: argparse.Namespace) -> "WantedNames":
     """The two lists. KEY VALUE pairs that follow one go to the overrides, and commas separate names too."""
-    from maskrcnn_benchmark.engine.prediction import WantedNames
+    from maskrcnn_benchmark.inference.prediction import WantedNames
 
     lists: list[list[str] | None] = []
     for words, kind in ((arguments.classes, "object classes"), (arguments.predicates, "predicate classes")):
@@ -121,7 +121,7 @@ def positive_integer(text: str) -> int:
 
 def weight_source(arguments: argparse.Namespace) -> "WeightSource":
     """Where the config's MODEL.WEIGHT comes from: the command line, a run's saved config or another file."""
-    from maskrcnn_benchmark.build.trained import WeightSource
+    from maskrcnn_benchmark.assembly.trained import WeightSource
     from maskrcnn_benchmark.config.loading import find_config
     from maskrcnn_benchmark.config.run_folder import is_saved_config
 

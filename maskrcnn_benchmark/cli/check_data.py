@@ -70,8 +70,8 @@ def _check_needs(arguments: argparse.Namespace) -> tuple["Catalog", list[str], s
 
     The config's detections, if they are there, go into `arguments`.
     """
-    from maskrcnn_benchmark.build.data import build_catalog
-    from maskrcnn_benchmark.build.needs import data_sets_of, listed, needs_of
+    from maskrcnn_benchmark.assembly.data import build_catalog
+    from maskrcnn_benchmark.assembly.needs import data_sets_of, listed, needs_of
     from maskrcnn_benchmark.config.loading import load_config
 
     root = ["DATASETS.ROOT", str(arguments.root)] if arguments.root else []

@@ -15,7 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.common.output_folder import OutputFolder
     from maskrcnn_benchmark.config.loading import SHIPPED, load_config
     from maskrcnn_benchmark.data.shapes import draw_shapes
     from maskrcnn_benchmark.report.baselines import with_gaps
@@ -25,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.saving import save_report
     from maskrcnn_benchmark.report.stored_tests import StoredTests
     from maskrcnn_benchmark.report.tables import format_comparison
+    from maskrcnn_benchmark.runs.folders import OutputFolder
     from maskrcnn_benchmark.workflows.train import run_training
 
     output = arguments.output

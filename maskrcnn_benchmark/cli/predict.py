@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.build.trained import config_for_weights
-    from maskrcnn_benchmark.report.prediction_files import Extras
+    from maskrcnn_benchmark.assembly.trained import config_for_weights
+    from maskrcnn_benchmark.inference.prediction_files import Extras
     from maskrcnn_benchmark.workflows.predict import Request, run_prediction
 
     request = Request(

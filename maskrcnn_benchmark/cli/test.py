@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.build.trained import checkpoint_for_config
+    from maskrcnn_benchmark.assembly.trained import checkpoint_for_config
     from maskrcnn_benchmark.config.loading import load_config
     from maskrcnn_benchmark.workflows.predict import run_custom_prediction
     from maskrcnn_benchmark.workflows.test import run_testing

@@ -12,7 +12,7 @@ from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import with_values
 from maskrcnn_benchmark.config.schema import FUSION, Flat
 from maskrcnn_benchmark.config.settings import settings_in_use
-from maskrcnn_benchmark.structures.record import names_first
+from maskrcnn_benchmark.runs.record import names_first
 
 
 def check_same_detector(values: Mapping[str, Any], stored: Flat) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 from torch import Tensor
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import build_resize
-from maskrcnn_benchmark.build.model import load_model
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.data import build_resize
+from maskrcnn_benchmark.assembly.model import load_model
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint

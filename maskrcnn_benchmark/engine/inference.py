@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import EvaluationSet
-from maskrcnn_benchmark.build.names import model_for_names
+from maskrcnn_benchmark.assembly.data import EvaluationSet
+from maskrcnn_benchmark.assembly.names import model_for_names
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import from_first_process, gather, rank
 from maskrcnn_benchmark.common.errors import InputError, Interrupted

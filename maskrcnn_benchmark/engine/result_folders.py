@@ -14,7 +14,7 @@ from maskrcnn_benchmark.common.files import read_json, write_json, write_text
 from maskrcnn_benchmark.common.locks import locked
 from maskrcnn_benchmark.report.reading import MOVED_ASIDE, read_run, was_moved_aside
 from maskrcnn_benchmark.report.runs import Run, short_key
-from maskrcnn_benchmark.structures.record import HISTORY, PLUGINS, Content, Difference, shown
+from maskrcnn_benchmark.runs.record import HISTORY, PLUGINS, Content, Difference, shown
 
 logger = logging.getLogger(__name__)
 

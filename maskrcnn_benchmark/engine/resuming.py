@@ -7,8 +7,8 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import build_catalog
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import build_catalog
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
@@ -17,7 +17,7 @@ from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.engine.optimisation import Schedule
-from maskrcnn_benchmark.structures.record import PLUGINS, UNSET, Difference, Record
+from maskrcnn_benchmark.runs.record import PLUGINS, UNSET, Difference, Record
 
 logger = logging.getLogger(__name__)
 

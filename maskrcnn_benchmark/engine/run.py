@@ -7,9 +7,9 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.needs import refuse_missing
-from maskrcnn_benchmark.build.starting_point import Start, starting_point
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.needs import refuse_missing
+from maskrcnn_benchmark.assembly.starting_point import Start, starting_point
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.common.devices import Runtime

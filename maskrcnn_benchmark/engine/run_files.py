@@ -10,13 +10,13 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.common.digests import bytes_digest, data_digest
 from maskrcnn_benchmark.common.files import atomic_path, write_json, write_text
-from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.config.loading import dump_config
 from maskrcnn_benchmark.config.plugins import sources_of
 from maskrcnn_benchmark.config.run_folder import SAVED_CONFIG, has_every_key
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
 from maskrcnn_benchmark.modeling.objectives import Objective
-from maskrcnn_benchmark.structures.record import Record
+from maskrcnn_benchmark.runs.folders import OutputFolder
+from maskrcnn_benchmark.runs.record import Record
 
 RECORD = "record.json"
 LOSS_BY_PREDICATE = "loss_by_predicate.json"

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import build_training_batches
-from maskrcnn_benchmark.build.fine_tuning import added_settings, fine_tuned_model, log_changes
-from maskrcnn_benchmark.build.model import StartingInputs, load_model, new_model
-from maskrcnn_benchmark.build.objective import build_objective
-from maskrcnn_benchmark.build.run_data import read_run_data
-from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.build.starting_point import Start
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import build_training_batches
+from maskrcnn_benchmark.assembly.fine_tuning import added_settings, fine_tuned_model, log_changes
+from maskrcnn_benchmark.assembly.model import StartingInputs, load_model, new_model
+from maskrcnn_benchmark.assembly.objective import build_objective
+from maskrcnn_benchmark.assembly.run_data import read_run_data
+from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.starting_point import Start
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config import schema

@@ -13,8 +13,8 @@ from maskrcnn_benchmark.checkpoint.files import write_checkpoint
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Plateau, Schedule
 from maskrcnn_benchmark.engine.recovery import BufferBackup, Skips
 from maskrcnn_benchmark.modeling.objectives import Objective
+from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.structures.annotations import Ragged
-from maskrcnn_benchmark.structures.record import Record
 
 
 @dataclass

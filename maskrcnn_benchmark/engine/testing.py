@@ -6,11 +6,11 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import EvaluationSet, build_evaluation_set
-from maskrcnn_benchmark.build.model import load_model
-from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.build.trained import model_vocabulary, statistics_for_testing
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import EvaluationSet, build_evaluation_set
+from maskrcnn_benchmark.assembly.model import load_model
+from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.trained import model_vocabulary, statistics_for_testing
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank
@@ -22,8 +22,8 @@ from maskrcnn_benchmark.engine.result_folders import METRICS, new_result
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.modeling.models import Model
 from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
+from maskrcnn_benchmark.runs.record import Content, Record
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.record import Content, Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 logger = logging.getLogger(__name__)

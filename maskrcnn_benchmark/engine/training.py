@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.run_data import Validation
+from maskrcnn_benchmark.assembly.run_data import Validation
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import copy_from_first_process, gather, rank

@@ -7,8 +7,8 @@ from typing import Any
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json, write_json
-from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.evaluation.evaluator import Result
+from maskrcnn_benchmark.runs.folders import OutputFolder
 
 _DIGEST = "content_digest"
 # Release 0.2 wrote no digest, so its files are known by their keys.

@@ -7,7 +7,7 @@ from typing import Any
 
 from maskrcnn_benchmark.common.errors import InputError, suggestion
 from maskrcnn_benchmark.report.tables import percent, text_table
-from maskrcnn_benchmark.structures.record import TEST_SET, ResultRecord
+from maskrcnn_benchmark.runs.record import TEST_SET, ResultRecord
 
 Metrics = Mapping[str, Any]
 _SCORER = "TEST.RELATION.SCORER."

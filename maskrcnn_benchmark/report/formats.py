@@ -1,14 +1,12 @@
 """Tables for the terminal, Markdown, LaTeX and spreadsheets. Names stay plain text in each."""
 
-import csv
-import io
 import itertools
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tabulate import tabulate
 
+from maskrcnn_benchmark.common.escaping import csv_text, markdown_text
 from maskrcnn_benchmark.evaluation.intervals import Gap
 from maskrcnn_benchmark.report.columns import PARAMETERS, decimals_of
 from maskrcnn_benchmark.report.comparison import Cell, Table
@@ -20,12 +18,10 @@ _LATEX_NOT_ASCII = (
     r"% Some names are not ASCII. Latin letters need \usepackage[T1]{fontenc}, "
     "and other scripts XeLaTeX or LuaLaTeX with a font that has them."
 )
-_MARKDOWN_SPECIAL = re.compile(r"([\\`*_\[\]<>|&~$#!])")
 _GAPS_NOTE = (
     "The intervals are from a paired bootstrap over the images, and "
     "cover the seeds of rows that have several. Those with a * leave out 0."
 )
-_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 @dataclass(frozen=True)
@@ -127,10 +123,6 @@ def markdown(tables: Iterable[Table]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def markdown_text(text: str) -> str:
-    return _MARKDOWN_SPECIAL.sub(r"\\\1", " ".join(text.splitlines()))  # any line break would end a row
-
-
 def latex(tables: Iterable[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     for grid in _all_grids(tables):
@@ -171,23 +163,6 @@ def _latex_table(table: Grid) -> list[str]:
 
 def _latex_row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
-
-
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    """The rows as CSV that is safe to open in a spreadsheet."""
-    lines = []
-    for row in rows:
-        line = io.StringIO()
-        csv.writer(line).writerow([_escape_formula(value) for value in row])  # its \r\n makes it quote both of them
-        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
-    return "".join(lines)
-
-
-def _escape_formula(value: object) -> object:
-    """Put an apostrophe in front of a name such as =1+1, which a spreadsheet would run."""
-    if isinstance(value, str) and _FORMULA_START.match(value):
-        return f"'{value}"
-    return value
 
 
 def spreadsheet(tables: Iterable[Table]) -> str:

@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.drawing.figures import as_picture, save_figure
 from maskrcnn_benchmark.report import formats
 from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.error_view import error_view
 from maskrcnn_benchmark.report.page_pictures import Gallery, Picture, column_pictures
 from maskrcnn_benchmark.report.page_tables import Changes, PredicateRecalls
-from maskrcnn_benchmark.report.plots import as_picture, save_figure
 from maskrcnn_benchmark.report.runs import Run, column_title, first_seeds
 from maskrcnn_benchmark.report.stored_tests import StoredTests
 

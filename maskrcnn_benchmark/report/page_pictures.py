@@ -13,14 +13,15 @@ from matplotlib.figure import Figure
 from maskrcnn_benchmark.checkpoint.migration import upgraded_record
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.files import read_json
+from maskrcnn_benchmark.drawing.figures import shortened
 from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN, example_of
 from maskrcnn_benchmark.report import run_plots
 from maskrcnn_benchmark.report.page_tables import PredicateRecalls, recalls_by_predicate
-from maskrcnn_benchmark.report.plots import shortened, trade_off_of
+from maskrcnn_benchmark.report.plots import trade_off_of
 from maskrcnn_benchmark.report.qualitative import qualitative_figure
 from maskrcnn_benchmark.report.runs import Run, first_seeds
 from maskrcnn_benchmark.report.stored_tests import StoredTests
-from maskrcnn_benchmark.structures.record import Record
+from maskrcnn_benchmark.runs.record import Record
 
 _GALLERY_RUNS = 3  # unless the user has chosen the images
 _MOST_UNFOLDED = 2  # runs with a picture each; the pictures of more open on a click

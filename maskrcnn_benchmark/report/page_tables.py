@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from maskrcnn_benchmark.common.escaping import csv_text, markdown_text
 from maskrcnn_benchmark.report.baselines import changed_keys
-from maskrcnn_benchmark.report.formats import csv_text, markdown_text
 from maskrcnn_benchmark.report.runs import Run, by_name, column_title
 from maskrcnn_benchmark.report.short_paths import result_place
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.images import read_image
+from maskrcnn_benchmark.drawing.graphs import Verdict, draw_graph
 from maskrcnn_benchmark.evaluation.matching import Matching, object_matches
-from maskrcnn_benchmark.report.drawing import Verdict, draw_graph
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation

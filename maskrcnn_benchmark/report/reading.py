@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.checkpoint.migration import former_defaults, history_of, upgraded_result
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError, printable
@@ -22,7 +22,7 @@ from maskrcnn_benchmark.config.settings import head_choices, method_name
 from maskrcnn_benchmark.report.curves import Curve
 from maskrcnn_benchmark.report.paper import PublishedTable, paper_setting
 from maskrcnn_benchmark.report.runs import Benchmark, Run, with_known_benchmarks
-from maskrcnn_benchmark.structures.record import TEST_SET, WEIGHTS, Content, ResultRecord
+from maskrcnn_benchmark.runs.record import TEST_SET, WEIGHTS, Content, ResultRecord
 
 _RESULT_KEYS = {"metrics", "task", "protocol", "split", "images"}
 _SWEEP_ROW = ".sgg-row"

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from maskrcnn_benchmark.report.fonts import font_for
-from maskrcnn_benchmark.report.plots import add_legend, new_figure, plain_style, shortened
+from maskrcnn_benchmark.drawing.figures import new_figure, plain_style, shortened
+from maskrcnn_benchmark.drawing.fonts import font_for
+from maskrcnn_benchmark.report.plots import add_legend
 
 _MOST_BARS = 5  # runs side by side; more become a heat map
 _MOST_NAMED = 80  # predicates along an axis

@@ -13,7 +13,7 @@ from maskrcnn_benchmark.report.curves import Curve
 from maskrcnn_benchmark.report.paper import ZERO_SHOT_LIST
 from maskrcnn_benchmark.report.short_paths import short_test_set
 from maskrcnn_benchmark.report.tables import protocol_in_words
-from maskrcnn_benchmark.structures.record import ResultRecord
+from maskrcnn_benchmark.runs.record import ResultRecord
 
 TASK_TITLES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet", "detection": "Detection"}
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from maskrcnn_benchmark.common.files import write_text
-from maskrcnn_benchmark.common.output_folder import OutputFolder
+from maskrcnn_benchmark.drawing.figures import save_figure
 from maskrcnn_benchmark.report.comparison import Table
 from maskrcnn_benchmark.report.formats import FORMATS, SUFFIXES
 from maskrcnn_benchmark.report.page import render_page
@@ -15,9 +15,10 @@ from maskrcnn_benchmark.report.page_tables import (
     predicates_csv,
     recalls_by_predicate,
 )
-from maskrcnn_benchmark.report.plots import save_figure, trade_off_of
+from maskrcnn_benchmark.report.plots import trade_off_of
 from maskrcnn_benchmark.report.runs import Run, by_column
 from maskrcnn_benchmark.report.stored_tests import StoredTests
+from maskrcnn_benchmark.runs.folders import OutputFolder
 
 _PAGE = "report.html"
 

@@ -10,22 +10,22 @@ from pathlib import Path
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import EvaluationSet, build_catalog, dataset_names
-from maskrcnn_benchmark.build.names import model_for_names
-from maskrcnn_benchmark.build.trained import WeightSource, checkpoint_for_config
-from maskrcnn_benchmark.build.training_images import marks_of_training, refuse_training_images
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import EvaluationSet, build_catalog, dataset_names
+from maskrcnn_benchmark.assembly.names import model_for_names
+from maskrcnn_benchmark.assembly.trained import WeightSource, checkpoint_for_config
+from maskrcnn_benchmark.assembly.training_images import marks_of_training, refuse_training_images
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import from_first_process, rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import write_json
-from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.common.registry import Part
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.loading import with_values
 from maskrcnn_benchmark.data.catalog import shared_images
 from maskrcnn_benchmark.debias.scorers.base import Scorer
+from maskrcnn_benchmark.drawing.figures import save_figure
 from maskrcnn_benchmark.engine.inference import in_original_pixels, map_images
 from maskrcnn_benchmark.engine.result_folders import aside_name
 from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
@@ -34,13 +34,14 @@ from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
 from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
 from maskrcnn_benchmark.report.curves import Curve, Goal, curve_file, format_curve
-from maskrcnn_benchmark.report.plots import save_figure, trade_off_figure
+from maskrcnn_benchmark.report.plots import trade_off_figure
 from maskrcnn_benchmark.report.reading import read_curve
 from maskrcnn_benchmark.report.short_paths import short_path
+from maskrcnn_benchmark.runs.folders import OutputFolder
+from maskrcnn_benchmark.runs.record import TEST_SET, WEIGHTS, Difference, ResultRecord
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.structures.record import TEST_SET, WEIGHTS, Difference, ResultRecord
 
 logger = logging.getLogger(__name__)
 

@@ -7,20 +7,20 @@ from pathlib import Path
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.model import load_model
-from maskrcnn_benchmark.build.names import model_for_names
-from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.build.trained import stored_statistics, vocabulary_without_data
+from maskrcnn_benchmark.assembly.model import load_model
+from maskrcnn_benchmark.assembly.names import model_for_names
+from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.trained import stored_statistics, vocabulary_without_data
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.model_folder import CONFIG_FILE, WEIGHTS_FILE, write_model_folder
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.files import write_text
-from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.data.readers import pixels
-from maskrcnn_benchmark.engine.prediction import WantedNames, check_can_find
-from maskrcnn_benchmark.export import onnx_graphs
-from maskrcnn_benchmark.export.card import model_card
-from maskrcnn_benchmark.export.slim import copy_local_networks, slim_checkpoint
+from maskrcnn_benchmark.inference.export import onnx_graphs
+from maskrcnn_benchmark.inference.export.card import model_card
+from maskrcnn_benchmark.inference.export.slim import copy_local_networks, slim_checkpoint
+from maskrcnn_benchmark.inference.prediction import WantedNames, check_can_find
+from maskrcnn_benchmark.runs.folders import OutputFolder
 
 logger = logging.getLogger(__name__)
 

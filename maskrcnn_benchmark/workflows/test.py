@@ -4,9 +4,9 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import build_catalog, dataset_names, result_folders
-from maskrcnn_benchmark.build.trained import WeightSource, checkpoint_for_config
-from maskrcnn_benchmark.build.training_images import marks_of_training, refuse_training_images
+from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names, result_folders
+from maskrcnn_benchmark.assembly.trained import WeightSource, checkpoint_for_config
+from maskrcnn_benchmark.assembly.training_images import marks_of_training, refuse_training_images
 from maskrcnn_benchmark.data.seen_images import seen_ids
 from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
 from maskrcnn_benchmark.engine.testing import TestedWeights, load_for_testing, test_and_save

@@ -2,7 +2,7 @@
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.distributed import from_first_process, rank
 from maskrcnn_benchmark.engine.earlier_stages import run_earlier_stages

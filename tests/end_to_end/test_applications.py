@@ -12,7 +12,7 @@ from helpers import photos, read, refusal, sgg
 from PIL import Image
 
 from maskrcnn_benchmark import InputError, NamedGraph, Predictor
-from maskrcnn_benchmark.report.drawing import draw_prediction
+from maskrcnn_benchmark.drawing.graphs import draw_prediction
 from maskrcnn_benchmark.structures.named_graph import Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("applications")

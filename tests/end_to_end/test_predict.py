@@ -13,9 +13,9 @@ from models import built, inference_output, predicted
 from PIL import Image
 
 from maskrcnn_benchmark import InputError, NamedGraph, Predictor
-from maskrcnn_benchmark.report.drawing import draw_graph
-from maskrcnn_benchmark.report.plots import encoded
-from maskrcnn_benchmark.report.prediction_files import file_stems
+from maskrcnn_benchmark.drawing.figures import encoded
+from maskrcnn_benchmark.drawing.graphs import draw_graph
+from maskrcnn_benchmark.inference.prediction_files import file_stems
 from maskrcnn_benchmark.structures.named_graph import Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("predict")

@@ -27,7 +27,7 @@ from helpers import (
 from miniatures import lay_out_visual_genome
 from PIL import Image
 
-from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.data.seen_images import image_marks
 from maskrcnn_benchmark.report import paper_runs

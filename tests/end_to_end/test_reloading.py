@@ -5,9 +5,9 @@ import torch
 from helpers import NO_PIXELS, TASKS, TINY, launch, metrics, sgg, tiny, weights, words
 from models import CPU
 
-from maskrcnn_benchmark.build.data import build_catalog
-from maskrcnn_benchmark.build.model import load_model
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.data import build_catalog
+from maskrcnn_benchmark.assembly.model import load_model
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError

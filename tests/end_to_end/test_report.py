@@ -16,8 +16,8 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from maskrcnn_benchmark.cli.main import main
+from maskrcnn_benchmark.drawing.graphs import Verdict
 from maskrcnn_benchmark.evaluation.matching import Matching
-from maskrcnn_benchmark.report.drawing import Verdict
 from maskrcnn_benchmark.report.qualitative import judged_graph
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 

@@ -18,10 +18,11 @@ from PIL import Image
 from small_sets import data_set, named_scene, run_on
 
 from maskrcnn_benchmark.data.readers.videos import read_frames
-from maskrcnn_benchmark.report import fonts, page, run_plots
-from maskrcnn_benchmark.report.drawing import draw_graph, likely_part
-from maskrcnn_benchmark.report.plots import as_picture, trade_off_figure
-from maskrcnn_benchmark.report.video import drawn_video
+from maskrcnn_benchmark.drawing import fonts, page, run_plots
+from maskrcnn_benchmark.drawing.figures import as_picture
+from maskrcnn_benchmark.drawing.graphs import draw_graph, likely_part
+from maskrcnn_benchmark.drawing.video import drawn_video
+from maskrcnn_benchmark.report.plots import trade_off_figure
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("text")

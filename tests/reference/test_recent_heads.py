@@ -11,9 +11,9 @@ from helpers import NO_PIXELS, TASKS, words
 from models import Given, inference_output, training_step
 from recent_cases import arrays, same_gradient, same_loss, same_values, stats_of, weights_of
 
-from maskrcnn_benchmark.build.model import new_model
-from maskrcnn_benchmark.build.objective import build_objective
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.model import new_model
+from maskrcnn_benchmark.assembly.objective import build_objective
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.modeling.heads.react import SceneEncoder

@@ -10,9 +10,9 @@ import torch
 from helpers import NO_PIXELS, REFERENCE, TASKS, words
 from models import Given, inference_output, training_output
 
-from maskrcnn_benchmark.build.model import new_model
-from maskrcnn_benchmark.build.objective import build_objective
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.model import new_model
+from maskrcnn_benchmark.assembly.objective import build_objective
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.debias.losses.cogtree import CogTree

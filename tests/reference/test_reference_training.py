@@ -13,8 +13,8 @@ from helpers import REFERENCE, read, sgg, weights, write
 from miniatures import NARROW
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from maskrcnn_benchmark.build.model import new_model
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.model import new_model
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.compat.head_tensor_names import head_renames
 from maskrcnn_benchmark.compat.tensor_names import complete_translation, upstream_weights

@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from helpers import TINY, words
 
-from maskrcnn_benchmark.build.data import build_catalog, build_training_batches, prepare_training_split
-from maskrcnn_benchmark.build.model import new_model
-from maskrcnn_benchmark.build.objective import build_objective
-from maskrcnn_benchmark.build.spec import model_spec
+from maskrcnn_benchmark.assembly.data import build_catalog, build_training_batches, prepare_training_split
+from maskrcnn_benchmark.assembly.model import new_model
+from maskrcnn_benchmark.assembly.objective import build_objective
+from maskrcnn_benchmark.assembly.spec import model_spec
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.data.loader import InferenceBatches

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, first_few, printable
-from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.images import (
     HEIF_EXTENSIONS,
@@ -16,6 +15,7 @@ from maskrcnn_benchmark.data.readers.images import (
     readable_extensions,
 )
 from maskrcnn_benchmark.data.readers.videos import MOTION_JPEG_EXTENSIONS, VIDEO_EXTENSIONS, holds_video
+from maskrcnn_benchmark.runs.folders import OutputFolder
 
 _SYSTEM_FOLDERS = ("@eaDir", "$RECYCLE.BIN", "System Volume Information", "__MACOSX", "lost+found")
 _ALSO_TYPESCRIPT = (".ts", ".mts")

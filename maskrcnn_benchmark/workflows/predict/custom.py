@@ -11,12 +11,12 @@ from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json
-from maskrcnn_benchmark.common.output_folder import OutputFolder
 from maskrcnn_benchmark.compat import custom_images
 from maskrcnn_benchmark.data.readers.media_folders import Media, find_media
 from maskrcnn_benchmark.data.readers.prediction_input import listed_path
-from maskrcnn_benchmark.engine.prediction import WantedNames, load_for_prediction, predict_split
 from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.inference.prediction import WantedNames, load_for_prediction, predict_split
+from maskrcnn_benchmark.runs.folders import OutputFolder
 from maskrcnn_benchmark.structures.annotations import View
 from maskrcnn_benchmark.workflows.predict.inputs import photographs, report_failures, sentences, task_for
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import build_resize
-from maskrcnn_benchmark.build.training_images import marks_of_training
+from maskrcnn_benchmark.assembly.data import build_resize
+from maskrcnn_benchmark.assembly.training_images import marks_of_training
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank
@@ -23,18 +23,18 @@ from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.data.readers.videos import Frame, read_frames
 from maskrcnn_benchmark.data.seen_images import seen_ids
 from maskrcnn_benchmark.engine.inference import result_marks
-from maskrcnn_benchmark.engine.prediction import (
+from maskrcnn_benchmark.engine.runtime import start_runtime
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
+from maskrcnn_benchmark.inference.prediction import (
     WantedNames,
     check_can_find,
     load_for_prediction,
     predict_batch,
     predict_split,
 )
-from maskrcnn_benchmark.engine.runtime import start_runtime
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
+from maskrcnn_benchmark.inference.prediction_files import Extras, PredictionFiles, PredictionWriter
 from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
 from maskrcnn_benchmark.modeling.models import Model
-from maskrcnn_benchmark.report.prediction_files import Extras, PredictionFiles, PredictionWriter
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import prepare_split
-from maskrcnn_benchmark.build.names import check_has_names
-from maskrcnn_benchmark.build.trained import model_vocabulary, vocabulary_without_data
+from maskrcnn_benchmark.assembly.data import prepare_split
+from maskrcnn_benchmark.assembly.names import check_has_names
+from maskrcnn_benchmark.assembly.trained import model_vocabulary, vocabulary_without_data
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.config import schema
@@ -17,7 +17,7 @@ from maskrcnn_benchmark.data.loader import PreparedSplit
 from maskrcnn_benchmark.data.readers.media_folders import Media, find_media
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput, photograph_records
 from maskrcnn_benchmark.data.readers.problems import split_of
-from maskrcnn_benchmark.engine.prediction import WantedNames, check_finds_boxes
+from maskrcnn_benchmark.inference.prediction import WantedNames, check_finds_boxes
 from maskrcnn_benchmark.structures.annotations import Split, Task, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from maskrcnn_benchmark.build.data import build_catalog
-from maskrcnn_benchmark.build.needs import listed, needs_of
+from maskrcnn_benchmark.assembly.data import build_catalog
+from maskrcnn_benchmark.assembly.needs import listed, needs_of
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.values import coerce

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import dataset_names
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import dataset_names
 from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema
@@ -15,7 +15,7 @@ from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import load_config, with_values
 from maskrcnn_benchmark.config.no_effect import idle_keys, idle_options, refuse_idle
 from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
-from maskrcnn_benchmark.structures.record import PLUGINS
+from maskrcnn_benchmark.runs.record import PLUGINS
 
 
 @dataclass(frozen=True)

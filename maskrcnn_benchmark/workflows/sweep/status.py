@@ -6,9 +6,9 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import build_catalog, dataset_names, result_folders
-from maskrcnn_benchmark.build.starting_point import starting_point
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names, result_folders
+from maskrcnn_benchmark.assembly.starting_point import starting_point
 from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.checkpoint.folder import FINAL
@@ -20,8 +20,8 @@ from maskrcnn_benchmark.engine.result_folders import METRICS
 from maskrcnn_benchmark.report.curves import curve_file
 from maskrcnn_benchmark.report.reading import read_curve, read_run
 from maskrcnn_benchmark.report.runs import Run
+from maskrcnn_benchmark.runs.record import HISTORY, TEST_SET, Content, Record
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.record import HISTORY, TEST_SET, Content, Record
 from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun
 
 

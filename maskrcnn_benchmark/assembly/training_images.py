@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import build_catalog
+from maskrcnn_benchmark.assembly.data import build_catalog
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.data.seen_images import image_marks, seen_ids

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from PIL import Image
 
-from maskrcnn_benchmark.report.graph_layout import graph_layout
-from maskrcnn_benchmark.report.label_placement import LabelPlacer
-from maskrcnn_benchmark.report.plots import as_picture, new_figure, plain_style, shortened
+from maskrcnn_benchmark.drawing.figures import as_picture, new_figure, plain_style, shortened
+from maskrcnn_benchmark.drawing.graph_layout import graph_layout
+from maskrcnn_benchmark.drawing.label_placement import LabelPlacer
 from maskrcnn_benchmark.structures.batch import Sample
 from maskrcnn_benchmark.structures.likely import LIKELY_OBJECT, likely_relations
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject

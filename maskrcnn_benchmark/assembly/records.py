@@ -13,8 +13,8 @@ import torch
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark import __version__
-from maskrcnn_benchmark.build.data import build_catalog
-from maskrcnn_benchmark.build.mirroring import build_flip
+from maskrcnn_benchmark.assembly.data import build_catalog
+from maskrcnn_benchmark.assembly.mirroring import build_flip
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
@@ -27,8 +27,8 @@ from maskrcnn_benchmark.config.plugins import sources_of
 from maskrcnn_benchmark.config.schema import BODY_WEIGHTS, FIRST_MODEL, HUB_DETECTOR, TEXT_ENCODER, Flat
 from maskrcnn_benchmark.config.settings import keys_in_use, settings_in_use, validation_metric
 from maskrcnn_benchmark.data.readers.word_vectors import word_vector_file
+from maskrcnn_benchmark.runs.record import TEST_SET, UNSET, WEIGHTS, Content, Record, ResultRecord, shown
 from maskrcnn_benchmark.structures.annotations import Split, View, annotations_digest
-from maskrcnn_benchmark.structures.record import TEST_SET, UNSET, WEIGHTS, Content, Record, ResultRecord, shown
 
 TRAINING_SET = "DATASETS.TRAIN"
 VALIDATION_SET = "DATASETS.VAL"

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from maskrcnn_benchmark.report.fonts import font_for
+from maskrcnn_benchmark.drawing.fonts import font_for
 
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])  # [directions, 2] unit vectors

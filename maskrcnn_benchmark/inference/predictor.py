@@ -13,8 +13,8 @@ import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from maskrcnn_benchmark.build.data import build_resize
-from maskrcnn_benchmark.build.trained import config_for_weights, vocabulary_without_data
+from maskrcnn_benchmark.assembly.data import build_resize
+from maskrcnn_benchmark.assembly.trained import config_for_weights, vocabulary_without_data
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.devices import as_list
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
@@ -23,7 +23,10 @@ from maskrcnn_benchmark.config.loading import as_words
 from maskrcnn_benchmark.data.readers.image_objects import ImageLike, as_image, images_of_batch
 from maskrcnn_benchmark.data.readers.problems import record_problems
 from maskrcnn_benchmark.data.readers.videos import read_frames
-from maskrcnn_benchmark.engine.prediction import (
+from maskrcnn_benchmark.drawing.figures import as_picture, is_our_figure, save_figure
+from maskrcnn_benchmark.drawing.graphs import draw_prediction
+from maskrcnn_benchmark.engine.runtime import runtime_of
+from maskrcnn_benchmark.inference.prediction import (
     WantedNames,
     check_can_find,
     check_finds_boxes,
@@ -31,10 +34,7 @@ from maskrcnn_benchmark.engine.prediction import (
     predict_batch,
     with_given_objects,
 )
-from maskrcnn_benchmark.engine.runtime import runtime_of
 from maskrcnn_benchmark.modeling.layers.fourier import swap_in_fourier
-from maskrcnn_benchmark.report.drawing import draw_prediction
-from maskrcnn_benchmark.report.plots import as_picture, is_our_figure, save_figure
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.named_graph import NamedGraph

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import build_catalog
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import build_catalog
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.data import build_catalog
-from maskrcnn_benchmark.build.starting_point import starting_point
+from maskrcnn_benchmark.assembly.data import build_catalog
+from maskrcnn_benchmark.assembly.starting_point import starting_point
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role

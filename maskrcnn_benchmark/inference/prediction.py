@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.model import load_model
-from maskrcnn_benchmark.build.names import model_for_names
-from maskrcnn_benchmark.build.spec import model_spec
-from maskrcnn_benchmark.build.trained import stored_statistics
+from maskrcnn_benchmark.assembly.model import load_model
+from maskrcnn_benchmark.assembly.names import model_for_names
+from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.trained import stored_statistics
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError

@@ -13,14 +13,14 @@ import numpy as np
 from PIL import Image
 
 from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.escaping import csv_text
 from maskrcnn_benchmark.common.files import write_json
-from maskrcnn_benchmark.common.output_folder import OutputFolder
+from maskrcnn_benchmark.drawing.figures import save_figure
+from maskrcnn_benchmark.drawing.graphs import draw_prediction, likely_part
+from maskrcnn_benchmark.drawing.video import drawn_video
 from maskrcnn_benchmark.evaluation.formats.json_predictions import json_prediction_writer
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
-from maskrcnn_benchmark.report.drawing import draw_prediction, likely_part
-from maskrcnn_benchmark.report.formats import csv_text
-from maskrcnn_benchmark.report.plots import save_figure
-from maskrcnn_benchmark.report.video import drawn_video
+from maskrcnn_benchmark.runs.folders import OutputFolder
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction

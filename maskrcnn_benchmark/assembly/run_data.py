@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
-from maskrcnn_benchmark.build.data import (
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import (
     EvaluationSet,
     build_catalog,
     build_evaluation_set,
@@ -17,16 +17,16 @@ from maskrcnn_benchmark.build.data import (
     prepare_training_split,
     result_folders,
 )
-from maskrcnn_benchmark.build.starting_point import Start
-from maskrcnn_benchmark.build.training_images import refuse_training_images
+from maskrcnn_benchmark.assembly.starting_point import Start
+from maskrcnn_benchmark.assembly.training_images import refuse_training_images
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.settings import validation_metric
 from maskrcnn_benchmark.data.catalog import shared_images
 from maskrcnn_benchmark.data.loader import PreparedSplit
 from maskrcnn_benchmark.data.statistics import count_statistics
+from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.trained import detector_classes, model_vocabulary
+from maskrcnn_benchmark.assembly.trained import detector_classes, model_vocabulary
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint

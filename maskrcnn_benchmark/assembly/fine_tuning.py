@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskrcnn_benchmark.build.model import StartingInputs, made_ready, part_fixed_vectors, unready_model
+from maskrcnn_benchmark.assembly.model import StartingInputs, made_ready, part_fixed_vectors, unready_model
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.loading import fitting_weights
 from maskrcnn_benchmark.common.devices import Runtime

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build import records
+from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.model_folder import THIS_FOLDER
 from maskrcnn_benchmark.common import hub
@@ -18,7 +18,7 @@ from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.schema import BODY, HUB_DETECTOR, TEXT_ENCODER, Flat
 from maskrcnn_benchmark.config.settings import unused_options
 from maskrcnn_benchmark.modeling.models import Model
-from maskrcnn_benchmark.structures.record import Record
+from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.build.mirroring import build_flip
-from maskrcnn_benchmark.build.names import check_new_names, scored_names
+from maskrcnn_benchmark.assembly.mirroring import build_flip
+from maskrcnn_benchmark.assembly.names import check_new_names, scored_names
 from maskrcnn_benchmark.common.distributed import world_size
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema

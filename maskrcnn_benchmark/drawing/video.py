@@ -9,9 +9,9 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from maskrcnn_benchmark.common.extras import import_extra
-from maskrcnn_benchmark.report.drawing import object_colour, object_names
-from maskrcnn_benchmark.report.fonts import font_file_for
-from maskrcnn_benchmark.report.plots import shortened
+from maskrcnn_benchmark.drawing.figures import shortened
+from maskrcnn_benchmark.drawing.fonts import font_file_for
+from maskrcnn_benchmark.drawing.graphs import object_colour, object_names
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 
 _HEIGHT = 720  # of the video

@@ -1,0 +1,1 @@
+"""From weights to graphs: the Predictor, its inputs and outputs, and export."""
