@@ -16,8 +16,7 @@ from tabulate import tabulate
 
 from benchmarks import inputs, measure
 from benchmarks.workloads import RELATION, SGDET, workload
-from maskrcnn_benchmark.assembly.model import new_model
-from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.loader import new_model
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
@@ -27,6 +26,7 @@ from maskrcnn_benchmark.evaluation.evaluator import Evaluator
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
+from maskrcnn_benchmark.modeling.models.spec import StartingWeights
 from maskrcnn_benchmark.structures.annotations import Split, Task
 from maskrcnn_benchmark.structures.vg150 import VG150
 
@@ -99,7 +99,8 @@ def construction(folder: Path, unit: float) -> str:
     cfg = load_config("configs/paper/vctree/sgcls.yaml", [*CPU, "GLOVE_DIR", ""])
     stats, path = count_statistics(read_json_split(inputs.dataset(folder, 1))), inputs.checkpoint(folder, "vctree")
     start = time.perf_counter()
-    new_model(model_spec(cfg, stats), Runtime(torch.device("cpu")), read_checkpoint(path))
+    detector = StartingWeights(read_checkpoint(path), stats.vocabulary, detector_only=True, has_same_counts=False)
+    new_model(cfg, stats, Runtime(torch.device("cpu")), detector)
     return f"{time.perf_counter() - start:.1f} s"
 
 

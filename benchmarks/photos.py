@@ -17,14 +17,12 @@ from tabulate import tabulate
 from benchmarks import measure
 from maskrcnn_benchmark import Predictor
 from maskrcnn_benchmark.assembly.data import build_training_batches, prepare_training_split
-from maskrcnn_benchmark.assembly.model import new_model
-from maskrcnn_benchmark.assembly.objective import build_objective
-from maskrcnn_benchmark.assembly.spec import model_spec
-from maskrcnn_benchmark.assembly.trained import config_for_weights
+from maskrcnn_benchmark.assembly.loader import config_for_weights, new_model
 from maskrcnn_benchmark.checkpoint.folder import READY
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.config.settings import training_settings
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.statistics import count_statistics
@@ -170,13 +168,14 @@ def cache(data: Path) -> str:
 def _training_rate(split: Split, overrides: list[str], steps: int, warm_ups: int) -> float:
     cfg = with_revisions(load_config("configs/photos.yaml", overrides), None)
     runtime, stats = Runtime(torch.device("cpu")), count_statistics(split)
-    objective = build_objective(cfg, new_model(model_spec(cfg, stats), runtime), stats).train()
-    optimiser = Optimiser(cfg.SOLVER, objective, runtime)
+    model = new_model(cfg, stats, runtime)
+    model.start_training(stats)
+    optimiser = Optimiser(training_settings(cfg).optimiser, model.train())
     batches = build_training_batches(cfg, prepare_training_split(cfg, split, split.vocabulary), stats)
     numbers = iter(range(steps + warm_ups))
 
     def step() -> None:
-        losses = objective(batches.build(next(numbers)), cfg.SOLVER.IMS_PER_BATCH)
+        losses = model.losses(batches.build(next(numbers)))
         optimiser.backward(sum(losses.values()))
         optimiser.step(1.0)
 

@@ -10,22 +10,22 @@ from yacs.config import CfgNode
 
 from benchmarks import inputs
 from maskrcnn_benchmark.assembly.data import build_training_batches, prepare_split, prepare_training_split
-from maskrcnn_benchmark.assembly.model import load_model, new_model
-from maskrcnn_benchmark.assembly.objective import build_objective
-from maskrcnn_benchmark.assembly.spec import model_spec
-from maskrcnn_benchmark.checkpoint.content import KeptSettings, Origin
+from maskrcnn_benchmark.assembly.loader import load_model, new_model
+from maskrcnn_benchmark.checkpoint.content import Origin
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.config.settings import machine_settings, training_settings
 from maskrcnn_benchmark.data.loader import InferenceBatches
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.statistics import count_statistics
-from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
 from maskrcnn_benchmark.engine.runtime import start_runtime
 from maskrcnn_benchmark.engine.state import TrainingState
 from maskrcnn_benchmark.engine.training import take_step
 from maskrcnn_benchmark.modeling.layers.fourier import swap_in_fourier
-from maskrcnn_benchmark.modeling.models import Model
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.runs.seen import Seen
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.batch import Batch
 
@@ -72,13 +72,13 @@ class Workload:
         return predict
 
     def training_step(self) -> Callable[[], object]:
-        stats, solver = self.model.spec.stats, self.cfg.SOLVER
+        stats = self.model.spec.stats
         prepared = prepare_training_split(self.cfg, self.split, self.split.vocabulary)
         batch = self._pinned(build_training_batches(self.cfg, prepared, stats)[0])
-        objective = build_objective(self.cfg, self.model, stats).train()
-        origin = Origin(record=None, kept=KeptSettings(), detector_is_trained=True, training_images=None)
-        state = TrainingState(objective, Optimiser(solver, objective, self.runtime), Schedule(solver), origin, None)
-        return lambda: take_step(self.cfg, objective, state, batch, self.runtime)
+        self.model.start_training(stats)
+        origin = Origin(record=None, kept=KeptSettings(), detector_is_trained=True, seen=Seen())
+        state = TrainingState(self.model, training_settings(self.cfg), origin)
+        return lambda: take_step(state, batch)
 
     def _pinned(self, batch: Batch) -> Batch:
         return batch.pin_memory() if self.runtime.device.type == "cuda" else batch
@@ -95,10 +95,10 @@ def workload(
         settings += [str(word) for setting in _SMALL.items() for word in setting]
     cfg = load_config("configs/e2e_relation_X_101_32_8_FPN_1x.yaml", settings)
     split = read_json_split(inputs.dataset(folder, images, mixed_sizes))
-    with start_runtime(cfg) as runtime:
-        spec = model_spec(cfg, count_statistics(split))
+    with start_runtime(machine_settings(cfg)) as runtime:
+        stats = count_statistics(split)
         if is_small:
-            model = new_model(spec, runtime)
+            model = new_model(cfg, stats, runtime)
         else:
-            model = load_model(spec, read_checkpoint(inputs.checkpoint(folder, head)), runtime)
+            model = load_model(cfg, read_checkpoint(inputs.checkpoint(folder, head)), stats, runtime)
         yield Workload(cfg, split, model, runtime)

@@ -12,31 +12,37 @@ from PIL import Image
 from torch import nn
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.data import EvaluationSet, build_catalog, build_evaluation_set, dataset_names
-from maskrcnn_benchmark.assembly.model import load_model
-from maskrcnn_benchmark.assembly.names import model_for_names
-from maskrcnn_benchmark.assembly.run_data import overfitted_images
-from maskrcnn_benchmark.assembly.spec import model_spec
-from maskrcnn_benchmark.assembly.starting_point import starting_point
-from maskrcnn_benchmark.assembly.trained import config_for_weights, statistics_for_testing, vocabulary_without_data
-from maskrcnn_benchmark.assembly.training_images import marks_of_training, refuse_training_images
+from maskrcnn_benchmark.assembly.data import build_catalog, build_evaluation_set, dataset_names
+from maskrcnn_benchmark.assembly.first_state import StageResults, first_state
+from maskrcnn_benchmark.assembly.loader import (
+    config_for_weights,
+    load_model,
+    refuse_testing_on_seen,
+    refuse_validating_on_seen,
+    seen_by,
+    statistics_for_testing,
+    vocabulary_without_data,
+)
+from maskrcnn_benchmark.assembly.run_data import overfitted_images, read_run_data
+from maskrcnn_benchmark.assembly.start import starting_point
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.loading import as_words, load_config
 from maskrcnn_benchmark.config.plugins import forget_edited_plugins
+from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.loader import InferenceBatches, TrainingBatches
 from maskrcnn_benchmark.debias.losses.base import RelationLoss
 from maskrcnn_benchmark.drawing.graphs import draw_sample
-from maskrcnn_benchmark.engine.inference import evaluate
-from maskrcnn_benchmark.engine.raw_outputs import write_raw_outputs
-from maskrcnn_benchmark.engine.run_setup import RunSetup, StageResults
+from maskrcnn_benchmark.engine.evaluation import EvaluationSet, evaluate
 from maskrcnn_benchmark.engine.runtime import start_runtime
 from maskrcnn_benchmark.engine.state import TrainingState
 from maskrcnn_benchmark.engine.training import take_step
-from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
-from maskrcnn_benchmark.modeling.objectives import RelationObjective
+from maskrcnn_benchmark.inference.raw_outputs import write_raw_outputs
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
+from maskrcnn_benchmark.runs.seen import Images
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.outputs import RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -48,7 +54,7 @@ _HISTORY = "it was trained from Python, where any step may have been another"
 
 
 class Experiment:
-    """A config's data and relation model in this process. It writes no file unless it is asked to.
+    """A config's data and model in this process. It writes no file unless it is asked to.
 
     `overrides` are config values by dotted key. With `weights` it opens a trained model, as `sgg test` does, and takes
     no steps. A `split` is "train", "val" or "test", or the name or path of any data set.
@@ -70,27 +76,26 @@ class Experiment:
             checkpoint, cfg = None, load_config(file, words)
         else:
             checkpoint, cfg = config_for_weights(os.fspath(weights), file, words)
-        if not cfg.MODEL.RELATION_ON:
-            raise InputError("an Experiment is of a relation model, and the config has MODEL.RELATION_ON False")
-        with start_runtime(cfg) as runtime:
+        with start_runtime(machine_settings(cfg)) as runtime:
             self._runtime = runtime
 
         self._training: tuple[TrainingState, TrainingBatches] | None = None
         self._evaluation_sets: dict[str, EvaluationSet] = {}
         self._saved_files: set[Path] = set()
         self.cfg = cfg
-        model = self._start_training(cfg) if checkpoint is None else self._open(checkpoint)
-        assert isinstance(model, SceneGraphModel)
-        self._model = model
+        self._model = self._start_training(cfg) if checkpoint is None else self._open(checkpoint)
 
     @property
     def model(self) -> nn.Module:
-        """All that is trained. Its `head` is the relation head."""
-        return self._model.relation_model
+        """All that is trained. For a two-stage model, its `head` is the relation head."""
+        return self._two_stage().relation_model if self._model.has_head else self._model
 
     @property
     def loss(self) -> RelationLoss:
-        return self._state().objective.loss
+        self._state()
+        objective = self._two_stage().objective
+        assert objective is not None
+        return objective.loss
 
     @property
     def stats(self) -> DatasetStats:
@@ -111,7 +116,7 @@ class Experiment:
     def loader(self, split: str = "train") -> Iterator[Batch]:
         """The batches of one pass over the split."""
         batches, length = self._batches(split)
-        return batches.load(range(length), self.cfg.DATALOADER.NUM_WORKERS, self._runtime.device.type == "cuda")
+        return batches.load(range(length), self._runtime)
 
     def draw(self, batch: Batch, image: int = 0) -> Image.Image:
         """One image of a batch as the model gets it, with the boxes and the relations that it trains on."""
@@ -119,13 +124,14 @@ class Experiment:
 
     def forward(self, batch: Batch, *, training: bool = False) -> RelationOutput:
         """The output as in a test. With `training`, as in a step: for sampled pairs, with targets and gradients."""
+        model = self._two_stage().train(training)
         if not training:
             with torch.no_grad(), self._runtime.autocast():
-                return self._model.eval()(batch, self._model.spec.task).relations
-        state = self._state()
-        assert isinstance(state.objective, RelationObjective)
+                return model(batch, model.spec.task).relations
+        batch = replace(batch, step=self._state().step + 1)
+        assert model.objective is not None
         with self._runtime.autocast():
-            output, _ = state.objective.train().run_model(batch, state.step + 1)
+            output, _ = model.objective.run_model(model.relation_model, model.perceive(batch, model.spec.task), batch)
         return output.relations
 
     def step(self, batch: Batch | None = None) -> dict[str, float]:
@@ -137,7 +143,7 @@ class Experiment:
             raise InputError(f"the schedule has ended, at SOLVER.MAX_ITER {self.cfg.SOLVER.MAX_ITER}")
         if batch is None:
             batch = self.batch(state.step)
-        return take_step(self.cfg, state.objective, state, batch, self._runtime).losses
+        return take_step(state, batch).losses
 
     def train(self, steps: int | None = None) -> list[dict[str, float]]:
         """Take `steps` steps, or all that the schedule has left. Returns the losses of each."""
@@ -147,23 +153,21 @@ class Experiment:
             raise InputError(f"only {left:,} steps are left until SOLVER.MAX_ITER {self.cfg.SOLVER.MAX_ITER}")
         numbers = range(state.step, state.step + (left if steps is None else steps))
         batches, _ = self._batches("train")
-        loaded = batches.load(numbers, self.cfg.DATALOADER.NUM_WORKERS, self._runtime.device.type == "cuda")
+        loaded = batches.load(numbers, self._runtime)
         return [self.step(batch) for batch in progress(loaded, "Training", len(numbers), "step")]
 
     def evaluate(self, split: str = "val") -> dict[str, float | None]:
         """The metrics by name, as fractions."""
         self._model.check_ready()
-        return evaluate(self.cfg, self._model, self._evaluation_set(split), self._runtime)["metrics"]
+        return evaluate(self._model, self._evaluation_set(split))["metrics"]
 
     def write_outputs(self, path: File, split: str = "val", *, features: bool = True, top_k: int | None = None) -> None:
         """Write the split's logits and features to an HDF5 file: of all pairs, or of each image's `top_k` best."""
         if top_k is not None and top_k < 0:
             raise InputError(f"top_k must be at least 0, not {top_k}")
         evaluation_set = self._evaluation_set(split)
-        model = model_for_names(self._model, evaluation_set.split.vocabulary)
-        assert isinstance(model, SceneGraphModel)
-        target = Path(path).expanduser()
-        write_raw_outputs(self.cfg, model, evaluation_set.prepared, self._runtime, target, features, top_k)
+        model = self._two_stage().for_names(evaluation_set.split.vocabulary)
+        write_raw_outputs(model, evaluation_set.prepared, Path(path).expanduser(), features, top_k)
 
     def save(self, path: File) -> None:
         """Write a checkpoint. It replaces only a file that this Experiment has saved."""
@@ -176,18 +180,23 @@ class Experiment:
     def _start_training(self, cfg: CfgNode) -> Model:
         if schema.has_first_stage(cfg):
             raise InputError("this method has several stages; run them with `sgg train`, and open the run as `weights`")
-        setup = RunSetup(cfg, starting_point(cfg), self._runtime, with_tests=False)
-        setup.record = replace(setup.record, history=(_HISTORY,))
-        self.cfg = setup.cfg
-        self._training = state, _ = setup.first_state(StageResults())
-        assert state.origin.training_images is not None
-        self._training_images = state.origin.training_images.numpy()
-        return state.objective.model
+        start = starting_point(cfg)
+        self.cfg = start.config_to_go_on_with(cfg)
+        data = read_run_data(self.cfg, start, with_tests=False)
+        record = replace(data.record, history=(_HISTORY,))
+        self._training = state, _ = first_state(self.cfg, start, data, record, StageResults(), self._runtime)
+        self._seen = data.seen
+        return state.model
 
     def _open(self, checkpoint: Checkpoint) -> Model:
         stats = statistics_for_testing(self.cfg, checkpoint, vocabulary_without_data(checkpoint, self.cfg))
-        self._training_images = marks_of_training(self.cfg, checkpoint)
-        return load_model(model_spec(self.cfg, stats), checkpoint, self._runtime)
+        self._seen = seen_by(self.cfg, checkpoint)
+        return load_model(self.cfg, checkpoint, stats, self._runtime)
+
+    def _two_stage(self) -> TwoStage:
+        if not isinstance(self._model, TwoStage):
+            raise InputError(f"this needs a relation model of two stages, and not {self._model.registered_as}")
+        return self._model
 
     def _state(self) -> TrainingState:
         if self._training is None:
@@ -212,7 +221,10 @@ class Experiment:
         as_read = build_catalog(self.cfg).read_together(names)
         if split == "train":
             as_read = overfitted_images(self.cfg, as_read) or as_read
-        elif split != "val":
-            refuse_training_images([as_read], self._training_images, "this model")
-        self._evaluation_sets[split] = build_evaluation_set(self.cfg, as_read, self.stats)
+        images = Images(as_read)
+        if split == "val":
+            refuse_validating_on_seen(images, self._seen, "this model")
+        elif split != "train":
+            refuse_testing_on_seen(images, self._seen, "this model")
+        self._evaluation_sets[split] = build_evaluation_set(self.cfg, images, self.stats, self._seen)
         return self._evaluation_sets[split]

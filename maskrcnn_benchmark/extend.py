@@ -18,21 +18,68 @@ from maskrcnn_benchmark.debias.scorers.base import SCORERS, Scorer
 from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
 from maskrcnn_benchmark.loggers.base import LOGGERS, LoggedRun, Logger
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.models.base import MODELS, Group, Model
+from maskrcnn_benchmark.modeling.models.spec import ModelSpec
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Perception
 from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
 from maskrcnn_benchmark.modeling.relation.scene import Scene
+from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.boxes import iou as box_iou
 from maskrcnn_benchmark.structures.outputs import HeadOutput, PairTargets, RelationOutput
-from maskrcnn_benchmark.structures.prediction import Detections
+from maskrcnn_benchmark.structures.prediction import Detections, Prediction
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 __all__ = [
-    "HEADS", "LOGGERS", "LOSSES", "PERCEPTIONS", "SAMPLERS", "SCORERS", "STAGED_METHODS", "Batch", "Between",
-    "ClassWeighted", "Classifier", "ClassifierSpec", "Count", "DatasetStats", "Detections", "FinalStage", "HeadOutput",
-    "HeadSpec", "ImageOutputs", "InputError", "LoggedRun", "Logger", "ModelInTraining", "NonNegative", "PairTargets",
-    "Perception", "PerceptionSpec", "Positive", "Pyramid", "RelationHead", "RelationLoss", "RelationOutput", "Sampler",
-    "Scene", "Scorer", "Setup", "Share", "StagedMethod", "Workshop", "box_iou", "class_sums", "global_mean",
-    "global_sum", "weighted_mean",
+    "HEADS",
+    "LOGGERS",
+    "LOSSES",
+    "MODELS",
+    "PERCEPTIONS",
+    "SAMPLERS",
+    "SCORERS",
+    "STAGED_METHODS",
+    "Batch",
+    "Between",
+    "ClassWeighted",
+    "Classifier",
+    "ClassifierSpec",
+    "Count",
+    "DatasetStats",
+    "Detections",
+    "FinalStage",
+    "Group",
+    "HeadOutput",
+    "HeadSpec",
+    "ImageOutputs",
+    "InputError",
+    "LoggedRun",
+    "Logger",
+    "Model",
+    "ModelInTraining",
+    "ModelSpec",
+    "NonNegative",
+    "PairTargets",
+    "Perception",
+    "PerceptionSpec",
+    "Positive",
+    "Prediction",
+    "Pyramid",
+    "RelationHead",
+    "RelationLoss",
+    "RelationOutput",
+    "Sampler",
+    "Scene",
+    "Scorer",
+    "Setup",
+    "Share",
+    "StagedMethod",
+    "Task",
+    "Workshop",
+    "box_iou",
+    "class_sums",
+    "global_mean",
+    "global_sum",
+    "weighted_mean",
 ]  # fmt: skip

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.in_use import CONDITIONS
 from maskrcnn_benchmark.config.keys import Key, Role, general_keys
-from maskrcnn_benchmark.config.settings import CONDITIONS
 
 INTRODUCTION = """\
 # Config keys

@@ -19,28 +19,28 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.assembly.data import build_training_batches, prepare_training_split
-from maskrcnn_benchmark.assembly.model import new_model
-from maskrcnn_benchmark.assembly.objective import build_objective
-from maskrcnn_benchmark.assembly.spec import model_spec
-from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
-from maskrcnn_benchmark.checkpoint.folder import FINAL
+from maskrcnn_benchmark.assembly.loader import new_model
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.model_folder import write_model_folder
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.config.loading import load_config, with_values
 from maskrcnn_benchmark.config.schema import RELATION
+from maskrcnn_benchmark.config.settings import training_settings
 from maskrcnn_benchmark.data.convert.completion import from_drafts
 from maskrcnn_benchmark.data.convert.sizes import read_sizes
 from maskrcnn_benchmark.data.convert.vrd import read_vrd
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
-from maskrcnn_benchmark.data.seen_images import id_marks
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
 from maskrcnn_benchmark.extend import PairTargets, RelationLoss, RelationOutput
 from maskrcnn_benchmark.inference.export.slim import slim_checkpoint
-from maskrcnn_benchmark.modeling.models import Model
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.runs.record import FINAL
+from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, View
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_of
@@ -148,18 +148,19 @@ def train(cfg: CfgNode, splits: list[Split], stats: DatasetStats) -> Model:
     """The data sets take turns, a step each."""
     runtime = Runtime(torch.device("cpu"))
     runtime.seed(cfg.SEED)
-    model = new_model(model_spec(cfg, stats), runtime)
-    objective = build_objective(cfg, model, stats)
-    objective.loss = loss = WithinDataSet(stats.vocabulary, splits)
-    optimiser, schedule = Optimiser(cfg.SOLVER, objective, runtime), Schedule(cfg.SOLVER)
+    model = new_model(cfg, stats, runtime)
+    model.start_training(stats)
+    model.objective.loss = loss = WithinDataSet(stats.vocabulary, splits)
+    settings = training_settings(cfg)
+    optimiser, schedule = Optimiser(settings.optimiser, model), Schedule(settings.schedule)
     loaders = [
         build_training_batches(cfg, prepare_training_split(cfg, split, stats.vocabulary), stats) for split in splits
     ]
 
-    objective.train()
+    model.train()
     for step in progress(range(cfg.SOLVER.MAX_ITER), "Training", cfg.SOLVER.MAX_ITER, "step"):
         batch_number, loss.data_set = divmod(step, len(splits))
-        losses = objective(loaders[loss.data_set].build(batch_number), cfg.SOLVER.IMS_PER_BATCH)
+        losses = model.losses(replace(loaders[loss.data_set].build(batch_number), step=1))
         optimiser.backward(losses["predicates"])
         optimiser.step(schedule.factor(step))
     return model
@@ -214,9 +215,9 @@ def main() -> None:
     model = train(cfg, splits, stats)
     favour_common_classes(model, splits)
 
-    marks = torch.from_numpy(np.unique(id_marks(together)))
+    seen = Seen(training=np.unique(Images(together).public_marks))
     record = records.training_record(cfg, together, None)
-    origin = Origin(record, KeptSettings(), detector_is_trained=True, training_images=marks)
+    origin = Origin(record, KeptSettings(), detector_is_trained=True, seen=seen)
     run = SavedRun({}, stats, cfg.SOLVER.MAX_ITER, {"scorers": {}}, origin, FINAL)
     default_names = Vocabulary(listed(CLASSES, vocabulary.objects), listed(PREDICATES, vocabulary.predicates))
     arguments.output.mkdir(parents=True, exist_ok=True)

@@ -18,6 +18,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_digest_cache(tmp_path_factory):
+    """The digests of the tests' images stay out of the user's cache."""
+    os.environ["SGG_DIGESTS"] = str(tmp_path_factory.mktemp("digests"))
+
+
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """A DATASETS.ROOT with a few of the demo's images, and the true boxes, shifted a little, as detections."""

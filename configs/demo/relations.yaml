@@ -3,6 +3,7 @@ _BASE_: detector.yaml
 OUTPUT_DIR: checkpoints/demo/relations
 MODEL:
   RELATION_ON: true
+  BACKBONE: {RANDOM: true}
   ROI_RELATION_HEAD:
     EMBED_DIM: 32
     CONTEXT_HIDDEN_DIM: 64

@@ -1,60 +1,50 @@
 """From the config to splits and their batches."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.mirroring import build_flip
-from maskrcnn_benchmark.assembly.names import check_new_names, scored_names
 from maskrcnn_benchmark.common.distributed import world_size
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.keys import AUTO
 from maskrcnn_benchmark.config.plugins import ImportedOnUnpickling
-from maskrcnn_benchmark.data.catalog import Catalog, short_name
+from maskrcnn_benchmark.config.settings import output_folder
+from maskrcnn_benchmark.data.catalog import NAMES, Catalog, short_name
 from maskrcnn_benchmark.data.image_checks import check_image_files
 from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches, Views
+from maskrcnn_benchmark.data.mirroring import Flip, is_published_benchmark, read_opposites
 from maskrcnn_benchmark.data.readers.detections import read_detections
 from maskrcnn_benchmark.data.transforms import Resize
 from maskrcnn_benchmark.debias.samplers.base import Sampler
-from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
+from maskrcnn_benchmark.engine.evaluation import EvaluationSet
+from maskrcnn_benchmark.evaluation.evaluator import check_evaluable
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups, predicate_groups
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot, read_zero_shot
+from maskrcnn_benchmark.modeling.models.two_stage.names import check_new_names
 from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
-from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
+from maskrcnn_benchmark.runs.seen import Images, Seen
+from maskrcnn_benchmark.structures.annotations import Protocol, Ragged, Split, Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, same_names
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class EvaluationSet:
-    """A validation or test split, checked and ready to score."""
-
-    prepared: PreparedSplit  # numbered as the model reads it
-    split: Split  # numbered by the names that are predicted and scored, which may be a part of the model's
-    stats: DatasetStats  # of the training set, for those names
-    task: Task
-    zero_shot: ZeroShot | None
-    groups: PredicateGroups | None
-    matching: Matching
-
-    def evaluator(self) -> Evaluator:
-        return Evaluator(self.split, self.task, self.zero_shot, self.groups, self.matching)
 
 
 def build_catalog(cfg: CfgNode, for_training: bool = False) -> Catalog:
     """The catalogue that reads data sets as the config's task needs them."""
     task = schema.task_of(cfg)
+    needs_overlap = schema.has_head(cfg) and cfg.MODEL.ROI_RELATION_HEAD.REQUIRE_BOX_OVERLAP
     return Catalog(
         root=Path(cfg.DATASETS.ROOT).expanduser(),
         num_val=cfg.DATASETS.VG_VAL_IMAGES,
         keep_empty=task is Task.DETECTION,
-        overlap_only=for_training and task is Task.SGDET and cfg.MODEL.ROI_RELATION_HEAD.REQUIRE_BOX_OVERLAP,
+        overlap_only=for_training and task is Task.SGDET and needs_overlap,
         opens_images=schema.reads_pixels(cfg),
         held_out=(*cfg.DATASETS.VAL, *cfg.DATASETS.TEST) if for_training else (),
     )
@@ -75,7 +65,7 @@ def result_folders(cfg: CfgNode, names: tuple[str, ...]) -> list[Path]:
         short = [f"{Path(name).absolute().parent.name}_{stem}" for name, stem in zip(names, short, strict=True)]
     if len(set(short)) < len(short):
         raise InputError(f"the test sets {', '.join(names)} would share a folder of results; rename one")
-    return [Path(cfg.OUTPUT_DIR).expanduser() / "inference" / folder for folder in short]
+    return [output_folder(cfg) / "inference" / folder for folder in short]
 
 
 def prepare_split(
@@ -85,7 +75,7 @@ def prepare_split(
 
     `file_vocabulary` numbers the detections' classes, if `as_read` is no longer numbered as its file is.
     """
-    if not cfg.MODEL.RELATION_ON and not training:
+    if not schema.has_relations(cfg) and not training:
         as_read = as_read.without_relations(vocabulary.predicates)
     split = as_read.in_vocabulary(vocabulary)
     if cfg.DATASETS.PROTOCOL:
@@ -108,37 +98,75 @@ def build_resize(cfg: CfgNode, training: bool) -> Resize:
     return Resize((cfg.INPUT.MIN_SIZE_TEST,), cfg.INPUT.MAX_SIZE_TEST, reads_pixels, keeps_size=keeps_size)
 
 
-def build_evaluation_set(cfg: CfgNode, as_read: Split, stats: DatasetStats) -> EvaluationSet:
+def build_evaluation_set(cfg: CfgNode, images: Images, stats: DatasetStats, seen: Seen) -> EvaluationSet:
     """Prepare a validation or test split for a model whose training set had these `stats`."""
-    task = schema.task_of(cfg)
+    as_read, task = images.split, schema.task_of(cfg)
     check_evaluable(as_read, task)
     if task is Task.DETECTION:
         as_read = as_read.without_relations(stats.vocabulary.predicates)
     takes_new_names = schema.takes_new_names(cfg)
-    names = scored_names(as_read, stats.vocabulary, takes_new_names)
+    names = _scored_names(as_read, stats.vocabulary, takes_new_names)
     if takes_new_names and names != stats.vocabulary:  # now, and not when training has ended
         with blame(as_read.name):
             check_new_names(stats.vocabulary, names, TextEncoder(cfg.TEXT_ENCODER))
     prepared = prepare_split(cfg, as_read, names if takes_new_names else stats.vocabulary, training=False)
     scored = replace(as_read.in_vocabulary(names), protocol=prepared.split.protocol)
-    matching = Matching(cfg.TEST.RELATION.MATCHING) if cfg.MODEL.RELATION_ON else Matching.MANY_TO_ONE
+    matching = Matching.MANY_TO_ONE if task is Task.DETECTION else Matching(cfg.TEST.RELATION.MATCHING)
     check_evaluable(scored, task, matching)
     unscored = np.count_nonzero(as_read.relations.counts == 0)
     if unscored and task is not Task.DETECTION:
         logger.info(f"{as_read.name}: recall leaves out {unscored:,} of {len(as_read):,} images without relations")
     stats = stats.in_vocabulary(names)
-    zero_shot = _zero_shot(cfg, as_read, stats, prepared.split.vocabulary)
-    return EvaluationSet(prepared, scored, stats, task, zero_shot, _groups(cfg, stats), matching)
+    zero_shot = _zero_shot(cfg, as_read, stats, seen, prepared.split.vocabulary)
+    marks = replace(
+        marks_of_config(cfg),
+        training_images=len(images.among(seen.training)),
+        validation_images=len(images.among(seen.validation)),
+        images_without_detections=_images_without_detections(prepared),
+    )
+    return EvaluationSet(prepared, scored, stats, task, zero_shot, _groups(cfg, stats), matching, marks)
 
 
-def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats, of_model: Vocabulary) -> ZeroShot | None:
-    """The zero-shot triplets: those of the config's file, or else those that training has not seen."""
+def marks_of_config(cfg: CfgNode) -> ResultMarks:
+    """Those of every prediction that is made with this config."""
+    if not schema.has_head(cfg):
+        return ResultMarks()
+    return ResultMarks(pair_shortlist=cfg.TEST.RELATION.PAIR_SHORTLIST, relation_nms=cfg.TEST.RELATION.RELATION_NMS)
+
+
+def _images_without_detections(prepared: PreparedSplit) -> int:
+    if prepared.detections is None:
+        return 0
+    return int(np.count_nonzero((prepared.detections.boxes.counts == 0) & (prepared.split.relations.counts > 0)))
+
+
+def _scored_names(split: Split, of_model: Vocabulary, takes_new_names: bool) -> Vocabulary:
+    """The names that a model predicts for a data set: those that the data set lists, if the model can."""
+    return Vocabulary(
+        _scored(split.vocabulary.objects, split.lists_objects, of_model.objects, takes_new_names),
+        _scored(split.vocabulary.predicates, split.lists_predicates, of_model.predicates, takes_new_names),
+    )
+
+
+def _scored(of_data: tuple[str, ...], is_list: bool, of_model: tuple[str, ...], takes_new: bool) -> tuple[str, ...]:
+    if same_names(of_data, of_model) or not of_data:
+        return of_model
+    if absent_names(of_data, of_model):
+        return of_data if takes_new else of_model  # renumbering the data then names what the model lacks
+    return of_data if is_list else of_model  # without a list, the data has only the names that happen to occur
+
+
+def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats, seen: Seen, of_model: Vocabulary) -> ZeroShot | None:
+    """The zero-shot triplets: those of the config's file, or else those that neither it nor its ancestors have seen."""
+    own = stats.seen_triplets.numpy()
+    of_ancestors = np.setdiff1d(seen.triplets_in(stats.vocabulary), own, assume_unique=True)
     if cfg.TEST.ZERO_SHOT_TRIPLETS:
         path = build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS)
         has_lists = as_read.lists_objects and as_read.lists_predicates
-        return read_zero_shot(path, as_read.vocabulary, of_model, has_lists).in_vocabulary(stats.vocabulary)
+        listed = read_zero_shot(path, as_read.vocabulary, of_model, has_lists)
+        return listed.in_vocabulary(stats.vocabulary).without(of_ancestors)
     if stats.is_known:
-        return ZeroShot.unseen_in_training(stats.vocabulary, stats.seen_triplets.numpy())
+        return ZeroShot.unseen_in_training(stats.vocabulary, own).without(of_ancestors)
     return None
 
 
@@ -150,11 +178,16 @@ def _groups(cfg: CfgNode, stats: DatasetStats) -> PredicateGroups | None:
     return predicate_groups(stats.vocabulary.predicates, stats.predicate_counts[1:].numpy(), "training", given)
 
 
+def annotations_to_train_on(cfg: CfgNode, split: Split) -> Ragged:
+    """An image without any is left out: it is taken as unannotated."""
+    return split.relations if schema.has_relations(cfg) else split.boxes
+
+
 def prepare_training_split(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary) -> PreparedSplit:
     if world_size() > cfg.SOLVER.IMS_PER_BATCH:
         raise InputError(f"SOLVER.IMS_PER_BATCH {cfg.SOLVER.IMS_PER_BATCH} is less than the {world_size()} processes")
-    kind = "relations" if cfg.MODEL.RELATION_ON else "boxes"
-    truth = as_read.relations if cfg.MODEL.RELATION_ON else as_read.boxes
+    kind = "relations" if schema.has_relations(cfg) else "boxes"
+    truth = annotations_to_train_on(cfg, as_read)
     if not len(truth.rows):
         raise InputError(f"{as_read.name}: has no {kind} to train on")
     if left_out := np.count_nonzero(truth.counts == 0):
@@ -163,14 +196,8 @@ def prepare_training_split(cfg: CfgNode, as_read: Split, vocabulary: Vocabulary)
 
 
 def build_training_batches(cfg: CfgNode, prepared: PreparedSplit, stats: DatasetStats) -> TrainingBatches:
-    """The batches of a run. An image without relations is left out: it is taken as unannotated."""
     rng = np.random.default_rng([cfg.SEED, *b"sampler"])
-    if cfg.MODEL.RELATION_ON:
-        truth = prepared.split.relations
-        sampler = schema.SAMPLER.part(cfg).build(stats, rng)
-    else:
-        truth = prepared.split.boxes
-        sampler = Sampler(stats, rng)
+    sampler = schema.SAMPLER.part(cfg).build(stats, rng) if schema.has_relations(cfg) else Sampler(stats, rng)
     views = Views(
         flip=build_flip(cfg, prepared.split.vocabulary),
         count=cfg.INPUT.VIEWS,
@@ -180,10 +207,21 @@ def build_training_batches(cfg: CfgNode, prepared: PreparedSplit, stats: Dataset
     )
     return TrainingBatches(
         prepared=prepared,
-        images=np.flatnonzero(truth.counts),
+        images=np.flatnonzero(annotations_to_train_on(cfg, prepared.split).counts),
         sampler=sampler,
         batch_size=cfg.SOLVER.IMS_PER_BATCH,
         seed=cfg.SEED,
         views=views,
         plugins=ImportedOnUnpickling(cfg.PLUGINS),
     )
+
+
+def build_flip(cfg: CfgNode, vocabulary: Vocabulary) -> Flip:
+    """The horizontal flip. "auto" turns it on for a published benchmark, or if the config names opposites."""
+    with blame("INPUT.MIRRORED_NAMES"):
+        opposites = read_opposites(cfg.INPUT.MIRRORED_NAMES, vocabulary)
+    probability = cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN
+    if probability == AUTO:
+        from_catalogue = all(name in NAMES for name in cfg.DATASETS.TRAIN)
+        probability = 0.5 if opposites or is_published_benchmark(vocabulary, from_catalogue) else 0.0
+    return Flip(vocabulary, probability, opposites)

@@ -6,17 +6,15 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly.data import build_catalog
-from maskrcnn_benchmark.assembly.starting_point import starting_point
+from maskrcnn_benchmark.assembly.start import starting_point
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.in_use import keys_in_use
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import SHIPPED
-from maskrcnn_benchmark.config.settings import keys_in_use
 from maskrcnn_benchmark.data import sources
 from maskrcnn_benchmark.data.readers.word_vectors import word_vector_file
 from maskrcnn_benchmark.data.sources import Need
-
-_DETECTOR = "MODEL.PRETRAINED_DETECTOR_CKPT"
 
 
 def needs_of(cfg: CfgNode, with_tests: bool = True) -> list[Need]:
@@ -46,10 +44,12 @@ def data_sets_of(cfg: CfgNode, with_tests: bool = True) -> list[str]:
 
 
 def _needs_of_first_step(in_use: schema.Flat, cfg: CfgNode) -> list[Need]:
-    start_key = _DETECTOR if schema.wants_imagenet(cfg) or not cfg.MODEL.WEIGHT else "MODEL.WEIGHT"
+    start_key = schema.DETECTOR_WEIGHTS if schema.wants_imagenet(cfg) or not cfg.MODEL.WEIGHT else "MODEL.WEIGHT"
     keys = [start_key, schema.FIRST_MODEL]
     needs = []
-    if start_key == _DETECTOR or _is_only_a_detector(cfg):  # otherwise the weights have all that these give
+    if start_key == schema.DETECTOR_WEIGHTS or _is_only_a_detector(
+        cfg
+    ):  # otherwise the weights have all that these give
         keys.append(schema.BODY_WEIGHTS)
         if in_use.get("GLOVE_DIR"):
             file = word_vector_file(Path(cfg.GLOVE_DIR).expanduser(), cfg.MODEL.ROI_RELATION_HEAD.EMBED_DIM)

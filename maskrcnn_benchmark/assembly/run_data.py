@@ -10,22 +10,29 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.assembly.data import (
-    EvaluationSet,
+    annotations_to_train_on,
     build_catalog,
     build_evaluation_set,
     dataset_names,
     prepare_training_split,
     result_folders,
 )
-from maskrcnn_benchmark.assembly.starting_point import Start
-from maskrcnn_benchmark.assembly.training_images import refuse_training_images
+from maskrcnn_benchmark.assembly.loader import (
+    CHOSEN_ON_TRAINING_IMAGES,
+    refuse_testing_on_seen,
+    refuse_validating_on_seen,
+    seen_by,
+)
+from maskrcnn_benchmark.assembly.start import Start, first_model
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.settings import validation_metric
-from maskrcnn_benchmark.data.catalog import shared_images
+from maskrcnn_benchmark.config.in_use import validation_metric
 from maskrcnn_benchmark.data.loader import PreparedSplit
 from maskrcnn_benchmark.data.statistics import count_statistics
-from maskrcnn_benchmark.runs.record import Record
+from maskrcnn_benchmark.engine.evaluation import EvaluationSet
+from maskrcnn_benchmark.engine.training import Validation
+from maskrcnn_benchmark.runs.record import VALIDATION_SET, Record
+from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -34,20 +41,14 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Validation:
-    evaluation_set: EvaluationSet
-    metric: str  # picks the best checkpoint, and drives the plateau
-    record: Record
-
-
-@dataclass(frozen=True)
 class RunData:
     training: PreparedSplit
-    whole_training: Split  # the same, unless DATASETS.OVERFIT has cut that; `stats` are of this one
-    stats: DatasetStats
+    stats: DatasetStats  # of the whole training set, also if DATASETS.OVERFIT has cut that
     names_of_start: Vocabulary  # what the rows of the starting weights stand for
     validation: Validation | None
     tests: dict[Path, EvaluationSet]  # by the folder of their results
+    seen: Seen  # by the model that this run makes
+    record: Record  # of a new run on this data
 
 
 def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
@@ -57,60 +58,86 @@ def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
     with blame(f"with {start.checkpoint.path}") if start.checkpoint else nullcontext():
         whole = as_read.in_vocabulary(vocabulary)
         stats = count_statistics(whole)
-    few = overfitted_images(cfg, as_read)
-    tests = {}
-    if with_tests and few is not None:
-        tests = {result_folders(cfg, ("overfit",))[0]: build_evaluation_set(cfg, few, stats)}
-    elif with_tests:
-        tests = _tests(cfg, as_read, stats, start)
+
+    catalog, few = build_catalog(cfg), overfitted_images(cfg, as_read)
+    training = Images(few or as_read)
+    validating = None
+    if few is not None:
+        validating = training if cfg.SOLVER.TO_VAL else None
+        testing = {"overfit": training} if with_tests else {}
+    else:
+        if cfg.SOLVER.TO_VAL and cfg.DATASETS.VAL:
+            validating = Images(catalog.read_together(cfg.DATASETS.VAL))
+        testing = {name: Images(catalog.read(name)) for name in cfg.DATASETS.TEST if with_tests}
+
+    ancestors = _ancestors(cfg, start)
+    own = f"the training set {as_read.name}"
+    for images in testing.values() if few is None else ():
+        images.refuse(images.shared_with(training), own)
+        for weights, of_ancestor in ancestors.items():
+            refuse_testing_on_seen(images, of_ancestor, weights)
+    if validating and few is None and not _validated_on_before(cfg, start):
+        validating.refuse(validating.shared_with(training), own, CHOSEN_ON_TRAINING_IMAGES)
+        for weights, of_ancestor in ancestors.items():
+            refuse_validating_on_seen(validating, of_ancestor, weights)
+    seen = Seen(training.marks, validating.marks) if validating else Seen(training.marks)
+    for of_ancestor in ancestors.values():
+        seen |= of_ancestor
+
+    tests = [build_evaluation_set(cfg, images, stats, seen) for images in testing.values()]
+    prepared = prepare_training_split(cfg, training.split, vocabulary)
+    validation = _validation(cfg, validating, stats, seen)
     return RunData(
-        training=prepare_training_split(cfg, as_read if few is None else few, vocabulary),
-        whole_training=whole,
+        training=prepared,
         stats=stats,
         names_of_start=start.names_of_weights(cfg, as_read.vocabulary),
-        validation=_validation(cfg, as_read, stats, few),
-        tests=tests,
+        validation=validation,
+        tests=dict(zip(result_folders(cfg, tuple(testing)), tests, strict=True)),
+        seen=seen,
+        record=records.training_record(cfg, whole, validation.evaluation_set.split if validation else None),
     )
 
 
 def overfitted_images(cfg: CfgNode, training: Split) -> Split | None:
     """The first DATASETS.OVERFIT images that have something to train on, or None if that switch is off."""
-    if not cfg.DATASETS.OVERFIT:
-        return None
-    truth = training.relations if cfg.MODEL.RELATION_ON else training.boxes
-    rows = np.flatnonzero(truth.counts)[: cfg.DATASETS.OVERFIT]
+    rows = np.flatnonzero(annotations_to_train_on(cfg, training).counts)[: cfg.DATASETS.OVERFIT]
     if not len(rows):
-        return None  # training is refused, with the cause
+        return None
     logger.info(f"DATASETS.OVERFIT: only {len(rows):,} images of {training.name} are trained on and scored")
     return replace(training.only(rows), name=f"{len(rows):,} images of {training.name}")
 
 
-def _validation(cfg: CfgNode, training: Split, stats: DatasetStats, few: Split | None) -> Validation | None:
-    """`few` training images stand in for the validation set."""
+def _ancestors(cfg: CfgNode, start: Start) -> dict[Path, Seen]:
+    """What each model that shapes this run has seen: the starting weights, and a first stage that is given."""
+    if start.checkpoint is not None and start.resumed is not None:
+        return {start.checkpoint.path: start.resumed.origin.seen}
+    ancestors = {}
+    for checkpoint in filter(None, (start.checkpoint, first_model(cfg, verify=False))):
+        seen = seen_by(cfg, checkpoint) if checkpoint.run else Seen()
+        learned_no_triplets = checkpoint is start.checkpoint and start.detector_only
+        ancestors[checkpoint.path] = Seen(seen.training, seen.validation) if learned_no_triplets else seen
+    return ancestors
+
+
+def _validated_on_before(cfg: CfgNode, start: Start) -> bool:
+    """Whether a resumed run keeps its validation set. Its schedule may rest on that, so it is not refused now."""
+    earlier = start.resumed.validated_with if start.resumed else None
+    return earlier is not None and earlier.inputs[VALIDATION_SET].name == ", ".join(cfg.DATASETS.VAL)
+
+
+def _validation(cfg: CfgNode, images: Images | None, stats: DatasetStats, seen: Seen) -> Validation | None:
     solver = cfg.SOLVER
-    if not (solver.TO_VAL and (cfg.DATASETS.VAL or few is not None)):
+    if images is None:
         if solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau" and solver.MAX_ITER > solver.VAL_PERIOD:
             raise InputError(
                 "the plateau schedule needs SOLVER.TO_VAL True and a DATASETS.VAL, or it would never decay"
             )
         return None
-    split = build_catalog(cfg).read_together(cfg.DATASETS.VAL) if few is None else few
-    evaluation_set = build_evaluation_set(cfg, split, stats)
+    evaluation_set = build_evaluation_set(cfg, images, stats, seen)
     metric = validation_metric(schema.flatten(cfg))
     names = evaluation_set.evaluator().metric_names()
     if metric not in names:
-        raise InputError(f"SOLVER.VAL_METRIC {metric} is not a metric of {split.name}.{suggestion(metric, names)}")
-    if few is None and (leak := shared_images(training, split)):
-        logger.warning(f"{leak}, so validation figures are too high")
-    return Validation(evaluation_set, metric, records.validation_record(cfg, split))
-
-
-def _tests(cfg: CfgNode, training: Split, stats: DatasetStats, start: Start) -> dict[Path, EvaluationSet]:
-    splits = [build_catalog(cfg).read(name) for name in cfg.DATASETS.TEST]
-    for split in splits:
-        if leak := shared_images(training, split):
-            raise InputError(leak)
-    if start.checkpoint:
-        refuse_training_images(splits, start.training_images(), start.checkpoint.path)
-    evaluation_sets = [build_evaluation_set(cfg, split, stats) for split in splits]
-    return dict(zip(result_folders(cfg, cfg.DATASETS.TEST), evaluation_sets, strict=True))
+        raise InputError(
+            f"SOLVER.VAL_METRIC {metric} is not a metric of {images.split.name}.{suggestion(metric, names)}"
+        )
+    return Validation(evaluation_set, metric, records.validation_record(cfg, images.split))

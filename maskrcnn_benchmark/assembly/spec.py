@@ -1,11 +1,17 @@
 """From a config to a ModelSpec. Nothing that builds or runs a model reads the config after this."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.data.readers.word_vectors import read_word_vectors
 from maskrcnn_benchmark.modeling.heads.base import HeadSpec
+from maskrcnn_benchmark.modeling.models.faster_rcnn import DetectorSpec
+from maskrcnn_benchmark.modeling.models.spec import ModelSpec
+from maskrcnn_benchmark.modeling.models.two_stage.spec import InferenceSpec, TrainingSpec, TwoStageSpec
 from maskrcnn_benchmark.modeling.perception.backbones.bodies import PixelFormat, ResNetShape
 from maskrcnn_benchmark.modeling.perception.box_mlp import Pooling
 from maskrcnn_benchmark.modeling.perception.spec import (
@@ -24,30 +30,74 @@ from maskrcnn_benchmark.modeling.relation.features import FeatureSpec
 from maskrcnn_benchmark.modeling.relation.fusion import FusionSpec
 from maskrcnn_benchmark.modeling.relation.model import RelationSpec
 from maskrcnn_benchmark.modeling.relation.pairs import InferencePairs
-from maskrcnn_benchmark.modeling.spec import InferenceSpec, ModelSpec
+from maskrcnn_benchmark.modeling.relation.sampling import TrainingPairs
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 
 def model_spec(cfg: CfgNode, stats: DatasetStats) -> ModelSpec:
-    has_relations = cfg.MODEL.RELATION_ON
+    """A kind of model gets the specs of the parts that it has."""
+    fields: dict[str, Any] = {
+        "task": schema.task_of(cfg),
+        "stats": stats,
+        "options": schema.KIND.part(cfg).options,
+        "settings": schema.resolved(cfg),
+        "weight_decay": cfg.SOLVER.WEIGHT_DECAY,
+        "bias_weight_decay": cfg.SOLVER.WEIGHT_DECAY_BIAS,
+        "bias_rate_factor": cfg.SOLVER.BIAS_LR_FACTOR,
+    }
+    if not schema.has_perception(cfg):
+        return ModelSpec(**fields)
+    fields |= {
+        "perception": schema.PERCEPTION.part(cfg),
+        "perception_spec": _perception(cfg, stats),
+        "frozen_stages": cfg.MODEL.BACKBONE.FREEZE_CONV_BODY_AT,
+        "freezes_batch_norm": cfg.MODEL.BACKBONE.FREEZE_BATCH_NORM,
+    }
+    if not schema.has_head(cfg):
+        return DetectorSpec(**fields)
+    return TwoStageSpec(
+        **fields,
+        relations=_relations(cfg, stats),
+        inference=_inference(cfg),
+        training=_training(cfg) if schema.LOSS.is_loaded(cfg) and schema.STAGES.is_loaded(cfg) else None,
+        text_encoder=cfg.TEXT_ENCODER,
+        takes_new_names=schema.takes_new_names(cfg),
+    )
+
+
+def _perception(cfg: CfgNode, stats: DatasetStats) -> PerceptionSpec:
     works_per_object = schema.works_per_object(cfg)
-    perception_spec = PerceptionSpec(
+    return PerceptionSpec(
         vocabulary=stats.vocabulary,
         max_detections=cfg.MODEL.ROI_HEADS.DETECTIONS_PER_IMG,
         backbone=_backbone(cfg) if schema.has_backbone(cfg) and not works_per_object else None,
         faster_rcnn=_faster_rcnn(cfg),
         per_object=_per_object(cfg) if works_per_object else None,
     )
-    return ModelSpec(
-        task=schema.task_of(cfg),
-        stats=stats,
-        perception=schema.PERCEPTION.part(cfg),
-        perception_spec=perception_spec,
-        relations=_relations(cfg, stats) if has_relations else None,
-        inference=_inference(cfg) if has_relations else None,
-        settings=schema.resolved(cfg),
-        text_encoder=cfg.TEXT_ENCODER,
-        takes_new_names=schema.takes_new_names(cfg),
+
+
+def _training(cfg: CfgNode) -> TrainingSpec:
+    relation = cfg.MODEL.ROI_RELATION_HEAD
+    pairs = TrainingPairs(
+        budget=relation.BATCH_SIZE_PER_IMAGE,
+        positive_share=relation.POSITIVE_FRACTION,
+        with_background=schema.HEAD.entry(cfg).part.has_background,
+        per_relation=relation.NUM_SAMPLE_PER_GT_REL,
+        match_iou=cfg.MODEL.ROI_HEADS.FG_IOU_THRESHOLD,
+        require_overlap=relation.REQUIRE_BOX_OVERLAP,
+        prefer_confident=relation.CONFIDENT_BACKGROUND,
+    )
+    scorers = [schema.SCORER.part(cfg, name) for name in schema.SCORER.registry]
+    return TrainingSpec(
+        pairs=pairs,
+        loss=schema.LOSS.part(cfg),
+        stages=schema.STAGES.part(cfg),
+        observers=tuple(scorer for scorer in scorers if scorer.cls.observes),
+        smooths_labels=relation.LABEL_SMOOTHING_LOSS,
+        num_steps=cfg.SOLVER.MAX_ITER,
+        glove=partial(read_word_vectors, Path(cfg.GLOVE_DIR).expanduser()) if cfg.GLOVE_DIR else None,
+        imagenet=schema.wants_imagenet(cfg),
+        body_weights=Path(relation.BODY_WEIGHTS).expanduser() if relation.BODY_WEIGHTS else None,
     )
 
 
@@ -83,7 +133,8 @@ def _relations(cfg: CfgNode, stats: DatasetStats) -> RelationSpec:
         trains_frequency=head.cls.trains_frequency and relation.TRAIN_FREQUENCY_BIAS,
     )
     classifier_of = schema.LOSS.part(cfg) if schema.loss_has_classifier(cfg) else None
-    return RelationSpec(head, head_spec, features, fusion, classifier_of=classifier_of)
+    loss_frequency = (relation.PREDICT_USE_BIAS, relation.TRAIN_FREQUENCY_BIAS)
+    return RelationSpec(head, head_spec, features, fusion, classifier_of, loss_frequency)
 
 
 def _inference(cfg: CfgNode) -> InferenceSpec:

@@ -1,5 +1,6 @@
 """The checkpoints of a run's folder."""
 
+import os
 from pathlib import Path, PureWindowsPath
 
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
@@ -7,9 +8,8 @@ from maskrcnn_benchmark.checkpoint.model_folder import WEIGHTS_FILE
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import open_text, write_text
+from maskrcnn_benchmark.runs.record import FINAL
 
-FINAL = "model_final.pth"
-BEST = "model_best.pth"
 READY = "sgg://ready"  # the model inside the package
 _READY_FOLDER = Path(__file__).parents[1] / "ready_model"
 _ON_HUB = "hf://"
@@ -36,6 +36,8 @@ def last_checkpoint(folder: Path) -> Path | None:
     for candidate in (folder / PureWindowsPath(named).name, Path(named)):
         if candidate.is_file():
             return candidate
+    if named == FINAL and (aside := sorted(folder.glob("model_final__step=*.pth"), key=os.path.getmtime)):
+        return aside[-1]  # the run was killed as it replaced that file
     raise InputError(f"{pointer}: names {named!r}, which is not in that folder")
 
 

@@ -10,12 +10,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
-from maskrcnn_benchmark.checkpoint.migration import upgraded_record
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.common.digests import bytes_digest, file_digest
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json, write_json
+from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.runs.record import Record
+from maskrcnn_benchmark.runs.seen import Seen
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -28,7 +30,11 @@ _VERSION = 1
 # Tensors that are no weights. No weight has a slash in its name.
 _STATISTICS = "statistics/"
 _SCORERS = "scorers/"
-_TRAINING_IMAGES = "marks/training_images"
+SEEN_ARRAYS = {
+    "training": "marks/training_images",
+    "validation": "marks/validation_images",
+    "triplets": "marks/triplets",
+}
 
 
 def write_model_folder(folder: Path, checkpoint: Checkpoint) -> None:
@@ -39,8 +45,7 @@ def write_model_folder(folder: Path, checkpoint: Checkpoint) -> None:
     tensors |= {_STATISTICS + name: tensor for name, tensor in run.stats.tensors().items()}
     for scorer, state in checkpoint.scorer_states.items():
         tensors |= {f"{_SCORERS}{scorer}/{name}": tensor for name, tensor in state.items()}
-    if run.origin.training_images is not None:
-        tensors[_TRAINING_IMAGES] = run.origin.training_images
+    tensors |= {name: torch.from_numpy(getattr(run.origin.seen, field)) for field, name in SEEN_ARRAYS.items()}
     content = save(
         {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
     )
@@ -57,6 +62,7 @@ def write_model_folder(folder: Path, checkpoint: Checkpoint) -> None:
         "saved_as": run.saved_as,
         "detector_is_trained": run.origin.detector_is_trained,
         "kept_defaults": run.origin.kept.defaults,
+        "seen_names": asdict(run.origin.seen.names),
         "record": None if run.origin.record is None else asdict(run.origin.record),
     }
     write_json(folder / CONFIG_FILE, config)
@@ -78,7 +84,7 @@ def read_model_folder(path: Path) -> Checkpoint:
         raise InputError(f"{path}: is damaged, or does not belong to the {CONFIG_FILE} beside it")
     with blame(config_path):
         try:
-            return _checkpoint(path, config, load_file(path))
+            return _checkpoint(path, upgrade(config, path), load_file(path))
         except KeyError as error:
             raise InputError(f"has no {error} entry") from None
         except (TypeError, AttributeError, ValueError, SafetensorError):
@@ -90,11 +96,13 @@ def _checkpoint(path: Path, config: dict[str, Any], tensors: Mapping[str, Tensor
     for name, tensor in _under(_SCORERS, tensors).items():
         scorer, _, tensor_name = name.partition("/")
         scorers.setdefault(scorer, {})[tensor_name] = tensor
+    names = config["seen_names"]
+    arrays = {field: tensors[name].numpy() for field, name in SEEN_ARRAYS.items() if name in tensors}
     origin = Origin(
-        record=upgraded_record(Record.from_dict(config["record"])) if config["record"] else None,
+        record=Record.from_dict(config["record"]) if config["record"] else None,
         kept=KeptSettings(dict(config["kept_defaults"])),
         detector_is_trained=bool(config["detector_is_trained"]),
-        training_images=tensors.get(_TRAINING_IMAGES),
+        seen=Seen(names=Vocabulary(tuple(names["objects"]), tuple(names["predicates"])), **arrays),
     )
     run = SavedRun(
         config={key: _setting(value, path.parent) for key, value in config["settings"].items()},

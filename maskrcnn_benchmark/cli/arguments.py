@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING
 from maskrcnn_benchmark.common.errors import InputError
 
 if TYPE_CHECKING:
-    from maskrcnn_benchmark.assembly.trained import WeightSource
+    from maskrcnn_benchmark.assembly.loader import WeightSource
     from maskrcnn_benchmark.inference.prediction import WantedNames
 
 _LIST_EXTENSIONS = (".txt", ".names", ".csv", ".tsv", ".json", ".yaml", ".yml")
-_CONFIG_KEY = re.compile(r"(MODEL|TEST|DATASETS|DATALOADER|INPUT|SOLVER)\.[A-Z_.]+|DTYPE|PLUGINS|TEXT_ENCODER")
+_TASKS = {
+    "predcls": (True, True),
+    "sgcls": (True, False),
+    "sgdet": (False, False),
+}  # whether boxes and labels are given
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -23,6 +27,22 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="config values that replace the file's")
     # torch.distributed.launch passes it, and also sets the variable that we read.
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
+
+
+def add_task_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", type=str.lower, choices=_TASKS, help="in place of USE_GT_BOX and USE_GT_OBJECT_LABEL")
+
+
+def overrides_of(arguments: argparse.Namespace) -> list[str]:
+    """The KEY VALUE pairs, with those that --task stands for."""
+    if not arguments.task:
+        return arguments.overrides
+    words = []
+    for key, value in zip(("USE_GT_BOX", "USE_GT_OBJECT_LABEL"), _TASKS[arguments.task], strict=True):
+        if any(typed.endswith(key) for typed in arguments.overrides[::2]):
+            raise InputError(f"--task sets {key}; give only one of the two")
+        words += [f"MODEL.ROI_RELATION_HEAD.{key}", str(value)]
+    return words + arguments.overrides
 
 
 def add_launch_arguments(parser: argparse.ArgumentParser, default_processes: str) -> None:
@@ -77,10 +97,21 @@ def wanted_names(arguments: argparse.Namespace) -> "WantedNames":
         if words is None:
             lists.append(None)
             continue
-        first_key = next((place for place, word in enumerate(words) if _CONFIG_KEY.fullmatch(word)), len(words))
+        first_key = next((place for place, word in enumerate(words) if _is_key(word, words[:place])), len(words))
         arguments.overrides += words[first_key:]
         lists.append([name for word in words[:first_key] for name in _names_in(word, kind)])
     return WantedNames.of(*lists)
+
+
+def _is_key(word: str, names_before: list[str]) -> bool:
+    """Whether a word in a list of names starts the KEY VALUE pairs. After CAR, TRAIN is a name."""
+    from maskrcnn_benchmark.config import schema
+
+    if re.fullmatch(r"(MODEL|TEST|DATASETS|DATALOADER|INPUT|SOLVER)\.[A-Z_.]+|DTYPE|PLUGINS", word):
+        return True
+    if word.isalpha() and all(name.isupper() for name in names_before):
+        return False
+    return any(f".{key}".endswith(f".{word}") for key in schema.declarations())
 
 
 def _names_in(word: str, kind: str) -> list[str]:
@@ -121,11 +152,11 @@ def positive_integer(text: str) -> int:
 
 def weight_source(arguments: argparse.Namespace) -> "WeightSource":
     """Where the config's MODEL.WEIGHT comes from: the command line, a run's saved config or another file."""
-    from maskrcnn_benchmark.assembly.trained import WeightSource
+    from maskrcnn_benchmark.assembly.loader import WeightSource, names_weights
     from maskrcnn_benchmark.config.loading import find_config
     from maskrcnn_benchmark.config.run_folder import is_saved_config
 
-    if "MODEL.WEIGHT" in arguments.overrides[::2]:
+    if names_weights(arguments.overrides):
         return WeightSource.COMMAND_LINE
     if is_saved_config(find_config(arguments.config_file)):
         return WeightSource.SAVED_CONFIG

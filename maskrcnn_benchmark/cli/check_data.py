@@ -95,14 +95,15 @@ def _check_needs(arguments: argparse.Namespace) -> tuple["Catalog", list[str], s
 def _check_detections(path: Path, splits: list["Split"]) -> list[str]:
     """Print the best recall that the detections allow, and return their problems."""
     from maskrcnn_benchmark.common.limits import MAX_BOXES_PER_IMAGE
-    from maskrcnn_benchmark.data.leaks import reused_ids
     from maskrcnn_benchmark.data.readers.detections import read_detections
     from maskrcnn_benchmark.evaluation.ceiling import best_recall
     from maskrcnn_benchmark.report.tables import percent
+    from maskrcnn_benchmark.runs.seen import Images
 
     problems = []
     for first, second in itertools.combinations(splits, 2):
-        if reused := reused_ids(first, second):
+        in_both = set(first.ids.tolist()).intersection(second.ids.tolist())
+        if reused := sorted(in_both.difference(Images(second).shared_with(Images(first)))):
             problems.append(
                 f"{path}: cannot tell apart the images of {first.name} and {second.name} "
                 f"that have the same id: {first_few(reused)}"

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.stored_tests import StoredTests
     from maskrcnn_benchmark.report.tables import format_comparison
     from maskrcnn_benchmark.runs.folders import OutputFolder
-    from maskrcnn_benchmark.workflows.train import run_training
+    from maskrcnn_benchmark.workflows.train.run import run_training
 
     output = arguments.output
     print(f"Drawing shapes in {output / 'shapes'}. The backbone stays random: that is enough to tell colours apart.")

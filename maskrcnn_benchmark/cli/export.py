@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.assembly.trained import config_for_weights
+    from maskrcnn_benchmark.assembly.loader import config_for_weights
     from maskrcnn_benchmark.workflows.export import run_export
 
     wanted = wanted_names(arguments)

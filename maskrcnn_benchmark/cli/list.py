@@ -1,4 +1,4 @@
-"""Print every head, loss, sampler, scorer, staged method, perception and logger, with its paper and its config keys.
+"""Print every kind of model, head, loss, sampler, scorer, staged method, perception and logger, with its config keys.
 
 example:
   sgg list losses --plugins my_loss.py
@@ -13,7 +13,7 @@ from typing import Any
 from maskrcnn_benchmark.common.errors import InputError, suggestion
 from maskrcnn_benchmark.common.registry import Entry
 
-_KINDS = ("heads", "losses", "samplers", "scorers", "stages", "perceptions", "loggers")
+_KINDS = ("models", "heads", "losses", "samplers", "scorers", "stages", "perceptions", "loggers")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -25,7 +25,7 @@ COMMANDS = {
     "report": "compare runs, as tables and as one HTML page",
     "sweep": "train a grid of settings and seeds, and tabulate the results",
     "curve": "trace recall against mean recall, and choose a scorer's value on validation",
-    "list": "print every head, loss, sampler, scorer, staged method, perception and logger",
+    "list": "print every kind of model, head, loss, sampler, scorer, staged method, perception and logger",
     "table": "print a table of the paper, with your figures beside it, or train its rows",
 }
 

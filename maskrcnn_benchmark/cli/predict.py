@@ -15,7 +15,9 @@ from pathlib import Path
 from maskrcnn_benchmark.cli.arguments import (
     add_config_arguments,
     add_model_arguments,
+    add_task_argument,
     non_negative_number,
+    overrides_of,
     positive_integer,
     positive_number,
     wanted_names,
@@ -41,10 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.3 s")
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     add_config_arguments(parser, required=False)
+    add_task_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.assembly.trained import config_for_weights
+    from maskrcnn_benchmark.assembly.loader import config_for_weights
     from maskrcnn_benchmark.inference.prediction_files import Extras
     from maskrcnn_benchmark.workflows.predict import Request, run_prediction
 
@@ -54,5 +57,5 @@ def run(arguments: argparse.Namespace) -> None:
         frames_per_second=arguments.fps,
         extras=Extras(0 if arguments.no_pictures else arguments.draw, arguments.features, arguments.min_score),
     )
-    checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, arguments.overrides)
+    checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, overrides_of(arguments))
     run_prediction(checkpoint, cfg, arguments.input, arguments.output, request)

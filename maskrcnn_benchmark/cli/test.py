@@ -6,20 +6,21 @@ example:
 
 import argparse
 
-from maskrcnn_benchmark.cli.arguments import add_config_arguments, weight_source
+from maskrcnn_benchmark.cli.arguments import add_config_arguments, add_task_argument, overrides_of, weight_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_task_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.assembly.trained import checkpoint_for_config
+    from maskrcnn_benchmark.assembly.loader import checkpoint_for_config
     from maskrcnn_benchmark.config.loading import load_config
     from maskrcnn_benchmark.workflows.predict import run_custom_prediction
     from maskrcnn_benchmark.workflows.test import run_testing
 
-    cfg = load_config(arguments.config_file, arguments.overrides, for_training=False)
+    cfg = load_config(arguments.config_file, overrides_of(arguments), for_training=False)
     if cfg.TEST.CUSTUM_EVAL:
         run_custom_prediction(*checkpoint_for_config(cfg, weight_source(arguments)))
     else:

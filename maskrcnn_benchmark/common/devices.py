@@ -12,10 +12,12 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where a model runs, and in what precision."""
+    """Where and how a model runs."""
 
     device: torch.device
     dtype: torch.dtype = torch.float32
+    workers: int = 0  # processes that load its batches
+    test_batch_size: int = 8  # images at a time, of all processes together
 
     def autocast(self) -> AbstractContextManager[Any]:
         # With the cache, torch 2.6 gives no gradient to a layer that has first run without one, as BGNN's do.

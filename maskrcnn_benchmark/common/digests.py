@@ -28,3 +28,8 @@ def arrays_digest(arrays: Iterable[np.ndarray]) -> str:
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def mark_of(*values: object) -> int:
+    """A short digest that fits an int64. Checkpoints hold such marks, so it must not change."""
+    return int.from_bytes(xxhash.xxh3_64_digest(ascii(values).encode()), signed=True)

@@ -1,12 +1,14 @@
 """Checks of what a part returns, so that a plug-in's mistake is reported where it is made."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from maskrcnn_benchmark.common.errors import InputError
+
+_LOGGED_BESIDES = ("loss", "gradient_norm", "learning_rate", "loss_scale", "skipped_steps")
 
 
 def wrong_return(part: object, method: str, expected: str, value: object) -> InputError:
@@ -38,6 +40,12 @@ def check_losses(part: object, method: str, losses: object) -> None:
         raise wrong_return(part, method, "its losses as a dict of scalar tensors by name", losses)
     for name, loss in losses.items():
         check_tensor(part, method, loss, {}, field=name)
+
+
+def check_loss_names(part: str, losses: Mapping[str, Tensor], taken: Collection[str] = ()) -> None:
+    for name in losses:
+        if name in taken or name in _LOGGED_BESIDES:
+            raise InputError(f"{part} returns a loss named {name!r}, and the log has that name already; rename it")
 
 
 def _described(value: object) -> str:

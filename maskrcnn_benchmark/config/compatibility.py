@@ -1,37 +1,22 @@
-"""Whether a config fits the weights of a checkpoint, and what a test takes over from that checkpoint's config."""
+"""What a config takes over from a checkpoint's."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.checkpoint.content import KeptSettings
-from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import with_values
 from maskrcnn_benchmark.config.schema import FUSION, Flat
-from maskrcnn_benchmark.config.settings import settings_in_use
-from maskrcnn_benchmark.runs.record import names_first
 
 
-def check_same_detector(values: Mapping[str, Any], stored: Flat) -> None:
-    """Refuse a config under which the detector of a checkpoint, whose config is `stored`, would differ."""
-    _check_same(values, stored, Role.DETECTOR, "")
+@dataclass(frozen=True)
+class KeptSettings:
+    """What a run of an earlier release needs to go on as it began, where its own command now means something else."""
 
-
-def check_same_model(values: Mapping[str, Any], stored: Flat) -> None:
-    """As `check_same_detector`, for the whole model."""
-    _check_same(values, stored, Role.OF_WEIGHTS, "; use the config.yml of its run")
-
-
-def _check_same(values: Mapping[str, Any], stored: Flat, roles: Role, advice: str) -> None:
-    """Compare the keys of `roles`. Some change no tensor's shape, so loading alone would not notice."""
-    old = settings_in_use(stored, roles)
-    new = settings_in_use(dict(values), roles)
-    for key in names_first(new):
-        if key in old and old[key] != new[key]:
-            raise InputError(f"was trained with {key} {old[key]}, but the config has {new[key]}{advice}")
+    defaults: Flat = field(default_factory=dict)  # each applies in place of today's default
+    recipe: Flat = field(default_factory=dict)  # these apply together, to a config that has all of:
+    instead_of: Flat = field(default_factory=dict)
 
 
 def with_training_of(cfg: CfgNode, stored: Flat) -> CfgNode:

@@ -10,8 +10,8 @@ SEED: {default: 0, role: training, help: "Decides the initial weights, the order
 DTYPE: {default: float32, choices: [float32, bfloat16, float16], role: [solver, test], help: "The last two turn on mixed precision"}
 OUTPUT_DIR: {default: checkpoints/run, required: true, role: none, help: "The run's folder"}
 DETECTED_SGG_DIR: {default: ., role: none, help: "Where TEST.CUSTUM_EVAL writes"}
-GLOVE_DIR: {default: "", file: true, role: start, when: relations, help: "Holds glove.6B.200d.txt. Without it or a text encoder, label embeddings start at random"}
-TEXT_ENCODER: {default: "", file: true, role: [start, test], when: relations, help: "A model on the Hub, or its folder, that gives the label embeddings in place of GloVe"}
+GLOVE_DIR: {default: "", file: true, role: start, when: head, help: "Holds glove.6B.200d.txt. Without it or a text encoder, label embeddings start at random"}
+TEXT_ENCODER: {default: "", file: true, role: [start, test], when: head, help: "A model on the Hub, or its folder, that gives the label embeddings in place of GloVe"}
 PLUGINS: {default: [], file: true, role: [training, test], help: "Python files to run, which register more heads, losses and other parts"}
 
 DATASETS:
@@ -21,7 +21,7 @@ DATASETS:
   TEST: {default: [], file: true, role: test, help: "The test sets, each scored alone"}
   OVERFIT: {default: 0, role: training, help: "Train, validate and test on only this many training images, to see whether a model can learn at all. 0 is off"}
   TO_TEST: {default: "", choices: ["", train, val, test], file: true, role: test, help: "`sgg test` reads that split instead of TEST"}
-  DETECTIONS: {default: "", file: true, role: [training, test], when: relations, help: "A COCO results file: SGDet on another detector's boxes"}
+  DETECTIONS: {default: "", file: true, role: [training, test], when: head, help: "A COCO results file: SGDet on another detector's boxes"}
   PROTOCOL: {default: "", choices: ["", vg, open_images], role: test, help: "The metrics. Empty goes by the data set"}
   VG_VAL_IMAGES: {default: 5000, range: [1], file: true, role: [training, test], help: "How many training images of Visual Genome, GQA-200 or PSG validate"}
 
@@ -44,11 +44,12 @@ INPUT:
 
 MODEL:
   DEVICE: {default: auto, role: machine, help: "auto, cpu, cuda or cuda:N"}
-  RELATION_ON: {default: false, role: [training, test], help: "False trains or tests the detector alone"}
+  NAME: {default: auto, role: model, help: "The kind of model: two_stage, faster_rcnn or a plug-in's. auto lets RELATION_ON choose"}
+  RELATION_ON: {default: false, role: [training, test], when: sgb_kind, help: "True is a two-stage model. False trains or tests the detector alone"}
   WEIGHT: {default: "", file: true, role: [start, test], help: "A checkpoint, a run's folder, an exported folder, hf://owner/name or sgg://ready. catalog://... means ImageNet weights from timm"}
-  PRETRAINED_DETECTOR_CKPT: {default: "", file: true, role: [start, test], help: "Where relation training takes its detector from"}
+  PRETRAINED_DETECTOR_CKPT: {default: "", file: true, role: [start, test], when: perception, help: "Where relation training takes its detector from"}
   PERCEPTION:
-    NAME: {default: auto, role: detector, help: "What finds the objects and gives the feature maps. auto is hub if HUB_DETECTOR.NAME is set, faster_rcnn if CONV_BODY has an FPN, and otherwise backbone"}
+    NAME: {default: auto, role: detector, when: perception, help: "What finds the objects and gives the feature maps. auto is hub if HUB_DETECTOR.NAME is set, faster_rcnn if CONV_BODY has an FPN, and otherwise backbone"}
   HUB_DETECTOR:
     NAME: {default: "", file: true, role: [training, test], when: hub_detector, help: "A detector on the Hugging Face Hub, as owner/model or owner/model@revision, or its folder"}
     PROMPTS: {default: ["{}", "a photo of a {}"], required: true, role: [training, test], when: hub_detector, help: "What an open-vocabulary detector is asked for, with {} as the class name. Their logits are averaged"}
@@ -59,10 +60,11 @@ MODEL:
     DIR: {default: ~/.cache/sgg/features, role: machine, help: "Where the output of frozen networks is kept"}
     LIMIT_GB: {default: 0.0, role: machine, help: "The cache's size. 0 turns it off"}
   BACKBONE:
-    CONV_BODY: {default: R-50-FPN, role: detector, help: "R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME (no detector) or none"}
+    CONV_BODY: {default: R-50-FPN, role: detector, when: perception, help: "R-50-FPN, R-101-FPN, R-152-FPN, timm/NAME-FPN, timm/NAME (no detector) or none"}
     IMAGE_SIZE: {default: 0, range: [0, 4000], role: detector, when: box_averages, help: "The side of the square that it sees. 0 takes the size at which it was trained"}
     FREEZE_CONV_BODY_AT: {default: 2, role: training, when: detector_training, help: "How many stages are frozen, the stem being the first"}
     FREEZE_BATCH_NORM: {default: true, role: training, when: detector_training, help: "False suits a backbone that starts at random"}
+    RANDOM: {default: false, role: start, when: pooled_relations, help: "The frozen backbone is meant to have no pretrained weights. Otherwise the results of such a run are marked"}
     COMPILE: {default: false, role: machine, help: "Relation models run the frozen backbone through torch.compile"}
   RESNETS:
     NUM_GROUPS: {default: 1, range: [1], role: detector, when: pixels, help: "Above 1 makes a ResNeXt"}
@@ -104,43 +106,43 @@ MODEL:
     POOLER_RESOLUTION: {default: 7, range: [1], role: detector, when: pixels, help: "The side of RoIAlign's grid"}
     POOLER_SAMPLING_RATIO: {default: 2, range: [1], role: detector, when: pixels, help: "Samples along a side of each cell"}
     POOLER_SCALES: {default: [0.25, 0.125, 0.0625, 0.03125], range: [1.0e-6], required: true, role: detector, when: pixels, help: "The levels that are pooled. A plain vision transformer has one, which is used"}
-    MLP_HEAD_DIM: {default: 2048, range: [1], role: detector, help: "The width of object and union features"}
+    MLP_HEAD_DIM: {default: 2048, range: [1], role: detector, when: perception, help: "The width of object and union features"}
   ROI_RELATION_HEAD:
-    PREDICTOR: {default: MotifPredictor, role: model, when: relations, help: "The relation head"}
+    PREDICTOR: {default: MotifPredictor, role: model, when: head, help: "The relation head"}
     BODY_WEIGHTS: {default: "", file: true, role: start, when: head_with_body, help: "A ResNet's state dict, from which DT2 starts in place of ImageNet's"}
     USE_GT_BOX: {default: true, role: [training, test], when: relations, help: "Boxes are given: PredCls or SGCls. False is SGDet"}
     USE_GT_OBJECT_LABEL: {default: false, role: [training, test], when: relations, help: "Labels are given too: PredCls"}
-    PRIOR_FUSION: {default: "", choices: ["", sum, smoothed], role: model, when: relations, help: "sum is V + F, and smoothed is V + sigmoid(F) + M. Empty lets the loss decide"}
-    PREDICT_USE_BIAS: {default: true, role: model, when: relations, help: "Use FREQ"}
-    TRAIN_FREQUENCY_BIAS: {default: true, role: training, when: relations, help: "The FREQ table is trained"}
-    PREDICT_USE_VISION: {default: true, role: model, when: relations, help: "MOTIFS and Transformer use union features"}
-    OBJECT_CLASSIFICATION_REFINE: {default: true, role: test, when: relations, help: "Report the head's object labels. False reports the detector's"}
-    EMBED_DIM: {default: auto, auto: 200, range: [1], role: model, when: relations, help: "The width of label embeddings. auto is 200, or 300 for PE-Net"}
-    CONTEXT_HIDDEN_DIM: {default: 512, range: [1], role: model, when: relations, help: "The width of a head's context"}
-    CONTEXT_POOLING_DIM: {default: 4096, range: [1], role: model, when: relations, help: "The width of its pair features"}
-    CONTEXT_DROPOUT_RATE: {default: 0.2, range: [0, 1], role: training, when: relations, help: "Dropout in the context"}
-    CONTEXT_OBJ_LAYER: {default: 1, range: [1], role: model, when: relations, help: "Layers of the object context"}
-    CONTEXT_REL_LAYER: {default: 1, range: [1], role: model, when: relations, help: "Layers of the edge context"}
+    PRIOR_FUSION: {default: "", choices: ["", sum, smoothed], role: model, when: head, help: "sum is V + F, and smoothed is V + sigmoid(F) + M. Empty lets the loss decide"}
+    PREDICT_USE_BIAS: {default: true, role: model, when: head, help: "Use FREQ"}
+    TRAIN_FREQUENCY_BIAS: {default: true, role: training, when: head, help: "The FREQ table is trained"}
+    PREDICT_USE_VISION: {default: true, role: model, when: head, help: "MOTIFS and Transformer use union features"}
+    OBJECT_CLASSIFICATION_REFINE: {default: true, role: test, when: head, help: "Report the head's object labels. False reports the detector's"}
+    EMBED_DIM: {default: auto, auto: 200, range: [1], role: model, when: head, help: "The width of label embeddings. auto is 200, or 300 for PE-Net"}
+    CONTEXT_HIDDEN_DIM: {default: 512, range: [1], role: model, when: head, help: "The width of a head's context"}
+    CONTEXT_POOLING_DIM: {default: 4096, range: [1], role: model, when: head, help: "The width of its pair features"}
+    CONTEXT_DROPOUT_RATE: {default: 0.2, range: [0, 1], role: training, when: head, help: "Dropout in the context"}
+    CONTEXT_OBJ_LAYER: {default: 1, range: [1], role: model, when: head, help: "Layers of the object context"}
+    CONTEXT_REL_LAYER: {default: 1, range: [1], role: model, when: head, help: "Layers of the edge context"}
     POOLING_ALL_LEVELS: {default: true, role: model, when: pooled_relations, help: "A union box is pooled from every level"}
     PAIR_GEOMETRY: {default: masks, choices: [masks, layout], role: model, when: pooled_relations, help: "layout is an MLP on labels and box coordinates, and far cheaper"}
-    FEATURE_DROPOUT_RATE: {default: 0.0, range: [0, 1], role: training, when: relations, help: "Dropout on pooled features, for small data sets"}
-    BATCH_SIZE_PER_IMAGE: {default: 64, range: [1], role: training, when: relations, help: "Pairs of an image that are trained on"}
-    POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: relations, help: "The largest share of related pairs among them"}
+    FEATURE_DROPOUT_RATE: {default: 0.0, range: [0, 1], role: training, when: head, help: "Dropout on pooled features, for small data sets"}
+    BATCH_SIZE_PER_IMAGE: {default: 64, range: [1], role: training, when: head, help: "Pairs of an image that are trained on"}
+    POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: head, help: "The largest share of related pairs among them"}
     PAIR_PREDICATE: {default: random, choices: [random, rarest, all], role: training, when: relations, help: "What a pair with several annotated predicates trains on. With all, it is in the batch once for each"}
     NUM_SAMPLE_PER_GT_REL: {default: 4, range: [1], role: training, when: sgdet, help: "SGDet: pairs of detections for each true relation"}
     REQUIRE_BOX_OVERLAP: {default: true, role: training, when: sgdet, help: "SGDet: train only on pairs whose boxes overlap"}
     ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: detections, help: "In SGDet and in detector training, the true boxes join the proposals, or a Hub detector's detections"}
     CONFIDENT_BACKGROUND: {default: false, role: training, when: sgdet, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
-    LABEL_SMOOTHING_LOSS: {default: false, role: training, when: relations, help: "Spread 0.01 of each label over all classes, in cross-entropy"}
-    MAX_PROPOSAL_PAIR: {default: 0, role: test, when: relations, help: "Test only this many pairs, of the most confident objects. 0 tests all"}
+    LABEL_SMOOTHING_LOSS: {default: false, role: training, when: head, help: "Spread 0.01 of each label over all classes, in cross-entropy"}
+    MAX_PROPOSAL_PAIR: {default: 0, role: test, when: head, help: "Test only this many pairs, of the most confident objects. 0 tests all"}
     LONGTAIL_PART_DICT: {default: [], choices: ["", h, b, t], role: test, when: relations, help: "Head, body or tail for each predicate. Empty goes by the vocabulary or by frequency"}
     LOSS:
-      NAME: {default: cross_entropy, role: training, when: relations, help: "The predicate loss"}
+      NAME: {default: cross_entropy, role: training, when: head, help: "The predicate loss"}
     SAMPLER:
       NAME: {default: uniform, role: training, when: relations, help: "How images and relations are resampled"}
     STAGES:
-      NAME: {default: single, role: training, when: relations, help: "A method that trains in several stages"}
-      FIRST_MODEL: {default: "", file: true, role: start, when: relations, help: "A trained model or its folder, to use in place of training the first stage"}
+      NAME: {default: single, role: training, when: head, help: "A method that trains in several stages"}
+      FIRST_MODEL: {default: "", file: true, role: start, when: head, help: "A trained model or its folder, to use in place of training the first stage"}
 
 SOLVER:
   OPTIMIZER: {default: SGD, choices: [SGD, AdamW], role: training, help: "The optimiser"}
@@ -188,7 +190,7 @@ TEST:
     LATER_NMS_PREDICTION_THRES: {default: 0.3, range: [0, 1], role: test, when: sgdet, help: "SGDet: two detections that overlap this much cannot get the same label"}
     REQUIRE_OVERLAP: {default: true, role: test, when: sgdet, help: "SGDet: test only pairs whose boxes overlap"}
     MATCHING: {default: many_to_one, choices: [many_to_one, one_to_one], role: test, when: relations, help: "With one_to_one, only the best box of a true object stands for it, so a duplicate buys no second guess"}
-    PAIR_SHORTLIST: {default: 0, role: test, when: relations, help: "Test only this many promising pairs, which is faster and approximate. 0 tests all"}
-    RELATION_NMS: {default: false, role: test, when: relations, help: "Pairs of nearly the same boxes cannot get the same predicate"}
+    PAIR_SHORTLIST: {default: 0, role: test, when: head, help: "Test only this many promising pairs, which is faster and approximate. 0 tests all"}
+    RELATION_NMS: {default: false, role: test, when: head, help: "Pairs of nearly the same boxes cannot get the same predicate"}
     SCORER:
-      NAME: {default: softmax, role: test, when: relations, help: "Turns logits into ranking scores"}
+      NAME: {default: softmax, role: test, when: head, help: "Turns logits into ranking scores"}

@@ -1,7 +1,8 @@
 """From YAML files and KEY VALUE pairs to a checked config."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,9 +51,10 @@ def load_config(
     file is gone.
     """
     files = [] if file is None else _file_layers(find_config(str(file)), ())
-    command_line = command_line_values(overrides)
     trusted_files = files if trusted else []
-    plugins, missing = _import_plugins([*trusted_files, (None, command_line)], for_training)
+    plugins, missing = _import_plugins([*trusted_files, (None, command_line_values(overrides))], for_training)
+    with blame("the command line"):  # now that the plug-ins have added their keys
+        command_line = command_line_values(overrides, schema.full_key)
     if missing:
         files = [(path, _of_known_parts(values)) for path, values in files]
     layers = [
@@ -70,6 +72,13 @@ def load_config(
         roles = ~Role.NONE if for_training else Role.TEST
         log_idle_keys(cfg, command_line, _keys_written_by_user(files), roles)
     return cfg
+
+
+def with_full_keys(file: Path, layers: Sequence[Flat], reserved: Sequence[str]) -> list[Flat]:
+    """Values that go on top of a config, under their full keys. The plug-ins are run first, for their options."""
+    with suppress(InputError):  # loading the config says what is wrong
+        _import_plugins([*_file_layers(file, ()), *((None, layer) for layer in layers)], for_training=True)
+    return [{key if key in reserved else schema.full_key(key): layer[key] for key in layer} for layer in layers]
 
 
 def _keys_written_by_user(files: Sequence[tuple[Path, Flat]]) -> set[str]:
@@ -143,7 +152,7 @@ def _merged(layers: Sequence[tuple[object, Flat]]) -> Flat:
     source_of_unknown = {}
     for source, layer in layers:
         with blame(source):
-            for key, value in config_keys.translate(layer).items():
+            for key, value in _with_sgb_switch(config_keys.translate(layer)).items():
                 if key in known:
                     example_besides_auto = declared[key].auto if key in declared else None
                     with blame(key):
@@ -153,6 +162,14 @@ def _merged(layers: Sequence[tuple[object, Flat]]) -> Flat:
     if source_of_unknown:
         raise InputError(describe_unknown_keys(source_of_unknown, declared))
     return values
+
+
+def _with_sgb_switch(layer: Flat) -> Flat:
+    """Scene-Graph-Benchmark's two kinds are stored as its switch, so that a later layer can still turn that."""
+    for value, name in schema.SGB_KINDS.items():
+        if layer.get(schema.KIND.key) == name:
+            return layer | {schema.KIND.key: AUTO, schema.SGB_SWITCH: value}
+    return layer
 
 
 def _typed(value: object, default: object, example_besides_auto: object) -> object:
@@ -201,10 +218,10 @@ def _file_layers(path: Path, children: tuple[Path, ...]) -> list[tuple[Path, Fla
     return [*parents, (path, layer)]
 
 
-def command_line_values(overrides: Sequence[str]) -> Flat:
+def command_line_values(overrides: Sequence[str], as_key: Callable[[str], str] = str) -> Flat:
     """KEY VALUE pairs by key. The last value of a key wins, as scripts built on one another expect."""
     if len(overrides) % 2:
         raise InputError(
             f"overrides come as KEY VALUE pairs, and one is left without its partner: {' '.join(overrides)}"
         )
-    return dict(zip(overrides[::2], overrides[1::2], strict=True))
+    return dict(zip(map(as_key, overrides[::2]), overrides[1::2], strict=True))

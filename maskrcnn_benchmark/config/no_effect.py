@@ -8,12 +8,12 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.compat import config_keys
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.in_use import unused_keys, unused_options
 from maskrcnn_benchmark.config.keys import Role, general_keys
-from maskrcnn_benchmark.config.settings import unused_keys, unused_options
 
 logger = logging.getLogger(__name__)
 
-_CONDITIONS_OF_TASKS = ("relations", "detector_training", "sgdet", "detections")
+_CONDITIONS_OF_TASKS = ("relations", "head", "detector_training", "sgdet", "detections")
 
 
 def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
@@ -21,6 +21,8 @@ def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:
     values = schema.flatten(cfg)
     declared = schema.declarations()
     unused = unused_options(values) | _of_other_schedules(values)
+    if not schema.has_perception(cfg):  # scripts for Scene-Graph-Benchmark name a head even for a detector
+        unused |= {key: need for key, need in unused_keys(values).items() if key in {seam.key for seam in schema.SEAMS}}
     idle = {}
     for typed_key in typed:
         key = config_keys.our_name(typed_key)

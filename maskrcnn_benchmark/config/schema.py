@@ -6,7 +6,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.common.errors import blame
+from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.common.registry import Entry, Option, Part, Registry
 from maskrcnn_benchmark.config.keys import AUTO, Key, Role, general_keys
 from maskrcnn_benchmark.debias.losses.base import LOSSES
@@ -15,6 +15,7 @@ from maskrcnn_benchmark.debias.scorers.base import SCORERS
 from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS
 from maskrcnn_benchmark.loggers.base import LOGGERS
 from maskrcnn_benchmark.modeling.heads.base import HEADS
+from maskrcnn_benchmark.modeling.models.base import MODELS, Model
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS
 from maskrcnn_benchmark.structures.annotations import Task
 
@@ -26,6 +27,12 @@ HUB_DETECTOR = "MODEL.HUB_DETECTOR.NAME"
 TOKENS = "MODEL.HUB_DETECTOR.TOKENS"
 BODY = "MODEL.BACKBONE.CONV_BODY"
 TEXT_ENCODER = "TEXT_ENCODER"
+WEIGHT = "MODEL.WEIGHT"
+DETECTOR_WEIGHTS = "MODEL.PRETRAINED_DETECTOR_CKPT"
+DETECTIONS = "DATASETS.DETECTIONS"
+ZERO_SHOT = "TEST.ZERO_SHOT_TRIPLETS"
+SGB_SWITCH = "MODEL.RELATION_ON"
+SGB_KINDS = {True: "two_stage", False: "faster_rcnn"}  # by the value of that switch
 
 Flat = dict[str, Any]  # by dotted key
 
@@ -54,7 +61,7 @@ class Seam:
 
     def entry(self, cfg: CfgNode) -> Entry[Any]:
         """The registry's entry for the part that the config names."""
-        name = self.name_in(flatten(cfg)) if self.automatic else lookup(cfg, self.key)
+        name = self.name_in(flatten(cfg.MODEL, "MODEL.")) if self.automatic else lookup(cfg, self.key)
         with blame(self.key):
             return self.registry[name]
 
@@ -88,6 +95,7 @@ def _automatic_perception(values: Flat) -> str:
     return "faster_rcnn" if values[BODY].endswith("-FPN") else "backbone"
 
 
+KIND = Seam(MODELS, "MODEL", Role.MODEL, automatic=lambda values: SGB_KINDS[values[SGB_SWITCH]])
 PERCEPTION = Seam(PERCEPTIONS, "MODEL.PERCEPTION", Role.DETECTOR, automatic=_automatic_perception)
 HEAD = Seam(HEADS, RELATION, Role.MODEL, "PREDICTOR")
 LOSS = Seam(LOSSES, f"{RELATION}.LOSS", Role.TRAINING)
@@ -95,7 +103,7 @@ SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER", Role.TRAINING)
 SCORER = Seam(SCORERS, "TEST.RELATION.SCORER", Role.TEST)
 STAGES = Seam(STAGED_METHODS, f"{RELATION}.STAGES", Role.TRAINING)
 LOGGER = Seam(LOGGERS, "LOGGER", Role.MACHINE)
-SEAMS = (HEAD, LOSS, SAMPLER, SCORER, STAGES, PERCEPTION, LOGGER)
+SEAMS = (KIND, HEAD, LOSS, SAMPLER, SCORER, STAGES, PERCEPTION, LOGGER)
 TRAINING_SEAMS = (LOSS, SAMPLER, STAGES, LOGGER)  # testing and predicting do without these
 
 
@@ -126,14 +134,13 @@ def resolved(cfg: CfgNode) -> Flat:
     """The config's values, with what one part implies for the model filled in. A checkpoint saves these."""
     values = flatten(cfg)
     values[PERCEPTION.key] = PERCEPTION.name_in(values)
-    if cfg.MODEL.RELATION_ON:
+    if has_head(cfg):
         values[FUSION] = fusion_of(cfg)
     return values
 
 
-def machine_keys() -> set[str]:
-    """The keys that describe one machine's set-up, and so are not carried to another."""
-    return {name for name, key in declarations().items() if key.role is Role.MACHINE}
+def keys_with(role: Role) -> set[str]:
+    return {name for name, key in declarations().items() if key.role & role}
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
@@ -166,9 +173,27 @@ def lookup(cfg: CfgNode, key: str) -> Any:
     return node
 
 
+def kind_in(values: Flat) -> type[Model]:
+    """The kind of model. For a saved config whose plug-in is not loaded, the base class stands in."""
+    name = KIND.name_in(values)
+    return MODELS[name].part if name in MODELS else Model
+
+
+def has_head(cfg: CfgNode) -> bool:
+    return KIND.entry(cfg).part.has_head
+
+
+def has_perception(cfg: CfgNode) -> bool:
+    return KIND.entry(cfg).part.has_perception
+
+
+def has_relations(cfg: CfgNode) -> bool:
+    return Task.DETECTION not in KIND.entry(cfg).part.tasks
+
+
 def task_of(cfg: CfgNode) -> Task:
     relation = cfg.MODEL.ROI_RELATION_HEAD
-    if not cfg.MODEL.RELATION_ON:
+    if not has_relations(cfg):
         return Task.DETECTION
     if not relation.USE_GT_BOX:
         return Task.SGDET
@@ -197,32 +222,38 @@ def loss_has_classifier(cfg: CfgNode) -> bool:
 
 def has_first_stage(cfg: CfgNode) -> bool:
     """Whether another model must be trained first, for the staged method or for the loss."""
-    return cfg.MODEL.RELATION_ON and (STAGES.entry(cfg).part.needs_first_model or loss_needs_first_model(cfg))
+    return has_head(cfg) and (STAGES.entry(cfg).part.needs_first_model or loss_needs_first_model(cfg))
 
 
 def has_backbone(cfg: CfgNode) -> bool:
-    return cfg.MODEL.BACKBONE.CONV_BODY != "none"
+    return has_perception(cfg) and cfg.MODEL.BACKBONE.CONV_BODY != "none"
 
 
 def reads_pixels(cfg: CfgNode) -> bool:
+    if not has_perception(cfg):
+        return KIND.entry(cfg).part.reads_pixels
     return has_backbone(cfg) or PERCEPTION.entry(cfg).part.reads_pixels or runs_hub_detector(flatten(cfg))
 
 
+def caches_features(cfg: CfgNode) -> bool:
+    return cfg.MODEL.FEATURE_CACHE.LIMIT_GB > 0 and has_head(cfg) and reads_pixels(cfg)
+
+
 def works_per_object(cfg: CfgNode) -> bool:
-    return PERCEPTION.entry(cfg).part.works_per_object
+    return has_perception(cfg) and PERCEPTION.entry(cfg).part.works_per_object
 
 
 def runs_hub_detector(values: Flat) -> bool:
     """Whether training and testing run a detector of the Hub, for its boxes or for its tokens."""
-    if PERCEPTION.name_in(values) != "hub":
+    if not kind_in(values).has_perception or PERCEPTION.name_in(values) != "hub":
         return False
-    needs_boxes = not values[f"{RELATION}.USE_GT_BOX"] and not values["DATASETS.DETECTIONS"]
+    needs_boxes = not values[f"{RELATION}.USE_GT_BOX"] and not values[DETECTIONS]
     return needs_boxes or values[TOKENS]
 
 
 def takes_new_names(cfg: CfgNode) -> bool:
     """Whether the model knows every class and predicate only by the text encoder's vector of its name."""
-    if not cfg.MODEL.RELATION_ON or not cfg.TEXT_ENCODER or not HEAD.entry(cfg).part.name_tables:
+    if not has_head(cfg) or not cfg.TEXT_ENCODER or not HEAD.entry(cfg).part.name_tables:
         return False
     has_priors = has_frequency(cfg) or fusion_of(cfg) == "smoothed"
     has_classifier = task_of(cfg) is Task.SGCLS or uses_faster_rcnn(cfg) or loss_has_classifier(cfg)
@@ -231,12 +262,25 @@ def takes_new_names(cfg: CfgNode) -> bool:
 
 
 def uses_faster_rcnn(cfg: CfgNode) -> bool:
-    return PERCEPTION.entry(cfg).name == "faster_rcnn"
+    return has_perception(cfg) and PERCEPTION.entry(cfg).name == "faster_rcnn"
 
 
 def finds_boxes(cfg: CfgNode) -> bool:
+    if not has_perception(cfg):
+        return not all(task.boxes_given for task in map(Task, KIND.entry(cfg).part.tasks))
     return PERCEPTION.entry(cfg).part.finds_boxes
 
 
 def wants_imagenet(cfg: CfgNode) -> bool:
     return cfg.MODEL.WEIGHT.startswith("catalog://")
+
+
+def full_key(key: str) -> str:
+    """The key that ends so, where only one does. Any other text stays as it is."""
+    declared = declarations()
+    if key in declared:
+        return key
+    fitting = [name for name in declared if name.endswith(f".{key}")]
+    if len(fitting) > 1:
+        raise InputError(f"{key} may be {first_few(fitting, 6, ' or ')}; write more of it")
+    return fitting[0] if fitting else key

@@ -1,196 +1,125 @@
-"""The settings that a config puts to use, and the method's name.
+"""The typed settings that the loops take. They are made from the config once, when a command starts."""
 
-These functions take plain values, so they also serve a saved config whose plug-ins are not loaded.
-"""
-
-from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from yacs.config import CfgNode
+
+from maskrcnn_benchmark.common.registry import Part
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.keys import Key, Role, general_keys
-from maskrcnn_benchmark.config.schema import BODY, FUSION, RELATION, Flat
-from maskrcnn_benchmark.data.catalog import NAMES
-
-_SCHEDULE = "SOLVER.SCHEDULE.TYPE"
+from maskrcnn_benchmark.config.in_use import settings_in_use
+from maskrcnn_benchmark.config.keys import Role
+from maskrcnn_benchmark.loggers.base import Logger
+from maskrcnn_benchmark.structures.annotations import Task
 
 
 @dataclass(frozen=True)
-class Condition:
-    """What must hold for a key to have an effect."""
-
-    need: str  # in words
-    holds: Callable[[Flat], bool]
-
-
-def _has_relations(values: Flat) -> bool:
-    return values["MODEL.RELATION_ON"]
+class MachineSettings:
+    device: str  # auto, cpu, cuda or cuda:N
+    dtype: str
+    workers: int
+    test_batch_size: int
 
 
-def _works_per_object(values: Flat) -> bool:
-    name = schema.PERCEPTION.name_in(values)
-    return name in schema.PERCEPTION.registry and schema.PERCEPTION.registry[name].part.works_per_object
+@dataclass(frozen=True)
+class OptimiserSettings:
+    name: str  # SGD or AdamW
+    rate: float  # BASE_LR times the batch size
+    momentum: float
+    adam_eps: float
+    max_norm: float  # of the gradient; 0 does not clip
 
 
-def _has_fpn(values: Flat) -> bool:
-    return values[BODY].endswith("-FPN")
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """The keys of SOLVER and SOLVER.SCHEDULE that shape the learning rate. docs/config.md explains each."""
+
+    type: str
+    max_steps: int
+    advances_first: bool  # as Scene-Graph-Benchmark's script for detectors does; the other updates first
+    warmup_steps: int
+    warmup_factor: float
+    warmup_method: str
+    milestones: tuple[int, ...]
+    gamma: float
+    patience: int
+    threshold: float
+    cooldown: int
+    drop_factor: float
+    max_drops: int
+    cosine_start: int
+    cosine_final_factor: float
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.type == "WarmupReduceLROnPlateau"
 
 
-def _may_have_maps(values: Flat) -> bool:
-    if _works_per_object(values):
-        return False
-    return values[BODY] != "none" or schema.PERCEPTION.name_in(values) != "backbone"
+@dataclass(frozen=True)
+class TrainingSettings:
+    output: Path
+    seed: int
+    samples_per_step: int  # of all processes together
+    optimiser: OptimiserSettings
+    schedule: ScheduleSettings
+    validates_first: bool
+    validation_period: int
+    validates_as_test: bool
+    checkpoint_period: int
+    kept_checkpoints: int
+    log_period: int
+    loggers: tuple[Part[Logger], ...]
+    logged_config: dict[str, Any]  # what they are told of the run
 
 
-def _is_sgdet(values: Flat) -> bool:
-    return _has_relations(values) and not values[f"{RELATION}.USE_GT_BOX"]
+def output_folder(cfg: CfgNode) -> Path:
+    return Path(cfg.OUTPUT_DIR).expanduser()
 
 
-def _head_has_body(values: Flat) -> bool:
-    name = values[schema.HEAD.key]
-    return _has_relations(values) and name in schema.HEAD.registry and schema.HEAD.registry[name].part.has_body
+def machine_settings(cfg: CfgNode) -> MachineSettings:
+    return MachineSettings(cfg.MODEL.DEVICE, cfg.DTYPE, cfg.DATALOADER.NUM_WORKERS, cfg.TEST.IMS_PER_BATCH)
 
 
-def _schedule(name: str) -> Condition:
-    return Condition(f"{_SCHEDULE} {name}", lambda values: values[_SCHEDULE] == name)
-
-
-# By the `when` of a key's declaration.
-CONDITIONS = {
-    "relations": Condition("MODEL.RELATION_ON True", _has_relations),
-    "detector_training": Condition("MODEL.RELATION_ON False", lambda values: not _has_relations(values)),
-    "pixels": Condition("a backbone whose maps are pooled", _may_have_maps),
-    "resized": Condition("a perception that does not work per object", lambda values: not _works_per_object(values)),
-    "box_averages": Condition(
-        "a backbone in a perception that works per object",
-        lambda values: _works_per_object(values) and values[BODY] != "none",
-    ),
-    "detector": Condition("a backbone with an FPN", _has_fpn),
-    "hub": Condition(schema.HUB_DETECTOR, lambda values: schema.PERCEPTION.name_in(values) == "hub"),
-    "hub_detector": Condition("a Hub detector that finds the boxes or gives its tokens", schema.runs_hub_detector),
-    "any_detector": Condition("a detector", lambda values: _has_fpn(values) or schema.runs_hub_detector(values)),
-    "pooled_relations": Condition(
-        "a relation model with a backbone", lambda values: _has_relations(values) and _may_have_maps(values)
-    ),
-    "sgdet": Condition("the task SGDet", _is_sgdet),
-    "detections": Condition("SGDet or a detector", lambda values: _is_sgdet(values) or not _has_relations(values)),
-    "validation": Condition("SOLVER.TO_VAL True", lambda values: values["SOLVER.TO_VAL"]),
-    "head_with_body": Condition("a head that has a ResNet of its own, as DT2 does", _head_has_body),
-    "adam": Condition("SOLVER.OPTIMIZER AdamW", lambda values: values["SOLVER.OPTIMIZER"] == "AdamW"),
-    "multi_step": _schedule("WarmupMultiStepLR"),
-    "cosine": _schedule("WarmupCosineLR"),
-    "plateau": _schedule("WarmupReduceLROnPlateau"),
-}
-
-
-def unused_options(values: Flat) -> dict[str, str]:
-    """The options of the parts that are not in use, each with the setting that would put it to use."""
-    unused: dict[str, str] = {}
-    for seam in schema.SEAMS:
-        for name in seam.registry:
-            options = seam.options(seam.registry[name])
-            if name != seam.name_in(values):
-                unused |= dict.fromkeys(options, f"{seam.key} {name}")
-            elif not values["MODEL.RELATION_ON"] and seam is not schema.LOGGER:
-                unused |= dict.fromkeys(options, "MODEL.RELATION_ON True")
-    return unused
-
-
-def unused_keys(values: Flat) -> dict[str, str]:
-    """The `unused_options`, and the general keys whose condition does not hold, each with what it needs."""
-    unused = unused_options(values)
-    for name, key in general_keys().items():
-        if key.when and not CONDITIONS[key.when].holds(values):
-            unused[name] = CONDITIONS[key.when].need
-    return unused
-
-
-def keys_in_use(values: Flat, roles: Role) -> dict[str, Key]:
-    """The declarations of the keys that have an effect, and one of `roles`."""
-    declared = schema.declarations()
-    unused = unused_keys(values)
-    in_use = {}
-    for name, value in values.items():
-        key = declared.get(name) or _option_of_absent_plugin(name, value)
-        if key.role & roles and name not in unused:
-            in_use[name] = key
-    return in_use
-
-
-def _option_of_absent_plugin(name: str, value: object) -> Key:
-    """A declaration for a key of a saved config that no loaded part declares. Its place shows its role."""
-    node = name.rsplit(".", 2)[0]
-    for seam in schema.SEAMS:
-        if seam.node == node:
-            return Key(value, seam.role)
-    return Key(value, Role.NONE)
-
-
-def settings_in_use(values: Flat, roles: Role) -> Flat:
-    """The values of the `keys_in_use`, with what an empty one stands for. Keys of files are left out."""
-    values = schema.defaults() | values
-    values["SOLVER.VAL_METRIC"] = validation_metric(values)
-    values[schema.PERCEPTION.key] = schema.PERCEPTION.name_in(values)
-    loss = values[schema.LOSS.key]
-    if not values[FUSION] and loss in schema.LOSS.registry:
-        values[FUSION] = schema.LOSS.registry[loss].part.default_fusion
-    return {name: values[name] for name, key in keys_in_use(values, roles).items() if not key.file}
-
-
-def validation_metric(values: Flat) -> str:
-    """The metric that picks the best checkpoint.
-
-    R@100 would pick a debiasing method's most biased checkpoint, so by default those go by F@100.
-    """
-    if values["SOLVER.VAL_METRIC"]:
-        return values["SOLVER.VAL_METRIC"]
-    if not values["MODEL.RELATION_ON"]:
-        return "mAP@0.5"
-    if validates_on_open_images(values):
-        return "score_wtd"
-    debiasing = (schema.LOSS, schema.SAMPLER, schema.SCORER, schema.STAGES)
-    is_plain = all(values[seam.key] == general_keys()[seam.key].default for seam in debiasing)
-    return "R@100" if is_plain else "F@100"
-
-
-def validates_on_open_images(values: Flat) -> bool:
-    if values["DATASETS.PROTOCOL"]:
-        return values["DATASETS.PROTOCOL"] == "open_images"
-    names = values["DATASETS.VAL"]
-    if not names:
-        return False
-    return names[0] in NAMES and names[0].startswith("openimage_")
-
-
-def method_name(settings: Flat) -> str:
-    """The head and each other part that is not the default, such as "MOTIFS + SCR"."""
-    if not settings["MODEL.RELATION_ON"]:
-        return "Faster R-CNN"
-    declared = schema.declarations()
-    titles = []
-    for seam in (schema.HEAD, schema.SAMPLER, schema.STAGES, schema.LOSS, schema.SCORER):
-        default = declared[seam.key].default
-        name = settings.get(seam.key, default)
-        if name not in seam.registry:
-            titles.append(name)
-        elif seam is schema.HEAD:
-            titles += [seam.registry[name].title, *_test_time_choices(settings)]
-        elif name != default:
-            titles.append(seam.registry[name].title)
-    return " + ".join(titles)
-
-
-def _test_time_choices(settings: Flat) -> list[str]:
-    """The head's named choices that only a test reads, such as TDE, unless they are defaults."""
-    options = schema.HEAD.keys(schema.HEAD.registry[settings[schema.HEAD.key]])
-    at_test = {name: key for name, key in options.items() if key.role is Role.TEST and key.choices}
-    return [str(settings[name]) for name, key in at_test.items() if settings[name] != key.default]
-
-
-def head_choices(settings: Flat) -> Flat:
-    """The head's options that pick one of several designs."""
-    head = settings.get(schema.HEAD.key, "")
-    if head not in schema.HEAD.registry:
-        return {}
-    options = schema.HEAD.keys(schema.HEAD.registry[head])
-    designs = [name for name, key in options.items() if key.choices and key.role is not Role.TRAINING]
-    return {name: settings[name] for name in designs if name in settings}
+def training_settings(cfg: CfgNode) -> TrainingSettings:
+    solver = cfg.SOLVER
+    trains_detector = schema.task_of(cfg) is Task.DETECTION
+    optimiser = OptimiserSettings(
+        name=solver.OPTIMIZER,
+        rate=solver.BASE_LR * solver.IMS_PER_BATCH,
+        momentum=solver.MOMENTUM,
+        adam_eps=solver.ADAM_EPS,
+        max_norm=0 if trains_detector else solver.GRAD_NORM_CLIP,  # Scene-Graph-Benchmark never clips a detector
+    )
+    schedule = ScheduleSettings(
+        type=solver.SCHEDULE.TYPE,
+        max_steps=solver.MAX_ITER,
+        advances_first=trains_detector,
+        warmup_steps=solver.WARMUP_ITERS,
+        warmup_factor=solver.WARMUP_FACTOR,
+        warmup_method=solver.WARMUP_METHOD,
+        milestones=solver.STEPS,
+        gamma=solver.GAMMA,
+        patience=solver.SCHEDULE.PATIENCE,
+        threshold=solver.SCHEDULE.THRESHOLD,
+        cooldown=solver.SCHEDULE.COOLDOWN,
+        drop_factor=solver.SCHEDULE.FACTOR,
+        max_drops=solver.SCHEDULE.MAX_DECAY_STEP,
+        cosine_start=solver.SCHEDULE.COSINE_START,
+        cosine_final_factor=solver.SCHEDULE.COSINE_FINAL_FACTOR,
+    )
+    return TrainingSettings(
+        output=output_folder(cfg),
+        seed=cfg.SEED,
+        samples_per_step=solver.IMS_PER_BATCH * cfg.INPUT.VIEWS,
+        optimiser=optimiser,
+        schedule=schedule,
+        validates_first=solver.PRE_VAL,
+        validation_period=solver.VAL_PERIOD,
+        validates_as_test=solver.VAL_AS_TEST,
+        checkpoint_period=solver.CHECKPOINT_PERIOD,
+        kept_checkpoints=solver.KEEP_CHECKPOINTS,
+        log_period=solver.LOG_PERIOD,
+        loggers=tuple(schema.LOGGER.part(cfg, name) for name in dict.fromkeys(["tensorboard", cfg.LOGGER.NAME])),
+        logged_config=settings_in_use(schema.flatten(cfg), ~Role.WITHOUT_EFFECT),
+    )

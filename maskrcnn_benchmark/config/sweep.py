@@ -13,12 +13,13 @@ import yaml
 
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.common.values import coerce, refuse_separators
-from maskrcnn_benchmark.config.loading import command_line_values, find_config
+from maskrcnn_benchmark.config.loading import command_line_values, find_config, with_full_keys
 from maskrcnn_benchmark.config.schema import Flat
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping, sections
 
 _SECTIONS = ("SET", "GRID", "ROWS")
 _KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", "BASELINE", *_SECTIONS)
+_ROW_KEYS = ("CONFIG", "SEEDS", "CURVES")  # beside the config's own
 UNNAMED = "run"  # the row of a sweep that has neither rows nor a grid
 
 
@@ -138,16 +139,20 @@ def _add_row(
     """Add a run for each seed of one row at one grid point. `row_values` include the point's."""
     source = row_values.pop("FROM", None)
     parents = _parents(sweep, source, point) if source else {}
+    inherits_config = bool(parents) and "CONFIG" not in row_values
+    config = row_values.get("CONFIG") or shared.get("CONFIG")
+    if not config and not inherits_config:
+        raise InputError("has no CONFIG")
+    config_file = next(iter(parents.values())).config if inherits_config else find_config(coerce(config, ""), path)
+    shared, row_values, command_line = with_full_keys(config_file, [shared, row_values, command_line], _ROW_KEYS)
     if overruled := sorted(row_values.keys() & command_line.keys()):
         raise InputError(f"the command line sets {overruled[0]}, which is what tells this row from the others")
 
     values = shared | row_values
     with blame("SEEDS"):
         seeds = coerce(values.pop("SEEDS", "0"), (0,))
-    config = values.pop("CONFIG", None)
+    values.pop("CONFIG", None)
     curves = coerce(values.pop("CURVES", ()), ())
-    if not config and not parents:
-        raise InputError("has no CONFIG")
     if not seeds or any(key in values or key in command_line for key in ("SEED", "OUTPUT_DIR")):
         raise InputError("each run's SEED comes from SEEDS, and its folder from the sweep's OUTPUT_DIR")
 
@@ -158,8 +163,6 @@ def _add_row(
         if parents and seed not in parents:
             raise InputError(f"FROM {source}, which has no seed {seed}")
         parent = parents.get(seed)
-        inherits_config = parent is not None and "CONFIG" not in row_values
-        config_file = parents[seed].config if inherits_config else find_config(coerce(config, ""), path)
         run_values = parent.values | telling_values if parent else values
         run = SweepRun(
             row=name,

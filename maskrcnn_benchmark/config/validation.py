@@ -9,7 +9,7 @@ from maskrcnn_benchmark.common.errors import InputError, suggestion
 from maskrcnn_benchmark.common.registry import Setup
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Key
-from maskrcnn_benchmark.config.schema import RELATION
+from maskrcnn_benchmark.config.schema import RELATION, SGB_SWITCH
 from maskrcnn_benchmark.structures.annotations import Task
 
 
@@ -32,17 +32,19 @@ def validate(cfg: CfgNode) -> None:
         raise InputError("MODEL.DEVICE must be auto, cpu or cuda")
     if cfg.GLOVE_DIR and cfg.TEXT_ENCODER:
         raise InputError('GLOVE_DIR and TEXT_ENCODER both give the label embeddings; set one of them to ""')
-    _check_perception(cfg)
+    if schema.has_perception(cfg):
+        _check_perception(cfg)
     if schema.uses_faster_rcnn(cfg):
         _check_faster_rcnn(cfg)
-    if cfg.MODEL.RELATION_ON:
+    if schema.has_relations(cfg):
         _check_task(cfg)
+    if schema.has_head(cfg):
         _check_parts(cfg)
 
 
 def validate_for_training(cfg: CfgNode) -> None:
     """Refuse a config whose loss, sampler or staged method is unknown, or does not go with its other keys."""
-    if not cfg.MODEL.RELATION_ON:
+    if not schema.has_head(cfg):
         return
     for seam in schema.TRAINING_SEAMS:
         seam.entry(cfg)  # raises for an unknown name
@@ -90,8 +92,8 @@ def _check_perception(cfg: CfgNode) -> None:
         )
     if has_fpn:
         return
-    if not cfg.MODEL.RELATION_ON:
-        raise InputError(f"MODEL.RELATION_ON False needs a detector, and CONV_BODY {body} has no FPN")
+    if not schema.has_head(cfg):
+        raise InputError(f"{SGB_SWITCH} False needs a detector, and CONV_BODY {body} has no FPN")
     if cfg.MODEL.PRETRAINED_DETECTOR_CKPT:
         raise InputError(
             f"MODEL.PRETRAINED_DETECTOR_CKPT is set, but CONV_BODY {body} has no FPN and so no detector to load"
@@ -110,8 +112,8 @@ def _check_hub_detector(cfg: CfgNode) -> None:
         )
     if not all("{}" in prompt for prompt in detector.PROMPTS):
         raise InputError("each of MODEL.HUB_DETECTOR.PROMPTS must have {} in the place of the class name")
-    if not cfg.MODEL.RELATION_ON:
-        raise InputError("a Hub detector is never trained here, so it needs MODEL.RELATION_ON True")
+    if not schema.has_head(cfg):
+        raise InputError(f"a Hub detector is never trained here, so it needs {SGB_SWITCH} True")
     if schema.task_of(cfg) is Task.SGCLS and not detector.TOKENS and not schema.has_backbone(cfg):
         raise InputError(f"SGCls needs features to name the boxes; set {schema.TOKENS} True, or CONV_BODY to timm/NAME")
 
@@ -129,15 +131,20 @@ def _check_faster_rcnn(cfg: CfgNode) -> None:
         node = cfg.MODEL[name]
         if node.BG_IOU_THRESHOLD > node.FG_IOU_THRESHOLD:
             raise InputError(f"MODEL.{name}.BG_IOU_THRESHOLD is above FG_IOU_THRESHOLD")
-    if cfg.DATASETS.DETECTIONS and not cfg.MODEL.RELATION_ON:
-        raise InputError("DATASETS.DETECTIONS is for SGDet, but MODEL.RELATION_ON is False")
+    if cfg.DATASETS.DETECTIONS and not schema.has_head(cfg):
+        raise InputError(f"DATASETS.DETECTIONS is for SGDet, but {SGB_SWITCH} is False")
 
 
 def _check_task(cfg: CfgNode) -> None:
     relation = cfg.MODEL.ROI_RELATION_HEAD
     if relation.USE_GT_OBJECT_LABEL and not relation.USE_GT_BOX:
         raise InputError(f"{RELATION}.USE_GT_OBJECT_LABEL needs USE_GT_BOX; for SGDet set both to False")
-    is_sgdet = schema.task_of(cfg) is Task.SGDET
+    kind, task = schema.KIND.entry(cfg), schema.task_of(cfg)
+    if task not in kind.part.tasks:
+        raise InputError(f"the model {kind.name} cannot do {task}; give --task {' or '.join(kind.part.tasks)}")
+    if cfg.DATASETS.DETECTIONS and not kind.part.has_head:
+        raise InputError(f"DATASETS.DETECTIONS is for a two-stage model, and {kind.name} is none")
+    is_sgdet = task is Task.SGDET
     if is_sgdet and not schema.finds_boxes(cfg) and not cfg.DATASETS.DETECTIONS:
         raise InputError(
             f"SGDet needs boxes, and CONV_BODY {cfg.MODEL.BACKBONE.CONV_BODY} has no detector; "

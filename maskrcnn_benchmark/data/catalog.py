@@ -10,7 +10,6 @@ from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.data import sources
-from maskrcnn_benchmark.data.leaks import shared_ids
 from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES, benchmark_split, part_of_training
 from maskrcnn_benchmark.data.readers.gqa import NAMES_FILE, gqa_file, read_gqa
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
@@ -57,6 +56,10 @@ class Catalog:
                 return split.without_relations((_UNUSED_PREDICATE,))
             return split
         family, _, part = name.rpartition("_")
+        split = self._read_benchmark(name, family, part, on_problem)
+        return replace(split, benchmark=family.removesuffix("_with_attribute"))
+
+    def _read_benchmark(self, name: str, family: str, part: str, on_problem: OnProblem) -> Split:
         if family in _OPEN_IMAGES:
             return read_open_images(name, self.root / "openimages" / _OPEN_IMAGES[family], part, on_problem)
         if family == _GQA:
@@ -221,20 +224,13 @@ def _joined(name: str, first: Split, others: list[Split]) -> Split:
         lists_objects=first.lists_objects,
         lists_predicates=first.lists_predicates,
         category_ids=first.category_ids,
+        benchmark=first.benchmark if all(split.benchmark == first.benchmark for split in splits) else "",
     )
 
 
 def short_name(name: str) -> str:
     """The folder under inference/ that holds a data set's results."""
     return name if name in NAMES else Path(name).stem
-
-
-def shared_images(train: Split, held_out: Split, role: str = "training") -> str:
-    """A sentence that names the images in both splits, or nothing."""
-    both = shared_ids(train, held_out)
-    if not both:
-        return ""
-    return f"{held_out.name}: image {first_few(both)} is also in the {role} set {train.name}"
 
 
 def divided(images: Sequence[ImageRecord], proportions: Sequence[int]) -> list[list[ImageRecord]]:

@@ -10,8 +10,8 @@ from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.catalog import Catalog, with_names_of
 from maskrcnn_benchmark.data.image_checks import file_problems
-from maskrcnn_benchmark.data.leaks import shared_ids
 from maskrcnn_benchmark.data.readers.problems import Problem
+from maskrcnn_benchmark.runs.seen import Images
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Split
 
@@ -30,9 +30,9 @@ def check_splits(catalog: Catalog, names: Sequence[str]) -> Findings:
     findings = Findings()
     for name in names:
         _check_split(catalog, name, findings)
-    for first, second in itertools.combinations(findings.splits, 2):
-        for image_id in shared_ids(first, second):
-            findings.problems.append(f"{second.name}: image {image_id}: is also in {first.name}")
+    for earlier, later in itertools.combinations(map(Images, findings.splits), 2):
+        for image_id in later.shared_with(earlier):
+            findings.problems.append(f"{later.split.name}: image {image_id}: is also in {earlier.split.name}")
     for split in findings.splits[1:]:
         first = findings.splits[0]
         try:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank, world_size
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.returned import wrong_return
@@ -82,15 +83,15 @@ class _Batches(Dataset):
             return error  # raised in a worker, it would come back wrapped in a traceback
         return pickle.dumps(batch) if self._sends_bytes and get_worker_info() else batch
 
-    def load(self, numbers: range, workers: int, pin_memory: bool) -> Generator[Batch, None, None]:
-        """Yield the batches of these numbers in order, built ahead by `workers` processes."""
+    def load(self, numbers: range, runtime: Runtime) -> Generator[Batch, None, None]:
+        """Yield the batches of these numbers in order, built ahead by the runtime's workers."""
         self._sends_bytes = _has_little_shared_memory()
         loader = DataLoader(
             self,
             batch_size=None,
             sampler=numbers,
-            num_workers=min(workers, os.cpu_count() or 1, len(numbers)),
-            pin_memory=pin_memory,
+            num_workers=min(runtime.workers, os.cpu_count() or 1, len(numbers)),
+            pin_memory=runtime.device.type == "cuda",
             worker_init_fn=_leave_signals_to_parent,
             generator=torch.Generator(),  # or starting the loader would consume a draw of the global one
         )
@@ -136,7 +137,8 @@ class TrainingBatches(_Batches):
         self._shuffled_images = self.epoch
 
     def build(self, number: int) -> Batch:
-        return Batch(tuple(sample for place in self.places for sample in self._samples(number, place)))
+        samples = tuple(sample for place in self.places for sample in self._samples(number, place))
+        return Batch(samples, number + 1, self.batch_size * self.views.count)
 
     def _image(self, position: int) -> int:
         """The image at this position of the endless run."""

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from yacs.config import CfgNode
 
 from maskrcnn_benchmark.common.devices import Runtime
-from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.models.base import Model
 
 
 class Stopwatch:
@@ -25,11 +24,11 @@ class Stopwatch:
         self.batches.append((num_images, time.perf_counter() - start))
 
 
-def cost_of(cfg: CfgNode, model: Model, runtime: Runtime, stopwatch: Stopwatch) -> dict[str, Any]:
-    """The parameters above the frozen perception, and the time from a loaded image to its ranked pairs."""
-    assert isinstance(model, SceneGraphModel)
-    cost: dict[str, Any] = {"parameters": sum(tensor.numel() for tensor in model.relation_model.parameters())}
-    if cfg.MODEL.FEATURE_CACHE.LIMIT_GB:  # the perception may not have run at all
+def cost_of(model: Model, stopwatch: Stopwatch) -> dict[str, Any]:
+    """The parameters that are trained, and the time from a loaded image to its ranked pairs."""
+    runtime = model.runtime
+    cost: dict[str, Any] = {"parameters": model.size}
+    if model.spec.settings["MODEL.FEATURE_CACHE.LIMIT_GB"]:  # the perception may not have run at all
         return cost
     batches = stopwatch.batches[1:] or stopwatch.batches  # the first also sets the device up
     cost["seconds_per_image"] = sum(seconds for _, seconds in batches) / sum(images for images, _ in batches)

@@ -1,17 +1,14 @@
 """The optimiser and its learning rate. The rate follows from the config and the step, so a changed config applies."""
 
 import math
-from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from yacs.config import CfgNode
 
-from maskrcnn_benchmark.common.devices import Runtime
-from maskrcnn_benchmark.modeling.objectives import Objective
-from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.config.settings import OptimiserSettings, ScheduleSettings
+from maskrcnn_benchmark.modeling.models.base import Model
 
 
 @dataclass
@@ -27,20 +24,18 @@ class Plateau:
 class Schedule:
     """The factor on the learning rate at each step, exactly as Scene-Graph-Benchmark's two scripts apply it."""
 
-    def __init__(self, solver: CfgNode, advances_first: bool = False):
-        """`solver` is the config's SOLVER section. Detector training `advances_first`, and updates afterwards."""
-        self.solver = solver
-        self.advances_first = advances_first
-        self.needs_validation = solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau"
+    def __init__(self, settings: ScheduleSettings):
+        self.settings = settings
+        self.advances_first = settings.advances_first
         # Their scheduler takes a step as it is built, with a validation result of 0.
-        self.plateau = Plateau(best=0.0, cooldown=max(0, solver.SCHEDULE.COOLDOWN - 1))
+        self.plateau = Plateau(best=0.0, cooldown=max(0, settings.cooldown - 1))
 
     def factor(self, step: int) -> float:
         """The factor for the update that follows `step` finished ones."""
         position = step
-        if self.needs_validation:
+        if self.settings.needs_validation:
             position = max(step, 1)
-        elif self.advances_first and self.solver.SCHEDULE.TYPE == "WarmupMultiStepLR":
+        elif self.advances_first and self.settings.type == "WarmupMultiStepLR":
             position = step + 1
         return self._warm_up(position) * self._decay(position)
 
@@ -53,10 +48,10 @@ class Schedule:
 
     def observe(self, metric: float) -> None:
         """Take a periodic validation's result."""
-        if not self.needs_validation:
+        plateau, settings = self.plateau, self.settings
+        if not settings.needs_validation:
             return
-        plateau, settings = self.plateau, self.solver.SCHEDULE
-        if metric > plateau.best + settings.THRESHOLD:
+        if metric > plateau.best + settings.threshold:
             plateau.best = metric
             plateau.failures = 0
         else:
@@ -64,52 +59,60 @@ class Schedule:
         if plateau.cooldown > 0:
             plateau.cooldown -= 1
             plateau.failures = 0
-        if plateau.failures >= settings.PATIENCE:
+        if plateau.failures >= settings.patience:
             plateau.drops += 1
             plateau.failures = 0
-            plateau.cooldown = settings.COOLDOWN
+            plateau.cooldown = settings.cooldown
 
     def is_over(self, step: int) -> bool:
-        if self.needs_validation and self.plateau.drops >= self.solver.SCHEDULE.MAX_DECAY_STEP:
+        if self.settings.needs_validation and self.plateau.drops >= self.settings.max_drops:
             return True
-        return step >= self.solver.MAX_ITER
+        return step >= self.settings.max_steps
 
     def _warm_up(self, step: int) -> float:
-        solver = self.solver
-        if step >= solver.WARMUP_ITERS:
+        settings = self.settings
+        if step >= settings.warmup_steps:
             return 1.0
-        done = step / solver.WARMUP_ITERS if solver.WARMUP_METHOD == "linear" else 0
-        return solver.WARMUP_FACTOR * (1 - done) + done
+        done = step / settings.warmup_steps if settings.warmup_method == "linear" else 0
+        return settings.warmup_factor * (1 - done) + done
 
     def _decay(self, step: int) -> float:
-        solver, settings = self.solver, self.solver.SCHEDULE
-        if self.needs_validation:
-            return settings.FACTOR**self.plateau.drops
-        if settings.TYPE == "WarmupMultiStepLR":
-            passed = [milestone for milestone in solver.STEPS if step >= milestone]
-            return solver.GAMMA ** len(passed)
-        start = max(settings.COSINE_START, solver.WARMUP_ITERS)
-        cosine = (1 + math.cos(math.pi * max(0, step - start) / max(1, solver.MAX_ITER - start))) / 2
-        return cosine + (1 - cosine) * settings.COSINE_FINAL_FACTOR
+        settings = self.settings
+        if settings.needs_validation:
+            return settings.drop_factor**self.plateau.drops
+        if settings.type == "WarmupMultiStepLR":
+            passed = [milestone for milestone in settings.milestones if step >= milestone]
+            return settings.gamma ** len(passed)
+        start = max(settings.cosine_start, settings.warmup_steps)
+        cosine = (1 + math.cos(math.pi * max(0, step - start) / max(1, settings.max_steps - start))) / 2
+        return cosine + (1 - cosine) * settings.cosine_final_factor
 
 
 class Optimiser:
     """Loss scaling, clipping and the update."""
 
-    def __init__(self, solver: CfgNode, objective: Objective, runtime: Runtime):
-        self.base_rate = solver.BASE_LR * solver.IMS_PER_BATCH
-        trains_detector = objective.model.spec.task is Task.DETECTION
-        self.max_norm = 0 if trains_detector else solver.GRAD_NORM_CLIP  # Scene-Graph-Benchmark never clips a detector
-        self.parameters = objective.trainable_parameters()
-        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+    def __init__(self, settings: OptimiserSettings, model: Model):
+        self.base_rate = settings.rate
+        self.max_norm = settings.max_norm
+        self.scaler = torch.amp.GradScaler(model.device.type, enabled=model.runtime.dtype == torch.float16)
 
-        groups = self._parameter_groups(solver, objective)
+        groups: list[dict[str, Any]] = [
+            {"params": list(group.parameters), "factor": group.rate_factor, "weight_decay": group.weight_decay}
+            for group in model.parameter_groups()
+        ]
+        grouped = {parameter for group in groups for parameter in group["params"]}
+        self.parameters = {name: each for name, each in model.trainable_parameters().items() if each in grouped}
+        for parameter in set(model.trainable_parameters().values()) - grouped:
+            parameter.requires_grad_(False)
+        groups = groups or [{"params": [], "factor": 1}]  # torch refuses an empty list of groups
+
         self.optimiser: torch.optim.Optimizer
-        if solver.OPTIMIZER == "AdamW":
-            self.optimiser = torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), eps=solver.ADAM_EPS, fused=True)
+        if settings.name == "AdamW":
+            betas = (settings.momentum, 0.999)
+            self.optimiser = torch.optim.AdamW(groups, betas=betas, eps=settings.adam_eps, fused=True)
         else:
-            self.optimiser = torch.optim.SGD(groups, momentum=solver.MOMENTUM, fused=True)
-            if solver.MOMENTUM > 0:
+            self.optimiser = torch.optim.SGD(groups, momentum=settings.momentum, fused=True)
+            if settings.momentum > 0:
                 # The fused kernel leaves these uninitialised if float16 overflows on the first step, as is usual.
                 for parameter in self.parameters.values():
                     self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
@@ -151,18 +154,3 @@ class Optimiser:
                 }
         if state["scaler"] and self.scaler.is_enabled():
             self.scaler.load_state_dict(state["scaler"])
-
-    def _parameter_groups(self, solver: CfgNode, objective: Objective) -> list[dict[str, Any]]:
-        """One group for each pair of a factor on the learning rate and a weight decay."""
-        members = defaultdict(list)
-        for name, parameter in self.parameters.items():
-            is_bias = "bias" in name
-            factor = (solver.BIAS_LR_FACTOR if is_bias else 1) * objective.lr_factor(name)
-            decay = solver.WEIGHT_DECAY_BIAS if is_bias else solver.WEIGHT_DECAY
-            members[factor, decay].append(parameter)
-        if not members:  # torch refuses an empty list of groups
-            return [{"params": [], "factor": 1}]
-        return [
-            {"params": parameters, "factor": factor, "weight_decay": decay}
-            for (factor, decay), parameters in members.items()
-        ]

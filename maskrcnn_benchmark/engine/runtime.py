@@ -14,26 +14,25 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from filelock import Timeout
-from yacs.config import CfgNode
 
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import gather, rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.locks import locked
+from maskrcnn_benchmark.config.settings import MachineSettings
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE = timedelta(hours=1)  # the others wait while the first process scores a split or writes a checkpoint
 
 
-def runtime_of(cfg: CfgNode, distributed: bool = False) -> Runtime:
-    """The device and the precision that the config asks for."""
-    device = _device(cfg.MODEL.DEVICE, distributed)
-    dtype = getattr(torch, cfg.DTYPE)
+def runtime_of(machine: MachineSettings, distributed: bool = False) -> Runtime:
+    device = _device(machine.device, distributed)
+    dtype = getattr(torch, machine.dtype)
     if device.type == "cpu" and dtype == torch.float16:
         logger.info("DTYPE float16 is for GPUs; this CPU run uses float32")
         dtype = torch.float32
-    return Runtime(device, dtype)
+    return Runtime(device, dtype, machine.workers, machine.test_batch_size)
 
 
 def has_share_of_batch(batch_size: int) -> bool:
@@ -51,10 +50,10 @@ def has_share_of_batch(batch_size: int) -> bool:
 
 
 @contextmanager
-def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
+def start_runtime(machine: MachineSettings) -> Iterator[Runtime]:
     """Set up this process's device. Under torchrun, also join the others: by NCCL on GPUs, by gloo on CPUs."""
     distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
-    runtime = runtime_of(cfg, distributed)
+    runtime = runtime_of(machine, distributed)
     device = runtime.device
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -153,6 +152,7 @@ def logging_to(folder: Path) -> Iterator[None]:
     package.addHandler(handler)
     try:
         logger.debug(" ".join(sys.argv))
+        logger.debug(f"OUTPUT_DIR {folder}")  # by which a moved run is told from an edited copy of its config
         yield
     finally:
         package.removeHandler(handler)

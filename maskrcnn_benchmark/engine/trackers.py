@@ -6,17 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from yacs.config import CfgNode
-
 from maskrcnn_benchmark.common.files import open_text, write_text
-from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.config.keys import Role
-from maskrcnn_benchmark.config.settings import settings_in_use
+from maskrcnn_benchmark.config.settings import TrainingSettings
 from maskrcnn_benchmark.loggers.base import LoggedRun, Logger
 
 logger = logging.getLogger(__name__)
 
-_ALWAYS = "tensorboard"
 _ID_FILE = ".sgg-tracker-id"
 _MAX_FAILURES = 3  # in a row, after which a logger is given up
 
@@ -24,15 +19,15 @@ _MAX_FAILURES = 3  # in a row, after which a logger is given up
 class Trackers:
     """TensorBoard and the config's logger, for a run that has taken `step` steps."""
 
-    def __init__(self, cfg: CfgNode, step: int):
-        folder = Path(cfg.OUTPUT_DIR).expanduser()
-        settings = settings_in_use(schema.flatten(cfg), ~Role.WITHOUT_EFFECT)
-        run = LoggedRun(folder, "/".join(folder.parts[-2:]), _run_id(folder, is_new=step == 0), step, settings)
+    def __init__(self, settings: TrainingSettings, step: int):
+        folder = settings.output
+        run_id = _run_id(folder, is_new=step == 0)
+        run = LoggedRun(folder, "/".join(folder.parts[-2:]), run_id, step, settings.logged_config)
         self._loggers: dict[str, Logger] = {}
         self._failures: dict[str, int] = {}
-        for name in dict.fromkeys([_ALWAYS, cfg.LOGGER.NAME]):
-            with self._guarded(name):
-                self._loggers[name] = schema.LOGGER.part(cfg, name).build(run)
+        for part in settings.loggers:
+            with self._guarded(part.name):
+                self._loggers[part.name] = part.build(run)
 
     def write(self, step: int, figures: Mapping[str, float]) -> None:
         for name, tracker in self._loggers.items():

@@ -8,9 +8,9 @@ from datetime import timedelta
 from typing import Any, Self
 
 from tqdm import tqdm
-from yacs.config import CfgNode
 
 from maskrcnn_benchmark.common.distributed import rank
+from maskrcnn_benchmark.config.settings import TrainingSettings
 from maskrcnn_benchmark.engine.trackers import Trackers
 
 logger = logging.getLogger(__name__)
@@ -23,15 +23,15 @@ _ESTIMATE_AFTER_STEPS, _ESTIMATE_AFTER_SECONDS = 20, 20  # whichever comes first
 class TrainingLog:
     """It writes the means of the steps every SOLVER.LOG_PERIOD steps, and each validation's metrics."""
 
-    def __init__(self, cfg: CfgNode, first_step: int, last_step: int, bar: "tqdm[Any]"):
-        self._trackers = Trackers(cfg, first_step) if rank() == 0 else None
+    def __init__(self, settings: TrainingSettings, first_step: int, last_step: int, bar: "tqdm[Any]"):
+        self._trackers = Trackers(settings, first_step) if rank() == 0 else None
         self._first_step = first_step
         self._last_step = last_step
-        self._period = cfg.SOLVER.LOG_PERIOD
+        self._period = settings.log_period
         self._bar = bar
         self._timed_from = (first_step, time.monotonic())
         self._has_estimated = False
-        self._may_end_early = cfg.SOLVER.SCHEDULE.TYPE == "WarmupReduceLROnPlateau"
+        self._may_end_early = settings.schedule.needs_validation
         self._start_period()
 
     def __enter__(self) -> Self:

@@ -14,6 +14,9 @@ class ResultMarks:
     training_images: int = 0  # how many of the images the model was trained on
     pair_shortlist: int = 0  # TEST.RELATION.PAIR_SHORTLIST, which makes the result approximate
     relation_nms: bool = False  # TEST.RELATION.RELATION_NMS
+    validation_images: int = 0  # how many of the images also chose among its checkpoints
+    images_without_detections: int = 0  # how many DATASETS.DETECTIONS lacks, so that they score 0
+    random_backbone: bool = False  # the frozen backbone had no pretrained weights
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "ResultMarks":
@@ -21,6 +24,9 @@ class ResultMarks:
             training_images=_optional_count(fields, "training_images"),
             pair_shortlist=_optional_count(fields, "pair_shortlist"),
             relation_nms=bool(fields.get("relation_nms")),
+            validation_images=_optional_count(fields, "validation_images"),
+            images_without_detections=_optional_count(fields, "images_without_detections"),
+            random_backbone=bool(fields.get("random_backbone")),
         )
 
     def to_fields(self) -> dict[str, Any]:
@@ -33,6 +39,9 @@ class ResultMarks:
             training_images=self.training_images + other.training_images,
             pair_shortlist=max(self.pair_shortlist, other.pair_shortlist),
             relation_nms=self.relation_nms or other.relation_nms,
+            validation_images=self.validation_images + other.validation_images,
+            images_without_detections=self.images_without_detections + other.images_without_detections,
+            random_backbone=self.random_backbone or other.random_backbone,
         )
 
 

@@ -30,6 +30,13 @@ class ZeroShot:
         codes = self.vocabulary.recoded(self.codes, target)
         return replace(self, vocabulary=target, codes=np.sort(codes[codes >= 0]))
 
+    def without(self, seen: np.ndarray) -> "ZeroShot":
+        """The same, less the triplets that a model knows from the weights that it started from."""
+        codes = np.union1d(self.codes, seen) if self.codes_are_seen else np.setdiff1d(self.codes, seen)
+        if len(codes) == len(self.codes):
+            return self
+        return replace(self, codes=codes, source=f"{self.source}, less those that its starting weights have seen")
+
     def __call__(self, record: ImageRecord) -> np.ndarray:
         """[M] whether each relation of the image is zero-shot."""
         codes = self.vocabulary.triplet_codes(*record.triplets())

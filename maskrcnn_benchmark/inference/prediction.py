@@ -9,17 +9,14 @@ from functools import partial
 import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.model import load_model
-from maskrcnn_benchmark.assembly.names import model_for_names
-from maskrcnn_benchmark.assembly.spec import model_spec
-from maskrcnn_benchmark.assembly.trained import stored_statistics
+from maskrcnn_benchmark.assembly.loader import load_model, stored_statistics
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.data.loader import PreparedSplit
-from maskrcnn_benchmark.engine.inference import in_original_pixels, map_images
-from maskrcnn_benchmark.modeling.models import Model
+from maskrcnn_benchmark.engine.evaluation import in_original_pixels, map_images
+from maskrcnn_benchmark.modeling.models.base import Model
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch, Sample
 from maskrcnn_benchmark.structures.prediction import Detections, Prediction
@@ -55,17 +52,16 @@ def load_for_prediction(
     cfg: CfgNode, checkpoint: Checkpoint, vocabulary: Vocabulary, names: Vocabulary, runtime: Runtime
 ) -> Model:
     """The model of the checkpoint's `vocabulary`, made to predict `names`."""
-    spec = model_spec(cfg, stored_statistics(checkpoint, vocabulary))
-    model = load_model(spec, checkpoint, runtime).eval()
+    model = load_model(cfg, checkpoint, stored_statistics(checkpoint, vocabulary), runtime).eval()
     model.check_ready()
     if shortlist := cfg.TEST.RELATION.PAIR_SHORTLIST:
         logger.warning(f"Approximate: only a shortlist of {shortlist:,} pairs per image is scored")
-    return model_for_names(model, names)
+    return model.for_names(names)
 
 
 def check_can_find(model: Model, wanted: WantedNames) -> None:
     """Refuse a class that the user has asked for by name, and that the detector can never find."""
-    if wanted.objects and (sentence := model.perception.unfindable_classes(wanted.objects)):
+    if wanted.objects and (sentence := model.unfindable_classes(wanted.objects)):
         raise InputError(sentence)
 
 
@@ -83,7 +79,7 @@ def predict_batch(
     model: Model, batch: Batch, records: Sequence[ImageRecord], *, task: Task, top_k: int, with_features: bool
 ) -> list[Prediction]:
     """Each image's best `top_k` pairs, with boxes in its original pixels."""
-    predictions = model.predict(batch, task, with_features)
+    predictions = model.checked_predictions(batch, task, with_features)
     are_given = all(sample.given_scores is not None for sample in batch.samples)
     predictions = in_original_pixels(predictions, batch, records, Task.PREDCLS if are_given else task)
     return [prediction.top(top_k) for prediction in predictions]
@@ -97,10 +93,8 @@ def with_given_objects(sample: Sample, scores: np.ndarray, task: Task) -> Sample
 
 @contextmanager
 def predict_split(
-    cfg: CfgNode,
     model: Model,
     prepared: PreparedSplit,
-    runtime: Runtime,
     task: Task,
     top_k: int,
     with_features: bool,
@@ -122,7 +116,7 @@ def predict_split(
         # The images of one batch must get their objects in the same way.
         return [predict(Batch((sample,)), [record])[0] for sample, record in zip(samples, records, strict=True)]
 
-    with closing(map_images(cfg, model, prepared, runtime, compute)) as predictions:
+    with closing(map_images(model, prepared, compute)) as predictions:
         yield ((prepared.split[image], prediction) for image, prediction in predictions)
         for _ in predictions:
             pass

@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from maskrcnn_benchmark.assembly.data import build_resize
-from maskrcnn_benchmark.assembly.trained import config_for_weights, vocabulary_without_data
+from maskrcnn_benchmark.assembly.loader import config_for_weights, vocabulary_without_data
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.devices import as_list
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.loading import as_words
+from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.readers.image_objects import ImageLike, as_image, images_of_batch
 from maskrcnn_benchmark.data.readers.problems import record_problems
 from maskrcnn_benchmark.data.readers.videos import read_frames
@@ -70,7 +71,7 @@ class Predictor:
             of_weights = vocabulary_without_data(checkpoint, self._cfg)
             self.vocabulary = self._wanted.or_else(checkpoint.default_names or of_weights)
             self.task = schema.task_of(self._cfg)
-            self._runtime = runtime_of(self._cfg)
+            self._runtime = runtime_of(machine_settings(self._cfg))
             self._model = load_for_prediction(self._cfg, checkpoint, of_weights, self.vocabulary, self._runtime)
         swap_in_fourier(self._model, self._runtime.dtype)
         self._checkpoint = replace(checkpoint, weights={})

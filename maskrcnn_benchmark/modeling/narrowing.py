@@ -6,8 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from maskrcnn_benchmark.common.devices import to_device
+from maskrcnn_benchmark.common.errors import InputError, first_few, suggestion
 from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_of
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, labels_of
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Narrowing:
 
     @classmethod
     def of(cls, whole: Vocabulary, part: Vocabulary) -> "Narrowing":
+        check_has_names(whole, part)
         new_labels = np.append(0, labels_of(whole.objects, part.objects))
         columns = np.append(0, labels_of(part.predicates, whole.predicates))
         return cls(part, new_labels, columns)
@@ -35,3 +37,15 @@ class Narrowing:
         labels = self.new_labels[prediction.labels]
         renumbered = replace(prediction, labels=labels, predicate_scores=prediction.predicate_scores[:, self.columns])
         return renumbered.with_objects(labels > 0)
+
+
+def check_has_names(of_model: Vocabulary, names: Vocabulary) -> None:
+    for kind, wanted, known in (
+        ("class", names.objects, of_model.objects),
+        ("predicate", names.predicates, of_model.predicates),
+    ):
+        if new := absent_names(wanted, known):
+            raise InputError(
+                f"the model has no {kind} {first_few([repr(name) for name in new])}.{suggestion(new[0], known)} "
+                "Only LightPredictor with a TEXT_ENCODER, and without FREQ, takes names that it was not trained on"
+            )

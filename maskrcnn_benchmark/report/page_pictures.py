@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from maskrcnn_benchmark.checkpoint.migration import upgraded_record
+from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.drawing.figures import shortened
@@ -136,7 +136,7 @@ def _was_trained_in_its_folder(run: Run) -> bool:
     record_file = run.folder / "record.json"
     if not record_file.is_file():
         return True
-    differences = upgraded_record(Record.from_dict(read_json(record_file))).differences(run.record.training)
+    differences = Record.from_dict(upgrade(read_json(record_file), record_file)).differences(run.record.training)
     return all(difference.key == "SOLVER.MAX_ITER" for difference in differences)
 
 

@@ -2,15 +2,24 @@
 
 from pathlib import Path
 
-from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import first_few
+from maskrcnn_benchmark.config import config_records as records
+from maskrcnn_benchmark.config.in_use import method_name
 from maskrcnn_benchmark.config.schema import BODY_WEIGHTS
-from maskrcnn_benchmark.config.settings import method_name
 from maskrcnn_benchmark.report.paper import ZERO_SHOT_LIST, MeasuredRow, PublishedTable, paper_setting
 from maskrcnn_benchmark.report.reading import paper_config, read_run
-from maskrcnn_benchmark.report.runs import Run, short_key
-from maskrcnn_benchmark.runs.record import HISTORY, UNSET, WEIGHTS, Content, Difference, ResultRecord, shown
+from maskrcnn_benchmark.report.runs import Run
+from maskrcnn_benchmark.runs.record import (
+    FINAL,
+    HISTORY,
+    UNSET,
+    WEIGHTS,
+    Content,
+    Difference,
+    ResultRecord,
+    short_key,
+    shown,
+)
 
 # A recipe cannot say what is in these files, only that they are used.
 _FILE_KEYS = ("GLOVE_DIR", "MODEL.PRETRAINED_DETECTOR_CKPT", BODY_WEIGHTS)

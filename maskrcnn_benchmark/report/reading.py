@@ -8,21 +8,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.checkpoint.migration import former_defaults, history_of, upgraded_result
-from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.common.errors import InputError, printable
-from maskrcnn_benchmark.common.files import open_text, read_json, write_json
+from maskrcnn_benchmark.common.files import read_json, write_json
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.in_use import head_choices, method_name
 from maskrcnn_benchmark.config.loading import SHIPPED, load_config
+from maskrcnn_benchmark.config.run_folder import read_saved_config
 from maskrcnn_benchmark.config.schema import Flat
-from maskrcnn_benchmark.config.settings import head_choices, method_name
 from maskrcnn_benchmark.report.curves import Curve
 from maskrcnn_benchmark.report.paper import PublishedTable, paper_setting
 from maskrcnn_benchmark.report.runs import Benchmark, Run, with_known_benchmarks
-from maskrcnn_benchmark.runs.record import TEST_SET, WEIGHTS, Content, ResultRecord
+from maskrcnn_benchmark.runs.record import ResultRecord
 
 _RESULT_KEYS = {"metrics", "task", "protocol", "split", "images"}
 _SWEEP_ROW = ".sgg-row"
@@ -137,57 +134,23 @@ def marked_name(name: str, method: str, result: dict[str, Any]) -> str:
 
 def _record_of(result: dict[str, Any], file: Path) -> ResultRecord | None:
     """What gave the result, or None for a file of `sgg score`."""
-    if "record" in result:
-        try:
-            return upgraded_result(ResultRecord.from_dict(result["record"]))
-        except (KeyError, TypeError, AttributeError):
-            raise InputError(f"{file}: its record is not one that `sgg test` writes") from None
-    if "weights" not in result or not file.with_name("config.yml").is_file():
-        return None
-    return _record_from_config(_saved_values(file), result)
+    try:
+        upgrade(result, file)
+        return ResultRecord.from_dict(result["record"]) if "record" in result else None
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{file}: its record is not one that `sgg test` writes") from None
 
 
 def saved_config(result_file: Path) -> Flat:
     """The config of the test that wrote a metrics file, or the defaults if it is gone."""
     has_config = result_file.with_name("config.yml").is_file()
-    return schema.defaults() | (_saved_values(result_file) if has_config else {})
-
-
-def _saved_values(result_file: Path) -> Flat:
-    with open_text(result_file.with_name("config.yml")) as stream:
-        try:
-            return schema.flatten(yaml.safe_load(stream))
-        except (yaml.YAMLError, AttributeError, TypeError):
-            raise InputError("is not a config that a run saved") from None
-
-
-def _record_from_config(values: Flat, result: dict[str, Any]) -> ResultRecord:
-    """A record for a result of release 0.2, which saved a config instead. Its inputs are known by their names only."""
-    values = schema.defaults() | values
-    values |= former_defaults(values)
-    weights = Path(result["weights"])
-    if Path(values["MODEL.WEIGHT"]).expanduser() in (weights, weights.parent):
-        values["MODEL.WEIGHT"] = ""  # it names what was tested, not where training started
-    test = records.named_test_record(values, {WEIGHTS: Content(weights.name), TEST_SET: Content(result["split"])})
-    if "step" in result and result["step"] is None:  # another framework's checkpoint
-        return ResultRecord(None, test)
-    training = records.named_training_record(values)
-    inputs = dict(training.inputs)
-    if counts := result.get("training_counts"):
-        inputs[records.TRAINING_SET] = Content(inputs[records.TRAINING_SET].name, {"counts": data_digest(counts)})
-    training = replace(training, inputs=inputs, history=history_of(values), version=1)
-    return upgraded_result(records.result_record(training, test))
+    return schema.defaults() | (read_saved_config(result_file.with_name("config.yml")) if has_config else {})
 
 
 def read_curve(path: Path) -> Curve:
     content = read_json(path)
     try:
-        if "record" in content:
-            record = upgraded_result(ResultRecord.from_dict(content["record"]))
-        else:  # release 0.2
-            settings = schema.flatten(content["settings"])
-            record = _record_from_config(settings, {"weights": content["weights"], "split": ""})
-        return Curve.from_dict(content, record)
+        return Curve.from_dict(content, ResultRecord.from_dict(upgrade(content, path)["record"]))
     except (TypeError, KeyError, AttributeError):
         raise InputError(f"{path}: is not a file of `sgg curve`") from None
 

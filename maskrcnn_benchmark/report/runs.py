@@ -113,12 +113,6 @@ class Run:
         return Run(f"{method.removesuffix(' (approximate)')} (paper)", self.file, result, is_quoted=True)
 
 
-def short_key(key: str) -> str:
-    """At most the last two parts of a config key, such as LOSS.NAME."""
-    parts = key.removeprefix("MODEL.ROI_RELATION_HEAD.").split(".")
-    return ".".join(parts[-2:])
-
-
 def with_known_benchmarks(runs: Sequence[Run]) -> list[Run]:
     """Give a result of release 0.2, which has no digest of its split, that of the split with its name and counts."""
     digests = defaultdict(set)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from maskrcnn_benchmark.common.digests import data_digest
-from maskrcnn_benchmark.report.runs import Run, short_key
+from maskrcnn_benchmark.report.runs import Run
 from maskrcnn_benchmark.report.short_paths import result_place, short_path, without_folders
-from maskrcnn_benchmark.runs.record import HISTORY, TEST_SET, WEIGHTS, Content, differ, shown
+from maskrcnn_benchmark.runs.record import HISTORY, TEST_SET, WEIGHTS, Content, differ, short_key, shown
 
 _LOCAL_PATH = re.compile(r"(timm/)?(~|\.\.?|[A-Za-z]:)?[/\\]")  # how it starts, in a setting
 

@@ -5,15 +5,19 @@ is ever replaced or deleted: any other is the user's.
 """
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from maskrcnn_benchmark.common.digests import file_digest
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.common.files import read_json, write_json
+from maskrcnn_benchmark.runs.record import HISTORY, PLUGINS, SOURCE, Content, Difference, short_key, shown
+
+ASIDE = "__"  # between a name and how the earlier file of that name differs
 
 
 class OutputFolder:
@@ -99,3 +103,24 @@ class OutputFolder:
                 f"{first_few(taken, 2)}: would be overwritten, and was not written by this command or has been "
                 "changed since; move it away, or choose another folder"
             )
+
+
+def aside_name(path: Path, differences: Sequence[Difference], suffixes: Sequence[str] = ("",)) -> Path:
+    """A name beside `path` that gives the earlier values of what differs, and is free with each of the suffixes."""
+    suffix = suffixes[0]
+    how = ",".join(_earlier_value(difference) for difference in differences[:2]) or "earlier"
+    first_choice = path.name.removesuffix(suffix) + ASIDE + re.sub(r"[^\w.,=+-]+", "_", how)[:90].rstrip(".")
+    name, number = first_choice, 1
+    while any(path.with_name(name + ending).exists() for ending in suffixes):
+        number += 1
+        name = f"{first_choice}_{number}"
+    return path.with_name(name + suffix)
+
+
+def _earlier_value(difference: Difference) -> str:
+    key, old, new = short_key(difference.key), difference.old, difference.new
+    if difference.key in (PLUGINS, HISTORY, SOURCE):
+        return f"earlier_{key.lower()}"
+    if isinstance(old, Content):
+        return f"earlier_{key}" if Path(old.name).name == Path(new.name).name else f"{key}={Path(shown(old)).name}"
+    return f"{key}={shown(old)}"

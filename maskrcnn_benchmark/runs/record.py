@@ -5,12 +5,17 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.common.errors import first_few
 
 PLUGINS = "PLUGINS"
 HISTORY = "history"
 WEIGHTS = "weights"
+SOURCE = "source"  # of the built-in parts in use
+TRAINING_SET = "DATASETS.TRAIN"
+VALIDATION_SET = "DATASETS.VAL"
 TEST_SET = "DATASETS.TEST"
-RECORD_VERSION = 2  # it rises when a setting comes to mean something else
+FINAL, BEST = "model_final.pth", "model_best.pth"  # the names of the weights that a run keeps
+RECORD_VERSION = 3  # it rises when a setting comes to mean something else
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class Difference:
             return _plugin_changes(self.old, self.new)
         if self.key == HISTORY:
             return "; ".join(self.old or self.new)
+        if self.key == SOURCE:
+            files = [aspect.partition(" ")[0] for aspect in self.old.differing_aspects(self.new)]
+            return f"the package's {first_few(files)} has been edited"
         if isinstance(self.old, Content) and self.old.name == self.new.name:
             aspects = " and ".join(self.old.differing_aspects(self.new))
             return f"the {aspects} of {self.key} {self.new.name} have changed"
@@ -77,7 +85,7 @@ class Record:
             plugins=tuple(Content(**fields) for fields in content["plugins"]),
             history=tuple(content["history"]),
             software=dict(content["software"]),
-            version=content.get("version", 1),
+            version=content["version"],
         )
 
     def entries(self) -> dict[str, Any]:
@@ -153,6 +161,12 @@ def shown(entry: Any) -> str:
     if isinstance(entry, tuple):
         entry = ", ".join(shown(item) for item in entry)
     return "unset" if entry in ("", None) else str(entry)
+
+
+def short_key(key: str) -> str:
+    """At most the last two parts of a config key, such as LOSS.NAME."""
+    parts = key.removeprefix("MODEL.ROI_RELATION_HEAD.").split(".")
+    return ".".join(parts[-2:])
 
 
 def names_first(keys: Iterable[str]) -> list[str]:

@@ -166,6 +166,7 @@ class Split:
     lists_objects: bool = True  # the file has a list of object classes
     lists_predicates: bool = True  # the file has a list of predicates
     category_ids: Mapping[str, int] = field(default_factory=dict)  # by class, in the file that this was converted from
+    benchmark: str = ""  # the published data set of which it is a standard split
 
     @classmethod
     def of(cls, name: str, vocabulary: Vocabulary, records: Sequence[ImageRecord]) -> "Split":

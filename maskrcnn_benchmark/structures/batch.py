@@ -56,6 +56,13 @@ class Batch:
     """The images that one process works on in one step."""
 
     samples: tuple[Sample, ...]  # B of them
+    step: int = 1  # in training, counted from 1
+    global_size: int = 0  # in training, what `num_images` gives
+
+    @property
+    def num_images(self) -> int:
+        """Of all processes together."""
+        return self.global_size or len(self.samples)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -69,7 +76,7 @@ class Batch:
             if sample.pixels is not None:
                 sample = replace(sample, pixels=sample.pixels.pin_memory())
             pinned.append(sample)
-        return Batch(tuple(pinned))
+        return replace(self, samples=tuple(pinned))
 
 
 class BatchPixels(Sequence[Tensor]):

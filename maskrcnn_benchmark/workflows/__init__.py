@@ -1,1 +1,1 @@
-"""One module for each command. None imports another."""
+"""One module or folder for each command."""

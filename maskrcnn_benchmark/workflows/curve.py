@@ -11,37 +11,41 @@ import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.assembly.data import EvaluationSet, build_catalog, dataset_names
-from maskrcnn_benchmark.assembly.names import model_for_names
-from maskrcnn_benchmark.assembly.trained import WeightSource, checkpoint_for_config
-from maskrcnn_benchmark.assembly.training_images import marks_of_training, refuse_training_images
-from maskrcnn_benchmark.checkpoint.content import Checkpoint
-from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names
+from maskrcnn_benchmark.assembly.loader import (
+    WeightSource,
+    checkpoint_for_config,
+    refuse_testing_on_seen,
+    refuse_validating_on_seen,
+    seen_by,
+)
 from maskrcnn_benchmark.common.distributed import from_first_process, rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.registry import Part
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.config_records import result_record
 from maskrcnn_benchmark.config.loading import with_values
-from maskrcnn_benchmark.data.catalog import shared_images
+from maskrcnn_benchmark.config.settings import machine_settings, output_folder
 from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.drawing.figures import save_figure
-from maskrcnn_benchmark.engine.inference import in_original_pixels, map_images
-from maskrcnn_benchmark.engine.result_folders import aside_name
+from maskrcnn_benchmark.engine.evaluation import EvaluationSet, in_original_pixels, map_images
 from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
-from maskrcnn_benchmark.engine.testing import TestedWeights, load_for_testing
 from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
-from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
 from maskrcnn_benchmark.report.curves import Curve, Goal, curve_file, format_curve
 from maskrcnn_benchmark.report.plots import trade_off_figure
 from maskrcnn_benchmark.report.reading import read_curve
 from maskrcnn_benchmark.report.short_paths import short_path
-from maskrcnn_benchmark.runs.folders import OutputFolder
-from maskrcnn_benchmark.runs.record import TEST_SET, WEIGHTS, Difference, ResultRecord
+from maskrcnn_benchmark.runs.folders import OutputFolder, aside_name
+from maskrcnn_benchmark.runs.record import TEST_SET, VALIDATION_SET, WEIGHTS, Difference, ResultRecord
+from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.workflows.test import TestedWeights, load_for_testing
 
 logger = logging.getLogger(__name__)
 
@@ -59,28 +63,29 @@ class Range:
 
 def run_curve(cfg: CfgNode, weight_source: WeightSource, span: Range, goal: Goal) -> Curve:
     """Choose a value on the validation split, and only then trace the test splits."""
-    if not cfg.MODEL.RELATION_ON:
-        raise InputError("a curve needs a relation model, and MODEL.RELATION_ON is False")
+    if not schema.has_head(cfg):
+        raise InputError(f"a curve needs a relation model with a scorer, and {schema.KIND.entry(cfg).name} has none")
     checkpoint, cfg = checkpoint_for_config(cfg, weight_source)
     scorer = span.scorer or (cfg.TEST.RELATION.SCORER.NAME if schema.SCORER.entry(cfg).options else "mixture")
     cfg = with_values(cfg, {schema.SCORER.key: scorer})
     key = _option_key(cfg, span.option)
     values = np.linspace(span.low, span.high, span.count).round(10).tolist()
     scorer_parts = [schema.SCORER.part(with_values(cfg, {key: value})) for value in values]
-    output = Path(cfg.OUTPUT_DIR).expanduser()
+    output = output_folder(cfg)
     path = curve_file(output, scorer)
 
-    with start_runtime(cfg) as runtime, logging_to(output):
-        splits = _read_splits(cfg, checkpoint)
-        record = _record(cfg, TestedWeights.of(checkpoint), splits, key)
+    with start_runtime(machine_settings(cfg)) as runtime, logging_to(output):
+        seen = seen_by(cfg, checkpoint)
+        splits = _read_splits(cfg, seen, checkpoint.path)
+        record = _record(cfg, TestedWeights.of(checkpoint), [images.split for images in splits], key)
         if path.exists():
             read_curve(path)  # refuse now if it is a file of the user's
-        model, (validation, *tests) = load_for_testing(cfg, checkpoint, splits, runtime)
+        model, (validation, *tests) = load_for_testing(cfg, checkpoint, splits, seen, runtime)
         goal.check(validation.evaluator().metric_names())
 
-        on_validation = _evaluate_each(cfg, model, scorer_parts, validation, runtime)
+        on_validation = _evaluate_each(model, scorer_parts, validation)
         chosen = goal.choose([result["metrics"] for result in on_validation])
-        on_tests = [_evaluate_each(cfg, model, scorer_parts, test, runtime) for test in tests]
+        on_tests = [_evaluate_each(model, scorer_parts, test) for test in tests]
         traces = [_trace(results, chosen) for results in (on_validation, *on_tests)]
         curve = Curve(scorer, key, values, goal, chosen, traces, str(checkpoint.path), record)
         if rank() == 0:
@@ -101,15 +106,16 @@ def _option_key(cfg: CfgNode, wanted: str | None) -> str:
     raise InputError(f"the scorer {cfg.TEST.RELATION.SCORER.NAME}: {problem}")
 
 
-def _read_splits(cfg: CfgNode, checkpoint: Checkpoint) -> list[Split]:
+def _read_splits(cfg: CfgNode, seen: Seen, weights: Path) -> list[Images]:
     """The validation split, and then the test splits."""
     catalog = build_catalog(cfg)
-    validation = catalog.read_together(dataset_names(cfg, "VAL"))
-    tests = [catalog.read(name) for name in cfg.DATASETS.TEST]
+    validation = Images(catalog.read_together(dataset_names(cfg, "VAL")))
+    tests = [Images(catalog.read(name)) for name in cfg.DATASETS.TEST]
     for test in tests:
-        if leak := shared_images(validation, test, "validation"):
-            raise InputError(f"{leak}, so a value would be chosen on test images")
-    refuse_training_images(tests, marks_of_training(cfg, checkpoint), checkpoint.path)
+        other_set = f"the validation set {validation.split.name}"
+        test.refuse(test.shared_with(validation), other_set, ", so a value would be chosen on test images")
+        refuse_testing_on_seen(test, seen, weights)
+    refuse_validating_on_seen(validation, seen, weights)
     return [validation, *tests]
 
 
@@ -117,34 +123,32 @@ def _record(cfg: CfgNode, weights: TestedWeights, splits: Sequence[Split], varie
     validation, *tests = splits
     data = {
         WEIGHTS: weights.content,
-        records.VALIDATION_SET: records.data_content(cfg, [validation]),
+        VALIDATION_SET: records.data_content(cfg, [validation]),
         TEST_SET: records.data_content(cfg, tests),
     }
-    return records.result_record(weights.training, records.test_record(cfg, data).without([varied_key]))
+    return result_record(weights.training, records.test_record(cfg, data).without([varied_key]))
 
 
-def _evaluate_each(
-    cfg: CfgNode, loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set: EvaluationSet, runtime: Runtime
-) -> list[Result]:
+def _evaluate_each(loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set: EvaluationSet) -> list[Result]:
     """The split's result under each scorer."""
-    model = model_for_names(loaded, evaluation_set.split.vocabulary)
-    assert isinstance(model, SceneGraphModel)
-    scorers = [part.build(model.spec.stats).to(runtime.device) for part in parts]
+    model = loaded.for_names(evaluation_set.split.vocabulary)
+    assert isinstance(model, TwoStage)
+    scorers = [part.build(model.spec.stats).to(model.device) for part in parts]
     if model.scorer.observes:
         for scorer in scorers:
             scorer.load_state_dict(model.scorer.state_dict())
 
     evaluators = [evaluation_set.evaluator() for _ in scorers] if rank() == 0 else []
     compute = partial(_predictions_by_image, model, scorers)
-    with closing(map_images(cfg, model, evaluation_set.prepared, runtime, compute)) as images:
+    with closing(map_images(model, evaluation_set.prepared, compute)) as images:
         for image, predictions in images:
             for number, evaluator in enumerate(evaluators):
                 evaluator.add(image, predictions[number])
-    return from_first_process([evaluator.result() for evaluator in evaluators])
+    return from_first_process([evaluator.result() | evaluation_set.marks.to_fields() for evaluator in evaluators])
 
 
 def _predictions_by_image(
-    model: SceneGraphModel, scorers: Sequence[Scorer], batch: Batch, image_records: list[ImageRecord]
+    model: TwoStage, scorers: Sequence[Scorer], batch: Batch, image_records: list[ImageRecord]
 ) -> list[list[Prediction]]:
     """For each image, its prediction under each scorer."""
     by_image: list[list[Prediction]] = [[] for _ in image_records]

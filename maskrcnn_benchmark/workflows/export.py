@@ -7,10 +7,8 @@ from pathlib import Path
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.model import load_model
-from maskrcnn_benchmark.assembly.names import model_for_names
+from maskrcnn_benchmark.assembly.loader import load_model, stored_statistics, vocabulary_without_data
 from maskrcnn_benchmark.assembly.spec import model_spec
-from maskrcnn_benchmark.assembly.trained import stored_statistics, vocabulary_without_data
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.model_folder import CONFIG_FILE, WEIGHTS_FILE, write_model_folder
 from maskrcnn_benchmark.common.devices import Runtime
@@ -39,10 +37,10 @@ def run_export(checkpoint: Checkpoint, cfg: CfgNode, folder: Path, wanted: Wante
     output = OutputFolder(folder, "model")
     output.check_free(names, inputs=[checkpoint.path])
 
-    model = load_model(spec, checkpoint, Runtime(torch.device("cpu"))).eval()
+    model = load_model(cfg, checkpoint, spec.stats, Runtime(torch.device("cpu"))).eval()
     model.check_ready()
     default_names = wanted.or_else(checkpoint.default_names or vocabulary)
-    for_names = model_for_names(model, default_names)
+    for_names = model.for_names(default_names)
     check_can_find(for_names, wanted)
     slim = slim_checkpoint(cfg, model, checkpoint, default_names)
     with output.replacing() as staging:

@@ -1,27 +1,123 @@
-"""`sgg test`: a checkpoint's metrics on each test set."""
+"""`sgg test`: a checkpoint's metrics on each test set, saved with their record."""
 
+import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names, result_folders
-from maskrcnn_benchmark.assembly.trained import WeightSource, checkpoint_for_config
-from maskrcnn_benchmark.assembly.training_images import marks_of_training, refuse_training_images
-from maskrcnn_benchmark.data.seen_images import seen_ids
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import build_catalog, build_evaluation_set, dataset_names, result_folders
+from maskrcnn_benchmark.assembly.loader import (
+    WeightSource,
+    checkpoint_for_config,
+    load_model,
+    model_vocabulary,
+    refuse_testing_on_seen,
+    seen_by,
+    statistics_for_testing,
+)
+from maskrcnn_benchmark.assembly.start import has_random_backbone
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.distributed import rank
+from maskrcnn_benchmark.common.files import write_json, write_text
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.config_records import result_record
+from maskrcnn_benchmark.config.loading import dump_config
+from maskrcnn_benchmark.config.settings import machine_settings, output_folder
+from maskrcnn_benchmark.engine.evaluation import EvaluationSet, evaluate
 from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
-from maskrcnn_benchmark.engine.testing import TestedWeights, load_for_testing, test_and_save
+from maskrcnn_benchmark.evaluation.evaluator import Result
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
+from maskrcnn_benchmark.runs.record import Content, Record
+from maskrcnn_benchmark.runs.seen import Images, Seen
+from maskrcnn_benchmark.workflows.result_folders import METRICS, new_result
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TestedWeights:
+    """What a result says about the weights that it is of."""
+
+    path: Path
+    step: int | None  # None for another framework's file, and so is `training`
+    content: Content
+    training: Record | None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "TestedWeights":
+        path, run = checkpoint.path, checkpoint.run
+        if run is None or run.origin.record is None:
+            return cls(path, None, records.weights_content(path, path.name), None)
+        return cls(path, run.step, records.weights_content(path, run.saved_as), run.origin.record)
 
 
 def run_testing(cfg: CfgNode, weight_source: WeightSource) -> None:
     checkpoint, cfg = checkpoint_for_config(cfg, weight_source)
     weights = TestedWeights.of(checkpoint)
-    with start_runtime(cfg) as runtime, logging_to(Path(cfg.OUTPUT_DIR).expanduser()):
+    with start_runtime(machine_settings(cfg)) as runtime, logging_to(output_folder(cfg)):
         names = dataset_names(cfg, cfg.DATASETS.TO_TEST.upper() or "TEST")
-        splits = [build_catalog(cfg).read(name) for name in names]
-        marks = marks_of_training(cfg, checkpoint)
+        tests = [Images(build_catalog(cfg).read(name)) for name in names]
+        seen = seen_by(cfg, checkpoint)
         if cfg.DATASETS.TO_TEST not in ("train", "val"):
-            refuse_training_images(splits, marks, checkpoint.path)
-        model, evaluation_sets = load_for_testing(cfg, checkpoint, splits, runtime)
+            for images in tests:
+                refuse_testing_on_seen(images, seen, checkpoint.path)
+        model, evaluation_sets = load_for_testing(cfg, checkpoint, tests, seen, runtime)
         for evaluation_set, output in zip(evaluation_sets, result_folders(cfg, names), strict=True):
-            seen = seen_ids(evaluation_set.split, marks)
-            test_and_save(cfg, model, weights, evaluation_set, output, runtime, training_images=len(seen))
+            test_and_save(cfg, model, weights, evaluation_set, output)
+
+
+def load_for_testing(
+    cfg: CfgNode, checkpoint: Checkpoint, tests: list[Images], seen: Seen, runtime: Runtime
+) -> tuple[Model, list[EvaluationSet]]:
+    """The model, and the splits in its vocabulary. The splits are checked first, since that is quicker."""
+    logger.info(f"Testing {checkpoint.path}")
+    vocabulary = model_vocabulary(checkpoint, tests[0].split.vocabulary, schema.has_relations(cfg))
+    stats = statistics_for_testing(cfg, checkpoint, vocabulary)
+    evaluation_sets = [build_evaluation_set(cfg, images, stats, seen) for images in tests]
+    return load_model(cfg, checkpoint, stats, runtime), evaluation_sets
+
+
+def test_and_save(
+    cfg: CfgNode, model: Model, weights: TestedWeights, evaluation_set: EvaluationSet, output: Path
+) -> Result:
+    """Write the result into `output`."""
+    model.check_ready()
+    if rank() > 0:
+        return evaluate(model, evaluation_set)
+    test_record = records.test_record(cfg, records.test_inputs(cfg, weights.content, evaluation_set.split))
+    marks = replace(evaluation_set.marks, random_backbone=has_random_backbone(cfg, weights.training))
+    with new_result(output) as staging:
+        result = evaluate(model, replace(evaluation_set, marks=marks), keep_in=staging)
+        result["weights"] = str(weights.path)
+        result["step"] = weights.step
+        result["seed"] = cfg.SEED
+        result["training_images"] = marks.training_images
+        if schema.has_head(cfg):
+            result |= _method_of(cfg)
+        if schema.has_relations(cfg):
+            counts = evaluation_set.stats.predicate_counts[1:]
+            result["training_counts"] = counts.tolist() if counts.any() else None
+            logger.debug("Recall by predicate\n" + format_per_predicate(result))
+        result["record"] = result_record(weights.training, test_record).to_dict()
+        write_text(staging / "config.yml", dump_config(cfg))
+        write_json(staging / METRICS, result)
+    logger.info(f"{format_result(result)}\nSaved in {output / METRICS}")
+    return result
+
+
+def _method_of(cfg: CfgNode) -> Result:
+    relation, test = cfg.MODEL.ROI_RELATION_HEAD, cfg.TEST.RELATION
+    return {
+        "head": relation.PREDICTOR,
+        "loss": relation.LOSS.NAME,
+        "sampler": relation.SAMPLER.NAME,
+        "stages": relation.STAGES.NAME,
+        "scorer": test.SCORER.NAME,
+        "scorer_options": schema.SCORER.part(cfg).options,
+        "pair_shortlist": test.PAIR_SHORTLIST or None,
+        "relation_nms": test.RELATION_NMS,
+    }

@@ -51,31 +51,31 @@ def small_and_large(batch):
     return Batch((with_boxes(batch.samples[0], 3),)), Batch(batch.samples * 2)
 
 
-def step_and_prediction(objective, batch):
-    objective.train()(batch, len(batch.samples))
-    predicted(objective, batch)
+def step_and_prediction(model, batch):
+    model.train().losses(batch)
+    predicted(model, batch)
 
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("head", list(HEADS))
 def test_counted_on_a_cpu(shapes, head, task, monkeypatch):
     monkeypatch.setattr(box_operators, "_nms_by_group", box_operators.nms_at_once)
-    objective, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS)
+    model, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS)
     counts = []
     for sized_batch in small_and_large(batch):
         with CountWaits() as waits:
-            step_and_prediction(objective, sized_batch)
+            step_and_prediction(model, sized_batch)
         counts.append(waits.count)
     assert 0 < counts[0] == counts[1]
 
 
 def test_training_the_detector(shapes, monkeypatch):
     monkeypatch.setattr(box_operators, "_nms_by_group", box_operators.nms_at_once)
-    objective, batch, _ = built(shapes, "MODEL.RELATION_ON", False)
+    model, batch, _ = built(shapes, "MODEL.RELATION_ON", False)
     counts = []
     for sized_batch in small_and_large(batch):
         with CountWaits() as waits:
-            objective.train()(sized_batch, len(sized_batch.samples))
+            model.train().losses(sized_batch)
         counts.append(waits.count)
     assert 0 < counts[0] == counts[1]
 
@@ -87,15 +87,15 @@ def test_counted_by_cuda(shapes, head, task):
     torch.cuda.init()
     if not torch.cuda.is_initialized():
         pytest.skip("a simulated GPU has no driver to report the waits; test_counted_on_a_cpu counts them")
-    objective, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS, device=torch.device("cuda"))
-    step_and_prediction(objective, batch)  # the first call sets the device up
+    model, batch, _ = built(shapes, "RH.PREDICTOR", head, *TASKS[task], *SETTINGS, device=torch.device("cuda"))
+    step_and_prediction(model, batch)  # the first call sets the device up
     counts = []
     for sized_batch in small_and_large(batch.pin_memory()):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
-                step_and_prediction(objective, sized_batch)
+                step_and_prediction(model, sized_batch)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
         counts.append(sum("synchroniz" in str(warning.message) for warning in caught))

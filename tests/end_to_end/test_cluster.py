@@ -16,7 +16,7 @@ from maskrcnn_benchmark.debias.losses.scr import SkewClassBalanced
 from maskrcnn_benchmark.engine import runtime
 from maskrcnn_benchmark.modeling.heads import dt2
 from maskrcnn_benchmark.modeling.layers import geometry
-from maskrcnn_benchmark.modeling.objectives import RelationObjective
+from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
 
 
 def with_a_truncated_image(shapes, split, folder):
@@ -67,15 +67,15 @@ def float16_run(shapes, tmp_path, monkeypatch):
 
 def overflow_at(steps, monkeypatch):
     """Makes the layout of the boxes infinite, which reaches a batch norm and all that follows it."""
-    forward, layout_code = RelationObjective.forward, geometry.layout_code
+    forward, layout_code = TwoStage.losses, geometry.layout_code
 
-    def patched(self, batch, num_images, step):
+    def patched(self, batch):
         with monkeypatch.context() as patch:
-            if step in steps:
+            if batch.step in steps:
                 patch.setattr(geometry, "layout_code", lambda *arguments: layout_code(*arguments) + torch.inf)
-            return forward(self, batch, num_images, step)
+            return forward(self, batch)
 
-    monkeypatch.setattr(RelationObjective, "forward", patched)
+    monkeypatch.setattr(TwoStage, "losses", patched)
 
 
 def test_float16_skips_a_batch_that_overflows(float16_run, tmp_path, monkeypatch):
@@ -130,22 +130,22 @@ def test_workers_do_without_shared_memory_if_there_is_little(shapes, monkeypatch
     monkeypatch.setattr(loader._Batches, "build", lambda *_: expected)
     for enough, is_shared in ((0, True), (2**60, False)):
         monkeypatch.setattr(loader, "_ENOUGH_SHARED_MEMORY", enough)
-        [batch] = loader._Batches().load(range(1), workers=1, pin_memory=False)
+        [batch] = loader._Batches().load(range(1), runtime.Runtime(torch.device("cpu"), workers=1))
         assert torch.equal(batch.samples[0].pixels, expected.samples[0].pixels)
         assert batch.samples[0].pixels.is_shared() == is_shared
 
 
 def test_dt2_in_chunks_keeps_few_activations_and_has_the_same_gradients(shapes, monkeypatch):
     dt2_options = ["RH.DT2.CROP_SIZE", 64, "RH.DT2.TRAIN_BATCH_NORM", False]  # a batch norm would see the chunks
-    objective, batch, _ = built(shapes, "RH.PREDICTOR", "DT2Predictor", *TASKS["sgcls"], *dt2_options)
+    model, batch, _ = built(shapes, "RH.PREDICTOR", "DT2Predictor", *TASKS["sgcls"], *dt2_options)
     kept, gradients = [], []
     for size in (1000, 3):
         monkeypatch.setattr(dt2, "_CROPS_AT_A_TIME", size)
         sizes = []
         torch.manual_seed(0)
         with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
-            check_step(objective, batch)
+            check_step(model, batch)
         kept.append(sum(sizes))
-        gradients.append({name: weight.grad for name, weight in objective.trainable_parameters().items()})
+        gradients.append({name: weight.grad for name, weight in model.trainable_parameters().items()})
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
     assert kept[1] < kept[0] / 3

@@ -9,7 +9,7 @@ from helpers import TASKS, refusal, sgg, write
 from small_sets import LISTS, data_set, run_on, scene, with_files
 
 from maskrcnn_benchmark.cli.main import main
-from maskrcnn_benchmark.data.catalog import shared_ids
+from maskrcnn_benchmark.runs.seen import Images
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -58,7 +58,7 @@ def test_looking_for_leaks_at_the_size_of_visual_genome(tmp_path):
     train = split(range(58_000))
     test = split(range(57_999, 84_000))
     start = time.process_time()
-    assert shared_ids(train, test) == ["57999"]
+    assert Images(test).shared_with(Images(train)) == ["57999"]
     assert time.process_time() - start < 2
 
 

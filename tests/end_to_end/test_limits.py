@@ -13,8 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import NO_PIXELS, TASKS, launch, read, refusal, sgg, tiny, write
 
+from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.data.loader import PreparedSplit, TrainingBatches, Views
 from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
@@ -170,7 +172,9 @@ def growth_of_a_loader_worker(file):
     source = PreparedSplit(split, Resize((600,), 1000, False))
     others = children()
     views = Views(Flip(split.vocabulary, 0.5, {}), 1, False, "random", None)
-    batches = TrainingBatches(source, np.arange(4000), Sampler(None, None), 10, 0, views).load(range(410), 1, False)
+    batches = TrainingBatches(source, np.arange(4000), Sampler(None, None), 10, 0, views).load(
+        range(410), Runtime(torch.device("cpu"), workers=1)
+    )
     early, late = (own_bytes(*children() - others) for step, _ in enumerate(batches) if step in (40, 400))
     return (late - early) / (split.boxes.rows.nbytes + split.labels.rows.nbytes)
 

@@ -200,9 +200,9 @@ def test_a_run_says_early_how_long_it_will_take(shapes, tmp_path, monkeypatch):
     """Loading takes 100 s, and each step 4 s."""
     clock, take_step = SimpleNamespace(now=0), training.take_step
 
-    def slow_step(cfg, objective, state, *others):
+    def slow_step(state, *others):
         clock.now += 4 if state.step else 100
-        return take_step(cfg, objective, state, *others)
+        return take_step(state, *others)
 
     monkeypatch.setattr(training, "take_step", slow_step)
     monkeypatch.setattr(training_log, "time", SimpleNamespace(monotonic=lambda: clock.now))

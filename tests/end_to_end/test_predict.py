@@ -119,11 +119,11 @@ def test_python_gives_what_the_command_does(models, photo, tmp_path):
 
 
 def test_each_row_of_features_belongs_to_its_item(shapes):
-    objective, _, batch = built(shapes, *NO_PIXELS, "RH.PREDICT_USE_BIAS", False)
+    whole, _, batch = built(shapes, *NO_PIXELS, "RH.PREDICT_USE_BIAS", False)
     with torch.no_grad():
-        graph = predicted(objective, batch, with_features=True)[1].top(5)
-        scores = objective.model.relation_model.head.classifier(torch.from_numpy(graph.pair_features)).softmax(1)
-        object_features = inference_output(objective, batch).scene.object_features
+        graph = predicted(whole, batch, with_features=True)[1].top(5)
+        scores = whole.relation_model.head.classifier(torch.from_numpy(graph.pair_features)).softmax(1)
+        object_features = inference_output(whole, batch).scene.object_features
     features_by_image = object_features.split([len(sample.boxes) for sample in batch.samples])
     np.testing.assert_allclose(scores, graph.predicate_scores, atol=1e-6)
     np.testing.assert_array_equal(features_by_image[1], graph.object_features)

@@ -9,6 +9,7 @@ from models import built, training_step
 
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.schema import flatten
+from maskrcnn_benchmark.config.settings import training_settings
 from maskrcnn_benchmark.engine.optimisation import Schedule
 from maskrcnn_benchmark.modeling.heads import dt2
 
@@ -52,8 +53,8 @@ def test_a_recipes_values(config, rate, settings):
 
 
 def test_dt2s_rate_halves_every_five_of_its_twenty_epochs():
-    solver = load_config("configs/paper/dt2_acbs/predcls.yaml").SOLVER
-    epoch = solver.MAX_ITER // 20
+    solver = training_settings(load_config("configs/paper/dt2_acbs/predcls.yaml")).schedule
+    epoch = solver.max_steps // 20
     assert [Schedule(solver).factor(number * epoch) for number in (0, 4, 5, 10, 19)] == [1, 1, 0.5, 0.25, 0.125]
 
 
@@ -102,10 +103,10 @@ def test_adams_epsilon_and_kerns_slow_layers(shapes, tmp_path):
 
 
 def test_kern_trains_with_the_prior_of_the_annotated_labels(shapes):
-    objective, batch, _ = built(shapes, *KERN, *TASKS["sgcls"], *NO_PIXELS)
-    head, priors = objective.model.relation_model.head, []
+    model, batch, _ = built(shapes, *KERN, *TASKS["sgcls"], *NO_PIXELS)
+    head, priors = model.relation_model.head, []
     head.relations.register_forward_hook(lambda _, inputs, __: priors.append(inputs[2]))
-    _, output = training_step(objective, batch)
+    _, output = training_step(model, batch)
     labels = torch.from_numpy(np.concatenate([sample.labels for sample in batch.samples]))
     assert not output.head.labels.equal(labels)
     table = head.prior.unflatten(0, (6, 6))
@@ -133,9 +134,9 @@ def test_dt2_starts_from_a_file_and_trains_its_last_two_stages(shapes, tmp_path)
 
 def test_dt2s_second_pass_over_a_chunk_leaves_its_statistics_alone(shapes, monkeypatch):
     monkeypatch.setattr(dt2, "_CROPS_AT_A_TIME", 8)
-    objective, batch, _ = built(shapes, *DT2)
-    norm = objective.model.relation_model.head.appearance[0][0].bn1
-    losses, _ = training_step(objective, batch)
+    model, batch, _ = built(shapes, *DT2)
+    norm = model.relation_model.head.appearance[0][0].bn1
+    losses, _ = training_step(model, batch)
     after_forward = norm.running_mean.clone()
     sum(losses.values()).backward()
     assert after_forward.any() and norm.running_mean.equal(after_forward) and norm.momentum == 0.1

@@ -3,7 +3,6 @@
 import csv
 import io
 import shutil
-import time
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import torch
 from helpers import (
     DETECTIONS,
     NO_PIXELS,
+    REPOSITORY,
     TASKS,
     TINY,
     edited,
@@ -18,30 +18,20 @@ from helpers import (
     metrics,
     read,
     refusal,
+    rows,
     sgg,
     tiny,
     weights,
-    words,
     write,
 )  # fmt: skip
 from miniatures import lay_out_visual_genome
 from PIL import Image
 
-from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.config.loading import load_config
-from maskrcnn_benchmark.data.seen_images import image_marks
 from maskrcnn_benchmark.report import paper_runs
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
-from maskrcnn_benchmark.structures.vg150 import VG150
 
 SGG = ["-m", "maskrcnn_benchmark"]
 MIXTURE = ["TEST.RELATION.SCORER.NAME", "mixture"]
 VALIDATES = ["SOLVER.TO_VAL", True, "SOLVER.VAL_PERIOD", 1]
-
-
-def rows(*paths, metric="R@100"):
-    table = csv.DictReader(io.StringIO(sgg("report", *paths, "--format", "csv", "--no-page")))
-    return {row["model"]: (float(row["mean"]), int(row["seeds"])) for row in table if row["metric"] == metric}
 
 
 def first_relation_dropped(content):
@@ -149,9 +139,9 @@ def test_other_pixels_under_the_same_annotations(shapes, tmp_path):
     root = shutil.copytree(shapes, tmp_path / "data")
     run = tiny(root, tmp_path / "run")
     sgg("train", *run)
-    for name in ("test_0000.png", "train_0000.png"):
-        Image.new("RGB", (128, 128)).save(root / "shapes/images" / name)
-    assert "the image files of DATASETS.TRAIN" in refusal("train", *run)
+    for name, colour in (("test_0000.png", "black"), ("train_0000.png", "white")):
+        Image.new("RGB", (128, 128), colour).save(root / "shapes/images" / name)
+    assert "the image files and pixels of DATASETS.TRAIN" in refusal("train", *run)
     sgg("test", *run)
     assert len(rows(tmp_path / "run")) == 2
 
@@ -301,32 +291,64 @@ def test_each_of_pysggs_experiments_has_a_folder(shapes, tmp_path):
     assert "Resuming" in sgg("train", "--config-file", tmp_path / folders[1] / "config.yml")
 
 
-@pytest.mark.slow
-def test_identifying_a_run_of_visual_genomes_size(tmp_path):
-    """Its numbers of images, boxes and relations; files the size of GloVe's, the detector's and a full checkpoint."""
-    rng, photograph = np.random.default_rng(0), np.random.default_rng(1).bytes(140_000)
+def test_an_edited_built_in_part_is_another_method(shapes, tmp_path):
+    package = shutil.copytree(REPOSITORY / "maskrcnn_benchmark", tmp_path / "maskrcnn_benchmark")
+    shutil.copytree(REPOSITORY / "configs", tmp_path / "configs")
+    (tmp_path / "sweep.yaml").write_text(f"CONFIG: {TINY}\nSET: {{CONV_BODY: none, LOSS.NAME: scr, ROOT: {shapes}}}")
+    run = tiny(shapes, tmp_path / "all/run/seed_0", *NO_PIXELS, "LOSS.NAME", "scr")
+    dry_run = ["sweep", "sweep.yaml", "OUTPUT_DIR", tmp_path / "all", "--dry-run"]
 
-    def split(name, count):
-        images = []
-        for number in range(count):
-            file = tmp_path / f"{name}{number}.jpg"
-            file.write_bytes(photograph if number % 50 == 0 or count < 6000 else b"")
-            annotations = rng.random((12, 4), np.float32), rng.integers(1, 151, 12), rng.integers(1, 12, (7, 3))
-            images.append(ImageRecord(f"{name}{number}", 800, 600, *annotations, str(file)))
-        return Split.of(name, VG150, images)
+    def in_copy(*arguments):
+        done = launch("-m", "maskrcnn_benchmark", *arguments, cwd=tmp_path, check=False)
+        return done.stdout + done.stderr
 
-    train, val, test = split("train", 57_723), split("val", 5000), split("test", 26_446)
-    for name, megabytes in {"glove.6B.200d.txt": 693, "detector.pth": 1300, "model_final.pth": 2300}.items():
-        with (tmp_path / name).open("wb") as file:
-            file.writelines([rng.bytes(10**6)] * megabytes)
-    files = ["GLOVE_DIR", tmp_path, "MODEL.PRETRAINED_DETECTOR_CKPT", tmp_path / "detector.pth"]
-    cfg = load_config(TINY, words(*files))
+    def append(name, line):
+        (package / name).write_text((package / name).read_text() + line)
 
-    started = time.perf_counter()
-    records.training_record(cfg, train, val), records.validation_record(cfg, val), image_marks(train)
-    training = time.perf_counter() - started
-    model = records.weights_content(tmp_path / "model_final.pth", "model_final.pth")
-    records.test_record(cfg, records.test_inputs(cfg, model, test)), image_marks(test)
-    testing = time.perf_counter() - started - training
-    print(f"\nIdentifying: {training:.2f} s before training, {testing:.2f} s before a test")
-    assert max(training, testing) < 2
+    sgg("train", *run)
+    append("modeling/heads/vctree.py", "UNUSED_HEAD = 1\n")
+    append("debias/losses/scr.py", "# Only a comment.\n")
+    assert "seed 0: finished" in in_copy(*dry_run)
+
+    append("modeling/heads/shared/motifs_context.py", "USED_BY_THE_HEAD = 1\n")
+    append("debias/losses/scr.py", "OF_THE_LOSS = 1\n")
+    edits = "the package's debias/losses/scr.py, modeling/heads/shared/motifs_context.py has been edited"
+    assert f"cannot be resumed, since {edits}" in in_copy("train", *run)
+    assert f"out of date, since {edits}" in in_copy(*dry_run)
+    in_copy("train", *run, "SEED", 1, "OUTPUT_DIR", tmp_path / "edited")
+    assert [seeds for _, seeds in rows(tmp_path / "all", tmp_path / "edited").values()] == [1, 1]
+
+    append("__init__.py", '__version__ = "99"\n')
+    assert "seed 0: finished" in in_copy(*dry_run)
+
+
+@pytest.mark.parametrize("stray", ["log.txt", "detector.pth", "model_final.pth"])
+def test_an_edited_output_dir_counts_whatever_lies_beside_the_config(shapes, tmp_path, stray):
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path / "run", *NO_PIXELS))
+    copy = tmp_path / "copy"
+    copy.mkdir()
+    shutil.copy(tmp_path / "run" / stray.replace("detector", "model_final"), copy / stray)
+    text = (tmp_path / "run/config.yml").read_text()
+    (copy / "config.yml").write_text(text.replace(str(tmp_path / "run"), str(tmp_path / "run2")))
+    sgg("train", "--skip-test", "--config-file", copy / "config.yml")
+    assert (tmp_path / "run2/model_final.pth").exists() and len(list(copy.iterdir())) == 2
+
+
+def test_training_on_keeps_the_models_that_it_does_not_supersede(shapes, tmp_path):
+    run = ["train", "--skip-test", *tiny(shapes, tmp_path, *NO_PIXELS, *VALIDATES)]
+    sgg(*run)
+    best, final = ((tmp_path / name).read_bytes() for name in ("model_best.pth", "model_final.pth"))
+    sgg(*run, "SOLVER.MAX_ITER", 4, "MAX_PROPOSAL_PAIR", 1)
+    assert (tmp_path / "model_best__MAX_PROPOSAL_PAIR=0.pth").read_bytes() == best
+    assert (tmp_path / "model_final__step=2.pth").read_bytes() == final
+    assert len(list(tmp_path.glob("model_*__*"))) == 2
+
+
+def test_only_trained_parameters_are_counted(shapes, tmp_path):
+    counts = []
+    for trains_table in (True, False):
+        output = tmp_path / str(trains_table)
+        sgg("train", *tiny(shapes, output, *NO_PIXELS, "TRAIN_FREQUENCY_BIAS", trains_table))
+        counts.append(read(output / "inference/test/details.json")["cost"]["parameters"])
+    names = read(shapes / "shapes/train.json")
+    assert counts[0] - counts[1] == (len(names["object_classes"]) + 1) ** 2 * (len(names["predicate_classes"]) + 1)

@@ -6,13 +6,13 @@ from helpers import NO_PIXELS, TASKS, TINY, launch, metrics, sgg, tiny, weights,
 from models import CPU
 
 from maskrcnn_benchmark.assembly.data import build_catalog
-from maskrcnn_benchmark.assembly.model import load_model
-from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.loader import load_model
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.data.statistics import count_statistics
+from maskrcnn_benchmark.modeling.models.two_stage.making import recount
 
 SGG = ["-m", "maskrcnn_benchmark"]
 PLUGIN = """
@@ -76,10 +76,10 @@ def test_recounting_replaces_the_counts_and_keeps_what_was_learned(shapes, tmp_p
     sgg("train", "--skip-test", *tiny(shapes, tmp_path, *model))
     cfg = load_config(TINY, words("DATASETS.ROOT", shapes, *model))
     stats = count_statistics(build_catalog(cfg).read("shapes/val.json"))
-    loaded = load_model(model_spec(cfg, stats), read_checkpoint(tmp_path / "model_final.pth"), Runtime(CPU))
+    loaded = load_model(cfg, read_checkpoint(tmp_path / "model_final.pth"), stats, Runtime(CPU))
     loaded.check_ready()
 
-    loaded.recount()
+    recount(loaded)
     counts = stats.frequency_matrix().flatten(0, 1)
     shares = counts / counts.sum(1, keepdim=True)
     expected = {

@@ -76,13 +76,13 @@ def with_a_duplicate(sample):
 @pytest.mark.parametrize("example", ["self_training", "cosine"])
 def test_the_examples_with_every_head(shapes, head, example, request):
     settings = [*request.getfixturevalue(example), "RH.PREDICTOR", head, *TASKS["sgdet"], *DETECTIONS]
-    objective, batch, _ = built(shapes, *settings)
+    network, batch, _ = built(shapes, *settings)
     batch = replace(batch, samples=tuple(map(with_a_duplicate, batch.samples)))
-    for parameter in objective.trainable_parameters().values():
+    for parameter in network.trainable_parameters().values():
         parameter.detach().mul_(0.5)  # a student that is certain of its teacher's labels would have a loss of 0
-    check_step(objective, batch)
-    losses = objective(batch, 4)
-    objective.loss.after_step(1)
+    check_step(network, batch)
+    losses = network.losses(batch)
+    network.objective.loss.after_step(1)
     if example == "cosine":
         assert losses["noisy"] > 0
     else:
@@ -135,16 +135,16 @@ def test_a_loss_sees_its_own_pairs_and_can_run_the_model_again(shapes):
             seen["blind"] = self.model(output, edit_unions=torch.zeros_like)
             return output.predicate_logits.mean()
 
-    objective, batch, _ = built(shapes, "RH.LOSS.NAME", "spy", "RH.CONTEXT_DROPOUT_RATE", 0)
+    network, batch, _ = built(shapes, "RH.LOSS.NAME", "spy", "RH.CONTEXT_DROPOUT_RATE", 0)
     first, *others = batch.samples
     relations = first.relations.copy()
     relations[0, 2] = -1  # as a sampler ignores one
     batch = replace(batch, samples=(replace(first, relations=relations), *others))
-    objective(batch, 4, 7)
+    network.losses(replace(batch, step=7))
 
-    assert not any(name.startswith("loss.") for name in objective.trainable_parameters())  # or it would update twice
+    assert not any(name.startswith("loss.") for name in network.trainable_parameters())  # or it would update twice
     output, targets = seen["output"], seen["targets"]
-    assert targets.step == 7 and objective.loss.model.pair_dim == output.pair_features.shape[1] == 16
+    assert targets.step == 7 and network.objective.loss.model.pair_dim == output.pair_features.shape[1] == 16
     ends = output.pairs.within_images(output.objects).tolist()
     found = {(image, *pair): label for image, pair, label in zip(
         output.pairs.segments.image.tolist(), ends, targets.predicates.tolist(), strict=True
@@ -165,8 +165,8 @@ def test_a_loss_sees_its_own_pairs_and_can_run_the_model_again(shapes):
 
 
 def test_the_scene_map_of_a_model_without_maps(shapes):
-    objective, batch, _ = built(shapes, *NO_PIXELS)
-    scene = training_output(objective, batch).scene
+    network, batch, _ = built(shapes, *NO_PIXELS)
+    scene = training_output(network, batch).scene
     boxes = scene.objects.boxes.new_tensor([0, 0, 63, 63]).repeat(len(scene.objects), 1)  # the top left quarter
     painted = replace(scene, objects=replace(scene.objects, boxes=boxes)).scene_map(2)
     count = scene.objects.segments.counts[0]

@@ -20,9 +20,9 @@ from miniatures import (
     write_glove,
 )
 
+from maskrcnn_benchmark.config.in_use import head_choices, method_name
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.schema import flatten, task_of
-from maskrcnn_benchmark.config.settings import head_choices, method_name
 
 CONFIGS = sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("configs/**/*.yaml"))
 SWEEPS = [path for path in CONFIGS if "/sweeps/" in path]

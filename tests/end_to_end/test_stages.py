@@ -126,11 +126,11 @@ def test_nices_confidence_model_and_final_freq(shapes, tmp_path):
 
 
 def test_ietrans_adds_freq_at_test_time_alone(shapes):
-    objective, batch, _ = built(shapes, *NO_PIXELS, "RH.STAGES.NAME", "ietrans")
-    training, testing = training_output(objective, batch).relations, inference_output(objective, batch).relations
+    model, batch, _ = built(shapes, *NO_PIXELS, "RH.STAGES.NAME", "ietrans")
+    training, testing = training_output(model, batch).relations, inference_output(model, batch).relations
     assert (
         training.predicate_logits.equal(training.visual)
-        and not objective.model.relation_model.fusion.frequency_bias.requires_grad
+        and not model.relation_model.fusion.frequency_bias.requires_grad
     )
     assert testing.predicate_logits.equal(testing.visual + testing.frequency)
 

@@ -18,10 +18,11 @@ from PIL import Image
 from small_sets import data_set, named_scene, run_on
 
 from maskrcnn_benchmark.data.readers.videos import read_frames
-from maskrcnn_benchmark.drawing import fonts, page, run_plots
+from maskrcnn_benchmark.drawing import fonts
 from maskrcnn_benchmark.drawing.figures import as_picture
 from maskrcnn_benchmark.drawing.graphs import draw_graph, likely_part
 from maskrcnn_benchmark.drawing.video import drawn_video
+from maskrcnn_benchmark.report import page, run_plots
 from maskrcnn_benchmark.report.plots import trade_off_figure
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 

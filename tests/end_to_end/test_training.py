@@ -30,8 +30,8 @@ from helpers import (
 from models import built
 from PIL import Image
 
-from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
+from maskrcnn_benchmark.config.settings import training_settings
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.engine.optimisation import Optimiser, Schedule
 from maskrcnn_benchmark.modeling.heads.base import HEADS
@@ -119,10 +119,8 @@ def test_a_change_on_resuming_is_applied_or_refused(shapes, tmp_path):
     ],
 )
 def test_schedules(settings, factors):
-    solver = load_config(
-        TINY, f"SOLVER.WARMUP_ITERS 4 SOLVER.WARMUP_FACTOR 0.1 SOLVER.MAX_ITER 12 {settings}".split()
-    ).SOLVER
-    assert {step: Schedule(solver).factor(step) for step in factors} == pytest.approx(factors)
+    cfg = load_config(TINY, f"SOLVER.WARMUP_ITERS 4 SOLVER.WARMUP_FACTOR 0.1 SOLVER.MAX_ITER 12 {settings}".split())
+    assert {step: Schedule(training_settings(cfg).schedule).factor(step) for step in factors} == pytest.approx(factors)
 
 
 def test_a_plateau_lowers_the_rate_and_then_ends_the_run(shapes, tmp_path):
@@ -256,11 +254,11 @@ def test_a_loss_that_is_not_finite_stops_the_run(shapes, tmp_path):
 
 
 def test_sgd_is_unharmed_by_a_float16_overflow_on_its_first_step(shapes):
-    objective, _, _ = built(shapes, *NO_PIXELS)
-    solver = load_config(TINY, ["SOLVER.OPTIMIZER", "SGD", "SOLVER.WARMUP_ITERS", "0"]).SOLVER
+    model, _, _ = built(shapes, *NO_PIXELS, dtype=torch.float16)
+    cfg = load_config(TINY, ["SOLVER.OPTIMIZER", "SGD", "SOLVER.WARMUP_ITERS", "0"])
     optimiser, bias = (
-        Optimiser(solver, objective, Runtime(torch.device("cpu"), torch.float16)),
-        objective.model.relation_model.head.roles.bias,
+        Optimiser(training_settings(cfg).optimiser, model),
+        model.relation_model.head.roles.bias,
     )
     for scale in (torch.inf, 0.01):
         optimiser.backward(scale * bias.sum())

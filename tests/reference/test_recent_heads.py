@@ -11,9 +11,7 @@ from helpers import NO_PIXELS, TASKS, words
 from models import Given, inference_output, training_step
 from recent_cases import arrays, same_gradient, same_loss, same_values, stats_of, weights_of
 
-from maskrcnn_benchmark.assembly.model import new_model
-from maskrcnn_benchmark.assembly.objective import build_objective
-from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.loader import new_model
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.modeling.heads.react import SceneEncoder
@@ -105,15 +103,16 @@ def batch_of(given, training):
 
 
 def objective_on(head, case, given, training, *overrides, manifest="manifest"):
-    """An objective with the case's weights, whose model takes the case's objects, pairs and features; and its batch."""
+    """A model with the case's weights, which takes the case's objects, pairs and features; and its batch."""
     task = case.removesuffix("_fusion")
     settings = ["MODEL.RELATION_ON", True, "RH.USE_GT_OBJECT_LABEL", True, *NO_PIXELS, *TASKS[task], *overrides]
     cfg = load_config(None, words(*settings, *f"{WIDTHS} {SETTINGS[head]} {CASES[head, case]}".split()))
     stats = stats_of()
     if head == "react":
         stats = stats_of(given["pair_counts"].sum((0, 1)), given["pair_counts"])
-    model = new_model(model_spec(cfg, stats), Runtime(CPU))
-    objective = build_objective(cfg, model, stats).train(training)
+    model = new_model(cfg, stats, Runtime(CPU))
+    model.start_training(stats)
+    whole = model.train(training)
 
     network, maps = model.relation_model, None
     if head == "react":
@@ -138,9 +137,9 @@ def objective_on(head, case, given, training, *overrides, manifest="manifest"):
         every_row = torch.arange(len(pairs))
         pairs = replace(pairs, targets=given["train_targets"], supervised=every_row, draws=every_row / len(pairs))
     model.perceive = lambda *_: Percept(objects, has_labels=True, maps=maps, pixels=[])
-    objective.choose_pairs = Mock(return_value=pairs)
-    model.inference = replace(model.inference, pairs=Mock(return_value=pairs))
-    return objective, batch
+    whole.objective.choose_pairs = Mock(return_value=pairs)
+    model.spec = replace(model.spec, inference=replace(model.spec.inference, pairs=Mock(return_value=pairs)))
+    return whole, batch
 
 
 def outputs_of(modules, run):
@@ -153,9 +152,9 @@ def outputs_of(modules, run):
 
 @every_case
 def test_logits_and_intermediate_values(head, case):
-    objective, batch = objective_on(head, case, flat_inputs(head, False), False)
-    network, expected = objective.model.relation_model.head, under(f"{case}.", arrays(head, "outputs"))
-    output, inner = outputs_of(dict(network.named_modules()), lambda: inference_output(objective, batch))
+    whole, batch = objective_on(head, case, flat_inputs(head, False), False)
+    network, expected = whole.relation_model.head, under(f"{case}.", arrays(head, "outputs"))
+    output, inner = outputs_of(dict(network.named_modules()), lambda: inference_output(whole, batch))
     same_values(output.relations.predicate_logits, expected["rel_logits"])
     if head != "react":
         same_values(output.head.object_logits.softmax(1), expected["obj_logits"].softmax(1))
@@ -178,17 +177,17 @@ def test_logits_and_intermediate_values(head, case):
         same_values(torch.stack(scores), expected["selector_scores"])
     else:
         same_values(inner["scene_encoder"][0], arrays(head, "outputs")["scene_tokens"].flatten(0, 1))
-        same_values(objective.loss.shift, arrays(head, "outputs")["logit_shift"])
+        same_values(whole.objective.loss.shift, arrays(head, "outputs")["logit_shift"])
 
 
-def check_step(objective, batch, expected):
-    losses, output = training_step(objective, batch)
+def check_step(whole, batch, expected):
+    losses, output = training_step(whole, batch)
     wanted = {LOSS_NAMES[name]: value for name, value in expected.items() if name in LOSS_NAMES}
     assert set(losses) == set(wanted)
     for name, value in wanted.items():
         same_loss(losses[name], value)
     sum(losses.values()).backward()
-    gradient = objective.model.relation_model.object_features.features.grad
+    gradient = whole.relation_model.object_features.features.grad
     same_gradient(gradient[:12], expected["object_features_grad"])
     return output
 
@@ -196,14 +195,14 @@ def check_step(objective, batch, expected):
 @every_case
 def test_losses_and_gradients(head, case):
     given = flat_inputs(head, True)
-    objective, batch = objective_on(head, case, given, True)
+    whole, batch = objective_on(head, case, given, True)
     expected = under(f"{case}.train.", arrays(head, "outputs"))
-    output = check_step(objective, batch, expected)
+    output = check_step(whole, batch, expected)
     if head == "squat":
         same_values(output.relations.predicate_logits, expected["rel_logits"])
         assert related_either_way(output.scene).tolist() == given["train_related"].bool().tolist()
     if head == "react":
-        prototypes = objective.model.relation_model.head.prototypes
+        prototypes = whole.relation_model.head.prototypes
         same_values(prototypes.means, expected["protos_after"])
         assert prototypes.counts.tolist() == expected["counts_after"].tolist()
         same_gradient(prototypes.initial.grad, expected["proto_weight_grad"])
@@ -211,17 +210,17 @@ def test_losses_and_gradients(head, case):
 
 @both_tasks
 def test_drm_on_two_views(case):
-    objective, batch = objective_on("drm", case, with_second_view(flat_inputs("drm", True)), True)
-    check_step(objective, batch, under(f"{case}.two_views.", arrays("drm", "outputs")))
+    whole, batch = objective_on("drm", case, with_second_view(flat_inputs("drm", True)), True)
+    check_step(whole, batch, under(f"{case}.two_views.", arrays("drm", "outputs")))
 
 
 @both_tasks
 def test_sha_with_gcls_classifier(case):
     given = flat_inputs("sha", False)
-    objective, batch = objective_on("sha", case, given, False, "RH.LOSS.NAME", "gcl", manifest="manifest_gcl")
-    network, state = objective.model.relation_model, weights_of("sha", "manifest_gcl")
+    whole, batch = objective_on("sha", case, given, False, "RH.LOSS.NAME", "gcl", manifest="manifest_gcl")
+    network, state = whole.relation_model, weights_of("sha", "manifest_gcl")
     network.loss_classifier.linear.load_state_dict(network.head.classifier.state_dict())
     network.loss_classifier.frequency_bias.data = state["freq_bias_5.obj_baseline.weight"]
     torch.nn.init.zeros_(network.head.classifier.weight)
-    logits = inference_output(objective, batch).relations.predicate_logits
+    logits = inference_output(whole, batch).relations.predicate_logits
     same_values(logits, arrays("sha", "outputs")[f"{case}.gcl_rel_logits"])

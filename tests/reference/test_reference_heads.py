@@ -10,9 +10,7 @@ import torch
 from helpers import NO_PIXELS, REFERENCE, TASKS, words
 from models import Given, inference_output, training_output
 
-from maskrcnn_benchmark.assembly.model import new_model
-from maskrcnn_benchmark.assembly.objective import build_objective
-from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.loader import new_model
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.debias.losses.cogtree import CogTree
@@ -76,13 +74,14 @@ def pairs_of(case, training):
 
 
 def objective_on_case(head, task, training):
-    """An objective with the case's weights, whose model takes the case's objects, pairs and features; and its batch."""
+    """A model with the case's weights, which takes the case's objects, pairs and features; and its batch."""
     case = read_case(head)
     settings = words("MODEL.RELATION_ON", True, "RH.USE_GT_OBJECT_LABEL", True, *NO_PIXELS, *TASKS[task])
     cfg = load_config(None, settings + words(*WIDTHS.split(), *SETTINGS[head].split()))
     stats = DatasetStats.unknown(Vocabulary(tuple("abcdefgh"), VG150.predicates))
-    model = new_model(model_spec(cfg, stats), Runtime(CPU))
-    objective = build_objective(cfg, model, stats).train(training)
+    model = new_model(cfg, stats, Runtime(CPU))
+    model.start_training(stats)
+    network = model.train(training)
 
     relation_model, state = model.relation_model, getattr(reference_head_weights, head)(under("w/", case))
     relation_model.head.load_state_dict({name: state[name] for name in relation_model.head.state_dict()})
@@ -92,20 +91,20 @@ def objective_on_case(head, task, training):
     relation_model.object_features = Given(case["in/object_features"])
     relation_model.union_features = Given(union_features)
     model.perceive = lambda *_: Percept(objects_of(case, task), has_labels=True, maps=None, pixels=[])
-    objective.choose_pairs = Mock(return_value=pairs)
-    model.inference = replace(model.inference, pairs=Mock(return_value=pairs))
+    network.objective.choose_pairs = Mock(return_value=pairs)
+    model.spec = replace(model.spec, inference=replace(model.spec.inference, pairs=Mock(return_value=pairs)))
 
     labels = case["in/labels"].split(case["in/counts"].tolist())
     batch = Batch(tuple(Sample("", (0, 0), None, None, of_image.numpy(), None) for of_image in labels))
-    return objective, batch, under(f"out/{task}/{'train' if training else 'eval'}/", case)
+    return network, batch, under(f"out/{task}/{'train' if training else 'eval'}/", case)
 
 
 @every_head
 @both_tasks
 @pytest.mark.parametrize("training", [False, True], ids=["eval", "train"])
 def test_logits(head, task, training):
-    objective, batch, expected = objective_on_case(head, task, training)
-    output = training_output(objective, batch) if training else inference_output(objective, batch)
+    network, batch, expected = objective_on_case(head, task, training)
+    output = training_output(network, batch) if training else inference_output(network, batch)
     close(output.relations.predicate_logits, expected["logits"])
     close(output.head.object_logits, expected["object_logits"])
 
@@ -113,12 +112,12 @@ def test_logits(head, task, training):
 @every_head
 @both_tasks
 def test_losses_and_gradients(head, task):
-    objective, batch, expected = objective_on_case(head, task, True)
-    losses = objective(batch, 2)
+    network, batch, expected = objective_on_case(head, task, True)
+    losses = network.losses(batch)
     close(losses, {LOSS_NAMES.get(name, name): value for name, value in under("loss/", expected).items()})
 
     sum(losses.values()).backward()
-    model = objective.model.relation_model
+    model = network.relation_model
     gradients = {name: getattr(model, name).features.grad for name in ("object_features", "union_features")}
     if head == "pe_net":
         gradients["rel_embed.weight"] = model.head.predicate_embedding.weight.grad

@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import REFERENCE, read, sgg, write
 
-from maskrcnn_benchmark.assembly.model import load_model
+from maskrcnn_benchmark.assembly.loader import load_model
 from maskrcnn_benchmark.inference import prediction
 from maskrcnn_benchmark.modeling.heads.shared.trees import Forest
 from maskrcnn_benchmark.structures.vg150 import VG150

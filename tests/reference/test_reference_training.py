@@ -13,8 +13,7 @@ from helpers import REFERENCE, read, sgg, weights, write
 from miniatures import NARROW
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from maskrcnn_benchmark.assembly.model import new_model
-from maskrcnn_benchmark.assembly.spec import model_spec
+from maskrcnn_benchmark.assembly.loader import new_model
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.compat.head_tensor_names import head_renames
 from maskrcnn_benchmark.compat.tensor_names import complete_translation, upstream_weights
@@ -25,7 +24,7 @@ from maskrcnn_benchmark.engine import training
 from maskrcnn_benchmark.engine.optimisation import Optimiser
 from maskrcnn_benchmark.engine.state import TrainingState
 from maskrcnn_benchmark.modeling.heads.shared import tree_lstm
-from maskrcnn_benchmark.modeling.models import SceneGraphModel
+from maskrcnn_benchmark.modeling.models.two_stage import making
 from maskrcnn_benchmark.modeling.perception.faster_rcnn import box_operators
 from maskrcnn_benchmark.modeling.relation.sampling import TrainingPairs
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -104,7 +103,7 @@ def watched(monkeypatch):
     monkeypatch.setattr(TrainingPairs, "__call__", watched_pairs)
     # As in the recording: VCTree hands down its likeliest label, and the synthetic FREQ table stays.
     monkeypatch.setattr(tree_lstm, "_sample", lambda logits, draws: logits.argmax(1))
-    monkeypatch.setattr(SceneGraphModel, "recount", lambda model: None)
+    monkeypatch.setattr(making, "recount", lambda model: None)
     return seen
 
 
@@ -161,7 +160,7 @@ def test_a_whole_schedule(name, shapes, monkeypatch, tmp_path):
     results = iter(case["validation"])
     factors, applied = [], {}
 
-    def empty_step(cfg, objective, state, *_):
+    def empty_step(state, *_):
         state.step += 1
         factors.append(state.schedule.factor(state.step - 1))
         if state.step in case["steps"]:
@@ -199,7 +198,7 @@ def test_the_spread_of_new_weights(name):
     models = []
     for seed in range(16):  # twice the recording's, so that little of the tolerance goes to our own chance
         torch.manual_seed(seed)
-        models.append(new_model(model_spec(cfg, DatasetStats.unknown(VG150)), CPU).weights())
+        models.append(new_model(cfg, DatasetStats.unknown(VG150), CPU).weights())
 
     gate_biases = defaultdict(lambda: [0.0, 0.0])  # of each cell of VCTree, of which only the sum matters
     for theirs, facts in INITIAL[name].items():

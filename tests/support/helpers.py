@@ -1,5 +1,6 @@
 """Running the real commands, in this process or under a launcher."""
 
+import csv
 import io
 import json
 import os
@@ -147,3 +148,8 @@ def weights(output, name="model_final.pth"):
 
 def identical(first, second):
     torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+
+
+def rows(*paths, metric="R@100"):
+    table = csv.DictReader(io.StringIO(sgg("report", *paths, "--format", "csv", "--no-page")))
+    return {row["model"]: (float(row["mean"]), int(row["seeds"])) for row in table if row["metric"] == metric}

@@ -47,7 +47,7 @@ def narrow_head(name):
 
 def _paint(path, size):
     path.parent.mkdir(exist_ok=True)
-    blocks = np.random.default_rng(size).integers(0, 255, (6, 6, 3), dtype=np.uint8)
+    blocks = np.random.default_rng([*size, *path.name.encode()]).integers(0, 255, (6, 6, 3), dtype=np.uint8)
     Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST).save(path)
 
 

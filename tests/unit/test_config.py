@@ -71,7 +71,7 @@ def test_a_saved_config_loads_back_and_still_lets_the_loss_choose_the_fusion(tmp
     ("overrides", "cause"),
     [
         ("SOLVER.BASE_LRR 0.1", "Did you mean SOLVER.BASE_LR?"),
-        ("MAX_ITER 5", "Did you mean SOLVER.MAX_ITER?"),
+        ("MAX_ITERS 5", "Did you mean SOLVER.MAX_ITER?"),
         ("SOLVER.MAX_ITER", "KEY VALUE pairs"),
         ("SOLVER.MAX_ITER 2.5", "whole number"),
         ("SOLVER.BASE_LR 0,01", "must be a number"),

@@ -80,14 +80,14 @@ def test_a_scorer_by_hand(name, options, expected):
 
 @pytest.mark.parametrize("loss", list(LOSSES))
 def test_every_loss_is_finite_in_bfloat16_and_zero_without_pairs(shapes, loss):
-    objective, batch, _ = built(shapes, *NO_PIXELS, "RH.LOSS.NAME", loss)
+    network, batch, _ = built(shapes, *NO_PIXELS, "RH.LOSS.NAME", loss)
     one_box = Batch((with_boxes(batch.samples[0], 1),))
     for inputs, has_pairs in ((batch, True), (one_box, False)):
         with torch.device("meta"), torch.autocast("cpu", torch.bfloat16):
-            value = sum(objective(inputs, 4).values())
+            value = sum(network.losses(inputs).values())
         value.backward()
         assert value.isfinite() and (value > 0) == has_pairs
-        gradients = [parameter.grad for parameter in objective.parameters() if parameter.grad is not None]
+        gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
         assert gradients and all(gradient.isfinite().all() for gradient in gradients)
 
 

@@ -63,12 +63,12 @@ def test_kerns_relation_graph():
 
 
 def test_kern_in_chunks_gives_the_same_gradients(shapes, monkeypatch):
-    objective, batch, _ = built(shapes, *NO_PIXELS, "RH.PREDICTOR", "KERNPredictor")
+    model, batch, _ = built(shapes, *NO_PIXELS, "RH.PREDICTOR", "KERNPredictor")
     gradients = []
     for values in (1 << 25, 500):
         monkeypatch.setattr(kern, "_CHUNK_VALUES", values)
-        check_step(objective, batch)
-        gradients.append([parameter.grad for parameter in objective.parameters()])
+        check_step(model, batch)
+        gradients.append([parameter.grad for parameter in model.parameters()])
     torch.testing.assert_close(*gradients)
 
 
@@ -77,13 +77,13 @@ def test_msdn_is_bgnn_with_tied_steps_and_full_confidence(shapes):
     bgnn, _, _ = built(
         shapes, *NO_PIXELS, "RH.PREDICTOR", "BGNNPredictor", "RH.BGNN_MODULE.RELATION_CONFIDENCE_AWARE", 0
     )
-    msdn_weights = msdn.model.weights()
+    msdn_weights = msdn.weights()
     tied = {}
-    for name, bgnn_weight in bgnn.model.weights().items():
+    for name, bgnn_weight in bgnn.weights().items():
         msdn_name = name.replace("steps.1", "steps.0").replace("steps.2", "steps.0")
         tied[name] = msdn_weights.get(msdn_name, bgnn_weight)
-    bgnn.model.load_weights(tied)
-    torch.testing.assert_close(*(inference_output(objective, batch).relations.visual for objective in (msdn, bgnn)))
+    bgnn.load_weights(tied)
+    torch.testing.assert_close(*(inference_output(model, batch).relations.visual for model in (msdn, bgnn)))
 
 
 @pytest.mark.parametrize(
@@ -114,12 +114,12 @@ def test_the_labels_by_which_a_graph_head_looks_freq_up(shapes, head, subtree, r
     options = ["RH.PREDICTOR", f"{head}Predictor", f"RH.{subtree}_MODULE.CLASSIFY_OBJECTS", True]
     if not refined:
         options += [f"RH.{subtree}_MODULE.FREQUENCY_LABELS", "detector"]
-    objective, _, batch = built(shapes, *NO_PIXELS, *TASKS["sgcls"], *options)
+    model, _, batch = built(shapes, *NO_PIXELS, *TASKS["sgcls"], *options)
     with torch.no_grad():
-        objective.model.relation_model.classifier.bias[1] = 20  # the detector says class 1, and the head class 2
-        objective.model.relation_model.head.object_classifier.bias[2] = 20
-        frequency = inference_output(objective, batch).relations.frequency
-    table = objective.model.spec.stats.frequency_logits()
+        model.relation_model.classifier.bias[1] = 20  # the detector says class 1, and the head class 2
+        model.relation_model.head.object_classifier.bias[2] = 20
+        frequency = inference_output(model, batch).relations.frequency
+    table = model.spec.stats.frequency_logits()
     assert not table[1, 1].equal(table[2, 2])
     assert frequency.mode(0).values.equal(table[2, 2] if refined else table[1, 1])
 
@@ -133,19 +133,17 @@ def test_the_labels_by_which_a_graph_head_looks_freq_up(shapes, head, subtree, r
 )
 def test_a_trees_class_prior_starts_as_the_mean_unless_the_sum_is_asked_for(shapes, head, key):
     for options, reduce in (([], torch.mean), ([key, "sum"], torch.sum)):
-        objective, _, _ = built(shapes, *NO_PIXELS, "RH.PREDICTOR", *head, *options)
-        one_way = reduce(objective.model.spec.stats.frequency_logits(), 2)
+        model, _, _ = built(shapes, *NO_PIXELS, "RH.PREDICTOR", *head, *options)
+        one_way = reduce(model.spec.stats.frequency_logits(), 2)
         torch.testing.assert_close(
-            objective.model.relation_model.head.context.scorer.class_prior, (one_way + one_way.T).view(1, -1)
+            model.relation_model.head.context.scorer.class_prior, (one_way + one_way.T).view(1, -1)
         )
 
 
 def test_pairs_that_graph_rcnn_does_not_propose_score_nothing(shapes):
-    objective, _, batch = built(
-        shapes, *NO_PIXELS, "RH.PREDICTOR", "AGRCNNPredictor", "RH.GRCNN_MODULE.PROPOSED_PAIRS", 4
-    )
+    model, _, batch = built(shapes, *NO_PIXELS, "RH.PREDICTOR", "AGRCNNPredictor", "RH.GRCNN_MODULE.PROPOSED_PAIRS", 4)
     with torch.no_grad():
-        predictions = predicted(objective, batch)
+        predictions = predicted(model, batch)
     assert [(prediction.best_triplet_scores() > 0).sum() for prediction in predictions] == [4, 4, 4]
 
 
@@ -165,10 +163,10 @@ def test_gps_nets_node_priority():
 
 
 def test_gps_nets_softened_prior(shapes):
-    objective, training, batch = built(shapes, "RH.PREDICTOR", "GPSNetPredictor", "RH.GPSNET_MODULE.SOFTENED_PRIOR", 1)
-    check_step(objective, training)
-    filled(objective.model.relation_model.head.classifier, 0), filled(objective.model.relation_model.head.prior_gate, 0)
-    output = inference_output(objective, batch).relations
+    model, training, batch = built(shapes, "RH.PREDICTOR", "GPSNetPredictor", "RH.GPSNET_MODULE.SOFTENED_PRIOR", 1)
+    check_step(model, training)
+    filled(model.relation_model.head.classifier, 0), filled(model.relation_model.head.prior_gate, 0)
+    output = inference_output(model, batch).relations
     torch.testing.assert_close(output.predicate_logits, output.frequency.exp().log_softmax(1) / 2)
 
 
@@ -210,15 +208,15 @@ def test_a_predicates_vector_is_the_mean_of_its_words(tmp_path):
 
 
 def test_dt2_sees_only_its_boxes_and_has_no_background(shapes, tmp_path):
-    objective, training, batch = built(shapes, "RH.PREDICTOR", "DT2Predictor")
-    assert training_output(objective, training).pairs.targets.min() > 0
+    model, training, batch = built(shapes, "RH.PREDICTOR", "DT2Predictor")
+    assert training_output(model, training).pairs.targets.min() > 0
     sample = batch.samples[0]
     near = torch.zeros_like(sample.pixels)
     for x1, y1, x2, y2 in sample.boxes.astype(int):
         near[max(0, y1 - 2) : y2 + 3, max(0, x1 - 2) : x2 + 3] = 1
     outside, inside = (replace(sample, pixels=sample.pixels * mask) for mask in (near, 1 - near))
     same, outside, inside = (
-        inference_output(objective, replace(batch, samples=(variant,))).relations.predicate_logits
+        inference_output(model, replace(batch, samples=(variant,))).relations.predicate_logits
         for variant in (sample, outside, inside)
     )
     assert same.equal(outside) and not same.equal(inside) and not same.softmax(1)[:, 0].any()

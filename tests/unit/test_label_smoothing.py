@@ -1,19 +1,19 @@
 """Scene-Graph-Benchmark's label smoothing: 0.01 of each label is spread over all classes."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import NO_PIXELS, TASKS, refusal, sgg, tiny
 from models import built, training_step, with_boxes
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.structures.batch import Batch
-
 KEY = "MODEL.ROI_RELATION_HEAD.LABEL_SMOOTHING_LOSS"
 
 
 def test_predicates_and_objects_are_smoothed(shapes):
-    objective, batch, _ = built(shapes, *NO_PIXELS, *TASKS["sgcls"], KEY, True)
-    losses, output = training_step(objective, batch)
+    model, batch, _ = built(shapes, *NO_PIXELS, *TASKS["sgcls"], KEY, True)
+    losses, output = training_step(model, batch)
     for name, logits, labels in (
         ("predicates", output.relations.predicate_logits, output.pairs.targets),
         ("objects", output.head.object_logits, output.objects.targets),
@@ -21,12 +21,12 @@ def test_predicates_and_objects_are_smoothed(shapes):
         expected = F.cross_entropy(logits, labels, label_smoothing=0.01)
         torch.testing.assert_close(losses[name], expected, atol=2e-6, rtol=0)
         assert abs(expected - F.cross_entropy(logits, labels)) > 1e-5
-    assert objective(Batch((with_boxes(batch.samples[0], 1),)), 1)["predicates"] == 0
+    assert model.losses(replace(batch, samples=(with_boxes(batch.samples[0], 1),)))["predicates"] == 0
 
 
 def test_a_head_without_a_background_gives_it_no_share(shapes):
-    objective, batch, _ = built(shapes, "RH.PREDICTOR", "DT2Predictor", KEY, True)
-    losses, output = training_step(objective, batch)
+    model, batch, _ = built(shapes, "RH.PREDICTOR", "DT2Predictor", KEY, True)
+    losses, output = training_step(model, batch)
     expected = F.cross_entropy(output.relations.predicate_logits[:, 1:], output.pairs.targets - 1, label_smoothing=0.01)
     torch.testing.assert_close(losses["predicates"], expected)
 

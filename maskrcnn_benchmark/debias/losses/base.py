@@ -54,7 +54,7 @@ class Classifier(nn.Module):
 class ModelInTraining(Protocol):
     """What a loss may know of the model that it trains."""
 
-    module: nn.Module  # all that is trained: the feature extractors, the head and the fusion
+    module: Any  # an nn.Module with all that is trained: the feature extractors, the head and the fusion
     head: nn.Module
     classifier: Classifier | None  # built from the loss's `classifier_class`
     num_steps: int  # SOLVER.MAX_ITER

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from maskrcnn_benchmark.common.registry import Configurable, Registry
 from maskrcnn_benchmark.common.returned import wrong_return
@@ -122,8 +122,7 @@ class FinalStage:
     """What a method changes for the final stage. None changes nothing."""
 
     relations: Ragged | None = None  # [M, 3] subject, object and predicate, to train on in place of the annotated ones
-    # Tensors in place of the first model's, for a method that retrains it. One named "transition", [R, R], becomes a
-    # fixed map of the logits.
+    # Tensors in place of the first model's, for a method that retrains it. A new name needs `extend_model`.
     weights: Mapping[str, Tensor] | None = None
 
 
@@ -146,6 +145,16 @@ class StagedMethod(Configurable):
     def prepare(self, workshop: Workshop) -> FinalStage:
         """Run the earlier stages, and say what the final one changes."""
         return FinalStage()
+
+    @classmethod
+    def extend_model(cls, model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+        """Called before any checkpoint is loaded. If `weights` has tensors that this method adds, give them a place."""
+
+    @classmethod
+    def before_training(cls, model: Any) -> None:
+        """Adapt the final stage's relation model for its training."""
+        if cls.frequency == "at_test":
+            model.fusion.leave_frequency_out_of_training()
 
     def build_loss(self, stats: DatasetStats, model: Any) -> Any:
         """A RelationLoss for the ModelInTraining. Before step 0, its `prepare` is called after the method's."""

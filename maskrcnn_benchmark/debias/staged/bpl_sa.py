@@ -4,10 +4,13 @@ The first model's last layers are fine-tuned on a set with few common relations 
 that passes on to each predicate the evidence for those it is mistaken for (SA).
 """
 
-from typing import Annotated
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from maskrcnn_benchmark.common.registry import Between, Count
 from maskrcnn_benchmark.debias.staged.base import (
@@ -31,6 +34,12 @@ def transition_matrix(confusion: np.ndarray) -> np.ndarray:
     return (mixed / mixed.sum(1, keepdims=True)).astype(np.float32)
 
 
+def _adjust_logits(model: Any, _: object, output: Any) -> Any:
+    logits = output.relations.predicate_logits  # [P, R]
+    with torch.autocast(logits.device.type, enabled=False):
+        return replace(output, relations=replace(output.relations, predicate_logits=logits @ model.transition.T))
+
+
 @STAGED_METHODS.register("bpl_sa", title="BPL-SA")
 class BalanceAdjustment(StagedMethod):
     """Fine-tunes the first model's last layers on a balanced set, through a fixed map of the logits.
@@ -43,6 +52,12 @@ class BalanceAdjustment(StagedMethod):
     def __init__(self, *, common_predicates: Annotated[int, Between(0)] = 15, kept_relations: Count = 2000):
         self.common_predicates = common_predicates
         self.kept_relations = kept_relations
+
+    @classmethod
+    def extend_model(cls, model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+        if "transition" in weights:
+            model.register_buffer("transition", torch.empty(weights["transition"].shape))  # [R, R]
+            model.register_forward_hook(_adjust_logits)
 
     def prepare(self, workshop: Workshop) -> FinalStage:
         transition = transition_matrix(confusion_of(workshop.first_model(), workshop.split))

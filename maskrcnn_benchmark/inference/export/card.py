@@ -7,8 +7,8 @@ from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.escaping import markdown_text
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.hub_models import hub_models
+from maskrcnn_benchmark.config.in_use import method_name
 from maskrcnn_benchmark.config.schema import BODY, HUB_DETECTOR, TEXT_ENCODER
-from maskrcnn_benchmark.config.settings import method_name
 from maskrcnn_benchmark.structures.annotations import Task
 
 _ROLES = {HUB_DETECTOR: "Detector", BODY: "Backbone", TEXT_ENCODER: "Text encoder"}

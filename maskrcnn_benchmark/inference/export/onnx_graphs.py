@@ -16,11 +16,13 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.modeling.heads.base import HEADS
 from maskrcnn_benchmark.modeling.layers.labels import single_label_logits
-from maskrcnn_benchmark.modeling.models import Model, SceneGraphModel
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.modeling.models.spec import ModelSpec
+from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
+from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
 from maskrcnn_benchmark.modeling.perception.base import Percept
 from maskrcnn_benchmark.modeling.perception.per_object import HubDetector
 from maskrcnn_benchmark.modeling.relation.model import ModelInput
-from maskrcnn_benchmark.modeling.spec import ModelSpec
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.objects import Objects, Pairs, Segments
@@ -35,7 +37,7 @@ _EXTRA_OBJECTS = 2
 
 def check_exportable(spec: ModelSpec) -> None:
     """Refuse, by name, the part that has no place in a graph."""
-    if spec.relations is None or spec.inference is None:
+    if not isinstance(spec, TwoStageSpec):
         raise InputError("Faster R-CNN cannot be exported to ONNX; leave out --onnx")
     head = spec.relations.head
     if not head.cls.exports_to_onnx:
@@ -82,15 +84,15 @@ class DetectorGraph(nn.Module):
 
 
 class RelationGraph(nn.Module):
-    def __init__(self, model: SceneGraphModel):
+    def __init__(self, model: TwoStage):
         super().__init__()
         self.relation_model = model.relation_model
         self.scorer = model.scorer
-        self.decoder = model.inference.decoder
+        self.decoder = model.spec.inference.decoder
         self.num_classes = model.vocabulary.num_objects
         # Without a detector, a PredCls model is given its objects, as in its tests.
         self.takes_detections = model.spec.task is Task.SGDET or isinstance(model.perception, HubDetector)
-        self.require_overlap = model.inference.pairs.require_overlap and self.takes_detections
+        self.require_overlap = model.spec.inference.pairs.require_overlap and self.takes_detections
         self.resizes = not model.perception.works_per_object
         self.min_size = model.spec.settings["INPUT.MIN_SIZE_TEST"]
         self.max_size = model.spec.settings["INPUT.MAX_SIZE_TEST"]
@@ -153,7 +155,7 @@ class RelationGraph(nn.Module):
 
 def write_graphs(model: Model, folder: Path) -> None:
     """The model is on the CPU, and `check_exportable` has passed."""
-    assert isinstance(model, SceneGraphModel)
+    assert isinstance(model, TwoStage)
     if model.narrowing is not None:
         raise InputError("an ONNX graph has all the classes and predicates of this model; leave out the two lists")
     if isinstance(model.perception, HubDetector) and model.perception.detector().network.reads_aspect_ratio:

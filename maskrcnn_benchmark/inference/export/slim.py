@@ -7,18 +7,20 @@ from pathlib import Path, PureWindowsPath
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.checkpoint.content import Checkpoint, KeptSettings, Origin, SavedRun
+from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.model_folder import THIS_FOLDER
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.config.hub_models import as_setting, hub_models
+from maskrcnn_benchmark.config.in_use import unused_options
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.schema import BODY, HUB_DETECTOR, TEXT_ENCODER, Flat
-from maskrcnn_benchmark.config.settings import unused_options
-from maskrcnn_benchmark.modeling.models import Model
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
 from maskrcnn_benchmark.runs.record import Record
+from maskrcnn_benchmark.runs.seen import Seen
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -32,9 +34,9 @@ def slim_checkpoint(cfg: CfgNode, model: Model, source: Checkpoint, default_name
     settings = _shared_settings(cfg)
     run = source.run
     if run is None:
-        origin = Origin(record=None, kept=KeptSettings(), detector_is_trained=True, training_images=None)
+        origin = Origin(record=None, kept=KeptSettings(), detector_is_trained=True, seen=Seen())
     else:
-        record = records.record_of_run(run)
+        record = run.origin.record
         origin = replace(run.origin, record=None if record is None else _shared_record(record, settings))
     slim = SavedRun(
         config=settings,
@@ -90,13 +92,13 @@ def _shared_record(record: Record, settings: Flat) -> Record:
 
 def _needed_statistics(model: Model) -> DatasetStats:
     """The counts of class pairs would be most of the file of a model that takes new names. Only a scorer reads them."""
-    stats, inference = model.spec.stats, model.spec.inference
-    if not model.spec.takes_new_names or inference is None:
+    spec, stats = model.spec, model.spec.stats
+    if not isinstance(spec, TwoStageSpec) or not spec.takes_new_names:
         return stats
     empty = DatasetStats.unknown(stats.vocabulary)
     fewer = replace(empty, predicate_counts=stats.predicate_counts, seen_triplets=stats.seen_triplets)
     try:
-        with_all, with_fewer = (inference.scorer.build(each).buffers() for each in (stats, fewer))
+        with_all, with_fewer = (spec.inference.scorer.build(each).buffers() for each in (stats, fewer))
     except InputError:
         return stats
     return fewer if all(map(torch.equal, with_all, with_fewer)) else stats

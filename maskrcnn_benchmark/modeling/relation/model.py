@@ -1,5 +1,6 @@
 """The trained part of a model: from a percept and pairs to logits, through features, a head and the priors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.registry import Part
 from maskrcnn_benchmark.common.returned import check_tensor
 from maskrcnn_benchmark.debias.losses.base import Classifier, Edit, RelationLoss
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS
 from maskrcnn_benchmark.modeling.heads.base import HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.perception.base import Percept, Perception
 from maskrcnn_benchmark.modeling.perception.objects import with_logits
@@ -22,6 +24,8 @@ from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
 from maskrcnn_benchmark.structures.outputs import HeadOutput, RelationOutput
 
+CLASSIFIER_PREFIX = "loss_classifier."  # of the tensors of a loss's classifier
+
 
 @dataclass(frozen=True)
 class RelationSpec:
@@ -29,8 +33,8 @@ class RelationSpec:
     head_spec: HeadSpec
     features: FeatureSpec
     fusion: FusionSpec
-    has_logit_map: bool = False  # it ends in a fixed linear map, which a staged method has derived
     classifier_of: Part[RelationLoss] | None = None  # the loss whose classifier replaces the head's
+    loss_frequency: tuple[bool, bool] = (True, True)  # whether that uses FREQ, and whether it trains it
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,6 @@ class ModelOutput:
 
 
 class RelationModel(nn.Module):
-    transition: Tensor | None  # [R, R] the logit map
-
     def __init__(self, spec: RelationSpec, perception: Perception):
         """It keeps no part of `perception`, which only says what the features are pooled from."""
         super().__init__()
@@ -89,7 +91,13 @@ class RelationModel(nn.Module):
         self.head_spec = head_spec
         self.fusion = fusion
         self.loss_classifier: Classifier | None = None  # the loader adds it, since its width comes from a trial run
-        self.register_buffer("transition", torch.eye(head_spec.num_predicates) if spec.has_logit_map else None)
+
+    def make_room(self, weights: Mapping[str, Tensor], device: torch.device) -> None:
+        """Before these weights are loaded: take the size of their FREQ table, and what a staged method has added."""
+        self.fusion.shape_table_like(weights, "fusion.")
+        for name in STAGED_METHODS:
+            STAGED_METHODS[name].part.extend_model(self, weights)
+        self.to(device)
 
     @property
     def reads_maps(self) -> bool:
@@ -161,9 +169,6 @@ class RelationModel(nn.Module):
             if not torch.compiler.is_compiling():
                 check_tensor(self.loss_classifier, "forward", logits, {"P": num_pairs, "R": num_predicates})
             logits = logits.float()
-        if self.transition is not None:
-            with torch.autocast(logits.device.type, enabled=False):
-                logits = logits @ self.transition.T
         return logits
 
     def _object_features(self, percept: Percept, edit: Edit | None = None) -> Tensor:

@@ -12,6 +12,7 @@ from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.compat import custom_images
+from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.readers.media_folders import Media, find_media
 from maskrcnn_benchmark.data.readers.prediction_input import listed_path
 from maskrcnn_benchmark.engine.runtime import start_runtime
@@ -31,12 +32,12 @@ def run_custom_prediction(checkpoint: Checkpoint, cfg: CfgNode) -> None:
     output = OutputFolder(Path(cfg.DETECTED_SGG_DIR).expanduser(), "custom-predictions")
     output.check_free([custom_images.PREDICTIONS, custom_images.INFO], inputs=[given])
 
-    with start_runtime(cfg) as runtime:
+    with start_runtime(machine_settings(cfg)) as runtime:
         prepared = inputs.prepared(cfg)
         split = prepared.split
         sizes = [prepared.resize.size_of(record, cfg.INPUT.MIN_SIZE_TEST) for record in split]
         model = load_for_prediction(cfg, checkpoint, inputs.of_weights, split.vocabulary, runtime)
-        with predict_split(cfg, model, prepared, runtime, task, sys.maxsize, with_features=False) as predictions:
+        with predict_split(model, prepared, task, sys.maxsize, with_features=False) as predictions:
             if rank() == 0:
                 with output.replacing() as staging:
                     custom_images.write_custom_files(staging, split, predictions, sizes)

@@ -5,24 +5,23 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.data import build_resize
-from maskrcnn_benchmark.assembly.training_images import marks_of_training
+from maskrcnn_benchmark.assembly.data import build_resize, marks_of_config
+from maskrcnn_benchmark.assembly.loader import seen_by
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.data.readers.videos import Frame, read_frames
-from maskrcnn_benchmark.data.seen_images import seen_ids
-from maskrcnn_benchmark.engine.inference import result_marks
 from maskrcnn_benchmark.engine.runtime import start_runtime
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.inference.prediction import (
@@ -34,7 +33,8 @@ from maskrcnn_benchmark.inference.prediction import (
 )
 from maskrcnn_benchmark.inference.prediction_files import Extras, PredictionFiles, PredictionWriter
 from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
-from maskrcnn_benchmark.modeling.models import Model
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.runs.seen import Images
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
@@ -63,16 +63,14 @@ def run_prediction(checkpoint: Checkpoint, cfg: CfgNode, given: Path, output: Pa
     files = PredictionFiles(output, inputs.names, inputs.split, inputs.videos, extras, [given, checkpoint.path])
     failures = list(inputs.failures)
 
-    with start_runtime(cfg) as runtime, ExitStack() as stack:
+    with start_runtime(machine_settings(cfg)) as runtime, ExitStack() as stack:
         prepared = None if inputs.split is None else inputs.prepared(cfg)
         model = load_for_prediction(cfg, checkpoint, inputs.of_weights, inputs.names, runtime)
         if not task.boxes_given and not cfg.DATASETS.DETECTIONS and not inputs.keeps_all_objects:
             check_can_find(model, request.names)
         predictions: Iterator[tuple[ImageRecord, Prediction]] = iter(())
         if prepared is not None:
-            predicting = predict_split(
-                cfg, model, prepared, runtime, task, request.top_k, extras.features, inputs.kept_ids
-            )
+            predicting = predict_split(model, prepared, task, request.top_k, extras.features, inputs.kept_ids)
             predictions = stack.enter_context(predicting)
         if rank() > 0:
             return
@@ -130,11 +128,11 @@ def _readable_frames(video: Path, per_second: float, failures: list[str]) -> Ite
 
 def _marks_by_id(cfg: CfgNode, checkpoint: Checkpoint, inputs: Inputs) -> Mapping[str, ResultMarks]:
     """The marks of each image's prediction, which `sgg score` carries into its result."""
-    unseen = result_marks(cfg, training_images=0)
+    unseen = marks_of_config(cfg)
     marks_by_id = defaultdict(lambda: unseen)
     # Unless the checkpoint knows its images, the training set must be read. That is too slow for a few photographs.
-    knows_its_images = checkpoint.run is not None and checkpoint.run.origin.training_images is not None
+    knows_its_images = checkpoint.run is not None and len(checkpoint.run.origin.seen.training) > 0
     if inputs.split is not None and (knows_its_images or inputs.is_annotated or inputs.kept_ids):
-        for image_id in seen_ids(inputs.split, marks_of_training(cfg, checkpoint)):
-            marks_by_id[image_id] = result_marks(cfg, training_images=1)
+        for image_id in Images(inputs.split).among(seen_by(cfg, checkpoint).training):
+            marks_by_id[image_id] = replace(unseen, training_images=1)
     return marks_by_id

@@ -8,8 +8,7 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly.data import prepare_split
-from maskrcnn_benchmark.assembly.names import check_has_names
-from maskrcnn_benchmark.assembly.trained import model_vocabulary, vocabulary_without_data
+from maskrcnn_benchmark.assembly.loader import model_vocabulary, vocabulary_without_data
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.config import schema
@@ -18,6 +17,7 @@ from maskrcnn_benchmark.data.readers.media_folders import Media, find_media
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput, photograph_records
 from maskrcnn_benchmark.data.readers.problems import split_of
 from maskrcnn_benchmark.inference.prediction import WantedNames, check_finds_boxes
+from maskrcnn_benchmark.modeling.narrowing import check_has_names
 from maskrcnn_benchmark.structures.annotations import Split, Task, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
 
@@ -138,10 +138,10 @@ def _listed_images(checkpoint: Checkpoint, cfg: CfgNode, path: Path, wanted: Wan
 
     objects, predicates = listed.lists.objects, listed.lists.predicates
     if checkpoint.run is None and objects and predicates:  # another framework's file has no names
-        of_weights = model_vocabulary(checkpoint, listed.lists, cfg.MODEL.RELATION_ON)
+        of_weights = model_vocabulary(checkpoint, listed.lists, schema.has_relations(cfg))
     else:
         of_weights = vocabulary_without_data(checkpoint, cfg)
-    if predicates and not cfg.MODEL.RELATION_ON:
+    if predicates and not schema.has_relations(cfg):
         of_weights = Vocabulary(of_weights.objects, predicates)
     file_vocabulary = Vocabulary(objects or of_weights.objects, predicates or of_weights.predicates)
 

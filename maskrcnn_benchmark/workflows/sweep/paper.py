@@ -6,13 +6,13 @@ from pathlib import Path
 
 from maskrcnn_benchmark.assembly.data import build_catalog
 from maskrcnn_benchmark.assembly.needs import listed, needs_of
-from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.values import coerce
 from maskrcnn_benchmark.config.loading import SHIPPED, command_line_values, load_config
-from maskrcnn_benchmark.config.schema import Flat
+from maskrcnn_benchmark.config.schema import Flat, full_key
 from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
 from maskrcnn_benchmark.report.paper import PublishedTable
+from maskrcnn_benchmark.runs.record import FINAL
 from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
 
 _RECIPES_FOLDER = Path("checkpoints/paper")  # in which a recipe names the model that it starts from
@@ -28,7 +28,7 @@ def table_sweep(table: PublishedTable, pattern: str, folder: Path, overrides: Se
         raise InputError(f"{pattern} is not a regular expression: {error}") from None
     if not names:
         raise InputError(f"no row of Table {table.number} matches {pattern}; `sgg table {table.number} --list` has all")
-    values = command_line_values(overrides)
+    values = command_line_values(overrides, full_key)
     if "OUTPUT_DIR" in values:
         raise InputError("each row has a folder of its own; give the one above them as --runs, or as RUNS to a script")
     sweep = Sweep(folder, tuple(table.metrics), baseline=None)

@@ -6,16 +6,15 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.assembly.data import dataset_names
-from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.config_records import named_training_record
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import load_config, with_values
 from maskrcnn_benchmark.config.no_effect import idle_keys, idle_options, refuse_idle
 from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
-from maskrcnn_benchmark.runs.record import PLUGINS
+from maskrcnn_benchmark.runs.record import FINAL, PLUGINS
 
 
 @dataclass(frozen=True)
@@ -116,9 +115,9 @@ def _plan(run: SweepRun, cfg: CfgNode, parent: PlannedRun | None) -> PlannedRun:
 
 def _training_changes(parent: CfgNode, cfg: CfgNode) -> list[str]:
     """The keys by which the two would train different models. Those that a test reads too may be changed for it."""
-    before = records.named_training_record(schema.flatten(parent))
-    after = records.named_training_record(schema.flatten(cfg))
-    free = (records.keys_with(Role.TEST) - records.keys_with(Role.START)) | {PLUGINS}
+    before = named_training_record(schema.flatten(parent))
+    after = named_training_record(schema.flatten(cfg))
+    free = (schema.keys_with(Role.TEST) - schema.keys_with(Role.START)) | {PLUGINS}
     if not cfg.SOLVER.VAL_METRIC:
         free.add("SOLVER.VAL_METRIC")  # the default follows the scorer
     return [difference.key for difference in before.differences(after) if difference.key not in free]

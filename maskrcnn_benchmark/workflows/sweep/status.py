@@ -8,20 +8,20 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names, result_folders
-from maskrcnn_benchmark.assembly.starting_point import starting_point
+from maskrcnn_benchmark.assembly.start import starting_point
 from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
-from maskrcnn_benchmark.checkpoint.folder import FINAL
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.config.compatibility import with_kept_settings
+from maskrcnn_benchmark.config.config_records import result_record
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.data.catalog import Catalog
-from maskrcnn_benchmark.engine.result_folders import METRICS
 from maskrcnn_benchmark.report.curves import curve_file
 from maskrcnn_benchmark.report.reading import read_curve, read_run
 from maskrcnn_benchmark.report.runs import Run
-from maskrcnn_benchmark.runs.record import HISTORY, TEST_SET, Content, Record
+from maskrcnn_benchmark.runs.record import FINAL, HISTORY, TEST_SET, VALIDATION_SET, Content, Record
 from maskrcnn_benchmark.structures.annotations import Split
+from maskrcnn_benchmark.workflows.result_folders import METRICS
 from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun
 
 
@@ -50,7 +50,7 @@ class SweepStatus:
                 return "its result has no record"
             inputs = records.test_inputs(cfg, weights, self._split(cfg, (name,)))
             test = records.test_record(cfg, inputs)
-            for difference in result.record.differences(records.result_record(training, test)):
+            for difference in result.record.differences(result_record(training, test)):
                 if difference.key != HISTORY:  # the table names it
                     return str(difference)
         return ""
@@ -62,7 +62,7 @@ class SweepStatus:
         if not path.is_file() or result.record is None:
             return False
         curve = read_curve(path)
-        validated_on = curve.record.test.inputs.get(records.VALIDATION_SET)
+        validated_on = curve.record.test.inputs.get(VALIDATION_SET)
         tested_on = curve.record.test.inputs[TEST_SET]
         if not curve.belongs_to(result.record) or validated_on is None:
             return False

@@ -1,0 +1,340 @@
+"""From what earlier releases stored to today's form. No other file knows of those releases.
+
+Release 0.2 wrote checkpoints of format 2, and no records. Release 0.3 wrote format 3 and records of version 1, and
+release 0.4 format 4 and version 2.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.runs.record import (
+    RECORD_VERSION,
+    TEST_SET,
+    TRAINING_SET,
+    VALIDATION_SET,
+    WEIGHTS,
+    Content,
+    ResultRecord,
+)
+
+CHECKPOINT_VERSION = 5
+
+Stored = dict[str, Any]
+
+_RELATION = "MODEL.ROI_RELATION_HEAD"
+_KIND = "MODEL.NAME"
+_HEAD = f"{_RELATION}.PREDICTOR"
+_STAGES = f"{_RELATION}.STAGES.NAME"
+_RATE = "SOLVER.BASE_LR"
+_SCHEDULE = "SOLVER.SCHEDULE.TYPE"
+_VAL_AS_TEST = "SOLVER.VAL_AS_TEST"
+
+# Options that format 2 does not have, with the values that its models were built with.
+_ADDED_OPTIONS = {
+    f"{_RELATION}.GRCNN_MODULE.FORM": "unrectified",
+    f"{_RELATION}.GRCNN_MODULE.FREQUENCY_LABELS": "detector",
+    f"{_RELATION}.GPSNET_MODULE.FREQUENCY_LABELS": "detector",
+    f"{_RELATION}.MSDN_MODULE.FREQUENCY_LABELS": "detector",
+    f"{_RELATION}.CAUSAL.CLASS_PRIOR": "sum",
+}
+_FORMER_DEFAULTS = {
+    "INPUT.HORIZONTAL_FLIP_PROB_TRAIN": 0.5,
+    f"{_RELATION}.VCTREE.CLASS_PRIOR": "sum",
+    f"{_RELATION}.EMBED_DIM": 200,
+}
+_SUBTREES = {
+    "AGRCNNPredictor": "GRCNN_MODULE",
+    "GPSNetPredictor": "GPSNET_MODULE",
+    "MSDNPredictor": "MSDN_MODULE",
+    "CausalAnalysisPredictor": "CAUSAL",
+    "VCTreePredictor": "VCTREE",
+}
+
+# Where a head's recipe under configs/paper has changed since format 3: the value then, and the value now.
+_CHANGED_RECIPES: dict[str, dict[str, tuple[Any, Any]]] = {
+    "KERNPredictor": {
+        "DTYPE": ("float16", "float32"),
+        "SOLVER.IMS_PER_BATCH": (12, 2),
+        "SOLVER.ADAM_EPS": (1e-8, 1e-3),
+        "SOLVER.WEIGHT_DECAY": (1e-4, 0),
+        "SOLVER.WARMUP_ITERS": (500, 0),
+        "SOLVER.MAX_ITER": (50_000, 870_000),
+        "SOLVER.VAL_PERIOD": (2000, 29_000),
+    },
+    "DT2Predictor": {
+        "INPUT.HORIZONTAL_FLIP_PROB_TRAIN": (0.5, 0),
+        "SOLVER.WEIGHT_DECAY": (1e-4, 0),
+        "SOLVER.GRAD_NORM_CLIP": (5, 0),
+        "SOLVER.WARMUP_ITERS": (500, 0),
+        "SOLVER.STEPS": ((), (18_000, 36_000, 54_000)),
+        "SOLVER.GAMMA": (0.1, 0.5),
+    },
+    "RelDNPredictor": {
+        "INPUT.MIN_SIZE_TRAIN": ((600,), (800,)),
+        "INPUT.MAX_SIZE_TRAIN": (1000, 1333),
+        "INPUT.MIN_SIZE_TEST": (600, 800),
+        "INPUT.MAX_SIZE_TEST": (1000, 1333),
+        f"{_RELATION}.REQUIRE_BOX_OVERLAP": (False, True),
+        "TEST.RELATION.REQUIRE_OVERLAP": (False, True),
+        "SOLVER.BIAS_LR_FACTOR": (1, 2),
+        "SOLVER.GRAD_NORM_CLIP": (5, 0),
+        "SOLVER.WARMUP_FACTOR": (0.1, 1 / 3),
+    },
+    "BGNNPredictor": {f"{_RELATION}.LOSS.SCR.REFERENCE_IMAGES": (4, 6)},
+}
+
+
+def upgrade(content: Stored, path: Path) -> Stored:
+    """Bring what was read from `path` up to date, in place, and return it.
+
+    It is a checkpoint, an exported model's config.json, a run's record.json, a metrics.json or a curve. An entry that
+    it lacks raises KeyError.
+    """
+    if "weights_digest" in content:
+        content["settings"].setdefault(_KIND, "auto")
+        content.setdefault("seen_names", {"objects": (), "predicates": ()})
+        _upgrade_training_record(content["record"])
+    elif "format_version" in content:
+        _upgrade_checkpoint(content, path)
+    elif "inputs" in content:
+        _upgrade_training_record(content)
+    else:
+        _upgrade_result(content, path)
+    return content
+
+
+def _upgrade_checkpoint(content: Stored, path: Path) -> None:
+    version = content["format_version"]
+    if version == 2:
+        _from_format_2(content, path.name)
+    if version <= 3:
+        _from_format_3(content)
+    if version <= 4:
+        _from_format_4(content)
+    if version == 2:
+        _add_records_to_checkpoint(content)
+
+
+def _from_format_2(content: Stored, file_name: str) -> None:
+    """Format 2 has no list of the training images, and does not say if its detector was trained."""
+    config = content["config"]
+    kept = _former_defaults(config)
+    start = config["MODEL.PRETRAINED_DETECTOR_CKPT"] or config["MODEL.WEIGHT"]
+    started_from_checkpoint = bool(start) and not start.startswith("catalog://")
+    # It left the fusion to the loss, which may be a plug-in's. The weights show what that chose.
+    fusion = "smoothed" if "fusion.embedding_map.weight" in content["model"] else "sum"
+    content["config"] = config | kept | {f"{_RELATION}.PRIOR_FUSION": fusion}
+    optimiser = content["training"]["optimiser"]
+    optimiser["moments"] = {name.removeprefix("network."): state for name, state in optimiser["moments"].items()}
+    content["origin"] = {
+        "record": None,
+        "kept_defaults": kept,
+        "detector_is_trained": not _has_relations(config) or started_from_checkpoint,
+        "training_images": None,
+    }
+    content["saved_as"] = file_name
+
+
+def _from_format_3(content: Stored) -> None:
+    config, origin, training = content["config"], content["origin"], content["training"]
+    former = _former_training(config)
+    if _validated_with_test_options(config):
+        former[_VAL_AS_TEST] = True
+    if _has_relations(config):
+        recipe, instead_of = _former_recipe(config)
+    else:
+        recipe, instead_of = _rate_per_image(config), {_RATE: config[_RATE]}
+    origin["kept"] = {"defaults": origin.pop("kept_defaults") | former, "recipe": recipe, "instead_of": instead_of}
+    if origin["record"]:
+        _upgrade_training_record(origin["record"])
+        origin["record"]["settings"] |= former
+    content["config"] = config | former | recipe
+    training["schedule"] = {"plateau": training.pop("plateau"), "advances_first": False}
+    training.setdefault("skips", {})
+
+
+def _from_format_4(content: Stored) -> None:
+    origin = content["origin"]
+    content["config"][_KIND] = "auto"
+    _upgrade_training_record(origin["record"])
+    _name_kind(content["training"].get("validation"))
+    origin["seen"] = {"names": {"objects": (), "predicates": ()}}
+    if (marks := origin.pop("training_images")) is not None:
+        origin["seen"]["training"] = marks
+
+
+def _add_records_to_checkpoint(content: Stored) -> None:
+    """They are made from its config. Of the data, format 2 knows only the training annotations by content."""
+    from maskrcnn_benchmark.config import config_records  # it imports torch, which newer results do without
+
+    config, training = content["config"], content["training"]
+    record = config_records.named_training_record(config)
+    counts = content["statistics"]["predicate_counts"][1:].tolist()
+    digests = {"annotations": training["annotations"], "counts": data_digest(counts)}
+    inputs = {**record.inputs, TRAINING_SET: Content(record.inputs[TRAINING_SET].name, digests)}
+    content["origin"]["record"] = asdict(
+        replace(record, inputs=inputs, history=_history_of(config) + _departures(config))
+    )
+    training["validation"] = None
+    if config["SOLVER.TO_VAL"] and config[VALIDATION_SET]:
+        test = config_records.named_test_record(config, {VALIDATION_SET: config_records.named(config[VALIDATION_SET])})
+        training["validation"] = asdict(config_records.for_validation(test, config))
+
+
+def _upgrade_training_record(record: Stored | None) -> None:
+    if record and record.get("version", 1) == 1:
+        settings = record["settings"]
+        settings |= _former_training(settings)
+        if not _has_relations(settings):
+            settings |= _rate_per_image(settings)
+        record["history"] = (*record["history"], *_departures(settings))
+    _name_kind(record)
+
+
+def _name_kind(record: Stored | None) -> None:
+    """Before version 3 there were only two kinds of model."""
+    if record and record.get("version", 1) < RECORD_VERSION:
+        record["settings"][_KIND] = "two_stage" if _has_relations(record["settings"]) else "faster_rcnn"
+        record["version"] = RECORD_VERSION
+
+
+def _upgrade_result(content: Stored, path: Path) -> None:
+    """A file of `sgg score` has no record, and gets none."""
+    if "record" not in content and "weights" in content:
+        _add_record_to_result(content, path)
+    if "record" not in content:
+        return
+    training, test = content["record"]["training"], content["record"]["test"]
+    is_version_1 = bool(training) and training.get("version", 1) == 1
+    _upgrade_training_record(training)
+    _name_kind(test)
+    had_plateau = is_version_1 and training["settings"][_SCHEDULE] == "WarmupReduceLROnPlateau"
+    if had_plateau and _validated_with_test_options(training["settings"] | test["settings"]):
+        doubt = "its plateau may have followed validation with the options of its test; test it again to tell"
+        training["history"] += (doubt,)
+
+
+def _add_record_to_result(content: Stored, path: Path) -> None:
+    """Release 0.2 saved a config instead: in a curve, or beside a result. Its inputs are known by their names only."""
+    from maskrcnn_benchmark.config import config_records, run_folder, schema
+
+    if "settings" in content:
+        saved = schema.flatten(content["settings"])
+    elif path.with_name(run_folder.SAVED_CONFIG).is_file():
+        saved = run_folder.read_saved_config(path.with_name(run_folder.SAVED_CONFIG))
+    else:
+        return
+    values = schema.defaults() | saved
+    values |= _former_defaults(values)
+    weights = Path(content["weights"])
+    if Path(values["MODEL.WEIGHT"]).expanduser() in (weights, weights.parent):
+        values["MODEL.WEIGHT"] = ""  # it names what was tested, not where training started
+    tested = {WEIGHTS: Content(weights.name), TEST_SET: Content(content.get("split", ""))}
+    test = config_records.named_test_record(values, tested)
+    if content.get("step", 0) is None:  # another framework's checkpoint
+        content["record"] = ResultRecord(None, test).to_dict()
+        return
+    training = config_records.named_training_record(values)
+    inputs = dict(training.inputs)
+    if counts := content.get("training_counts"):
+        inputs[TRAINING_SET] = Content(inputs[TRAINING_SET].name, {"counts": data_digest(counts)})
+    training = replace(training, inputs=inputs, history=_history_of(values), version=1)
+    content["record"] = config_records.result_record(training, test).to_dict()
+
+
+def _has_relations(config: Mapping[str, Any]) -> bool:
+    return config["MODEL.RELATION_ON"]
+
+
+def _former_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """The values that a config of format 2 had by default, where today's defaults would give another run."""
+    left_at_default = {key: value for key, value in _FORMER_DEFAULTS.items() if config.get(key) == value}
+    subtree = f"{_RELATION}.{_SUBTREES.get(config[_HEAD])}."
+    former = {}
+    for key, value in (left_at_default | _ADDED_OPTIONS).items():
+        is_head_option = key.count(".") >= 3
+        if not is_head_option or key.startswith(subtree):
+            former[key] = value
+
+    # Where such an option makes no difference, the run equals one with today's default.
+    if not config.get(f"{subtree}CLASSIFY_OBJECTS"):
+        former.pop(f"{subtree}FREQUENCY_LABELS", None)
+    if config.get(f"{_RELATION}.CAUSAL.CONTEXT_LAYER") != "vctree":
+        former.pop(f"{_RELATION}.CAUSAL.CLASS_PRIOR", None)
+
+    if config["DATASETS.PROTOCOL"]:
+        on_open_images = config["DATASETS.PROTOCOL"] == "open_images"
+    else:
+        on_open_images = any(name.startswith("openimage_v") for name in config["DATASETS.VAL"])
+    if _has_relations(config) and not config["SOLVER.VAL_METRIC"] and not on_open_images:
+        former["SOLVER.VAL_METRIC"] = "R@100"
+    return former
+
+
+def _history_of(config: dict[str, Any]) -> tuple[str, ...]:
+    """What sets a run of format 2 apart from today's with the same settings."""
+    history = []
+    if _has_relations(config) and config.get(_STAGES) in ("nice", "ietrans"):
+        history.append(f"its stages are release 0.2's {config[_STAGES]}, which departs from the authors' code")
+    if config.get("PLUGINS"):
+        history.append("it began under release 0.2, which kept no record of its plug-ins' source")
+    return tuple(history)
+
+
+def _rate_per_image(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 3 did not multiply a detector's rate by the batch size."""
+    return {_RATE: config[_RATE] / config["SOLVER.IMS_PER_BATCH"]}
+
+
+def _former_training(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The values with which today's options train as format 3 did, where their defaults would not."""
+    if not _has_relations(config):
+        return {f"{_RELATION}.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN": True}
+    head, former = config[_HEAD], {}
+    pools_features = config["MODEL.BACKBONE.CONV_BODY"] != "none"
+    if head == "IMPPredictor" and pools_features:
+        former["IMP.MASK_LR_FACTOR"] = config[f"{_RELATION}.IMP.FEATURE_LR_FACTOR"]
+    if head == "KERNPredictor" and pools_features:
+        former["KERN_MODULE.MLP_LR_FACTOR"] = 1.0
+    if head == "KERNPredictor" and not config[f"{_RELATION}.USE_GT_OBJECT_LABEL"]:
+        former["KERN_MODULE.PRIOR_LABELS"] = "predicted"
+    if head == "DT2Predictor":
+        former |= {"DT2.TRAIN_EARLY_STAGES": True, "DT2.TRAIN_BATCH_NORM": False}
+    if config.get(_STAGES) == "acbs":
+        former["STAGES.ACBS.HALVING_EPOCHS"] = 20
+    return {f"{_RELATION}.{key}": value for key, value in former.items()}
+
+
+def _validated_with_test_options(config: Mapping[str, Any]) -> bool:
+    if not _has_relations(config):
+        return False
+    if config[_HEAD] == "SquatPredictor":
+        squat = f"{_RELATION}.SQUAT"
+        return any(config[f"{squat}.TEST_{share}"] != config[f"{squat}.{share}"] for share in ("RHO", "BETA"))
+    return config[_HEAD] == "CausalAnalysisPredictor" and config[f"{_RELATION}.CAUSAL.EFFECT_TYPE"] != "none"
+
+
+def _former_recipe(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The run's values that its shipped recipe no longer has, and what that has instead."""
+    recipe, instead_of = {}, {}
+    for key, (then, now) in _CHANGED_RECIPES.get(config[_HEAD], {}).items():
+        if config.get(key, then) == then:
+            recipe[key], instead_of[key] = then, now
+    if recipe:
+        recipe["MODEL.WEIGHT"] = config["MODEL.WEIGHT"]  # KERN's tasks now start from one another
+    return recipe, instead_of
+
+
+def _departures(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """How format 3 trained otherwise than the authors' code, where no setting says so."""
+    if not _has_relations(config):
+        has_milestones = config[_SCHEDULE] == "WarmupMultiStepLR"
+        return ("its schedule runs a step late, as before release 0.4",) if has_milestones else ()
+    head = config[_HEAD]
+    has_tree = head == "CausalAnalysisPredictor" and config[f"{_RELATION}.CAUSAL.CONTEXT_LAYER"] == "vctree"
+    if has_tree or head in ("IMPPredictor", "VCTreePredictor"):
+        return ("its first weights were drawn as before release 0.4",)
+    return ()

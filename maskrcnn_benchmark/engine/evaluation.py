@@ -1,0 +1,134 @@
+"""The evaluation loop: running a model over a split, on all processes."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from maskrcnn_benchmark.common.distributed import from_first_process, gather, rank
+from maskrcnn_benchmark.common.errors import InputError, Interrupted
+from maskrcnn_benchmark.common.files import write_json
+from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.data.loader import InferenceBatches, PreparedSplit
+from maskrcnn_benchmark.engine.cost import Stopwatch, cost_of
+from maskrcnn_benchmark.evaluation.details import Details
+from maskrcnn_benchmark.evaluation.evaluator import Evaluator, Result
+from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
+from maskrcnn_benchmark.evaluation.groups import PredicateGroups
+from maskrcnn_benchmark.evaluation.marks import ResultMarks
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matching, pairs_near_truth
+from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
+from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
+from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+
+_BATCHES_PER_EXCHANGE = 8  # processes wait for each other only this often
+_IMAGES_PER_STOP_CHECK = 16
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    """A validation or test split, checked and ready to score."""
+
+    prepared: PreparedSplit  # numbered as the model reads it
+    split: Split  # numbered by the names that are predicted and scored, which may be a part of the model's
+    stats: DatasetStats  # of the training set, for those names
+    task: Task
+    zero_shot: ZeroShot | None
+    groups: PredicateGroups | None
+    matching: Matching
+    marks: ResultMarks  # what a reader must know of any result on it
+
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.split, self.task, self.zero_shot, self.groups, self.matching)
+
+
+def map_images(
+    model: Model, prepared: PreparedSplit, compute: Callable[[Batch, list[ImageRecord]], Iterable[T]]
+) -> Generator[tuple[int, T], None, None]:
+    """Each row of the split, in order and on every process, with what `compute` gave for it on one of them."""
+    runtime = model.eval().runtime
+    batches = InferenceBatches(prepared, runtime.test_batch_size)
+    loaded = batches.load(range(len(batches)), runtime)
+    pending: dict[int, T] = {}
+    with closing(loaded), fourier_convolutions(model, runtime.dtype):
+        for number, batch in enumerate(progress(loaded, "Predicting", len(batches), "batch", shown=rank() == 0)):
+            images = batches.images(number)
+            if images:
+                with torch.no_grad(), runtime.autocast():
+                    results = compute(batch, [prepared.split[image] for image in images])
+                    pending.update(zip(images, results, strict=True))
+            if (number + 1) % _BATCHES_PER_EXCHANGE == 0 or number + 1 == len(batches):
+                for of_one_process in gather(pending):
+                    pending = pending | of_one_process
+                for image in sorted(pending):
+                    yield image, pending[image]
+                pending = {}
+
+
+def evaluate(
+    model: Model, evaluation_set: EvaluationSet, keep_in: Path | None = None, stop: Sequence[int] = ()
+) -> Result:
+    """The model's metrics. The first process computes them, and keeps predictions and details in `keep_in`.
+
+    It raises Interrupted soon after `stop` gains an entry on any process.
+    """
+    split, task, marks = evaluation_set.split, evaluation_set.task, evaluation_set.marks
+    model = model.for_names(split.vocabulary)
+    stopwatch = Stopwatch()
+    predictions = map_images(model, evaluation_set.prepared, partial(_best_pairs, model, stopwatch))
+    evaluator = evaluation_set.evaluator() if rank() == 0 else None
+    write = details = None
+    with closing(predictions), ExitStack() as stack:
+        if keep_in is not None and rank() == 0:
+            write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, task, marks))
+            details = None if task is Task.DETECTION else Details(split)
+        for image, prediction in predictions:
+            if image % _IMAGES_PER_STOP_CHECK == 0 and any(gather(bool(stop))):
+                raise Interrupted
+            if evaluator is not None:
+                evaluator.add(image, prediction)
+            if write is not None:
+                write(str(split.ids[image]), prediction.top(LIST_LENGTH))
+            if details is not None:
+                details.add(image, prediction)
+    if keep_in is not None and details is not None and evaluator is not None:
+        content = {"cost": cost_of(model, stopwatch), **details.result(evaluator.outcomes())}
+        write_json(keep_in / "details.json", content, indent=None)
+    return from_first_process(evaluator.result() | marks.to_fields() if evaluator else {})
+
+
+def in_original_pixels(
+    predictions: Sequence[Prediction], batch: Batch, records: Sequence[ImageRecord], task: Task
+) -> list[Prediction]:
+    """A batch's predictions with their boxes in the images as they were before resizing."""
+    moved = []
+    for prediction, sample, record in zip(predictions, batch.samples, records, strict=True):
+        numbers = (prediction.boxes, prediction.scores, prediction.predicate_scores)
+        if not all(np.isfinite(values).all() for values in numbers):
+            raise InputError(f"image {record.id}: the model's output is NaN or infinite; check its weights and DTYPE")
+        boxes = record.boxes if task.boxes_given else box_ops.rescale(prediction.boxes, sample.size, record.size)
+        moved.append(replace(prediction, boxes=boxes))
+    return moved
+
+
+def _best_pairs(model: Model, stopwatch: Stopwatch, batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
+    """They include the lower pairs that may stand for a true relation, which A@K and the predicate rank need."""
+    task = model.spec.task
+    with stopwatch.timing(len(records)):
+        predictions = model.checked_predictions(batch, task)
+    best = []
+    for prediction, record in zip(in_original_pixels(predictions, batch, records, task), records, strict=True):
+        best.append(prediction.top(LIST_LENGTH, pairs_near_truth(record, prediction, task.boxes_given)))
+    return best

@@ -1,0 +1,1 @@
+"""The kinds of model. Each file or folder here, beside the shared ones, registers one."""

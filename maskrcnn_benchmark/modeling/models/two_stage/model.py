@@ -1,0 +1,202 @@
+"""A frozen perception, and a relation head on what it finds (Tang et al., 2020)."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.debias.losses.base import ClassifierSpec
+from maskrcnn_benchmark.debias.scorers.base import Scorer
+from maskrcnn_benchmark.modeling.layers.linear import idle
+from maskrcnn_benchmark.modeling.models.base import MODELS, Model
+from maskrcnn_benchmark.modeling.models.faster_rcnn import PERCEPTION_PREFIX
+from maskrcnn_benchmark.modeling.models.spec import StartingWeights
+from maskrcnn_benchmark.modeling.models.two_stage import making, names
+from maskrcnn_benchmark.modeling.models.two_stage.in_training import Student
+from maskrcnn_benchmark.modeling.models.two_stage.objective import Objective
+from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
+from maskrcnn_benchmark.modeling.perception.base import Percept, Perception
+from maskrcnn_benchmark.modeling.perception.blank import blank_percept
+from maskrcnn_benchmark.modeling.relation.checks import checked_scores
+from maskrcnn_benchmark.modeling.relation.many_pairs import run_on_pairs
+from maskrcnn_benchmark.modeling.relation.model import ModelInput, ModelOutput, RelationModel
+from maskrcnn_benchmark.modeling.relation.pairs import ALL_PAIRS, InferencePairs
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from maskrcnn_benchmark.checkpoint.content import Checkpoint
+
+
+@MODELS.register("two_stage")
+class TwoStage(Model):
+    """A batch goes one way: perception, pairs, relation model, and then the loss, or the scorer and the decoder."""
+
+    has_perception = True
+    has_head = True
+
+    spec: TwoStageSpec
+
+    def __init__(self, spec: TwoStageSpec, perception: Perception | None = None):
+        super().__init__(spec)
+        self.perception = spec.new_perception() if perception is None else perception
+        self.relation_model = RelationModel(spec.relations, self.perception)
+        self.perception.requires_grad_(False).eval()
+        self.scorer = Scorer()  # until it is made ready. A scorer's tensors are not among the weights
+        self.observed: Mapping[str, Any] = {}  # by each scorer that has watched its training
+        self.objective: Objective | None = None
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        assert self.objective is not None
+        losses = self.objective(self.relation_model, self.perceive(batch, self.spec.task), batch)
+        if any(loss.requires_grad for loss in losses.values()):
+            return losses
+        return {name: loss + idle(self) for name, loss in losses.items()}  # the others wait for this backward pass
+
+    def predict(self, batch: Batch, task: Task, with_features: bool = False) -> list[Prediction]:
+        output = self(batch, task, needs_features=with_features or not self.scorer.is_built_in())
+        object_features = self.object_features(output) if with_features else None
+        scores = checked_scores(self.scorer, output.relations)
+        [predictions] = self.spec.inference.decoder(output, [scores], object_features, self.narrowing)
+        return predictions
+
+    checked_predictions = predict  # each of its parts is checked, and the decoder ranks and narrows
+
+    def perceive(self, batch: Batch, task: Task) -> Percept:
+        return self.perception(batch, task, with_maps=self.relation_model.reads_maps, for_training=self.training)
+
+    def forward(
+        self, batch: Batch, task: Task, choose_pairs: InferencePairs | None = None, needs_features: bool = True
+    ) -> ModelOutput:
+        """The logits of the pairs that a test scores, and their features if the caller needs them."""
+        percept, _ = self.relation_model.classify_boxes(self.perceive(batch, task))
+        choose_pairs = choose_pairs or self.spec.inference.pairs
+        pairs = choose_pairs(percept.objects, self.relation_model.fusion.related_share)
+        return run_on_pairs(self.relation_model, percept, pairs, needs_features)
+
+    def on_annotations(self, batch: Batch) -> ModelOutput:
+        """The logits of all pairs of the annotated boxes, whatever the model's task."""
+        return self(batch, Task.SGCLS if self.spec.task is Task.SGCLS else Task.PREDCLS, ALL_PAIRS)
+
+    def predict_with_each(self, batch: Batch, scorers: Sequence[Scorer]) -> Iterator[list[Prediction]]:
+        """The predictions under each scorer, from one pass through the network."""
+        output = self(batch, self.spec.task, needs_features=not all(scorer.is_built_in() for scorer in scorers))
+        score_tables = (checked_scores(scorer, output.relations) for scorer in scorers)
+        return self.spec.inference.decoder(output, score_tables, narrowing=self.narrowing)
+
+    def object_features(self, output: ModelOutput) -> Tensor:
+        """[N, D], where D is 0 for a model that has none."""
+        if output.head.object_features is not None:
+            return output.head.object_features
+        if self.relation_model.object_features is not None:
+            return output.scene.object_features
+        return output.objects.boxes.new_zeros(len(output.objects), 0)
+
+    def for_names(self, wanted: Vocabulary) -> Self:
+        if wanted != self.vocabulary and self.spec.takes_new_names:
+            return names.renamed(self, wanted)
+        return super().for_names(wanted)
+
+    def check_ready(self) -> None:
+        self.scorer.check_ready()
+
+    def unfindable_classes(self, classes: tuple[str, ...]) -> str:
+        return self.perception.unfindable_classes(classes)
+
+    @contextmanager
+    def without_test_options(self) -> Iterator[None]:
+        head = self.relation_model.head
+        head.uses_test_options = False
+        try:
+            yield
+        finally:
+            head.uses_test_options = True
+
+    # Making one
+
+    @classmethod
+    def for_new_run(cls, spec: Any, start: StartingWeights | None, runtime: Runtime) -> Self:
+        return making.for_new_run(cls, spec, start, runtime)
+
+    @classmethod
+    def loaded(cls, spec: Any, checkpoint: "Checkpoint", runtime: Runtime) -> Self:
+        return making.loaded(cls, spec, checkpoint, runtime, for_new_run=False)
+
+    @classmethod
+    def can_skip_initialising(cls, spec: Any) -> bool:
+        return cls.is_built_in() and spec.perception.is_built_in and spec.relations.head.is_built_in
+
+    def made_ready(self, runtime: Runtime) -> Self:
+        self.scorer = self.spec.inference.scorer.build(self.spec.stats)
+        if (observed := self.observed.get(self.spec.inference.scorer.name)) is not None:
+            self.scorer.load_state_dict(observed)
+        self.to(runtime.device).perception.speed_up(runtime.dtype)
+        relations = self.spec.relations
+        if (loss := relations.classifier_of) and loss.cls.classifier_class:
+            spec = ClassifierSpec(self.spec.stats, self.pair_feature_width(), loss.options, *relations.loss_frequency)
+            self.relation_model.loss_classifier = loss.cls.classifier_class(spec)
+        return super().made_ready(runtime)
+
+    @torch.no_grad()
+    def pair_feature_width(self) -> int:
+        """Found by a trial on a blank image, so that no head has to declare it."""
+        percept = blank_percept(self.perception, self.spec.task)
+        pairs = ALL_PAIRS(percept.objects, self.relation_model.fusion.related_share)
+        was_training = self.training
+        output = self.eval().relation_model(ModelInput(percept, pairs))
+        self.train(was_training)
+        return output.relations.pair_features.shape[1]
+
+    def saved_parts(self) -> dict[str, nn.Module]:
+        return {PERCEPTION_PREFIX: self.perception, "": self.relation_model}
+
+    # Training
+
+    def start_training(self, trained_on: DatasetStats) -> None:
+        training = self.spec.training
+        assert training is not None
+        observers = {}
+        for part in training.observers:
+            is_in_use = part.name == self.spec.inference.scorer.name
+            observers[part.name] = self.scorer if is_in_use else part.build(self.spec.stats)
+        student = Student(self.relation_model, training.num_steps, self.pair_feature_width)
+        self.objective = Objective(training, trained_on, student, observers).to(self.device)
+        for name in observers.keys() & self.observed.keys():
+            observers[name].load_state_dict(self.observed[name])
+        self.observed = {}
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.perception.eval()
+        return self
+
+    def trained_parts(self) -> dict[str, nn.Module]:
+        if self.objective is None:
+            return {"": self.relation_model}
+        return {"": self.relation_model, "loss.": self.objective.loss, "scorers.": self.objective.observers}
+
+    def lr_factor(self, parameter_name: str) -> float:
+        return self.relation_model.head.lr_factor(parameter_name)
+
+    def after_step(self, step: int) -> None:
+        assert self.objective is not None
+        self.objective.loss.after_step(step)
+
+    def training_state(self) -> dict[str, Any]:
+        assert self.objective is not None
+        observed = {name: dict(scorer.state_dict()) for name, scorer in self.objective.observers.items()}
+        return {"loss": dict(self.objective.loss.state_dict()), "scorers": observed}
+
+    def load_training_state(self, state: Mapping[str, Any]) -> None:
+        assert self.objective is not None
+        self.objective.loss.load_state_dict(state["loss"])
+
+    def by_predicate(self) -> dict[str, Tensor]:
+        assert self.objective is not None
+        return self.objective.loss.by_predicate()
