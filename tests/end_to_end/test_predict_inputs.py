@@ -97,7 +97,7 @@ def test_drawings_inside_the_input_are_not_taken_for_photographs(predict, output
     for output in outputs:
         printed = sgg(*predict(tmp_path, "--draw", 1, output=tmp_path / output, pictures=True))
         assert list(read(tmp_path / output / "predictions.json")) == ["a.jpg"]
-    assert "5 files that `sgg predict` wrote" in printed.splitlines()[-1]
+    assert "4 files that `sgg predict` wrote" in printed.splitlines()[-1]
 
 
 def test_content_counts_for_more_than_an_extension(predict, tmp_path):

@@ -93,7 +93,9 @@ def _files_under(root: Path, media: Media) -> list[Path]:
             earlier_outputs.update(folder / name for name in OutputFolder(folder, "predictions").written_earlier())
         for path in entries:
             is_folder = os.path.isdir(path)
-            if path in earlier_outputs or path.name.startswith(".sgg-predictions"):
+            if path.name.startswith(".sgg-"):  # a command's notes on its own files
+                continue
+            if path in earlier_outputs:
                 media.passed_over[_EARLIER_OUTPUT].append(_name(path, root))
             elif path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
                 media.passed_over[_HIDDEN_FOLDER if is_folder else _HIDDEN_FILE].append(_name(path, root))
