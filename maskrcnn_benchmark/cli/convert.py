@@ -107,8 +107,7 @@ def _paths(output: Path, is_folder: bool) -> list[Path]:
 def _parts(conversion: "Conversion", arguments: argparse.Namespace) -> list[list["ImageRecord"]]:
     """All images as one part, or those for training, validation and testing."""
     from maskrcnn_benchmark.data.catalog import divided
-    from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES
-    from maskrcnn_benchmark.data.readers.psg import psg_part
+    from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES, psg_part
 
     records, test_ids = conversion.records, conversion.test_ids
     if len({record.id in test_ids for record in records}) == 1:

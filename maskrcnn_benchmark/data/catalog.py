@@ -9,32 +9,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
-from maskrcnn_benchmark.data import sources
-from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES, benchmark_split, part_of_training
-from maskrcnn_benchmark.data.readers.gqa import NAMES_FILE, gqa_file, read_gqa
+from maskrcnn_benchmark.data.readers import benchmarks
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.readers.label_names import check_one_spelling
-from maskrcnn_benchmark.data.readers.open_images import annotation_file, read_open_images
 from maskrcnn_benchmark.data.readers.problems import OnProblem, refuse, split_of
-from maskrcnn_benchmark.data.readers.psg import psg_part, read_psg
-from maskrcnn_benchmark.data.readers.visual_genome import VisualGenomeFiles, read_visual_genome
-from maskrcnn_benchmark.data.sources import Need
+from maskrcnn_benchmark.data.readers.visual_genome import read_visual_genome
+from maskrcnn_benchmark.data.sources import GQA, OPEN_IMAGES, PSG, VISUAL_GENOME, Need, layout_of
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
 
 logger = logging.getLogger(__name__)
 
 _UNUSED_PREDICATE = "(none)"  # a detector's graphs have no pairs, but their table of scores needs a column
-_VISUAL_GENOME = {
-    "VG_stanford_filtered": ("VG-SGG.h5", "VG-SGG-dicts.json"),
-    "VG_stanford_filtered_with_attribute": ("VG-SGG-with-attri.h5", "VG-SGG-dicts-with-attri.json"),
-}
-# The last is PySGG's, as it spells it.
-_VISUAL_GENOME_IMAGES = ("VG_100K", "VG_100K_2", "stanford_spilt/VG_100k_images")
-_OPEN_IMAGES = {"openimage_v4": "open_image_v4", "openimage_v6": "open_image_v6"}
-_COCO_IMAGES = ("coco", "psg/coco")
-_GQA, _PSG = "GQA_200", "PSG"
-_FAMILIES = (*_VISUAL_GENOME, *_OPEN_IMAGES, _GQA, _PSG)
+_FAMILIES = (*VISUAL_GENOME, *OPEN_IMAGES, GQA, PSG)
 NAMES = tuple(f"{family}_{part}" for family in _FAMILIES for part in ("train", "val", "test"))
 
 
@@ -43,7 +30,7 @@ class Catalog:
     """Reads data sets by name: a benchmark's split in `NAMES`, or the path of a JSON file."""
 
     root: Path  # DATASETS.ROOT
-    num_val: int = VALIDATION_IMAGES  # of a benchmark that has none of its own
+    num_val: int = benchmarks.VALIDATION_IMAGES  # of a benchmark that has none of its own
     keep_empty: bool = False  # for a detector: Visual Genome keeps images without relations, and JSON needs none
     overlap_only: bool = False  # in Visual Genome's training split
     opens_images: bool = True  # the job reads pixels
@@ -60,55 +47,35 @@ class Catalog:
         return replace(split, benchmark=family.removesuffix("_with_attribute"))
 
     def _read_benchmark(self, name: str, family: str, part: str, on_problem: OnProblem) -> Split:
-        if family in _OPEN_IMAGES:
-            return read_open_images(name, self.root / "openimages" / _OPEN_IMAGES[family], part, on_problem)
-        if family == _GQA:
-            return self._read_gqa(name, part, on_problem)
-        if family == _PSG:
-            return self._read_psg(name, part, on_problem)
-        return read_visual_genome(
-            name,
-            self._visual_genome_files(family),
-            part,
-            num_val=self.num_val,
-            keep_empty=self.keep_empty,
-            overlap_only=self.overlap_only,
-            opens_images=self.opens_images,
-            on_problem=on_problem,
-        )
-
-    def _visual_genome_files(self, family: str) -> VisualGenomeFiles:
-        folder = self.root / "vg"
-        annotations, dictionary = _VISUAL_GENOME[family]
-        return VisualGenomeFiles(
-            annotations=folder / annotations,
-            dictionary=folder / dictionary,
-            image_data=folder / "image_data.json",
-            image_folders=tuple(folder / subfolder for subfolder in _VISUAL_GENOME_IMAGES),
-        )
-
-    def _read_gqa(self, name: str, part: str, on_problem: OnProblem) -> Split:
-        """Its authors validate on test images. Here validation comes from the training file."""
-        path = self.file_of(name)
-        annotations = read_gqa(path, path.with_name(NAMES_FILE), on_problem)
-        records = annotations.records
-        if part != "test":
-            records = part_of_training([record for record in records if len(record.relations)], part, self.num_val)
-        with blame(path):
-            return benchmark_split(name, annotations.vocabulary, records, path.with_name("images"), self.opens_images)
-
-    def _read_psg(self, name: str, part: str, on_problem: OnProblem) -> Split:
-        path = self.file_of(name)
-        annotations = read_psg(path, on_problem)
-        records = psg_part(annotations.records, annotations.test_ids, part, self.num_val)
-        with blame(f"{path}, for {name}"):
-            images = self._first_folder(*_COCO_IMAGES)
-            return benchmark_split(name, annotations.vocabulary, records, images, self.opens_images)
-
-    def _first_folder(self, *names: str) -> Path:
-        """The first of these folders under the root that exists, or else the first."""
-        folders = [self.root / name for name in names]
-        return next((folder for folder in folders if folder.is_dir()), folders[0])
+        layout = layout_of(self.root, name)
+        if family in VISUAL_GENOME:
+            return read_visual_genome(
+                name,
+                layout,
+                part,
+                num_val=self.num_val,
+                keep_empty=self.keep_empty,
+                overlap_only=self.overlap_only,
+                opens_images=self.opens_images,
+                on_problem=on_problem,
+            )
+        if family in OPEN_IMAGES:
+            path, names_file = layout.files
+            return benchmarks.read_open_images(name, path, names_file, layout.images, on_problem)
+        place = str(layout.annotations)
+        if family == PSG:
+            place += f", for {name}"
+            annotations = benchmarks.read_psg(layout.annotations, on_problem)
+            records = benchmarks.psg_part(annotations.records, annotations.test_ids, part, self.num_val)
+        else:
+            path, names_file = layout.files
+            annotations = benchmarks.read_gqa(path, names_file, on_problem)
+            records = annotations.records
+            if part != "test":  # GQA-200's authors validate on test images, and we do not
+                related = [record for record in records if len(record.relations)]
+                records = benchmarks.part_of_training(related, part, self.num_val)
+        with blame(place):
+            return benchmarks.benchmark_split(name, annotations.vocabulary, records, layout.images, self.opens_images)
 
     def read_together(self, names: Sequence[str]) -> Split:
         """Several data sets as one, in the first one's vocabulary."""
@@ -143,40 +110,19 @@ class Catalog:
 
     def file_of(self, name: str) -> Path:
         """Where the annotations are, or would be."""
-        if name not in NAMES:
-            path = Path(name).expanduser()
-            return path if path.exists() else self.root / name
-        family, _, part = name.rpartition("_")
-        if family in _OPEN_IMAGES:
-            return annotation_file(self.root / "openimages" / _OPEN_IMAGES[family], part)
-        if family == _GQA:
-            return gqa_file(self._first_folder("gqa200", "gqa"), part)
-        if family == _PSG:
-            return self.root / "psg/psg.json"
-        return self._visual_genome_files(family).annotations
+        if name in NAMES:
+            return layout_of(self.root, name).annotations
+        path = Path(name).expanduser()
+        return path if path.exists() else self.root / name
 
     def parts(self, name: str) -> list[Need]:
         """The files of a data set, and a benchmark's folder of images if the job opens them."""
-        file = self.file_of(name)
         if name not in NAMES:
+            file = self.file_of(name)
             return [Need(file, "a data set", "" if file.suffix else suggestion(name, NAMES).strip())]
-        family, _, _ = name.rpartition("_")
-        if family in _OPEN_IMAGES:
-            title, images = "Open Images", (file.parents[1] / "images", sources.OPEN_IMAGES)
-            files = dict.fromkeys([file, file.with_name("categories_dict.json")], sources.OPEN_IMAGES)
-        elif family == _GQA:
-            title, images = "GQA-200", (file.with_name("images"), sources.GQA_IMAGES)
-            files = dict.fromkeys([file, file.with_name(NAMES_FILE)], sources.GQA_ANNOTATIONS)
-        elif family == _PSG:
-            title, images = "PSG", (self._first_folder(*_COCO_IMAGES), sources.COCO_IMAGES)
-            files = {file: sources.PSG_ANNOTATIONS}
-        else:
-            vg = self._visual_genome_files(family)
-            folder = self._first_folder(*(f"vg/{subfolder}" for subfolder in _VISUAL_GENOME_IMAGES))
-            title, images = "Visual Genome", (folder, sources.VG_IMAGES)
-            files = {file: sources.VG_ANNOTATIONS, vg.dictionary: sources.VG_TABLES, vg.image_data: sources.VG_TABLES}
-        parts = [*files.items(), images] if self.opens_images else [*files.items()]
-        return [Need(path, title, source) for path, source in parts]
+        layout = layout_of(self.root, name)
+        images = {layout.images: layout.image_source} if self.opens_images else {}
+        return [Need(path, layout.title, source) for path, source in (layout.files | images).items()]
 
     def locate(self, name: str) -> Path:
         """The file of this name. A relative path may start at the working directory or at the root."""

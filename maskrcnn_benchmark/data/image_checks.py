@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.readers.images import Header, read_header
+from maskrcnn_benchmark.data.readers.images import Header, Size, read_header
 from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.annotations import Split
 
@@ -23,15 +23,11 @@ def read_headers(files: Sequence[str], decode: bool = False) -> list[Header | In
     parts = [files[start : start + _FILES_PER_TASK] for start in range(0, len(files), _FILES_PER_TASK)]
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        finished = pool.map(lambda part: _read_part(part, decode), parts)
+        finished = pool.map(lambda part: [_header_or_error(file, decode) for file in part], parts)
         headers = itertools.chain.from_iterable(finished)
         return list(progress(headers, "Checking image files", len(files), "image"))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _read_part(files: Sequence[str], decode: bool) -> list[Header | InputError]:
-    return [_header_or_error(file, decode) for file in files]
 
 
 def _header_or_error(file: str, decode: bool) -> Header | InputError:
@@ -43,30 +39,30 @@ def _header_or_error(file: str, decode: bool) -> Header | InputError:
         return InputError(str(error))  # without the traceback, which holds the pixels
 
 
-def report_animations(name: str, headers: Sequence[Header | InputError]) -> None:
-    animated = [header.file for header in headers if isinstance(header, Header) and header.is_animated]
-    if animated:
+def noted_headers(name: str, files: Sequence[str], decode: bool = False) -> list[Header | InputError]:
+    """The headers of a data set's files. The log says which are animations, and how deep images are scaled."""
+    headers = read_headers(files, decode)
+    readable = [header for header in headers if isinstance(header, Header)]
+    if animated := [header.file for header in readable if header.is_animated]:
         logger.warning(f"{name}: only the first frame or page is used of {first_few(animated)}")
+    for white in sorted({header.guessed_white for header in readable if header.guessed_white}):
+        scaled = [header.file for header in readable if header.guessed_white == white]
+        logger.info(f"Read as {white.bit_length()} bits, with {white:,} as white: {first_few(scaled)}")
+    return headers
 
 
-def _report_guessed_whites(headers: Sequence[Header | InputError]) -> None:
-    """Say how the deep images are scaled whose files do not state it."""
-    guessed = [header for header in headers if isinstance(header, Header) and header.guessed_white]
-    for white in sorted({header.guessed_white for header in guessed}):
-        files = [header.file for header in guessed if header.guessed_white == white]
-        logger.info(f"Read as {white.bit_length()} bits, with {white:,} as white: {first_few(files)}")
+def stored_sizes(name: str, files: Sequence[str]) -> dict[str, Size]:
+    """The size of each file that can be read. Whatever needs the pixels of the others reports them."""
+    headers = zip(files, noted_headers(name, files), strict=True)
+    return {file: header.stored_size for file, header in headers if isinstance(header, Header)}
 
 
 def file_problems(split: Split, decode: bool) -> Iterator[Problem]:
     """A problem for each image whose file cannot be read, or does not agree with its record."""
-    headers = read_headers(split.file_names(), decode)
-    report_animations(split.name, headers)
-    _report_guessed_whites(headers)
-    for record, header in zip(split, headers, strict=True):
-        if isinstance(header, InputError):
-            yield Problem.of(f"image {record.id}", header)
-            continue
+    for record, header in zip(split, noted_headers(split.name, split.file_names(), decode), strict=True):
         try:
+            if isinstance(header, InputError):
+                raise header
             header.view_for(record.annotated_as, record.size)
         except InputError as error:
             yield Problem.of(f"image {record.id}", error)

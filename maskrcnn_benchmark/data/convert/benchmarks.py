@@ -4,10 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, plain_names
-from maskrcnn_benchmark.data.readers.benchmarks import Annotations, clipped
-from maskrcnn_benchmark.data.readers.gqa import NAMES_FILE, read_gqa
+from maskrcnn_benchmark.data.readers.benchmarks import Annotations, clipped, read_gqa, read_psg
 from maskrcnn_benchmark.data.readers.problems import Problem
-from maskrcnn_benchmark.data.readers.psg import read_psg
+from maskrcnn_benchmark.data.sources import GQA_NAMES_FILE
 from maskrcnn_benchmark.structures.psg import ON_BOXES
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -15,7 +14,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 def gqa_drafts(path: Path, names_file: Path | None) -> Drafts:
     """The file of names lies beside the annotations unless it is given."""
     faulty: list[Problem] = []
-    return _drafts(read_gqa(path, names_file or path.with_name(NAMES_FILE), faulty.append), faulty)
+    return _drafts(read_gqa(path, names_file or path.with_name(GQA_NAMES_FILE), faulty.append), faulty)
 
 
 def psg_drafts(path: Path) -> Drafts:

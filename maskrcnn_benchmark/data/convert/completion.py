@@ -21,9 +21,9 @@ from maskrcnn_benchmark.common.faults import (
 )
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
-from maskrcnn_benchmark.data.convert.image_search import FoundFiles, find_files
+from maskrcnn_benchmark.data.convert.image_search import find_files
 from maskrcnn_benchmark.data.convert.sizes import Sizes
-from maskrcnn_benchmark.data.image_checks import read_headers, report_animations
+from maskrcnn_benchmark.data.image_checks import noted_headers
 from maskrcnn_benchmark.data.readers.images import Header, Size, UnsettledOrientation
 from maskrcnn_benchmark.data.readers.json_format import check_lists, read_annotations, split_from_json
 from maskrcnn_benchmark.data.readers.problems import Problem, record_faults
@@ -99,10 +99,9 @@ class Conversion:
 
 def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, view: View) -> Conversion:
     """Complete another format's annotations with the image files in `folder`, or with `sizes`."""
-    found = find_files(drafts.images, folder) if folder else FoundFiles()
-    files = found.files
+    unannotated = find_files(drafts.images, folder) if folder else 0
     size_keys = sizes.keys_of(drafts.images)
-    passed_over = {"image files without annotations": found.unannotated, "sizes without an image id": sizes.unnamed}
+    passed_over = {"image files without annotations": unannotated, "sizes without an image id": sizes.unnamed}
     conversion = Conversion(
         drafts.vocabulary,
         drafts.category_ids,
@@ -110,21 +109,21 @@ def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, v
         test_ids=drafts.test_ids,
         passed_over={**drafts.passed_over, **passed_over},
     )
-    headers = dict(zip(files, read_headers(list(files.values()), decode=True), strict=True))
-    report_animations(str(path), list(headers.values()))
+    files = [draft.file for draft in drafts.images if draft.file]
+    headers = dict(zip(files, noted_headers(str(path), files, decode=True), strict=True))
     taken_ids = set()
     name_counts = Counter(draft.name for draft in drafts.images)
     for number, draft in enumerate(progress(drafts.images, "Converting", len(drafts.images), "image")):
         try:
             if draft.fault is not None:
                 raise draft.fault
-            if folder and number not in files:
-                conversion.missing.append(Problem(f"image {draft.name}", found.why_missing[number]))
+            if draft.why_missing:
+                conversion.missing.append(Problem(f"image {draft.name}", draft.why_missing))
                 continue
             size = draft.size or sizes.under(size_keys[number])
             annotated_as = view
             if folder:
-                size, annotated_as = _settled(headers[number], view, size)
+                size, annotated_as = _settled(headers[draft.file], view, size)
             if size is None:
                 cause = (
                     "has no size of its own in --sizes" if sizes.entries else "has no size; give --images or --sizes"
@@ -133,7 +132,7 @@ def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, v
                 continue
             if draft.id in taken_ids:
                 raise InputError(f"its id, {draft.id}, is given twice")
-            record = replace(_record(draft, size, drafts), file=files.get(number, ""), annotated_as=annotated_as)
+            record = replace(_record(draft, size, drafts), file=draft.file, annotated_as=annotated_as)
             taken_ids.add(draft.id)
             conversion.records.append(record)
         except InputError as error:
@@ -161,9 +160,7 @@ def from_json(path: Path, view: View) -> Conversion:
     conversion = Conversion(split.vocabulary, split.category_ids, faulty=faulty)
     files = split.file_names()
     if any(os.path.isfile(file) for file in files):
-        headers = read_headers(files, decode=True)
-        report_animations(str(path), headers)
-        for record, header in zip(split, headers, strict=True):
+        for record, header in zip(split, noted_headers(str(path), files, decode=True), strict=True):
             _add_checked(conversion, record, header)
     else:
         conversion.records = list(split)

@@ -24,6 +24,8 @@ class Draft:
     labels: list[int] = field(default_factory=list)  # one for each box, from 1
     relations: list[tuple[int, int, int]] = field(default_factory=list)  # subject row, object row, predicate
     rows: dict[Hashable, int] = field(default_factory=dict)  # each box's row, by the source's key for it
+    file: str = ""  # once it is found among --images
+    why_missing: str = ""  # if it was sought there in vain
     # The first. Such an image is set aside whole, since a part of it would be wrong ground truth.
     fault: InputError | None = None
 

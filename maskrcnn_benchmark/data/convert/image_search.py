@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError
@@ -12,17 +11,11 @@ from maskrcnn_benchmark.data.convert.drafts import Draft
 from maskrcnn_benchmark.data.readers.images import image_files, readable_extensions
 
 
-@dataclass
-class FoundFiles:
-    """The outcome of a search. Drafts are known by their positions."""
+def find_files(drafts: Sequence[Draft], folder: Path) -> int:
+    """Give each draft its file, and return the number of files that none of them names.
 
-    files: dict[int, str] = field(default_factory=dict)
-    why_missing: dict[int, str] = field(default_factory=dict)
-    unannotated: int = 0  # files that no draft names
-
-
-def find_files(drafts: Sequence[Draft], folder: Path) -> FoundFiles:
-    """No two drafts get one file. A draft whose file cannot be told from another gets a fault."""
+    No two drafts get one file. A draft whose file cannot be told from another gets a fault.
+    """
     root = str(folder.absolute())
     files = dict.fromkeys(_without_unreadable_twins(_files_below(root)))
     names = []
@@ -37,20 +30,19 @@ def find_files(drafts: Sequence[Draft], folder: Path) -> FoundFiles:
     paths = list(files)
     by_stem = {stem(path).casefold(): path for path in paths}
     matches = match_names(names, paths, root)
-    found = FoundFiles(unannotated=len(paths) - len({file for match in matches for file in match.files}))
-    for number, (draft, match) in enumerate(zip(drafts, matches, strict=True)):
+    for draft, match in zip(drafts, matches, strict=True):
         with draft.noting_faults():
             if len(match.files) > 1:
                 raise InputError(f"could be {paths[match.files[0]]} or {paths[match.files[1]]}")
             if match.is_shared:
                 raise InputError(f"{paths[match.files[0]]} could be its file, or that of another record")
         if match.is_clear:
-            found.files[number] = paths[match.files[0]]
+            draft.file = paths[match.files[0]]
         elif namesake := by_stem.get(stem(draft.name).casefold()):
-            found.why_missing[number] = f"is not in {folder}; {namesake} is taken to be another photograph"
+            draft.why_missing = f"is not in {folder}; {namesake} is taken to be another photograph"
         else:
-            found.why_missing[number] = f"is not in {folder}"
-    return found
+            draft.why_missing = f"is not in {folder}"
+    return len(paths) - len({file for match in matches for file in match.files})
 
 
 def _files_below(root: str) -> list[str]:

@@ -12,10 +12,9 @@ from typing import Any
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.common.files import open_text, read_json, write_text
-from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.readers.images import read_header
 from maskrcnn_benchmark.data.readers.label_names import Numbering, numbers_among
-from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_faults, refuse, split_of
+from maskrcnn_benchmark.data.readers.problems import OnProblem, checked_records, refuse, split_of
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_not_shifted, is_background
 
@@ -71,7 +70,7 @@ def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *,
         vocabulary = Vocabulary(objects.names, predicates.names)
         reader = _RecordReader(objects, predicates, str(path.absolute().parent), _view(content), measure)
 
-        records = _read_records(images, reader, vocabulary, on_problem)
+        records = checked_records(images, "id", reader.read, vocabulary, on_problem, is_benchmark=False)
         if images and not records:
             raise InputError("has no image without a problem")
         return replace(
@@ -80,32 +79,6 @@ def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *,
             lists_predicates=predicates.is_listed,
             category_ids=_category_ids(content, objects),
         )
-
-
-def _read_records(
-    images: list[Any], reader: "_RecordReader", vocabulary: Vocabulary, on_problem: OnProblem
-) -> list[ImageRecord]:
-    """The records of the images that have no fault."""
-    records = []
-    seen_ids = set()
-    for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
-        place = f"image record {position}"
-        faults = []
-        try:
-            image_id = parsing.image_id(parsing.required(image, "id"))
-            place = f"image {image_id}"
-            if image_id in seen_ids:
-                faults.append(InputError("the id is given twice"))
-            seen_ids.add(image_id)
-            record = reader.read(image_id, image)
-            faults += record_faults(record, vocabulary)
-        except InputError as error:
-            faults.append(error)
-        for fault in faults:
-            on_problem(Problem.of(place, fault))
-        if not faults:
-            records.append(record)
-    return records
 
 
 def write_json_split(

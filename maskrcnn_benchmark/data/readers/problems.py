@@ -1,7 +1,7 @@
 """What must hold for an image's annotations in every format, and how a reader reports that it does not."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +10,9 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.faults import LabelZero, PredicateZero
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
+from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_not_shifted
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,6 @@ def split_of(name: str, vocabulary: Vocabulary, records: list[ImageRecord]) -> S
     return Split.of(name, vocabulary, records)
 
 
-def check_lists_not_shifted(vocabulary: Vocabulary, records: list[ImageRecord]) -> None:
-    """For a format whose numbers are positions in its lists of names."""
-    labels = {label for record in records for label in record.labels.tolist()}
-    predicates = {predicate for record in records for predicate in record.relations[:, 2].tolist()}
-    check_not_shifted(vocabulary.objects, labels, "object classes")
-    check_not_shifted(vocabulary.predicates, predicates, "predicate classes")
-
-
 def record_faults(record: ImageRecord, vocabulary: Vocabulary, geometry: bool = True) -> list[InputError]:
     """The first fault that each check finds in a record. `geometry` also looks for boxes in another convention."""
     faults: list[InputError] = []
@@ -79,23 +72,43 @@ def record_faults(record: ImageRecord, vocabulary: Vocabulary, geometry: bool = 
     return faults
 
 
-def record_problems(record: ImageRecord, vocabulary: Vocabulary, geometry: bool = True) -> list[str]:
+def record_problems(record: ImageRecord, vocabulary: Vocabulary) -> list[str]:
     """The messages of the `record_faults`."""
-    return [str(fault) for fault in record_faults(record, vocabulary, geometry)]
+    return [str(fault) for fault in record_faults(record, vocabulary)]
 
 
-def checked_record(
-    place: str, read: Callable[[Any], ImageRecord], fields: Any, vocabulary: Vocabulary, on_problem: OnProblem
-) -> ImageRecord | None:
-    """A benchmark's record, as `read` makes it of the `fields`, or None if it has a problem. Its boxes are trusted."""
-    try:
-        record = read(fields)
-        faults = record_faults(record, vocabulary, geometry=False)
-    except InputError as error:
-        faults = [error]
-    for fault in faults:
-        on_problem(Problem.of(place, fault))
-    return None if faults else record
+def checked_records(
+    images: Sequence[Any],
+    id_key: str,
+    read: Callable[[str, Any], ImageRecord],
+    vocabulary: Vocabulary,
+    on_problem: OnProblem,
+    is_benchmark: bool = True,
+) -> list[ImageRecord]:
+    """What `read` makes of each image's id and fields, for the images that have no problem.
+
+    A benchmark's boxes are trusted, and its ids need differ only among the images that it keeps.
+    """
+    records = []
+    seen_ids = set()
+    for position, image in enumerate(progress(images, "Reading annotations", len(images), "image")):
+        place = f"image record {position}"
+        faults = []
+        try:
+            image_id = parsing.image_id(parsing.required(image, id_key))
+            place = f"image {image_id}"
+            if image_id in seen_ids and not is_benchmark:
+                faults.append(InputError("the id is given twice"))
+            seen_ids.add(image_id)
+            record = read(image_id, image)
+            faults += record_faults(record, vocabulary, geometry=not is_benchmark)
+        except InputError as error:
+            faults.append(error)
+        for fault in faults:
+            on_problem(Problem.of(place, fault))
+        if not faults:
+            records.append(record)
+    return records
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,12 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.image_checks import read_headers, report_animations
+from maskrcnn_benchmark.data.image_checks import stored_sizes
 from maskrcnn_benchmark.data.readers.benchmarks import part_of_training
-from maskrcnn_benchmark.data.readers.images import Header, Size
-from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, record_problems, refuse, split_of
+from maskrcnn_benchmark.data.readers.images import Size
+from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem, checked_records, split_of
 from maskrcnn_benchmark.data.readers.vg_tables import STORED_SIDE, Tables, read_tables
+from maskrcnn_benchmark.data.sources import Layout
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_background
@@ -30,67 +31,48 @@ _TRAIN_AND_VAL = 0
 _TEST = 2
 
 
-@dataclass(frozen=True)
-class VisualGenomeFiles:
-    """Where the parts of Visual Genome are."""
-
-    annotations: Path  # the h5 file
-    dictionary: Path  # the names of its labels and predicates
-    image_data: Path  # each image's id and size
-    image_folders: tuple[Path, ...]  # searched in this order
-
-
 def read_visual_genome(
     name: str,
-    files: VisualGenomeFiles,
+    layout: Layout,
     part: str,
     *,
     num_val: int,
     keep_empty: bool,
     overlap_only: bool,
-    opens_images: bool = True,
-    on_problem: OnProblem = refuse,
+    opens_images: bool,
+    on_problem: OnProblem,
 ) -> Split:
     """Read the train, val or test `part`.
 
     `keep_empty` keeps images without relations. `overlap_only` keeps only the training relations whose boxes overlap.
     image_data.json has some sizes wrong, so an image's file has the last word if the job `opens_images`.
     """
-    tables = read_tables(files.annotations)
-    vocabulary = _read_vocabulary(files.dictionary)
-    entries = _read_image_data(files.image_data, len(tables.split))
+    tables_file, dictionary, image_data = layout.files
+    tables = read_tables(tables_file)
+    vocabulary = _read_vocabulary(dictionary)
+    entries = _read_image_data(image_data, len(tables.split))
     rows = _select_rows(name, tables, part, num_val, keep_empty)
-    paths = _image_paths(entries, rows, files.image_folders)
-    headers = read_headers(paths) if opens_images else []
-    report_animations(name, headers)
-    # A file that cannot be read is reported by whatever needs its pixels.
-    file_sizes = {number: header.stored_size for number, header in enumerate(headers) if isinstance(header, Header)}
+    paths = _image_paths(entries, rows, layout.image_folders)
+    file_sizes = stored_sizes(name, paths) if opens_images else {}
+    images = [entries[row] | {"row": row, "file": path} for row, path in zip(rows, paths, strict=True)]
+
+    def at_stored_scale(image_id: str, image: dict[str, Any]) -> ImageRecord:
+        size = file_sizes.get(image["file"]) or _recorded_size(image)
+        return ImageRecord(image_id, *size, *tables.annotations(image["row"]), image["file"], View.STORED)
 
     records = []
     stored = []
     without_overlap = 0
-    with blame(files.annotations):
-        for number, row in enumerate(progress(rows, "Reading annotations", len(rows), "image")):
-            image_id = entries[row]["image_id"]
-            try:
-                size = file_sizes.get(number) or _recorded_size(entries[row])
-                corners, labels, relations = tables.annotations(row)
-                boxes = box_ops.clip((corners / STORED_SIDE * max(size)).astype(np.float32), *size)
-                record = ImageRecord(image_id, *size, boxes, labels, relations, paths[number], View.STORED)
-                causes = record_problems(record, vocabulary, geometry=False)
-            except InputError as error:
-                causes = [str(error)]
-            for cause in causes:
-                on_problem(Problem(f"image {image_id}", cause))
-            if causes:
-                continue
+    with blame(tables_file):
+        for record in checked_records(images, "image_id", at_stored_scale, vocabulary, on_problem):
+            corners, relations = record.boxes, record.relations
             if overlap_only and part == "train":
-                overlapping = box_ops.intersection(corners[relations[:, 0]], corners[relations[:, 1]]) > 0
-                if not overlapping.any():
+                relations = relations[box_ops.intersection(corners[relations[:, 0]], corners[relations[:, 1]]) > 0]
+                if not len(relations):
                     without_overlap += 1
                     continue
-                record = replace(record, relations=relations[overlapping])
-            records.append(record)
+            boxes = box_ops.clip((corners / STORED_SIDE * max(record.size)).astype(np.float32), *record.size)
+            records.append(replace(record, boxes=boxes, relations=relations))
             stored.append(corners)
         if without_overlap:
             logger.info(
@@ -182,7 +164,7 @@ def _select_rows(name: str, tables: Tables, part: str, num_val: int, keep_empty:
     return part_of_training(rows, part, num_val)
 
 
-def _image_paths(entries: list[dict[str, Any]], rows: list[int], image_folders: tuple[Path, ...]) -> list[str]:
+def _image_paths(entries: list[dict[str, Any]], rows: list[int], image_folders: list[Path]) -> list[str]:
     folders = [str(folder.absolute()) for folder in image_folders if os.path.isdir(folder)]
     if not folders:
         folders = [str(image_folders[0].absolute())]
