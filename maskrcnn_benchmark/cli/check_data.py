@@ -41,8 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.tables import format_counts, format_distribution
 
     missing = ""
+    detections = None
     if arguments.config_file:
-        catalog, names, missing = _check_needs(arguments)
+        catalog, names, detections, missing = _check_needs(arguments)
     elif arguments.files:
         catalog, names = Catalog(arguments.root or Path("datasets")), arguments.files
     else:
@@ -52,8 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
     findings = check_splits(catalog, names)
     if findings.splits:
         print(printable(f"{format_counts(findings.splits)}\n\n{format_distribution(findings.splits)}\n"))
-    if arguments.detections:
-        findings.problems += _check_detections(arguments.detections, findings.splits)
+    if detections := arguments.detections or detections:
+        findings.problems += _check_detections(detections, findings.splits)
     for remark in findings.remarks:
         print(printable(f"note: {remark}"))
     for problem in findings.problems:
@@ -65,10 +66,10 @@ def run(arguments: argparse.Namespace) -> None:
     print("No problems.")
 
 
-def _check_needs(arguments: argparse.Namespace) -> tuple["Catalog", list[str], str]:
-    """Print what the run needs. Returns its catalogue, its data sets that are whole, and a message on what it lacks.
+def _check_needs(arguments: argparse.Namespace) -> tuple["Catalog", list[str], Path | None, str]:
+    """Print what the run needs.
 
-    The config's detections, if they are there, go into `arguments`.
+    Returns its catalogue, its data sets that are whole, its detections if they are there, and a message on the rest.
     """
     from maskrcnn_benchmark.assembly.data import build_catalog
     from maskrcnn_benchmark.assembly.needs import data_sets_of, listed, needs_of
@@ -85,11 +86,12 @@ def _check_needs(arguments: argparse.Namespace) -> tuple["Catalog", list[str], s
     print()
 
     catalog = build_catalog(cfg)
+    detections = None
     if cfg.DATASETS.DETECTIONS and catalog.has(cfg.DATASETS.DETECTIONS) and not arguments.detections:
-        arguments.detections = catalog.locate(cfg.DATASETS.DETECTIONS)
+        detections = catalog.locate(cfg.DATASETS.DETECTIONS)
     whole = [name for name in data_sets_of(cfg) if all(part.is_met for part in catalog.parts(name))]
     missing = [need for need in needs if not need.is_met]
-    return catalog, whole, listed(missing) if missing else ""
+    return catalog, whole, detections, listed(missing) if missing else ""
 
 
 def _check_detections(path: Path, splits: list["Split"]) -> list[str]:

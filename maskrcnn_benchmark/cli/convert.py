@@ -11,6 +11,7 @@ example:
 
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,7 @@ from maskrcnn_benchmark.cli.arguments import positive_integer
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
 
 if TYPE_CHECKING:
-    from maskrcnn_benchmark.data.convert.completion import Conversion
-    from maskrcnn_benchmark.data.convert.drafts import Drafts
+    from maskrcnn_benchmark.data.convert.drafts import Conversion
     from maskrcnn_benchmark.structures.annotations import ImageRecord
 
 _PARTS = ("train", "val", "test")
@@ -137,24 +137,27 @@ def _read(arguments: argparse.Namespace) -> "Conversion":
     view = View(arguments.annotated_as or "")
     if arguments.format == "json":
         return from_json(file, view)
-    drafts = _read_drafts(arguments)
-    counts = [len(draft.relations) for draft in drafts.images if draft.relations]
-    _say(" ".join([f"Read {sum(counts):,} relations on {len(counts):,} images.", *drafts.remarks]))
+    conversion = _read_drafts(arguments)
+    counts = [len(draft.relations) for draft in conversion.drafts if draft.relations]
+    _say(" ".join([f"Read {sum(counts):,} relations on {len(counts):,} images.", *conversion.remarks]))
 
     sizes_file = arguments.sizes
     if arguments.format == "visual-genome" and not (sizes_file or arguments.images):
         sizes_file = file.with_name("image_data.json")
         if not sizes_file.exists():
             raise InputError(f"{file}: has no sizes, and image_data.json is not beside it; give --sizes or --images")
-    return from_drafts(file, drafts, arguments.images, read_sizes(sizes_file) if sizes_file else Sizes(), view)
+    return from_drafts(file, conversion, arguments.images, read_sizes(sizes_file) if sizes_file else Sizes(), view)
 
 
-def _read_drafts(arguments: argparse.Namespace) -> "Drafts":
-    from maskrcnn_benchmark.data.convert.benchmarks import gqa_drafts, psg_drafts
+def _read_drafts(arguments: argparse.Namespace) -> "Conversion":
     from maskrcnn_benchmark.data.convert.coco import read_coco
+    from maskrcnn_benchmark.data.convert.drafts import Conversion
     from maskrcnn_benchmark.data.convert.open_images import read_open_images
     from maskrcnn_benchmark.data.convert.visual_genome import read_raw_visual_genome
     from maskrcnn_benchmark.data.convert.vrd import read_vrd
+    from maskrcnn_benchmark.data.readers.benchmarks import read_gqa, read_psg
+    from maskrcnn_benchmark.data.sources import GQA_NAMES_FILE
+    from maskrcnn_benchmark.structures.psg import ON_BOXES
 
     file, classes, predicates = arguments.file, arguments.classes, arguments.predicates
     match arguments.format:
@@ -165,9 +168,9 @@ def _read_drafts(arguments: argparse.Namespace) -> "Drafts":
         case "open-images":
             return read_open_images(file, classes, predicates)
         case "gqa200":
-            return gqa_drafts(file, classes)
+            return Conversion.of_benchmark(partial(read_gqa, file, classes or file.with_name(GQA_NAMES_FILE)))
         case "psg":
-            return psg_drafts(file)
+            return Conversion.of_benchmark(partial(read_psg, file), remarks=[f"{ON_BOXES}."])
         case _:
             return read_raw_visual_genome(file, classes, predicates, arguments.most_frequent or _MOST_FREQUENT)
 

@@ -6,7 +6,7 @@ folder's files. A run pins its names when it starts, so it means the same models
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -95,27 +95,33 @@ def _folder_digest(folder: Path) -> str:
 
 
 def _snapshot(repository: str, revision: str | None) -> Path:
+    with suppress(OSError):  # it is absent, or its download was cut short
+        if folder := _fetch(repository, revision, local_files_only=True):
+            return folder
+    logger.info(f"Downloading {repository} from the Hugging Face Hub. This is needed only once")
+    try:
+        folder = _fetch(repository, revision, local_files_only=False)
+    except Exception as error:  # the client and its transports each have their own kinds
+        if revision is None and (cached := _newest_cached(repository)):
+            return cached
+        raise InputError(f"{repository}: cannot be downloaded: {_cause(error, revision)}") from None
+    if folder is None:
+        raise InputError(f"{repository}: holds no model; it needs config.json and model.safetensors")
+    return folder
+
+
+def _fetch(repository: str, revision: str | None, local_files_only: bool) -> Path | None:
+    """The repository's folder, with the first kind of weights that it has."""
     from huggingface_hub import snapshot_download  # most commands do without it
 
-    with suppress(OSError):  # it is absent, or its download was cut short
-        for weights in _WEIGHT_FILES:
-            patterns = _patterns(weights)
-            folder = Path(
-                snapshot_download(repository, revision=revision, allow_patterns=patterns, local_files_only=True)
-            )
-            if _holds_model(folder):
-                return folder
-    logger.info(f"Downloading {repository} from the Hugging Face Hub. This is needed only once")
     for weights in _WEIGHT_FILES:
-        try:
-            folder = _download(repository, revision, _patterns(weights))
-        except InputError:
-            if revision is None and (cached := _newest_cached(repository)):
-                return cached
-            raise
-        if _holds_model(folder):
-            return folder
-    raise InputError(f"{repository}: holds no model; it needs config.json and model.safetensors")
+        wanted = [*_SMALL_FILES, weights, f"*/{weights}"]  # an exported model may have its networks in subfolders
+        folder = snapshot_download(
+            repository, revision=revision, allow_patterns=wanted, local_files_only=local_files_only
+        )
+        if _holds_model(Path(folder)):
+            return Path(folder)
+    return None
 
 
 def _newest_cached(repository: str) -> Path | None:
@@ -131,26 +137,17 @@ def _newest_cached(repository: str) -> Path | None:
     return None
 
 
-def _patterns(weights: str) -> list[str]:
-    """An exported model may have its networks in subfolders."""
-    return [*_SMALL_FILES, weights, f"*/{weights}"]
+def _cause(error: Exception, revision: str | None) -> str:
+    from huggingface_hub import errors
 
-
-def _download(repository: str, revision: str | None, patterns: Sequence[str]) -> Path:
-    from huggingface_hub import errors, snapshot_download
-
-    try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(patterns)))
-    except errors.GatedRepoError:
-        cause = "its owner must grant access; ask on its page, and then run `hf auth login`"
-    except errors.RepositoryNotFoundError:
-        cause = "the Hub has no such model, and it is no folder either. A private model needs `hf auth login`"
-    except errors.RevisionNotFoundError:
-        cause = f"it has no revision {revision}"
-    except Exception as error:  # the client and its transports each have their own kinds
-        reason = _first_line(error.__cause__ or error)
-        cause = f"{reason}. Check the name and the network, or download it elsewhere and name its folder"
-    raise InputError(f"{repository}: cannot be downloaded: {cause}")
+    if isinstance(error, errors.GatedRepoError):
+        return "its owner must grant access; ask on its page, and then run `hf auth login`"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return "the Hub has no such model, and it is no folder either. A private model needs `hf auth login`"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"it has no revision {revision}"
+    reason = _first_line(error.__cause__ or error)
+    return f"{reason}. Check the name and the network, or download it elsewhere and name its folder"
 
 
 def _first_line(error: BaseException) -> str:

@@ -16,9 +16,9 @@ from PIL import Image
 from maskrcnn_benchmark.drawing.figures import as_picture, new_figure, plain_style, shortened
 from maskrcnn_benchmark.drawing.graph_layout import graph_layout
 from maskrcnn_benchmark.drawing.label_placement import LabelPlacer
+from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.batch import Sample
-from maskrcnn_benchmark.structures.likely import LIKELY_OBJECT, likely_relations
-from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
+from maskrcnn_benchmark.structures.named_graph import LIKELY_OBJECT, NamedGraph, Relation, likely_relations
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 # The map alternates strong colours with pale ones. The strong ones are used first.
@@ -70,19 +70,12 @@ def draw_graph(
 
 def draw_sample(sample: Sample, vocabulary: Vocabulary) -> Image.Image:
     """A picture of a model's input, with all its annotated boxes and the relations that are not ignored."""
-    objects = tuple(
-        SceneObject(vocabulary.objects[label - 1], 1.0, tuple(box))
-        for label, box in zip(sample.labels.tolist(), sample.boxes.tolist(), strict=True)
-    )
-    relations = tuple(
-        Relation(subject, vocabulary.predicates[predicate - 1], object_, 1.0, 1.0)
-        for subject, object_, predicate in sample.relations.tolist()
-        if predicate > 0
-    )
+    supervised = sample.relations[sample.relations[:, 2] > 0]
+    record = ImageRecord(sample.image_id, *sample.size, sample.boxes, sample.labels, supervised)
+    graph = NamedGraph.of_truth(record, vocabulary)
     has_pixels = sample.pixels is not None or sample.unread is not None
     image = Image.fromarray(sample.read_pixels().numpy()) if has_pixels else None
-    figure = _draw(NamedGraph(*sample.size, objects, relations), image, relations, range(len(objects)))
-    return as_picture(figure)
+    return as_picture(_draw(graph, image, graph.relations, range(len(graph.objects))))
 
 
 @plain_style()

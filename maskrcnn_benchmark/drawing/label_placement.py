@@ -1,4 +1,7 @@
-"""Writing labels near their anchors so that none covers another."""
+"""Writing labels near their anchors so that none covers another.
+
+adjustText pushes labels apart instead. In a crowded picture it leaves some hidden, and is several times slower.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import networkx
+
+# Which relations are worth showing to a person.
+# Each factor is judged alone, since detectors differ in the scale of their scores.
+LIKELY_OBJECT = 0.25
+_LIKELY_PREDICATE = 0.4
+_LEAST_SHARE_OF_BEST = 0.1
+_SAME_OBJECT_COVER = 0.7
 
 
 @dataclass(frozen=True)
@@ -109,3 +117,33 @@ class NamedGraph:
 def _objects(boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray, names: Vocabulary) -> tuple[SceneObject, ...]:
     rows = zip(labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
     return tuple(SceneObject(names.objects[label - 1], score, tuple(box)) for label, score, box in rows)
+
+
+def likely_relations(graph: NamedGraph, limit: int, min_score: float | None = None) -> list[Relation]:
+    """At most `limit` relations that score at least `min_score`, best first.
+
+    By default they are those whose objects and predicate are likely, in the better of a pair's two directions.
+    """
+    if min_score is not None:
+        return [relation for relation in graph.relations if relation.score >= min_score][:limit]
+    by_pair: dict[frozenset[int], Relation] = {}
+    for relation in graph.relations:
+        if _is_likely(relation, graph):
+            by_pair.setdefault(frozenset((relation.subject, relation.object)), relation)
+    return list(by_pair.values())[:limit]
+
+
+def _is_likely(relation: Relation, graph: NamedGraph) -> bool:
+    subject, object_ = graph.objects[relation.subject], graph.objects[relation.object]
+    if min(subject.score, object_.score) < LIKELY_OBJECT or relation.predicate_score < _LIKELY_PREDICATE:
+        return False
+    is_near_the_best = relation.score >= _LEAST_SHARE_OF_BEST * graph.relations[0].score
+    return is_near_the_best and not _is_one_object_twice(subject, object_)
+
+
+def _is_one_object_twice(first: SceneObject, second: SceneObject) -> bool:
+    """Whether they are doubtful detections of one class, and one lies mostly in the other. NMS keeps such a pair."""
+    if first.name != second.name or min(first.score, second.score) == 1:
+        return False
+    boxes = np.array([first.box, second.box])
+    return box_ops.intersection(boxes[0], boxes[1]) >= _SAME_OBJECT_COVER * box_ops.area(boxes).min()

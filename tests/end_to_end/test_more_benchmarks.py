@@ -3,8 +3,12 @@
 import pytest
 from helpers import NO_PIXELS, read, refusal, sgg, tiny, write
 from miniatures import lay_out_gqa, lay_out_psg
+from PIL import Image
 
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.data.catalog import Catalog
+from maskrcnn_benchmark.data.image_checks import check_image_files
 
 
 @pytest.fixture
@@ -25,6 +29,20 @@ def test_gqa_validates_on_training_images(root):
     assert test[0].boxes.tolist() == [[5, 10, 40, 40], [0, 30, 127, 95]]
     assert test[0].relations.tolist() == [[0, 1, 1], [0, 1, 1], [0, 1, 2]]
     assert test.vocabulary.objects == ("mug", "desk")
+
+
+def test_a_files_own_size_counts_and_a_damaged_file_stops_a_run(root):
+    Image.new("RGB", (64, 48)).save(root / "gqa200/images/5.jpg")
+    test = Catalog(root).read("GQA_200_test")
+    assert (test[0].size, test[0].boxes.tolist()) == ((64, 48), [[5, 10, 40, 40], [0, 30, 63, 47]])
+    check_image_files(test)
+    (root / "gqa200/images/7.jpg").write_bytes(b"")
+    with pytest.raises(InputError, match=r"image 7: .*it is empty"):
+        check_image_files(Catalog(root).read("GQA_200_test"))
+
+
+def test_commands_without_a_config_validate_on_as_many_images_as_a_run(root):
+    assert Catalog(root).num_val == schema.defaults()["DATASETS.VG_VAL_IMAGES"] == 5000
 
 
 def test_psg_counts_from_0_and_validates_on_training_images(root):

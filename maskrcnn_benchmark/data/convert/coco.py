@@ -9,7 +9,7 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, printable
 from maskrcnn_benchmark.common.faults import PredicatePastEnd, PredicateZero
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, plain_names, without_background
+from maskrcnn_benchmark.data.convert.drafts import Conversion, Draft, plain_names, without_background
 from maskrcnn_benchmark.data.convert.sizes import size_in
 from maskrcnn_benchmark.data.readers.json_format import read_annotations
 from maskrcnn_benchmark.data.readers.problems import Problem
@@ -18,7 +18,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_not_shift
 T = TypeVar("T")
 
 
-def read_coco(path: Path, relations_file: Path | None) -> Drafts:
+def read_coco(path: Path, relations_file: Path | None) -> Conversion:
     """Read a COCO file, with its own relations or those in `relations_file`."""
     content = read_annotations(path)
     remarks: list[str] = []
@@ -59,12 +59,12 @@ def read_coco(path: Path, relations_file: Path | None) -> Drafts:
             category_ids = {name: int(old_id) for name, old_id in zip(objects, class_names, strict=True)}
             remarks.append("'category_ids' keeps the old ids, so a detections file may go on using them.")
     vocabulary = Vocabulary(objects, predicates)
-    return Drafts(
+    return Conversion(
         vocabulary,
         list(drafts.values()),
         remarks=remarks,
         passed_over=passed_over,
-        strays=strays,
+        faulty=strays,
         category_ids=category_ids,
     )
 

@@ -2,25 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common import faults, parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
-from maskrcnn_benchmark.common.faults import (
-    DamagedFile,
-    LabelPastEnd,
-    LabelZero,
-    MisfitBoxes,
-    NoSuchBox,
-    PredicatePastEnd,
-    PredicateZero,
-)
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.convert.drafts import Conversion, Draft
 from maskrcnn_benchmark.data.convert.image_search import find_files
 from maskrcnn_benchmark.data.convert.sizes import Sizes
 from maskrcnn_benchmark.data.image_checks import noted_headers
@@ -28,92 +18,19 @@ from maskrcnn_benchmark.data.readers.images import Header, Size, UnsettledOrient
 from maskrcnn_benchmark.data.readers.json_format import check_lists, read_annotations, split_from_json
 from maskrcnn_benchmark.data.readers.problems import Problem, record_faults
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 
-@dataclass
-class Conversion:
-    """The images that have been converted, and those that are left out."""
-
-    vocabulary: Vocabulary
-    category_ids: Mapping[str, int]  # the source's, by class
-    records: list[ImageRecord] = field(default_factory=list)
-    faulty: list[Problem] = field(default_factory=list)
-    missing: list[Problem] = field(default_factory=list)  # any number may be: people convert the part that they have
-    unsettled: list[str] = field(default_factory=list)  # images whose EXIF orientation needs an answer
-    test_ids: frozenset[str] = frozenset()  # as in Drafts
-    passed_over: Mapping[str, int] = field(default_factory=dict)  # likewise
-
-    def set_aside(self, image: str, error: InputError) -> None:
-        if isinstance(error, UnsettledOrientation):
-            self.unsettled.append(image)
-        else:
-            self.faulty.append(Problem.of(f"image {image}", error))
-
-    def check(self) -> None:
-        """Refuse the whole file if it seems to be misread.
-
-        Where many images have a fault, those that look right are wrong too.
-        """
-        if self.unsettled:
-            raise InputError(
-                f"image {first_few(self.unsettled)} has an EXIF orientation, so a viewer turns or mirrors it. "
-                "Say which pixels the boxes are on with --annotated-as shown or stored, which sets 'annotated_as'"
-            )
-        misread = [problem for problem in self.faulty if problem.kind is not DamagedFile]
-        faulty = len({problem.place for problem in misread})
-        total = len({problem.place for problem in self.faulty}) + len(self.records)
-        misdrawn = [problem for problem in self.faulty if problem.kind is MisfitBoxes]
-        if len(misdrawn) >= max(10, total / 4):
-            raise InputError(
-                f"{len(misdrawn):,} of {total:,} images have boxes that do not fit. The first: {misdrawn[0]}"
-            )
-        if faulty > total / 2:
-            raise InputError(f"{faulty:,} of {total:,} images have a fault. The first: {misread[0]}")
-        if not self.records and (left_out := self.faulty + self.missing):
-            raise InputError(f"no image is left: {first_few(left_out, 2, '; ')}")
-        if not self.records:
-            raise InputError("has no images")
-        self._check_counting()
-
-    def _check_counting(self) -> None:
-        """Refuse a file whose numbers are all one off.
-
-        Only the images that use a number at one end of the range show it, and no image uses the other end.
-        """
-        labels = np.concatenate([record.labels for record in self.records])
-        relations = np.concatenate([record.relations for record in self.records])
-        box_rows = relations[:, :2]
-        predicates = relations[:, 2]
-        other_end_is_unused: dict[type[InputError], bool] = {
-            LabelZero: len(self.vocabulary.objects) not in labels,
-            PredicateZero: len(self.vocabulary.predicates) not in predicates,
-            LabelPastEnd: 1 not in labels,
-            PredicatePastEnd: 1 not in predicates,
-            NoSuchBox: len(relations) > 0 and 0 not in box_rows,
-        }
-        for problem in self.faulty:
-            if other_end_is_unused.get(problem.kind, False):
-                raise InputError(f"{problem}. The other images' numbers look one off too")
-
-
-def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, view: View) -> Conversion:
+def from_drafts(path: Path, conversion: Conversion, folder: Path | None, sizes: Sizes, view: View) -> Conversion:
     """Complete another format's annotations with the image files in `folder`, or with `sizes`."""
-    unannotated = find_files(drafts.images, folder) if folder else 0
-    size_keys = sizes.keys_of(drafts.images)
-    passed_over = {"image files without annotations": unannotated, "sizes without an image id": sizes.unnamed}
-    conversion = Conversion(
-        drafts.vocabulary,
-        drafts.category_ids,
-        faulty=list(drafts.strays),
-        test_ids=drafts.test_ids,
-        passed_over={**drafts.passed_over, **passed_over},
-    )
-    files = [draft.file for draft in drafts.images if draft.file]
+    drafts = conversion.drafts
+    conversion.passed_over["image files without annotations"] = find_files(drafts, folder) if folder else 0
+    conversion.passed_over["sizes without an image id"] = sizes.unnamed
+    files = [draft.file for draft in drafts if draft.file]
     headers = dict(zip(files, noted_headers(str(path), files, decode=True), strict=True))
     taken_ids = set()
-    name_counts = Counter(draft.name for draft in drafts.images)
-    for number, draft in enumerate(progress(drafts.images, "Converting", len(drafts.images), "image")):
+    name_counts = Counter(draft.name for draft in drafts)
+    size_keys = sizes.keys_of(drafts)
+    for number, draft in enumerate(progress(drafts, "Converting", len(drafts), "image")):
         try:
             if draft.fault is not None:
                 raise draft.fault
@@ -132,13 +49,14 @@ def from_drafts(path: Path, drafts: Drafts, folder: Path | None, sizes: Sizes, v
                 continue
             if draft.id in taken_ids:
                 raise InputError(f"its id, {draft.id}, is given twice")
-            record = replace(_record(draft, size, drafts), file=draft.file, annotated_as=annotated_as)
+            record = replace(_record(draft, size, conversion), file=draft.file, annotated_as=annotated_as)
             taken_ids.add(draft.id)
             conversion.records.append(record)
         except InputError as error:
-            conversion.set_aside(draft.name if name_counts[draft.name] == 1 else f"{draft.name} (id {draft.id})", error)
+            image = draft.name if name_counts[draft.name] == 1 else f"{draft.name} (id {draft.id})"
+            conversion.faulty.append(Problem.of(f"image {image}", error))
     with blame(path):
-        conversion.check()
+        _check(conversion)
     return conversion
 
 
@@ -157,7 +75,7 @@ def from_json(path: Path, view: View) -> Conversion:
             raise InputError(f"{error}. The first problem: {faulty[0]}") from None
         raise
     check_lists(content, path)
-    conversion = Conversion(split.vocabulary, split.category_ids, faulty=faulty)
+    conversion = Conversion(split.vocabulary, category_ids=split.category_ids, faulty=faulty)
     files = split.file_names()
     if any(os.path.isfile(file) for file in files):
         for record, header in zip(split, noted_headers(str(path), files, decode=True), strict=True):
@@ -165,7 +83,7 @@ def from_json(path: Path, view: View) -> Conversion:
     else:
         conversion.records = list(split)
     with blame(path):
-        conversion.check()
+        _check(conversion)
     return conversion
 
 
@@ -179,28 +97,75 @@ def _add_checked(conversion: Conversion, record: ImageRecord, header: Header | I
             _, annotated_as = _settled(header, record.annotated_as, record.size)
             conversion.records.append(replace(record, annotated_as=annotated_as))
         except InputError as error:
-            conversion.set_aside(record.id, error)
+            conversion.faulty.append(Problem.of(f"image {record.id}", error))
 
 
 def _settled(header: Header | InputError, stated: View, listed: Size | None) -> tuple[Size, View]:
     """An image's size, and its `annotated_as` if the file needs one."""
     if isinstance(header, InputError):
-        raise DamagedFile(str(header))
+        raise faults.DamagedFile(str(header))
     view = header.view_for(stated, listed)
     annotated_as = View.UNSTATED if header.is_upright else view
     return header.size_in(view), annotated_as
 
 
-def _record(draft: Draft, size: Size, drafts: Drafts) -> ImageRecord:
+def _record(draft: Draft, size: Size, conversion: Conversion) -> ImageRecord:
     """The draft's record, in pixels. Raises its first fault."""
     width, height = size
     boxes = np.array(draft.boxes, float).reshape(-1, 4)
-    if drafts.in_fractions:
+    if conversion.in_fractions:
         scale = np.array([width, height, width, height])
         boxes = np.minimum(boxes * scale, scale - 1).round(2)
     labels = np.array(draft.labels, np.int64)
     relations = np.array(draft.relations, np.int64).reshape(-1, 3)
     record = ImageRecord(draft.id, width, height, parsing.corners(boxes, "bbox"), labels, relations)
-    if faults := record_faults(record, drafts.vocabulary):
-        raise faults[0]
+    if found := record_faults(record, conversion.vocabulary):
+        raise found[0]
     return record
+
+
+def _check(conversion: Conversion) -> None:
+    """Refuse the whole file if it seems to be misread.
+
+    Where many images have a fault, those that look right are wrong too.
+    """
+    if unsettled := [problem for problem in conversion.faulty if problem.kind is UnsettledOrientation]:
+        images = first_few([problem.place.removeprefix("image ") for problem in unsettled])
+        raise InputError(
+            f"image {images} has an EXIF orientation, so a viewer turns or mirrors it. "
+            "Say which pixels the boxes are on with --annotated-as shown or stored, which sets 'annotated_as'"
+        )
+    misread = [problem for problem in conversion.faulty if problem.kind is not faults.DamagedFile]
+    faulty = len({problem.place for problem in misread})
+    total = len({problem.place for problem in conversion.faulty}) + len(conversion.records)
+    misdrawn = [problem for problem in conversion.faulty if problem.kind is faults.MisfitBoxes]
+    if len(misdrawn) >= max(10, total / 4):
+        raise InputError(f"{len(misdrawn):,} of {total:,} images have boxes that do not fit. The first: {misdrawn[0]}")
+    if faulty > total / 2:
+        raise InputError(f"{faulty:,} of {total:,} images have a fault. The first: {misread[0]}")
+    if not conversion.records and (left_out := conversion.faulty + conversion.missing):
+        raise InputError(f"no image is left: {first_few(left_out, 2, '; ')}")
+    if not conversion.records:
+        raise InputError("has no images")
+    _check_counting(conversion)
+
+
+def _check_counting(conversion: Conversion) -> None:
+    """Refuse a file whose numbers are all one off.
+
+    Only the images that use a number at one end of the range show it, and no image uses the other end.
+    """
+    labels = np.concatenate([record.labels for record in conversion.records])
+    relations = np.concatenate([record.relations for record in conversion.records])
+    box_rows = relations[:, :2]
+    predicates = relations[:, 2]
+    other_end_is_unused: dict[type[InputError], bool] = {
+        faults.LabelZero: len(conversion.vocabulary.objects) not in labels,
+        faults.PredicateZero: len(conversion.vocabulary.predicates) not in predicates,
+        faults.LabelPastEnd: 1 not in labels,
+        faults.PredicatePastEnd: 1 not in predicates,
+        faults.NoSuchBox: len(relations) > 0 and 0 not in box_rows,
+    }
+    for problem in conversion.faulty:
+        if other_end_is_unused.get(problem.kind, False):
+            raise InputError(f"{problem}. The other images' numbers look one off too")

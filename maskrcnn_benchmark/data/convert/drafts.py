@@ -1,13 +1,15 @@
-"""Annotations that still lack their images' files and sizes."""
+"""What a converter collects: annotations that still lack their images' files and sizes, and all that it leaves out."""
 
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.data.readers.benchmarks import Annotations, clipped
 from maskrcnn_benchmark.data.readers.images import Size
-from maskrcnn_benchmark.data.readers.problems import Problem
+from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem
+from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, is_background, plain_name
 
 Key = TypeVar("Key")
@@ -48,18 +50,34 @@ class Draft:
                 self.fault = type(error)(message)
 
 
-@dataclass(frozen=True)
-class Drafts:
-    """All that a reader has found in one annotation file."""
+@dataclass
+class Conversion:
+    """One annotation file on its way to our format. Its reader collects `drafts`, which then become `records`."""
 
     vocabulary: Vocabulary
-    images: list[Draft]
-    in_fractions: bool = False  # the boxes are fractions of the image's width and height
-    remarks: Sequence[str] = ()  # for the user
-    passed_over: Mapping[str, int] = field(default_factory=dict)  # how many, by what they are
-    strays: Sequence[Problem] = ()  # records that belong to no image
+    drafts: list[Draft] = field(default_factory=list)
+    in_fractions: bool = False  # the drafts' boxes are fractions of the image's width and height
     category_ids: Mapping[str, int] = field(default_factory=dict)  # the source's, unless they are our labels
     test_ids: frozenset[str] = frozenset()  # if the file holds training and test images together
+    remarks: Sequence[str] = ()  # for the user
+    passed_over: dict[str, int] = field(default_factory=dict)  # how many, by what they are
+    records: list[ImageRecord] = field(default_factory=list)
+    faulty: list[Problem] = field(default_factory=list)  # images, and records that belong to no image
+    missing: list[Problem] = field(default_factory=list)  # any number may be: people convert the part that they have
+
+    @classmethod
+    def of_benchmark(cls, read: Callable[[OnProblem], Annotations], remarks: Sequence[str] = ()) -> "Conversion":
+        faulty: list[Problem] = []
+        found = read(faulty.append)
+        drafts = [
+            Draft(each.id, each.file, each.size, each.boxes.tolist(), each.labels.tolist(), each.relations.tolist())
+            for each in map(clipped, found.records)
+        ]
+        objects = plain_names(found.vocabulary.objects, "object classes")
+        names = Vocabulary(objects, plain_names(found.vocabulary.predicates, "predicate classes"))
+        return cls(
+            names, drafts, test_ids=found.test_ids, remarks=remarks, passed_over=found.passed_over, faulty=faulty
+        )
 
 
 def without_background(names: Mapping[Key, str], used: Container[Key], remarks: list[str]) -> dict[Key, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts
+from maskrcnn_benchmark.data.convert.drafts import Conversion, Draft
 from maskrcnn_benchmark.data.readers.csv_tables import csv_rows, find_column, intact_id, named_columns, number
 from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_in_any_spelling, name_key, plain_name
@@ -22,7 +22,7 @@ _CODE_TITLES = ("LabelName", "RelationshipLabel", "MID", "code", "id", "label")
 _NAME_TITLES = ("DisplayName", "name", "description", "class", "class name")
 
 
-def read_open_images(path: Path, classes: Path | None, predicates: Path | None) -> Drafts:
+def read_open_images(path: Path, classes: Path | None, predicates: Path | None) -> Conversion:
     """Read a CSV of relations.
 
     The two description files give every split the same classes. Unless given, they are sought beside the CSV.
@@ -62,8 +62,8 @@ def read_open_images(path: Path, classes: Path | None, predicates: Path | None) 
     _check_leading_zeros(path, list(drafts))
     remarks = [f"Set aside {attributes:,} `is` rows, which are attributes."]
     passed_over = {"attributes": attributes}
-    return Drafts(
-        vocabulary, list(drafts.values()), in_fractions=True, remarks=remarks, passed_over=passed_over, strays=strays
+    return Conversion(
+        vocabulary, list(drafts.values()), in_fractions=True, remarks=remarks, passed_over=passed_over, faulty=strays
     )
 
 

@@ -14,7 +14,7 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, printable, suggestion
 from maskrcnn_benchmark.common.files import open_text
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, plain_names, without_background
+from maskrcnn_benchmark.data.convert.drafts import Conversion, Draft, plain_names, without_background
 from maskrcnn_benchmark.data.readers.name_lists import read_numbered_names
 from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_in_any_spelling, labels_of
@@ -33,7 +33,7 @@ class _NamedImage:
 
 def read_raw_visual_genome(
     path: Path, classes: Path | None, predicates: Path | None, most_frequent: tuple[int, int]
-) -> Drafts:
+) -> Conversion:
     """Keep the names of the two lists. Without a list, keep so many of the most frequent classes or predicates."""
     images, strays = [], []
     for position, content in enumerate(progress(_images_in(path), "Reading annotations", None, "image")):
@@ -65,7 +65,7 @@ def read_raw_visual_genome(
     )
     dropped = sum(len(image.relations) - len(image.draft.relations) for image in images if not image.draft.fault)
     passed_over = {"relations with other names": dropped}
-    return Drafts(vocabulary, drafts, remarks=[summary, *remarks], passed_over=passed_over, strays=strays)
+    return Conversion(vocabulary, drafts, remarks=[summary, *remarks], passed_over=passed_over, faulty=strays)
 
 
 def _images_in(path: Path) -> Iterator[Any]:

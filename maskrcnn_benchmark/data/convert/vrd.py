@@ -10,7 +10,7 @@ from maskrcnn_benchmark.common.faults import LabelPastEnd, PredicatePastEnd
 from maskrcnn_benchmark.common.file_names import stem
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.data.convert.drafts import Draft, Drafts, plain_names, without_background
+from maskrcnn_benchmark.data.convert.drafts import Conversion, Draft, plain_names, without_background
 from maskrcnn_benchmark.data.readers.name_lists import read_numbered_names
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_not_shifted
 
@@ -19,7 +19,7 @@ _End = tuple[int, _Box]  # a relation's subject or object: its category, and its
 _Relation = tuple[_End, _End, int]
 
 
-def read_vrd(path: Path, classes: Path | None, predicates: Path | None) -> Drafts:
+def read_vrd(path: Path, classes: Path | None, predicates: Path | None) -> Conversion:
     """Read VRD's annotations, keeping repeated relations. The lists of names lie beside them unless given."""
     content = read_json(path)
     if not isinstance(content, dict):
@@ -58,7 +58,7 @@ def read_vrd(path: Path, classes: Path | None, predicates: Path | None) -> Draft
         )
     vocabulary = Vocabulary(tuple(objects.values()), tuple(predicate_names.values()))
     category_ids = {name: category for category, name in objects.items()}
-    return Drafts(vocabulary, [draft for draft, _ in images], remarks=remarks, category_ids=category_ids)
+    return Conversion(vocabulary, [draft for draft, _ in images], remarks=remarks, category_ids=category_ids)
 
 
 def _relation(entry: Any) -> _Relation:
