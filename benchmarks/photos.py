@@ -85,7 +85,7 @@ def _time_and_recall(predict: Predict, split: Split) -> tuple[float, ...]:
         prediction = predict(record)
         times.append(measure.now() - start)
         evaluator.add(image, prediction)
-    metrics = evaluator.result()["metrics"]
+    metrics = evaluator.result().metrics
     return statistics.median(times), *(100 * metrics[name] for name in ("R@20", "R@100", "mAP@0.5"))
 
 

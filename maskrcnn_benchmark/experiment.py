@@ -159,7 +159,7 @@ class Experiment:
     def evaluate(self, split: str = "val") -> dict[str, float | None]:
         """The metrics by name, as fractions."""
         self._model.check_ready()
-        return evaluate(self._model, self._evaluation_set(split))["metrics"]
+        return evaluate(self._model, self._evaluation_set(split)).metrics
 
     def write_outputs(self, path: File, split: str = "val", *, features: bool = True, top_k: int | None = None) -> None:
         """Write the split's logits and features to an HDF5 file: of all pairs, or of each image's `top_k` best."""

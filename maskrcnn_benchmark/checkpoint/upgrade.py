@@ -4,12 +4,15 @@ Release 0.2 wrote checkpoints of format 2, and no records. Release 0.3 wrote for
 release 0.4 format 4 and version 2.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.runs.record import (
     RECORD_VERSION,
     TEST_SET,
@@ -86,12 +89,70 @@ _CHANGED_RECIPES: dict[str, dict[str, tuple[Any, Any]]] = {
     "BGNNPredictor": {f"{_RELATION}.LOSS.SCR.REFERENCE_IMAGES": (4, 6)},
 }
 
+# Results before release 0.5 do not name their method. These are the titles of the parts that there were, by the key
+# that names each, in the order of a method's name. A default has none, and any other part goes by its own name.
+_TITLES = {
+    _HEAD: {
+        **{f"{name}Predictor": name for name in "BGNN DRM DT2 KERN Light MSDN Neighbours RelDN SHA VCTree".split()},
+        "AGRCNNPredictor": "G-RCNN",
+        "CausalAnalysisPredictor": "Causal",
+        "FrequencyPredictor": "FREQ",
+        "GPSNetPredictor": "GPS-Net",
+        "IMPPredictor": "IMP+",
+        "MotifPredictor": "MOTIFS",
+        "PrototypeEmbeddingNetwork": "PE-Net",
+        "REACTPlusPlusPredictor": "REACT++",
+        "SGTransformerPredictor": "SG-Transformer",
+        "SquatPredictor": "SQUAT",
+        "TransformerPredictor": "Transformer",
+    },
+    f"{_RELATION}.CAUSAL.EFFECT_TYPE": {"none": ""},
+    f"{_RELATION}.SAMPLER.NAME": {"uniform": "", "bilevel": "bi-level resampling"},
+    _STAGES: {
+        "single": "",
+        "acbs": "ACBS",
+        "bpl_sa": "BPL-SA",
+        "drm": "DRM transfer",
+        "ietrans": "IETrans",
+        "nice": "NICE",
+    },
+    f"{_RELATION}.LOSS.NAME": {
+        **{name: name.upper() for name in ("eicr", "gcl", "pcpl", "scr")},
+        "cross_entropy": "",
+        "class_balanced": "class-balanced",
+        "cogtree": "CogTree",
+        "mean_teacher": "mean teacher",
+        "median_reweight": "Rwt",
+        "ppdl": "PPDL (approximate)",
+        "react": "REACT loss",
+        "reweight": "Reweight",
+    },
+    "TEST.RELATION.SCORER.NAME": {
+        "softmax": "",
+        "dlfe": "DLFE",
+        "image_mixture": "image mixture",
+        "logit_adjustment": "logit adjustment",
+    },
+}
+
+# What a file of `sgg score` had in release 0.2.
+_SCORES_KEYS = {"metrics", "task", "protocol", "split", "images"}
+_OTHER_SCORES_KEYS = """
+    images_scored images_scored_zero_shot zero_shot_source groups_source absent_predicates predicates predicate_counts
+    predicate_groups per_predicate pairs_cut_to
+""".split()
+_SCORES_METRIC = re.compile(
+    r"((ng-)?(R|mR|F|zR)|A|(present|head|body|tail)-mR)@(20|50|100)"  # Visual Genome
+    r"|(wm|m)?AP_(rel|phr)|score_wtd|score_unweighted"  # Open Images
+    r"|mAP@0\.5"
+)
+
 
 def upgrade(content: Stored, path: Path) -> Stored:
     """Bring what was read from `path` up to date, in place, and return it.
 
-    It is a checkpoint, an exported model's config.json, a run's record.json, a metrics.json or a curve. An entry that
-    it lacks raises KeyError.
+    It is a checkpoint, an exported model's config.json, a run's record.json, a test's metrics.json or details.json, or
+    a curve. An entry that it lacks raises KeyError.
     """
     if "weights_digest" in content:
         content["settings"].setdefault(_KIND, "auto")
@@ -101,9 +162,31 @@ def upgrade(content: Stored, path: Path) -> Stored:
         _upgrade_checkpoint(content, path)
     elif "inputs" in content:
         _upgrade_training_record(content)
+    elif "confusion" in content:
+        if "cost" in content and "parameters_with_frozen" not in content["cost"]:
+            content["cost"]["parameters_with_frozen"] = content["cost"].pop("parameters")
     else:
         _upgrade_result(content, path)
     return content
+
+
+def is_unlisted_output(path: Path, command: str) -> bool:
+    """Whether the file is the --output of `sgg score` or `sgg compare`, as a release that listed none has left it.
+
+    From release 0.3 on, it held a digest of itself. Before that, it is known by its keys.
+    """
+    try:
+        content = read_json(path)
+    except InputError:
+        return False
+    if not isinstance(content, dict) or ("a" in content) != (command == "compare"):
+        return False
+    if "content_digest" in content:
+        return content.pop("content_digest") == data_digest(content)
+    if not _SCORES_KEYS <= content.keys() <= _SCORES_KEYS.union(_OTHER_SCORES_KEYS):
+        return False
+    sections = (content["metrics"], content.get("per_predicate", {}))
+    return all(isinstance(section, dict) and all(map(_SCORES_METRIC.fullmatch, section)) for section in sections)
 
 
 def _upgrade_checkpoint(content: Stored, path: Path) -> None:
@@ -211,10 +294,32 @@ def _upgrade_result(content: Stored, path: Path) -> None:
     is_version_1 = bool(training) and training.get("version", 1) == 1
     _upgrade_training_record(training)
     _name_kind(test)
+    if "metrics" in content and "method" not in content:
+        content["method"] = _method_title((training["settings"] if training else {}) | test["settings"])
+        _add_marks(content)
     had_plateau = is_version_1 and training["settings"][_SCHEDULE] == "WarmupReduceLROnPlateau"
     if had_plateau and _validated_with_test_options(training["settings"] | test["settings"]):
         doubt = "its plateau may have followed validation with the options of its test; test it again to tell"
         training["history"] += (doubt,)
+
+
+def _add_marks(result: Stored) -> None:
+    """Before release 0.5 a test did not look for validation images, missing detections or a random backbone.
+
+    Its record still shows if the test set itself chose the checkpoint or steered the rate.
+    """
+    result["has_all_marks"] = False
+    record = ResultRecord.from_dict(result["record"])
+    validation = record.training.inputs.get(VALIDATION_SET) if record.training else None
+    if validation and validation.name and not validation.differing_aspects(record.test.inputs[TEST_SET]):
+        result["validation_images"] = result["images"]
+
+
+def _method_title(settings: Mapping[str, Any]) -> str:
+    if not _has_relations(settings):
+        return "Faster R-CNN"
+    titles = [titles.get(settings[key], settings[key]) for key, titles in _TITLES.items() if key in settings]
+    return " + ".join(title for title in titles if title)
 
 
 def _add_record_to_result(content: Stored, path: Path) -> None:

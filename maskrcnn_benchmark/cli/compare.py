@@ -27,11 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.common.errors import printable
-    from maskrcnn_benchmark.evaluation.metrics_file import check_replaceable, write_metrics_file
     from maskrcnn_benchmark.report.two_methods import Scoring, compare
+    from maskrcnn_benchmark.runs.result_folders import ScoresFile
 
-    if arguments.output:
-        check_replaceable(arguments.output, is_comparison=True)
+    output = ScoresFile(arguments.output, "compare") if arguments.output else None
     scoring = Scoring(
         ground_truth=arguments.ground_truth,
         root=arguments.root,
@@ -42,6 +41,6 @@ def run(arguments: argparse.Namespace) -> None:
         test_set=arguments.test_set,
     )
     comparison = compare(arguments.a, arguments.b, scoring)
-    if arguments.output:
-        write_metrics_file(arguments.output, comparison.to_dict())
+    if output:
+        output.write(comparison.to_dict())
     print("\n".join(printable(line) for line in str(comparison).splitlines()))

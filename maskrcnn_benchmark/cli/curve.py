@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.common.errors import InputError
     from maskrcnn_benchmark.config.loading import load_config
-    from maskrcnn_benchmark.report.curves import Goal
+    from maskrcnn_benchmark.runs.curve import Goal
     from maskrcnn_benchmark.workflows.curve import Range, run_curve
 
     if 0 < arguments.min_recall < 1:

@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 _LOSSES = {"cross-entropy": "cross_entropy", "SCR": "scr"}
+_METRICS = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "F@100")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,16 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.config.loading import SHIPPED, load_config
+    from maskrcnn_benchmark.config.loading import SHIPPED, as_words, load_config
     from maskrcnn_benchmark.data.shapes import draw_shapes
-    from maskrcnn_benchmark.report.baselines import with_gaps
-    from maskrcnn_benchmark.report.comparison import paper_tables
-    from maskrcnn_benchmark.report.page_pictures import Gallery
-    from maskrcnn_benchmark.report.reading import find_runs
+    from maskrcnn_benchmark.report.page.pictures import Gallery
     from maskrcnn_benchmark.report.saving import save_report
     from maskrcnn_benchmark.report.stored_tests import StoredTests
-    from maskrcnn_benchmark.report.tables import format_comparison
+    from maskrcnn_benchmark.report.tables import percent, text_table
+    from maskrcnn_benchmark.report.tables.summary import Summary
     from maskrcnn_benchmark.runs.folders import OutputFolder
+    from maskrcnn_benchmark.runs.stored import find_runs
     from maskrcnn_benchmark.workflows.train.run import run_training
 
     output = arguments.output
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     with OutputFolder(output / "shapes", "shapes").replacing() as staging:
         draw_shapes(staging)
 
-    metrics = {}
+    rows = []
     for name, loss in _LOSSES.items():
         print(f"\n== MOTIFS with {name} ==")
         settings = {
@@ -41,16 +41,11 @@ def run(arguments: argparse.Namespace) -> None:
             "INPUT.HORIZONTAL_FLIP_PROB_TRAIN": "0.5",  # none of the drawings' predicates has a side
             "MODEL.ROI_RELATION_HEAD.LOSS.NAME": loss,
         }
-        overrides = []
-        for key, value in settings.items():
-            overrides += [key, value]
-        cfg = load_config(SHIPPED / "demo/relations.yaml", overrides)
-        [result] = run_training(cfg)
-        metrics[name] = result["metrics"]
+        [result] = run_training(load_config(SHIPPED / "demo/relations.yaml", as_words(settings)))
+        rows.append([name, *(percent(result.metrics[metric]) for metric in _METRICS)])
 
     print("\nPredCls on the drawn test images. Mean recall (mR) counts every predicate alike, however rare.\n")
-    print(format_comparison(metrics, ["R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "F@100"]))
+    print(text_table(["", *_METRICS], rows))
     runs = find_runs([output / loss / "inference/test" for loss in _LOSSES.values()])
-    tests = StoredTests()
-    page = save_report(runs, with_gaps(list(paper_tables(runs)), None, tests), None, Gallery(), tests, output)
+    page = save_report(Summary.of_report(runs, StoredTests()), Gallery(), output)
     print(f"\nOpen {page} for plots and pictures.")

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.common.console import ForgivingStream
@@ -32,7 +33,18 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    argv = list(sys.argv[1:] if argv is None else argv)
+    with redirect_stdout(_harmless(sys.stdout)), redirect_stderr(_harmless(sys.stderr)):
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _harmless(stream: TextIO | None) -> Any:
+    """A pipe that nobody reads any more, as after `| head`, ends no command. A file on a full disk still does."""
+    if stream is None:  # it was closed from the start
+        return open(os.devnull, "w", encoding="utf-8")
+    return stream if stream.seekable() or stream.isatty() else ForgivingStream(stream)
+
+
+def _run(argv: list[str]) -> int:
     launcher_flags = []
     if argv and argv[0].startswith("--local"):  # torch.distributed.launch puts --local-rank before the command
         launcher_flags.append(argv.pop(0))

@@ -28,28 +28,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN
-    from maskrcnn_benchmark.report.baselines import baseline_named, with_gaps
-    from maskrcnn_benchmark.report.comparison import check_columns, paper_tables, summary_tables
-    from maskrcnn_benchmark.report.formats import FORMATS
-    from maskrcnn_benchmark.report.page_pictures import Gallery
-    from maskrcnn_benchmark.report.reading import find_runs, with_published
-    from maskrcnn_benchmark.report.saving import save_report
-    from maskrcnn_benchmark.report.seeds import told_apart, without_copies
     from maskrcnn_benchmark.report.stored_tests import StoredTests
+    from maskrcnn_benchmark.report.tables.formats import FORMATS
+    from maskrcnn_benchmark.report.tables.summary import Summary
+    from maskrcnn_benchmark.runs.stored import find_runs
 
     if arguments.top_k and not arguments.images:
         raise InputError("--top-k is for the figures of --images")
     if arguments.images and arguments.no_page:
         raise InputError("the figures of --images come with the page, so leave out --no-page")
-    runs = with_published(told_apart(without_copies(find_runs(arguments.runs))))
-    baseline = baseline_named(arguments.baseline, runs) if arguments.baseline else None
-    check_columns(arguments.metrics or (), runs)
     tests = StoredTests(arguments.ground_truth, arguments.root)
-    tables = list(summary_tables(runs, arguments.metrics) if arguments.metrics else paper_tables(runs))
-    tables = with_gaps(tables, baseline, tests)
-    print(FORMATS[arguments.format](tables), end="")
-    if not arguments.no_page:
-        gallery = Gallery(arguments.images, arguments.top_k or RELATIONS_SHOWN)
-        page = save_report(runs, tables, baseline, gallery, tests, arguments.output)
-        print(f"\nWrote {page}, with the tables and the figures beside it", file=sys.stderr)
+    summary = Summary.of_report(find_runs(arguments.runs), tests, arguments.metrics or (), arguments.baseline)
+    print(FORMATS[arguments.format](summary.tables), end="")
+    if arguments.no_page:
+        return
+
+    # The page needs matplotlib and torch, which take seconds to import.
+    from maskrcnn_benchmark.report.page.pictures import RELATIONS_SHOWN, Gallery
+    from maskrcnn_benchmark.report.saving import save_report
+
+    page = save_report(summary, Gallery(arguments.images, arguments.top_k or RELATIONS_SHOWN), arguments.output)
+    print(f"\nWrote {page}, with the tables and the figures beside it", file=sys.stderr)

@@ -27,32 +27,26 @@ def run(arguments: argparse.Namespace) -> None:
 
     from maskrcnn_benchmark.data.catalog import Catalog
     from maskrcnn_benchmark.evaluation.matching import Matching
-    from maskrcnn_benchmark.evaluation.metrics_file import check_replaceable, write_metrics_file
     from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
-    from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
-    from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
+    from maskrcnn_benchmark.evaluation.zero_shot import zero_shot_for
+    from maskrcnn_benchmark.report.tables.results import format_per_predicate, format_result
+    from maskrcnn_benchmark.runs.result_folders import ScoresFile
     from maskrcnn_benchmark.structures.annotations import Protocol, Task
 
     task = Task(arguments.task)
-    output = arguments.output
-    if output:
-        check_replaceable(output)
-
+    output = ScoresFile(arguments.output, "score") if arguments.output else None
     split = Catalog(arguments.root, keep_empty=task is Task.DETECTION).read(arguments.ground_truth)
     if arguments.protocol:
         split = replace(split, protocol=Protocol(arguments.protocol))
-    zero_shot = None
-    if arguments.zero_shot:
-        has_lists = split.lists_objects and split.lists_predicates
-        zero_shot = read_zero_shot(arguments.zero_shot, split.vocabulary, split.vocabulary, has_lists)
+    zero_shot = zero_shot_for(split, arguments.zero_shot)
     matching = Matching(arguments.matching or "many_to_one")
     passed_over: dict[str, int] = {}
     result = evaluate_file(split, arguments.predictions, task, zero_shot, matching, passed_over)
+    if output:
+        output.write(result.to_dict())
 
     print(format_result(result))
-    if arguments.per_predicate and "per_predicate" in result:
+    if arguments.per_predicate and result.predicates:
         print(f"\n{format_per_predicate(result)}")
-    if output:
-        write_metrics_file(output, result)
     if counts := [f"{count:,} {kind}" for kind, count in passed_over.items() if count]:
         print(f"Passed over: {', '.join(counts)}")

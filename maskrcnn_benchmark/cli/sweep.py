@@ -6,13 +6,9 @@ example:
 """
 
 import argparse
-from typing import TYPE_CHECKING
 
 from maskrcnn_benchmark.cli.arguments import add_launch_arguments
 from maskrcnn_benchmark.common.errors import InputError
-
-if TYPE_CHECKING:
-    from maskrcnn_benchmark.config.sweep import Sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,42 +18,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.config.sweep import read_sweep
-    from maskrcnn_benchmark.report import formats
-    from maskrcnn_benchmark.report.baselines import with_gaps
-    from maskrcnn_benchmark.report.comparison import check_columns, summary_tables
+    from maskrcnn_benchmark.config.sweep import UNNAMED, read_sweep
     from maskrcnn_benchmark.report.saving import save_summary
-    from maskrcnn_benchmark.report.seeds import told_apart
-    from maskrcnn_benchmark.report.stored_tests import StoredTests
+    from maskrcnn_benchmark.report.tables.columns import columns_named
+    from maskrcnn_benchmark.report.tables.formats import terminal
+    from maskrcnn_benchmark.report.tables.summary import Summary
+    from maskrcnn_benchmark.runs.stored import note_sweep_row
     from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
     from maskrcnn_benchmark.workflows.sweep.start import start_runs
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     progress = SweepProgress(sweep)
-    if not arguments.dry_run:
-        _note_row_names(sweep)
+    if not arguments.dry_run:  # so that `sgg report` calls the rows as the sweep does
+        rows = {run.row: run.folder.parent for run in sweep.runs if run.row != UNNAMED}
+        for place, (name, folder) in enumerate(rows.items()):
+            note_sweep_row(folder, name, place)
     start_runs(sweep, progress, arguments.nproc or 1, arguments.jobs, arguments.slurm, arguments.dry_run)
 
-    runs = told_apart(progress.results())
-    if runs:
-        try:
-            check_columns(sweep.metrics, runs)
-        except InputError as error:
-            raise InputError(f"METRICS: {error} The runs are kept") from None
-    tables = with_gaps(list(summary_tables(runs, sweep.metrics)), sweep.baseline, StoredTests())
-    saved = [] if arguments.dry_run else save_summary(runs, tables, sweep.output)  # first, lest nobody reads on
-    if runs:
-        print(f"\n{formats.terminal(tables)}")
+    results = progress.results()
+    try:
+        columns = columns_named(sweep.metrics, results) if results else []
+    except InputError as error:
+        raise InputError(f"METRICS: {error} The runs are kept") from None
+    summary = Summary.of_sweep(results, columns, sweep.baseline)
+    saved = [] if arguments.dry_run else save_summary(summary, sweep.output)
+    if results:
+        print(f"\n{terminal(summary.tables)}")
     if saved:
         print(f"Saved in {sweep.output}: {', '.join(saved)}")
     progress.raise_failures()
-
-
-def _note_row_names(sweep: "Sweep") -> None:
-    """So that `sgg report` calls the rows as the sweep does. A sweep of one unnamed row leaves that to the method."""
-    from maskrcnn_benchmark.config.sweep import UNNAMED
-    from maskrcnn_benchmark.report.reading import note_sweep_row
-
-    rows = {run.row: run.folder.parent for run in sweep.runs if run.row != UNNAMED}
-    for place, (name, folder) in enumerate(rows.items()):
-        note_sweep_row(folder, name, place)

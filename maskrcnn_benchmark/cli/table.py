@@ -14,7 +14,7 @@ from maskrcnn_benchmark.cli.arguments import add_launch_arguments
 from maskrcnn_benchmark.common.errors import InputError
 
 if TYPE_CHECKING:
-    from maskrcnn_benchmark.report.paper import PublishedTable
+    from maskrcnn_benchmark.report.tables.paper import PublishedTable
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.report.paper import PublishedTable
+    from maskrcnn_benchmark.report.tables.paper import PublishedTable
 
     table = PublishedTable.read(arguments.number)
     launch_options = (arguments.rows, arguments.nproc, arguments.jobs > 1, arguments.slurm is not None)
@@ -45,10 +45,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_beside_paper(table: "PublishedTable", runs: Path) -> None:
-    from maskrcnn_benchmark.report.paper import format_beside_paper
-    from maskrcnn_benchmark.report.paper_runs import measured_rows
+    from maskrcnn_benchmark.report.tables.paper_runs import format_beside_paper
 
-    print(format_beside_paper(table, measured_rows(table, runs.expanduser())))
+    print(format_beside_paper(table, runs.expanduser()))
 
 
 def _train(table: "PublishedTable", arguments: argparse.Namespace) -> None:

@@ -1,8 +1,9 @@
 """The evaluation loop: running a model over a split, on all processes."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,9 +16,8 @@ from maskrcnn_benchmark.common.errors import InputError, Interrupted
 from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.loader import InferenceBatches, PreparedSplit
-from maskrcnn_benchmark.engine.cost import Stopwatch, cost_of
-from maskrcnn_benchmark.evaluation.details import Details
-from maskrcnn_benchmark.evaluation.evaluator import Evaluator, Result
+from maskrcnn_benchmark.evaluation.details import example_images, example_of
+from maskrcnn_benchmark.evaluation.evaluator import Evaluator
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
@@ -25,6 +25,8 @@ from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matching, pairs_
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
 from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.runs.result import Cost, Details, Result
+from maskrcnn_benchmark.runs.stored import DETAILS, PREDICTIONS
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
 from maskrcnn_benchmark.structures.batch import Batch
@@ -35,6 +37,7 @@ _BATCHES_PER_EXCHANGE = 8  # processes wait for each other only this often
 _IMAGES_PER_STOP_CHECK = 16
 
 T = TypeVar("T")
+_Timings = list[tuple[int, float]]  # the images and the seconds of each batch
 
 
 @dataclass(frozen=True)
@@ -86,14 +89,15 @@ def evaluate(
     """
     split, task, marks = evaluation_set.split, evaluation_set.task, evaluation_set.marks
     model = model.for_names(split.vocabulary)
-    stopwatch = Stopwatch()
-    predictions = map_images(model, evaluation_set.prepared, partial(_best_pairs, model, stopwatch))
+    timings: _Timings = []
+    predictions = map_images(model, evaluation_set.prepared, partial(_best_pairs, model, timings))
     evaluator = evaluation_set.evaluator() if rank() == 0 else None
-    write = details = None
+    keeps_details = keep_in is not None and rank() == 0 and task is not Task.DETECTION
+    example_rows = example_images(split) if keeps_details else set()
+    write, examples = None, []
     with closing(predictions), ExitStack() as stack:
         if keep_in is not None and rank() == 0:
-            write = stack.enter_context(prediction_writer(keep_in / "predictions.h5", split.vocabulary, task, marks))
-            details = None if task is Task.DETECTION else Details(split)
+            write = stack.enter_context(prediction_writer(keep_in / PREDICTIONS, split.vocabulary, task, marks))
         for image, prediction in predictions:
             if image % _IMAGES_PER_STOP_CHECK == 0 and any(gather(bool(stop))):
                 raise Interrupted
@@ -101,12 +105,15 @@ def evaluate(
                 evaluator.add(image, prediction)
             if write is not None:
                 write(str(split.ids[image]), prediction.top(LIST_LENGTH))
-            if details is not None:
-                details.add(image, prediction)
-    if keep_in is not None and details is not None and evaluator is not None:
-        content = {"cost": cost_of(model, stopwatch), **details.result(evaluator.outcomes())}
-        write_json(keep_in / "details.json", content, indent=None)
-    return from_first_process(evaluator.result() | marks.to_fields() if evaluator else {})
+            if image in example_rows:
+                examples.append(example_of(split[image], prediction, split.vocabulary))
+    if keep_in is not None and evaluator is not None and keeps_details:
+        confusion = evaluator.outcomes.confusion(split.vocabulary.num_predicates).tolist()
+        details = Details(confusion, examples, evaluator.outcomes.to_text(), _cost(model, timings))
+        write_json(keep_in / DETAILS, asdict(details), indent=None)
+    result = from_first_process(evaluator.result() if evaluator else None)
+    assert result is not None
+    return replace(result, marks=marks)
 
 
 def in_original_pixels(
@@ -123,12 +130,27 @@ def in_original_pixels(
     return moved
 
 
-def _best_pairs(model: Model, stopwatch: Stopwatch, batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
+def _best_pairs(model: Model, timings: _Timings, batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
     """They include the lower pairs that may stand for a true relation, which A@K and the predicate rank need."""
     task = model.spec.task
-    with stopwatch.timing(len(records)):
-        predictions = model.checked_predictions(batch, task)
+    start = time.perf_counter()
+    predictions = model.checked_predictions(batch, task)  # they end on the host, so a GPU has finished by then
+    timings.append((len(records), time.perf_counter() - start))
     best = []
     for prediction, record in zip(in_original_pixels(predictions, batch, records, task), records, strict=True):
         best.append(prediction.top(LIST_LENGTH, pairs_near_truth(record, prediction, task.boxes_given)))
     return best
+
+
+def _cost(model: Model, timings: _Timings) -> Cost:
+    if model.spec.settings["MODEL.FEATURE_CACHE.LIMIT_GB"]:  # the perception may not have run at all
+        return Cost(model.size)
+    if model.runtime.device.type == "cpu":
+        device = f"a CPU with {torch.get_num_threads()} threads"
+    else:
+        device = torch.cuda.get_device_name(model.runtime.device) if torch.cuda.is_initialized() else "a GPU"
+    precision = str(model.runtime.dtype).removeprefix("torch.")
+    batch_size, _ = timings[0]
+    images, seconds = np.sum(timings[1:] or timings, axis=0).tolist()  # the first batch also sets the device up
+    timed_on = f"{device}, in {precision}, with batches of {batch_size}"
+    return Cost(model.size, seconds_per_image=seconds / images, timed_on=timed_on)

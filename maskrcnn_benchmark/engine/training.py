@@ -190,7 +190,7 @@ def _validate(state: TrainingState, validation: Validation, log: TrainingLog, st
     """Log the validation metrics, and return the decisive one."""
     _share_buffers(state.model)
     with nullcontext() if state.settings.validates_as_test else state.model.without_test_options():
-        metrics = evaluate(state.model, validation.evaluation_set, stop=stop)["metrics"]
+        metrics = evaluate(state.model, validation.evaluation_set, stop=stop).metrics
     log.validation(state.step, metrics, validation.metric)
     return metrics[validation.metric] or 0.0
 

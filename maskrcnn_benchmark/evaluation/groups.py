@@ -9,6 +9,7 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.structures.vg150 import VG150_GROUPS
 
 GROUP_NAMES = {"h": "head", "b": "body", "t": "tail"}
+OF_SCORED_SPLIT = "frequency in the scored split"  # the source of groups where no training set is known
 # Of VG150's 50 predicates, BGNN calls the first 7 the head and the next 21 the body.
 _HEAD_ENDS_AT = 7 / 50
 _BODY_ENDS_AT = 28 / 50
@@ -40,6 +41,12 @@ def predicate_groups(
     ranks = np.argsort(-counts, kind="stable").argsort()  # 0 for the most frequent
     letters = tuple(_group_letter(rank / len(predicates)) for rank in ranks)
     return PredicateGroups(letters, f"frequency in {counted_on}")
+
+
+def group_of(metric: str) -> str:
+    """The group that a metric such as tail-mR@100 is over, or nothing for any other metric."""
+    prefix, _, _ = metric.partition("-")
+    return prefix if prefix in GROUP_NAMES.values() else ""
 
 
 def _group_letter(share_more_frequent: float) -> str:

@@ -1,51 +1,77 @@
-"""What a reader must know about a result before comparing it with another."""
+"""What a reader must know about a result before comparing it with another. Each mark is described here alone."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any
 
 from maskrcnn_benchmark.common import parsing
+
+
+def _mark(default: int, label: str, caution: str, counts_images: bool = False) -> Any:
+    """`label` goes into a row's name, and `caution` below its figures, with the mark's value in the braces."""
+    return field(default=default, metadata={"label": label, "caution": caution, "counts_images": counts_images})
 
 
 @dataclass(frozen=True)
 class ResultMarks:
     """The marks of one image's prediction or of many. They have the same names in every file that carries them."""
 
-    training_images: int = 0  # how many of the images the model was trained on
-    pair_shortlist: int = 0  # TEST.RELATION.PAIR_SHORTLIST, which makes the result approximate
-    relation_nms: bool = False  # TEST.RELATION.RELATION_NMS
-    validation_images: int = 0  # how many of the images also chose among its checkpoints
-    images_without_detections: int = 0  # how many DATASETS.DETECTIONS lacks, so that they score 0
-    random_backbone: bool = False  # the frozen backbone had no pretrained weights
+    pair_shortlist: int = _mark(0, "approximate", "Approximate: only a shortlist of {:,} pairs per image was scored")
+    relation_nms: bool = _mark(False, "relation NMS", "With relation NMS, which raises the recall of any model")
+    training_images: int = _mark(
+        0, "on training images", "Too high: the model was trained on {:,} of these images", counts_images=True
+    )
+    validation_images: int = _mark(
+        0,
+        "on validation images",
+        "May be too high: the model was validated on {:,} of these images",
+        counts_images=True,
+    )
+    images_without_detections: int = _mark(
+        0, "detections missing", "Too low: {:,} of these images had no detections, and score 0", counts_images=True
+    )
+    random_backbone: bool = _mark(False, "random backbone", "Too low: the frozen backbone had no pretrained weights")
 
     @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> "ResultMarks":
-        return cls(
-            training_images=_optional_count(fields, "training_images"),
-            pair_shortlist=_optional_count(fields, "pair_shortlist"),
-            relation_nms=bool(fields.get("relation_nms")),
-            validation_images=_optional_count(fields, "validation_images"),
-            images_without_detections=_optional_count(fields, "images_without_detections"),
-            random_backbone=bool(fields.get("random_backbone")),
-        )
+    def from_fields(cls, content: Mapping[str, Any]) -> "ResultMarks":
+        values: dict[str, Any] = {}
+        for mark in fields(cls):
+            if content.get(mark.name):
+                values[mark.name] = True if mark.type is bool else parsing.whole_number(content[mark.name], mark.name)
+        return cls(**values)
 
     def to_fields(self) -> dict[str, Any]:
         """The marks that apply, by name."""
-        return {name: value for name, value in asdict(self).items() if value}
+        return {mark.name: value for mark, value in self._applying()}
+
+    def on_name(self, name: str, method: str = "") -> str:
+        """The name with the labels that it lacks. A method's title says if this is only an approximation of it."""
+        labels = ["approximate"] if "approximate" in method else []
+        labels += [mark.metadata["label"] for mark, _ in self._applying()]
+        missing = [label for label in dict.fromkeys(labels) if label.casefold() not in name.casefold()]
+        return f"{name} ({', '.join(missing)})" if missing else name
+
+    @property
+    def cautions(self) -> list[str]:
+        return [mark.metadata["caution"].format(value) for mark, value in self._applying()]
+
+    @property
+    def is_held_out(self) -> bool:
+        """Whether none of the images has shaped the model."""
+        return not self.training_images and not self.validation_images
 
     def together_with(self, other: "ResultMarks") -> "ResultMarks":
         """The marks of the images of both."""
-        return ResultMarks(
-            training_images=self.training_images + other.training_images,
-            pair_shortlist=max(self.pair_shortlist, other.pair_shortlist),
-            relation_nms=self.relation_nms or other.relation_nms,
-            validation_images=self.validation_images + other.validation_images,
-            images_without_detections=self.images_without_detections + other.images_without_detections,
-            random_backbone=self.random_backbone or other.random_backbone,
-        )
+        values = {}
+        for mark, value in other._applying():
+            own = getattr(self, mark.name)
+            values[mark.name] = own + value if mark.metadata["counts_images"] else max(own, value)
+        return replace(self, **values)
 
+    def of_subset(self, num_images: int) -> "ResultMarks":
+        """The marks do not say which images they count, so a subset may hold any of them."""
+        counts = [(mark.name, value) for mark, value in self._applying() if mark.metadata["counts_images"]]
+        return self.from_fields(self.to_fields() | {name: min(count, num_images) for name, count in counts})
 
-def _optional_count(fields: Mapping[str, Any], name: str) -> int:
-    if not fields.get(name):
-        return 0
-    return parsing.whole_number(fields[name], name)
+    def _applying(self) -> list[tuple[Field[Any], Any]]:
+        return [(mark, value) for mark in fields(self) if (value := getattr(self, mark.name))]

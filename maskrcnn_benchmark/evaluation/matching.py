@@ -75,25 +75,23 @@ def _top(scores: np.ndarray) -> np.ndarray:
     return candidates[order[:LIST_LENGTH]]
 
 
-def object_matches(true_boxes: np.ndarray, boxes: np.ndarray, same_label: np.ndarray, matching: Matching) -> np.ndarray:
-    """[true, predicted] whether each predicted object stands for each true one. `same_label` has that shape too."""
+def overlaps(true_boxes: np.ndarray, boxes: np.ndarray, matching: Matching) -> np.ndarray:
+    """[true, predicted] IoUs. As in its own code, the one-to-one protocol's have no +1 on widths and heights."""
     if matching is Matching.ONE_TO_ONE:
-        return _one_to_one(true_boxes, boxes, same_label)
-    return same_label & (box_ops.iou(true_boxes[:, None], boxes[None]) >= MATCH_IOU)
+        far_edges = np.array([0, 0, 1, 1])
+        true_boxes, boxes = true_boxes - far_edges, boxes - far_edges
+    return box_ops.iou(true_boxes[:, None], boxes[None])
 
 
-def _one_to_one(true_boxes: np.ndarray, boxes: np.ndarray, same_label: np.ndarray) -> np.ndarray:
-    """[true, predicted] matches. Each prediction picks its best true object, which keeps the best of those.
-
-    The losers get no second choice. As in the protocol's own code, this IoU has no +1, and must be above the threshold.
-    """
-    matches = np.zeros_like(same_label)
-    if not same_label.size:
-        return matches
-    without_far_edge = np.array([0, 0, 1, 1])
-    overlap = same_label * box_ops.iou((true_boxes - without_far_edge)[:, None], (boxes - without_far_edge)[None])
-    is_picked = (overlap.argmax(0) == np.arange(len(true_boxes))[:, None]) & (overlap > MATCH_IOU)
+def object_matches(overlap: np.ndarray, same_label: np.ndarray, matching: Matching) -> np.ndarray:
+    """[true, predicted] whether each predicted object stands for each true one. Both arrays have that shape too."""
+    if matching is Matching.MANY_TO_ONE or not same_label.size:
+        return same_label & (overlap >= MATCH_IOU)
+    # Each prediction picks its best true object, which keeps the best of those. The losers get no second choice.
+    overlap = same_label * overlap
+    is_picked = (overlap.argmax(0) == np.arange(len(overlap))[:, None]) & (overlap > MATCH_IOU)
     picked = np.flatnonzero(is_picked.any(1))
+    matches = np.zeros_like(same_label)
     matches[picked, (overlap * is_picked)[picked].argmax(1)] = True
     return matches
 
@@ -102,12 +100,14 @@ class Matcher:
     """Compares one image's predicted objects with the true ones, once for all its lists of triplets."""
 
     def __init__(self, record: ImageRecord, prediction: Prediction, matching: Matching):
-        predicted_boxes = prediction.boxes.astype(np.float32)  # single precision, as in the reference evaluators
-        same_label = record.labels[:, None] == prediction.labels
-        matches = object_matches(record.boxes, predicted_boxes, same_label, matching)
+        self.record = record
+        self.prediction = prediction
+        self.boxes = prediction.boxes.astype(np.float32)  # single precision, as in the reference evaluators
+        self.overlap = overlaps(record.boxes, self.boxes, matching)  # [true, predicted]
+        self.same_label = record.labels[:, None] == prediction.labels  # [true, predicted]
+        matches = object_matches(self.overlap, self.same_label, matching)
         self._subject_matches = matches[record.relations[:, 0]]  # [M, N]
         self._object_matches = matches[record.relations[:, 1]]  # [M, N]
-        self._true_predicates = record.relations[:, 2]  # [M]
 
     def on_pair(self, pairs: np.ndarray) -> np.ndarray:
         """[M, K] whether each of the [K, 2] predicted pairs has the two objects of each true relation."""
@@ -117,7 +117,7 @@ class Matcher:
 
     def hits(self, triplets: Triplets) -> np.ndarray:
         """[M, K] whether each of the K triplets recalls each true relation."""
-        return self.on_pair(triplets.pairs) & (self._true_predicates[:, None] == triplets.predicates)
+        return self.on_pair(triplets.pairs) & (self.record.relations[:, 2:] == triplets.predicates)
 
     def ranks(self, triplets: Triplets) -> np.ndarray:
         """[M] where in the list each true relation is first recalled, from 0; LIST_LENGTH if nowhere."""

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from maskrcnn_benchmark.evaluation.matching import MATCH_IOU, open_images_triplets
+from maskrcnn_benchmark.evaluation.matching import MATCH_IOU, Matcher, Triplets
 from maskrcnn_benchmark.evaluation.precision import RankedHits
-from maskrcnn_benchmark.evaluation.recall import Metrics
+from maskrcnn_benchmark.runs.result import Metrics
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.annotations import ImageRecord
-from maskrcnn_benchmark.structures.prediction import Prediction
 
 
 class OpenImagesEvaluator:
@@ -23,16 +21,13 @@ class OpenImagesEvaluator:
         self._relation_hits = RankedHits()
         self._phrase_hits = RankedHits()
 
-    def add(self, record: ImageRecord, prediction: Prediction, image: int) -> None:
-        """Count one image, which must have a relation."""
-        triplets, scores = open_images_triplets(prediction)
+    def add(self, image: int, matcher: Matcher, triplets: Triplets, scores: np.ndarray) -> None:
+        """Count the `open_images_triplets` of one image, which must have a relation."""
+        record, boxes, overlap, same_label = matcher.record, matcher.boxes, matcher.overlap, matcher.same_label
         true_subjects, true_objects, true_predicates = record.relations.T
         self._true_counts += np.bincount(true_predicates, minlength=self._num_predicates)
 
         # The comparisons below are [M, K]: true relations by triplets.
-        boxes = prediction.boxes.astype(np.float32)
-        overlap = box_ops.iou(record.boxes[:, None], boxes[None])  # [true, predicted]
-        same_label = record.labels[:, None] == prediction.labels
         subjects, objects = triplets.pairs.T
         subject_grid = np.ix_(true_subjects, subjects)
         object_grid = np.ix_(true_objects, objects)
@@ -56,12 +51,10 @@ class OpenImagesEvaluator:
 
     def metrics(self, recall: float) -> Metrics:
         """`recall` is R@50."""
-        total = self._true_counts.sum()
-        shares = self._true_counts[1:] / total
-        relation_ap = self._average_precisions(self._relation_hits)
-        phrase_ap = self._average_precisions(self._phrase_hits)
-        weighted_relation_ap = relation_ap @ shares
-        weighted_phrase_ap = phrase_ap @ shares
+        shares = self._true_counts[1:] / self._true_counts.sum()
+        relation_ap, phrase_ap = self.per_predicate().values()
+        weighted_relation_ap = float(relation_ap @ shares)
+        weighted_phrase_ap = float(phrase_ap @ shares)
         return {
             "R@50": recall,
             "wmAP_rel": weighted_relation_ap,

@@ -11,12 +11,13 @@ import numpy as np
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.common.progress import progress
-from maskrcnn_benchmark.evaluation.evaluator import Evaluator, Result
+from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
 from maskrcnn_benchmark.evaluation.formats.json_predictions import read_json_predictions
 from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, MATCH_IOU, Matching
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
+from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
 from maskrcnn_benchmark.structures.image_keys import BOXES_COMPARED, Keys, check_not_mixed_up, keys_of_images
@@ -52,6 +53,7 @@ def evaluate_file(
     Predictions for images outside the split are passed over, so that a subset can be scored. `passed_over` gains
     their number. Every image of the split must be scored, since the figures of a part would be taken for the whole's.
     """
+    check_evaluable(split, task, matching)
     ids: Keys = split.ids.tolist()
     scoring = _score(Evaluator(split, task, zero_shot, matching=matching), path, ids)
     keys = keys_of_images(split, scoring.best_boxes)
@@ -68,13 +70,11 @@ def evaluate_file(
         passed_over["predictions for other images"] = len(scoring.best_boxes) - len(split)
         if task is not Task.DETECTION:
             passed_over["images without relations"] = int((split.relations.counts == 0).sum())
-    result = scoring.evaluator.result()
-    if scoring.shortest_cut < LIST_LENGTH:
-        _withhold_past(scoring.shortest_cut, result)
-    result |= scoring.marks.to_fields()
-    if task is not Task.DETECTION:
-        result["outcomes"] = scoring.evaluator.outcomes().to_text()
-    return result
+    result = replace(scoring.evaluator.result(), marks=scoring.marks)
+    if task is Task.DETECTION:
+        return result
+    result = replace(result, outcomes=scoring.evaluator.outcomes.to_text())
+    return _cut_to(scoring.shortest_cut, result) if scoring.shortest_cut < LIST_LENGTH else result
 
 
 def _score(evaluator: Evaluator, path: Path, keys: Keys) -> _Scoring:
@@ -143,9 +143,7 @@ def _read(path: Path, split: Split, task: Task) -> tuple[_MarkedPredictions, Res
         (image_id, prediction.translated(stored.vocabulary, split.vocabulary), ResultMarks())
         for image_id, prediction in stored
     )
-    # The file does not say which of its images were trained on, so a subset may hold any of them.
-    training_images = min(stored.marks.training_images, len(split))
-    return predictions, replace(stored.marks, training_images=training_images)
+    return predictions, stored.marks.of_subset(len(split))
 
 
 def _check_prediction(prediction: Prediction, record: ImageRecord, split: Split, task: Task) -> None:
@@ -212,15 +210,11 @@ def _is_descending(scores: np.ndarray) -> bool:
     return bool((scores[1:] <= scores[:-1] * (1 + 1e-4)).all())
 
 
-def _withhold_past(num_pairs: int, result: Result) -> None:
-    """Take out of `result` the metrics that would be too low, since the lists were cut to `num_pairs`."""
-    for name in result["metrics"]:
-        if _reads_past(num_pairs, name):
-            result["metrics"][name] = None
-    for name in list(result["per_predicate"]):
-        if _reads_past(num_pairs, name):
-            del result["per_predicate"][name]
-    result["pairs_cut_to"] = num_pairs
+def _cut_to(num_pairs: int, result: Result) -> Result:
+    """The result without the metrics that would be too low, since the lists were cut to `num_pairs`."""
+    metrics = {name: None if _reads_past(num_pairs, name) else value for name, value in result.metrics.items()}
+    per_predicate = {name: values for name, values in result.per_predicate.items() if not _reads_past(num_pairs, name)}
+    return replace(result, metrics=metrics, per_predicate=per_predicate, pairs_cut_to=num_pairs)
 
 
 def _reads_past(num_pairs: int, metric: str) -> bool:

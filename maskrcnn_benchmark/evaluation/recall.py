@@ -7,10 +7,10 @@ import numpy as np
 
 from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES
 from maskrcnn_benchmark.evaluation.outcomes import NO_PAIR, Outcomes
+from maskrcnn_benchmark.runs.result import Metrics
 from maskrcnn_benchmark.structures.annotations import Protocol
 from maskrcnn_benchmark.structures.prediction import RANKS
 
-Metrics = dict[str, float | None]
 _OPEN_IMAGES_RANK = 50
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json
-from maskrcnn_benchmark.structures.annotations import ImageRecord
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, is_renumbered_part, labels_in_any_spelling
 
 
@@ -70,6 +70,12 @@ def read_zero_shot(path: Path, file_vocabulary: Vocabulary, vocabulary: Vocabula
             raise InputError(f"{names[unknown[0]]} has a name that is no such class or predicate")
     codes = vocabulary.triplet_codes(subjects, objects, predicates)
     return ZeroShot(vocabulary, np.unique(codes), codes_are_seen=False, source=f"the list in {path.name}")
+
+
+def zero_shot_for(split: Split, path: Path | None) -> ZeroShot | None:
+    """The list in the file, if there is one, for scoring in the split's own vocabulary."""
+    has_lists = split.lists_objects and split.lists_predicates
+    return read_zero_shot(path, split.vocabulary, split.vocabulary, has_lists) if path else None
 
 
 def _read_rows(path: Path) -> Any:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError, first_few
-from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES
 from maskrcnn_benchmark.evaluation.intervals import Gap, gap_between
-from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+from maskrcnn_benchmark.report.rows import TASK_TITLES, split_title
 from maskrcnn_benchmark.report.stored_tests import Evidence, StoredTests
+from maskrcnn_benchmark.runs.result import Result
+from maskrcnn_benchmark.runs.stored import Run
 
 
 @dataclass(frozen=True)
@@ -35,44 +36,39 @@ class Method:
 
 
 def gaps(a: Method, b: Method, only: Collection[str] | None = None) -> dict[str, Gap]:
-    """B against A, on the recall metrics that mean the same for all their seeds, or on `only` some of them."""
-    runs, evidence = [*a.runs, *b.runs], [*a.evidence, *b.evidence]
-    if not all(np.array_equal(each.outcomes.images, evidence[0].outcomes.images) for each in evidence):
+    """B against A, on the recall metrics that mean the same for all their seeds, or on `only` some of them.
+
+    The runs must have been given `with_shared_groups`.
+    """
+    first, *others = evidence = [*a.evidence, *b.evidence]
+    if not all(np.array_equal(each.outcomes.images, first.outcomes.images) for each in others):
         raise InputError(f"{a.name} and {b.name} were not tested on the same images in the same order")
-    same_unseen = all(
-        np.array_equal(each.outcomes.is_zero_shot, evidence[0].outcomes.is_zero_shot) for each in evidence
-    )
-    same_groups = all(_groups(run) == _groups(runs[0]) for run in runs)
+    same_unseen = all(np.array_equal(each.outcomes.is_zero_shot, first.outcomes.is_zero_shot) for each in others)
 
     found = {}
-    for name in evidence[0].estimates:
+    for name in first.estimates:
         is_wanted = (only is None or name in only) and all(name in each.estimates for each in evidence)
-        is_of_group = name.partition("-")[0] in GROUP_NAMES.values()
-        if is_wanted and (same_unseen or "zR" not in name) and (same_groups or not is_of_group):
+        if is_wanted and (same_unseen or "zR" not in name):
             of_a, of_b = ([each.estimates[name] for each in method.evidence] for method in (a, b))
             found[name] = gap_between(of_a, of_b, seeds_are_paired=a.seeds == b.seeds)
     return found
 
 
-def _groups(run: Run) -> dict[str, str]:
-    return dict(zip(run.result["predicates"], run.result["predicate_groups"], strict=True))
-
-
-def what_differs(first: Run, second: Run) -> list[str]:
+def what_differs(a: Result, b: Result) -> list[str]:
     """Why two results cannot be compared, in words. It is empty if they can."""
-    a, b = first.benchmark, second.benchmark
     differences = []
-    if first.task != second.task:
-        differences.append(f"the tasks are {TASK_TITLES[first.task]} and {TASK_TITLES[second.task]}")
+    if a.task != b.task:
+        differences.append(f"the tasks are {TASK_TITLES[a.task]} and {TASK_TITLES[b.task]}")
     if a.protocol != b.protocol:
         differences.append(f"the protocols are {a.protocol} and {b.protocol}")
     if a.matching != b.matching:
         differences.append(f"the matchings are {a.matching} and {b.matching}")
-    names = set(dict(a.relations)) ^ set(dict(b.relations))
+    names = set(a.predicates) ^ set(b.predicates)
+    first, second = split_title(a), split_title(b)
     if a.images != b.images:
-        differences.append(f"the test sets are {a.path}, of {a.images:,} images, and {b.path}, of {b.images:,}")
+        differences.append(f"the test sets are {first}, of {a.images:,} images, and {second}, of {b.images:,}")
     elif names:
         differences.append(f"only one of them has the predicate {first_few(sorted(names))}")
-    elif (a.relations, a.content) != (b.relations, b.content):
-        differences.append(f"the test sets, {a.path} and {b.path}, have other images or annotations, or another order")
+    elif (a.benchmark.relations, a.benchmark.content) != (b.benchmark.relations, b.benchmark.content):
+        differences.append(f"the test sets, {first} and {second}, have other images or annotations, or another order")
     return differences

@@ -14,14 +14,16 @@ from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictio
 from maskrcnn_benchmark.evaluation.intervals import Gap
 from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
-from maskrcnn_benchmark.evaluation.zero_shot import read_zero_shot
+from maskrcnn_benchmark.evaluation.zero_shot import zero_shot_for
 from maskrcnn_benchmark.report.gaps import Method, gaps, what_differs
-from maskrcnn_benchmark.report.notes import few_images_notes, notes_on_runs
-from maskrcnn_benchmark.report.reading import find_runs, marked_name, was_moved_aside
-from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
-from maskrcnn_benchmark.report.seeds import told_apart, without_copies
+from maskrcnn_benchmark.report.rows import by_name, column_title, told_apart, with_shared_groups
 from maskrcnn_benchmark.report.stored_tests import StoredTests
-from maskrcnn_benchmark.report.tables import METRIC_ORDER, percent, text_table
+from maskrcnn_benchmark.report.tables import percent, text_table
+from maskrcnn_benchmark.report.tables.notes import few_images_notes, notes_on_columns, notes_on_runs
+from maskrcnn_benchmark.report.tables.results import METRIC_ORDER
+from maskrcnn_benchmark.runs.result_folders import was_moved_aside
+from maskrcnn_benchmark.runs.seeds import without_copies
+from maskrcnn_benchmark.runs.stored import METRICS, PREDICTIONS, Run, find_runs
 from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task
 
 _METRICS_KEY = re.compile(rb'"metrics"\s*:\s*\{')  # which a result has, and predictions have not
@@ -48,18 +50,16 @@ class Comparison:
     gaps: Mapping[str, Gap]
 
     def to_dict(self) -> dict[str, Any]:
-        run = self.a.runs[0]
         sides = {"a": self.a, "b": self.b}
         return {
             "metrics": {name: asdict(gap) for name, gap in self.gaps.items()},
             **{side: {"name": method.name, "seeds": len(method.runs)} for side, method in sides.items()},
-            **{key: run.result[key] for key in ("task", "protocol", "split", "images")},
-            "matching": run.matching.value,
+            **{key: getattr(self.a.runs[0].result, key) for key in ("task", "protocol", "split", "images", "matching")},
         }
 
     def __str__(self) -> str:
-        run = self.a.runs[0]
-        lines = [f"{TASK_TITLES[run.task]} on {run.benchmark}"]
+        runs = [*self.a.runs, *self.b.runs]
+        lines = [column_title(runs)]
         for side, method in (("A", self.a), ("B", self.b)):
             lines.append(f"{side}: {method.name}, {len(method.runs)} seed{'s' * (len(method.runs) > 1)}")
         rows = []
@@ -72,7 +72,8 @@ class Comparison:
         lines.append("* The interval leaves out 0. Any other gap may be chance.")
         if len(self.a.runs) == 1 or len(self.b.runs) == 1:
             lines.append("With one seed, the interval is about that trained model. Another seed may lie outside it.")
-        return "\n".join(lines + few_images_notes(run) + notes_on_runs([*self.a.runs, *self.b.runs]))
+        lines += few_images_notes(runs[0].result) + notes_on_runs(runs) + notes_on_columns(runs, list(self.gaps))
+        return "\n".join(lines)
 
 
 def compare(first: Path, second: Path, scoring: Scoring) -> Comparison:
@@ -87,9 +88,10 @@ def compare(first: Path, second: Path, scoring: Scoring) -> Comparison:
     for path in files.keys() - sides.keys():
         sides[path] = [_scored(file, path, scoring, beside, tests) for file in files[path]]
 
-    if differences := what_differs(sides[first][0], sides[second][0]):
+    if differences := what_differs(sides[first][0].result, sides[second][0].result):
         raise InputError(f"{first} and {second} cannot be compared: {'; '.join(differences)}")
-    a, b = Method.of(sides[first], tests), Method.of(sides[second], tests)
+    runs, num_first = with_shared_groups([*sides[first], *sides[second]]), len(sides[first])
+    a, b = Method.of(runs[:num_first], tests), Method.of(runs[num_first:], tests)
     return Comparison(a, b, gaps(a, b))
 
 
@@ -98,8 +100,8 @@ def _prediction_files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir():
-        has_results = any(path.rglob("metrics.json"))
-        return [] if has_results else sorted(path.rglob("predictions.json")) or sorted(path.rglob("predictions.h5"))
+        has_results = any(path.rglob(METRICS))
+        return [] if has_results else sorted(path.rglob("predictions.json")) or sorted(path.rglob(PREDICTIONS))
     with path.open("rb") as file:
         is_result = _METRICS_KEY.search(file.read(_FIRST_BYTES)) and not h5py.is_hdf5(path)
     return [] if is_result else [path]
@@ -111,12 +113,12 @@ def _results(path: Path, scoring: Scoring, tests: StoredTests) -> list[Run]:
         run for run in find_runs([path]) if not was_moved_aside(run.file.parent) or path in (run.file, run.file.parent)
     ]
     if scoring.test_set:
-        runs = [run for run in runs if scoring.test_set in (run.file.parent.name, short_name(run.result["split"]))]
+        runs = [run for run in runs if scoring.test_set in (run.file.parent.name, short_name(run.result.split))]
         if not runs:
             raise InputError(f"{path}: has no result on {scoring.test_set}")
     for option in ("task", "protocol", "matching"):
         wanted = getattr(scoring, option)
-        fitting = [run for run in runs if wanted in (None, (run.result | {"matching": run.matching})[option])]
+        fitting = [run for run in runs if wanted in (None, getattr(run.result, option))]
         if not fitting:
             raise InputError(f"{path}: has no result with --{option} {wanted}; its predictions.h5 can be scored anew")
         runs = fitting
@@ -124,32 +126,34 @@ def _results(path: Path, scoring: Scoring, tests: StoredTests) -> list[Run]:
 
 
 def _with_digest(run: Run, tests: StoredTests) -> Run:
-    """Release 0.2 knew a test set by its name alone."""
-    if "split_digest" in run.result or run.task == Task.DETECTION:
+    """A result that knows its test set by name alone gets its digest from the set itself."""
+    if run.result.split_digest or run.result.task == Task.DETECTION:
         return run
     with blame(run.file):
         _, digest = tests.ground_truth(run)
-    return replace(run, result=run.result | {"split_digest": digest})
+    return replace(run, result=replace(run.result, split_digest=digest))
 
 
 def _on_shared_test_sets(sides: dict[Path, list[Run]]) -> dict[Path, list[Run]]:
     """Only the results that the other side has a counterpart of, unless that leaves none."""
-    first, second = ({(run.task, run.benchmark) for run in runs} for runs in sides.values())
+    first, second = ({(run.result.task, run.result.benchmark) for run in runs} for runs in sides.values())
     shared = first & second
     if not shared:
         return sides
-    return {path: [run for run in runs if (run.task, run.benchmark) in shared] for path, runs in sides.items()}
+    return {
+        path: [run for run in runs if (run.result.task, run.result.benchmark) in shared] for path, runs in sides.items()
+    }
 
 
 def _one_method(path: Path, runs: Sequence[Run]) -> list[Run]:
     """The runs, which must be seeds of one method on one test set."""
     for run in runs:
-        if differences := what_differs(runs[0], run):
+        if differences := what_differs(runs[0].result, run.result):
             raise InputError(f"{path}: holds several tests, as {differences[0]}; choose one with --test-set or --task")
     if all(run.record is None for run in runs):  # files of `sgg score`, which say nothing of their training
-        return [replace(run, name=str(path)) for run in runs] if len(runs) > 1 else list(runs)
+        return [replace(run, label=str(path)) for run in runs] if len(runs) > 1 else list(runs)
     seeds = told_apart(without_copies(runs))
-    names = list(dict.fromkeys(run.name for run in seeds))
+    names = list(by_name(seeds))
     if len(names) > 1:
         raise InputError(f"{path}: holds several methods, and not seeds of one: {first_few(names, 3, '; ')}")
     return seeds
@@ -157,19 +161,16 @@ def _one_method(path: Path, runs: Sequence[Run]) -> list[Run]:
 
 def _scored(file: Path, given: Path, scoring: Scoring, beside: Run | None, tests: StoredTests) -> Run:
     """The result of a predictions file. What `scoring` leaves open is as for the run `beside` it."""
-    task = scoring.task or (StoredPredictions(file).task if h5py.is_hdf5(file) else beside and beside.task)
+    task = scoring.task or (StoredPredictions(file).task if h5py.is_hdf5(file) else beside and beside.result.task)
     if not task:
         raise InputError(f"{file}: to score predictions, give their --task")
     split = _ground_truth(file, scoring, beside, tests)
-    if protocol := scoring.protocol or (beside and beside.result["protocol"]):
+    if protocol := scoring.protocol or (beside and beside.result.protocol):
         split = replace(split, protocol=Protocol(protocol))
-    matching = Matching(scoring.matching or (beside.matching if beside else Matching.MANY_TO_ONE))
-    zero_shot = None
-    if scoring.zero_shot:
-        has_lists = split.lists_objects and split.lists_predicates
-        zero_shot = read_zero_shot(scoring.zero_shot, split.vocabulary, split.vocabulary, has_lists)
-    result = evaluate_file(split, file, Task(task), zero_shot, matching)
-    return Run(marked_name(str(given), "", result), file, result)
+    matching = Matching(scoring.matching or (beside.result.matching if beside else Matching.MANY_TO_ONE))
+    return Run(
+        str(given), file, evaluate_file(split, file, Task(task), zero_shot_for(split, scoring.zero_shot), matching)
+    )
 
 
 def _ground_truth(file: Path, scoring: Scoring, beside: Run | None, tests: StoredTests) -> Split:

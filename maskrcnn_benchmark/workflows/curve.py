@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,17 +31,17 @@ from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.drawing.figures import save_figure
 from maskrcnn_benchmark.engine.evaluation import EvaluationSet, in_original_pixels, map_images
 from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
-from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
 from maskrcnn_benchmark.modeling.models.base import Model
 from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
-from maskrcnn_benchmark.report.curves import Curve, Goal, curve_file, format_curve
-from maskrcnn_benchmark.report.plots import trade_off_figure
-from maskrcnn_benchmark.report.reading import read_curve
-from maskrcnn_benchmark.report.short_paths import short_path
+from maskrcnn_benchmark.report.plots.trade_off import curve_figure
+from maskrcnn_benchmark.report.tables.results import format_curve
+from maskrcnn_benchmark.runs.curve import Curve, Goal, Trace, curve_file
 from maskrcnn_benchmark.runs.folders import OutputFolder, aside_name
-from maskrcnn_benchmark.runs.record import TEST_SET, VALIDATION_SET, WEIGHTS, Difference, ResultRecord
+from maskrcnn_benchmark.runs.record import TEST_SET, VALIDATION_SET, WEIGHTS, ResultRecord
+from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.seen import Images, Seen
+from maskrcnn_benchmark.runs.stored import read_curve
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
@@ -77,16 +77,18 @@ def run_curve(cfg: CfgNode, weight_source: WeightSource, span: Range, goal: Goal
     with start_runtime(machine_settings(cfg)) as runtime, logging_to(output):
         seen = seen_by(cfg, checkpoint)
         splits = _read_splits(cfg, seen, checkpoint.path)
-        record = _record(cfg, TestedWeights.of(checkpoint), [images.split for images in splits], key)
+        weights = TestedWeights.of(checkpoint)
+        record = _record(cfg, weights, [images.split for images in splits], key)
         if path.exists():
             read_curve(path)  # refuse now if it is a file of the user's
-        model, (validation, *tests) = load_for_testing(cfg, checkpoint, splits, seen, runtime)
+        model, evaluation_sets = load_for_testing(cfg, checkpoint, splits, seen, runtime)
+        validation, *tests = (weights.marking(cfg, evaluation_set) for evaluation_set in evaluation_sets)
         goal.check(validation.evaluator().metric_names())
 
         on_validation = _evaluate_each(model, scorer_parts, validation)
-        chosen = goal.choose([result["metrics"] for result in on_validation])
+        chosen = goal.choose([result.metrics for result in on_validation])
         on_tests = [_evaluate_each(model, scorer_parts, test) for test in tests]
-        traces = [_trace(results, chosen) for results in (on_validation, *on_tests)]
+        traces = [Trace(results[chosen], [each.metrics for each in results]) for results in (on_validation, *on_tests)]
         curve = Curve(scorer, key, values, goal, chosen, traces, str(checkpoint.path), record)
         if rank() == 0:
             _save(curve, path)
@@ -144,7 +146,7 @@ def _evaluate_each(loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set:
         for image, predictions in images:
             for number, evaluator in enumerate(evaluators):
                 evaluator.add(image, predictions[number])
-    return from_first_process([evaluator.result() | evaluation_set.marks.to_fields() for evaluator in evaluators])
+    return from_first_process([replace(evaluator.result(), marks=evaluation_set.marks) for evaluator in evaluators])
 
 
 def _predictions_by_image(
@@ -158,15 +160,11 @@ def _predictions_by_image(
     return by_image
 
 
-def _trace(results: Sequence[Result], chosen: int) -> Result:
-    return {**results[chosen], "points": [result["metrics"] for result in results]}
-
-
 def _save(curve: Curve, path: Path) -> None:
     """An earlier curve moves aside as a result does, unless it is the same and its files have not been edited."""
     plots = [path.with_suffix(suffix) for suffix in (".png", ".pdf")]
     output = OutputFolder(path.parent, path.stem)
-    differences = _differences(read_curve(path), curve) if path.exists() else []
+    differences = read_curve(path).differences(curve) if path.exists() else []
     existing = [file for file in (path, *plots) if file.exists()]
     written = output.written_earlier()
     if differences or any(file.name not in written for file in existing):
@@ -175,20 +173,7 @@ def _save(curve: Curve, path: Path) -> None:
             file.rename(aside.with_suffix(file.suffix))
         logger.info(f"The earlier curve is now in {aside}")
     with output.replacing() as staging:
-        write_json(staging / path.name, asdict(curve), indent=None)
-        splits = [trace["split"] for trace in curve.traces]
-        lines = {short_path(trace["split"], splits): trace["points"] for trace in curve.traces}
-        figure = trade_off_figure({}, lines, curve.goal.rank)
+        write_json(staging / path.name, curve.to_dict(), indent=None)
+        figure = curve_figure(curve)
         for plot in plots:
             save_figure(figure, staging / plot.name)
-
-
-def _differences(earlier: Curve, curve: Curve) -> list[Difference]:
-    differences = earlier.record.differences(curve.record)
-    if (earlier.key, earlier.values) != (curve.key, curve.values):
-        differences.append(Difference(earlier.key, f"{earlier.values[0]:g}-{earlier.values[-1]:g}", None))
-    if earlier.goal.metric != curve.goal.metric:
-        differences.append(Difference("best", earlier.goal.metric, curve.goal.metric))
-    if earlier.goal.min_recall != curve.goal.min_recall:
-        differences.append(Difference("min-recall", earlier.goal.min_recall, curve.goal.min_recall))
-    return differences

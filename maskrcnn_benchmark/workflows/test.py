@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from yacs.config import CfgNode
 
@@ -24,16 +25,18 @@ from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.files import write_json, write_text
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.config_records import result_record
+from maskrcnn_benchmark.config.in_use import method_name
 from maskrcnn_benchmark.config.loading import dump_config
 from maskrcnn_benchmark.config.settings import machine_settings, output_folder
 from maskrcnn_benchmark.engine.evaluation import EvaluationSet, evaluate
 from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
-from maskrcnn_benchmark.evaluation.evaluator import Result
 from maskrcnn_benchmark.modeling.models.base import Model
-from maskrcnn_benchmark.report.tables import format_per_predicate, format_result
+from maskrcnn_benchmark.report.tables.results import format_per_predicate, format_result
 from maskrcnn_benchmark.runs.record import Content, Record
+from maskrcnn_benchmark.runs.result import Result
+from maskrcnn_benchmark.runs.result_folders import new_result
 from maskrcnn_benchmark.runs.seen import Images, Seen
-from maskrcnn_benchmark.workflows.result_folders import METRICS, new_result
+from maskrcnn_benchmark.runs.stored import CONFIG, METRICS
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +56,11 @@ class TestedWeights:
         if run is None or run.origin.record is None:
             return cls(path, None, records.weights_content(path, path.name), None)
         return cls(path, run.step, records.weights_content(path, run.saved_as), run.origin.record)
+
+    def marking(self, cfg: CfgNode, evaluation_set: EvaluationSet) -> EvaluationSet:
+        """The set with the marks that any result of these weights has."""
+        marks = replace(evaluation_set.marks, random_backbone=has_random_backbone(cfg, self.training))
+        return replace(evaluation_set, marks=marks)
 
 
 def run_testing(cfg: CfgNode, weight_source: WeightSource) -> None:
@@ -89,27 +97,28 @@ def test_and_save(
     if rank() > 0:
         return evaluate(model, evaluation_set)
     test_record = records.test_record(cfg, records.test_inputs(cfg, weights.content, evaluation_set.split))
-    marks = replace(evaluation_set.marks, random_backbone=has_random_backbone(cfg, weights.training))
+    record = result_record(weights.training, test_record)
+    counts = evaluation_set.stats.predicate_counts[1:]
     with new_result(output) as staging:
-        result = evaluate(model, replace(evaluation_set, marks=marks), keep_in=staging)
-        result["weights"] = str(weights.path)
-        result["step"] = weights.step
-        result["seed"] = cfg.SEED
-        result["training_images"] = marks.training_images
-        if schema.has_head(cfg):
-            result |= _method_of(cfg)
-        if schema.has_relations(cfg):
-            counts = evaluation_set.stats.predicate_counts[1:]
-            result["training_counts"] = counts.tolist() if counts.any() else None
-            logger.debug("Recall by predicate\n" + format_per_predicate(result))
-        result["record"] = result_record(weights.training, test_record).to_dict()
-        write_text(staging / "config.yml", dump_config(cfg))
-        write_json(staging / METRICS, result)
+        result = replace(
+            evaluate(model, weights.marking(cfg, evaluation_set), keep_in=staging),
+            record=record,
+            method=method_name(record.settings),
+            weights=str(weights.path),
+            step=weights.step,
+            seed=cfg.SEED,
+            training_counts=counts.tolist() if counts.any() else None,
+            parts=_parts_of(cfg) if schema.has_head(cfg) else {},
+        )
+        write_text(staging / CONFIG, dump_config(cfg))
+        write_json(staging / METRICS, result.to_dict())
+    if result.predicates:
+        logger.debug("Recall by predicate\n" + format_per_predicate(result))
     logger.info(f"{format_result(result)}\nSaved in {output / METRICS}")
     return result
 
 
-def _method_of(cfg: CfgNode) -> Result:
+def _parts_of(cfg: CfgNode) -> dict[str, Any]:
     relation, test = cfg.MODEL.ROI_RELATION_HEAD, cfg.TEST.RELATION
     return {
         "head": relation.PREDICTOR,

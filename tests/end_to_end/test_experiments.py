@@ -3,12 +3,29 @@
 import csv
 import shutil
 import statistics
+import subprocess
+import sys
 
 import pytest
-from helpers import NO_PIXELS, TINY, edited, launch, metrics, read, refusal, run_sweeps_in_this_process, sgg, tiny
+from helpers import (
+    NO_PIXELS,
+    TINY,
+    edited,
+    launch,
+    metrics,
+    read,
+    refusal,
+    run_sweeps_in_this_process,
+    sgg,
+    tiny,
+    words,
+    write,
+)
 
 from maskrcnn_benchmark.cli.main import main
-from maskrcnn_benchmark.report.curves import Goal
+from maskrcnn_benchmark.report.plots.trade_off import curve_figure
+from maskrcnn_benchmark.runs.curve import Goal
+from maskrcnn_benchmark.runs.stored import read_curve
 
 SWEEP = f"""
 CONFIG: {TINY}
@@ -191,3 +208,67 @@ def test_a_curve_has_the_figures_of_separate_tests_and_chooses_on_validation(sha
     assert "a curve has no A@K" in refusal("curve", "--best", "A@100", *run)
     assert "no number to vary" in refusal("curve", "--scorer", "dlfe", *run)
     assert "must be between 0 and 1" in refusal("curve", "--range", 0, 2, *run)
+
+
+@pytest.fixture
+def one_run(shapes, tmp_path):
+    """The command of a sweep into `out`."""
+    (tmp_path / "sweep.yaml").write_text(f"CONFIG: {TINY}\nSET: {{CONV_BODY: none}}")
+    return ["sweep", tmp_path / "sweep.yaml", "DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path / "out"]
+
+
+@pytest.mark.parametrize("first", ["sweep", "report"])
+def test_a_sweep_and_a_report_in_one_folder_both_keep_their_files(
+    one_run, shapes, tmp_path, launched, monkeypatch, first
+):
+    monkeypatch.setattr("maskrcnn_benchmark.report.page.rendering.column_pictures", lambda *_: [])  # they are slow
+    output = tmp_path / "out"
+    sgg("train", *tiny(shapes, tmp_path / "other", *NO_PIXELS, "LOSS.NAME", "scr"))
+    commands = {"sweep": one_run, "report": ["report", tmp_path / "other", "--output", output]}
+    [second] = commands.keys() - {first}
+    for name in (first, second, first, second):
+        sgg(*commands[name])
+    tables = [f"{name}.{suffix}" for name in ("tables", f"{second}_tables") for suffix in ("md", "tex", "csv")]
+    others = ["report.html", "predicates.csv", "differences.md", "trade_off.png", "trade_off.pdf"]
+    assert {path.name for path in output.glob("[!.]*.*")} == {*tables, *others}
+    assert ("MOTIFS + SCR" in (output / "tables.md").read_text()) == (first == "report")
+    assert ("MOTIFS + SCR" in (output / f"{second}_tables.md").read_text()) == (second == "report")
+
+
+def test_commands_save_everything_although_nobody_reads_them(one_run, shapes, tmp_path):
+    def unread(*arguments, redirection=""):
+        command = ["sh", "-c", f'exec "$@" {redirection}', "sh", sys.executable, "-m", "maskrcnn_benchmark"]
+        with subprocess.Popen(
+            [*command, *words(*arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as process:
+            process.stdout.close()
+            assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+    unread(*one_run)
+    assert table_of(tmp_path / "out").keys() == {"run"} and (tmp_path / "out/trade_off.pdf").is_file()
+    predictions = tmp_path / "out/run/seed_0/inference/test/predictions.h5"
+    score = ["score", "--ground-truth", shapes / "shapes/test.json", "--task", "predcls", "--predictions", predictions]
+    for name, redirection in {"piped": "", "both": "2>&1", "closed": ">&-"}.items():
+        unread(*score, "--output", tmp_path / f"{name}.json", redirection=redirection)
+        assert read(tmp_path / f"{name}.json")["metrics"]["R@20"] == metrics(tmp_path / "out/run/seed_0")["R@20"]
+    unread("report", tmp_path / "out", "--no-page")
+    unread("compare", tmp_path / "out", tmp_path / "piped.json")
+
+
+def test_a_sweep_finds_its_baseline_although_it_is_marked(shapes, tmp_path, launched):
+    rows = "ROWS: {Ours: {LOSS.NAME: scr}, Base: {TO_VAL: true, DATASETS.VAL: shapes/test.json}}"
+    (tmp_path / "sweep.yaml").write_text(f"CONFIG: {TINY}\nBASELINE: Base\nSET: {{CONV_BODY: none}}\n{rows}")
+    printed = sgg("sweep", tmp_path / "sweep.yaml", "DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path / "out")
+    assert "Difference from Base (on validation images)" in printed
+
+
+def test_a_test_and_a_curve_print_their_marks(shapes, tmp_path):
+    found = [each for each in read(shapes / "shapes/detections.json") if each["image_id"] != "test_0003"]
+    run = tiny(shapes, tmp_path, "BACKBONE.RANDOM", False, "DETECTIONS", write(tmp_path / "found.json", found))
+    trained = sgg("train", "--task", "sgdet", *run)
+    traced = sgg("curve", "--points", 2, "--config-file", tmp_path / "config.yml")
+    for printed in (trained, traced.partition("With A")[2]):
+        assert "1 of these images had no detections" in printed and "had no pretrained weights" in printed
+    figure = curve_figure(read_curve(tmp_path / "curves/mixture.json"))
+    names = [text.get_text().strip() for text in figure.axes[0].get_legend().get_texts()]
+    assert names == ["val.json (random backbone)", "test.json (detections missing, random backbone)"]

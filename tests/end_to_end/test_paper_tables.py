@@ -31,7 +31,7 @@ from miniatures import NARROW, lay_out_visual_genome, narrow_head, write_glove
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.schema import flatten
 from maskrcnn_benchmark.engine import training, training_log
-from maskrcnn_benchmark.report import paper_runs
+from maskrcnn_benchmark.report.tables import paper_runs
 from maskrcnn_benchmark.workflows.sweep.processes import share_of_gpus
 
 VG_TEST = "VG_stanford_filtered_with_attribute_test"

@@ -27,7 +27,7 @@ from helpers import (
 from miniatures import lay_out_visual_genome
 from PIL import Image
 
-from maskrcnn_benchmark.report import paper_runs
+from maskrcnn_benchmark.report.tables import paper_runs
 
 SGG = ["-m", "maskrcnn_benchmark"]
 MIXTURE = ["TEST.RELATION.SCORER.NAME", "mixture"]
@@ -275,6 +275,10 @@ def test_only_the_recipes_own_run_is_a_row_of_the_paper(tmp_path, monkeypatch):
     as_run = {key: value for key, value in zip(small[::2], small[1::2], strict=True) if key != "DATASETS.ROOT"}
     monkeypatch.setattr(paper_runs, "paper_config", lambda *row: shipped(*row) | as_run)
     assert figure in sgg("table", 1, "--runs", tmp_path)
+    [file] = tmp_path.glob("freq/predcls/inference/*/metrics.json")
+    write(file, read(file) | {"validation_images": 2})
+    printed = sgg("table", 1, "--runs", tmp_path)
+    assert "freq (on validation images)" in printed and "freq/predcls. May be too high: the model was" in printed
     sgg("test", *run, *MIXTURE, "DATALOADER.NUM_WORKERS", 0)
     assert figure in sgg("table", 1, "--runs", tmp_path)  # from the result that moved aside
     shutil.rmtree(next(tmp_path.glob("freq/predcls/inference/*softmax*")))
@@ -316,7 +320,9 @@ def test_an_edited_built_in_part_is_another_method(shapes, tmp_path):
     assert f"cannot be resumed, since {edits}" in in_copy("train", *run)
     assert f"out of date, since {edits}" in in_copy(*dry_run)
     in_copy("train", *run, "SEED", 1, "OUTPUT_DIR", tmp_path / "edited")
-    assert [seeds for _, seeds in rows(tmp_path / "all", tmp_path / "edited").values()] == [1, 1]
+    found = rows(tmp_path / "all", tmp_path / "edited")
+    assert [seeds for _, seeds in found.values()] == [1, 1]
+    assert {name[:-7] for name in found} == {"MOTIFS + SCR (source scr.py, motifs_context.py #"}
 
     append("__init__.py", '__version__ = "99"\n')
     assert "seed 0: finished" in in_copy(*dry_run)
@@ -352,3 +358,25 @@ def test_only_trained_parameters_are_counted(shapes, tmp_path):
         counts.append(read(output / "inference/test/details.json")["cost"]["parameters"])
     names = read(shapes / "shapes/train.json")
     assert counts[0] - counts[1] == (len(names["object_classes"]) + 1) ** 2 * (len(names["predicate_classes"]) + 1)
+
+
+@pytest.mark.parametrize("figures", [{"a metric that is gone": 0.5}, {"zR@20": None, "tail-mR@20": None, "A@20": None}])
+def test_a_result_with_figures_that_a_new_test_lacks_is_kept(shapes, tmp_path, figures):
+    run = tiny(shapes, tmp_path, *NO_PIXELS)
+    sgg("train", *run)
+    file = tmp_path / "inference/test/metrics.json"
+    earlier = metrics(tmp_path) | figures
+    write(file, read(file) | {"metrics": earlier})
+    file.with_name(".sgg-result").unlink()  # so that only its figures tell it from the new one
+    sgg("test", *run)
+    assert metrics(tmp_path, "test__earlier") == earlier
+
+
+def test_a_result_in_the_list_of_an_earlier_release_is_still_ours(shapes, tmp_path):
+    run = tiny(shapes, tmp_path, *NO_PIXELS)
+    sgg("train", *run)
+    listing = tmp_path / "inference/test/.sgg-result"
+    for _ in range(2):
+        write(listing, {name: digest for name, [digest] in read(listing).items()})
+        sgg("test", *run)
+    assert [folder.name for folder in (tmp_path / "inference").iterdir()] == ["test"]

@@ -10,15 +10,36 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from helpers import NO_PIXELS, ODD_NAMES, TASKS, edited, read, refusal, sgg, tiny, weights, words, write
+from helpers import (
+    NO_PIXELS,
+    ODD_NAMES,
+    REPOSITORY,
+    TASKS,
+    edited,
+    launch,
+    metrics,
+    read,
+    refusal,
+    sgg,
+    tiny,
+    weights,
+    words,
+    write,
+)
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
+from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.cli.main import main
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.in_use import head_choices, method_name
 from maskrcnn_benchmark.drawing.graphs import Verdict
 from maskrcnn_benchmark.evaluation.matching import Matching
-from maskrcnn_benchmark.report.qualitative import judged_graph
+from maskrcnn_benchmark.report.plots.qualitative import judged_graph
+from maskrcnn_benchmark.report.tables import paper
+from maskrcnn_benchmark.report.tables.paper_runs import paper_config
+from maskrcnn_benchmark.runs.record import ResultRecord
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -50,6 +71,7 @@ def variant(runs, target, result=None, figures=None, config=None):
         for record in content["record"].values():
             if words(key)[0] in record["settings"]:
                 record["settings"][words(key)[0]] = value
+    content["method"] = method_name(ResultRecord.from_dict(content["record"]).settings)
     content["record"]["test"]["inputs"]["weights"]["name"] = Path(content["weights"]).name
     write(folder / "metrics.json", content | {"metrics": content["metrics"] | (figures or {})})
 
@@ -321,3 +343,161 @@ def test_scored_predictions_of_a_plain_run_have_no_marks(shapes, tmp_path):
     for predictions in ("inference/test/predictions.h5", "graphs/predictions.json"):
         sgg(*command, "--predictions", tmp_path / predictions)
         assert [row["model"] for row in cells(tmp_path / "again.json")] == ["again"]
+
+
+def as_of_release_0_4(run):
+    """Take from a result what that release did not store."""
+    [file] = run.glob("inference/*/metrics.json")
+    result, details = read(file), read(file.with_name("details.json"))
+    del result["method"], details["cost"]["parameters_with_frozen"]
+    result.pop("validation_images", None)
+    for record in result["record"].values():
+        del record["inputs"]["source"], record["settings"]["MODEL.NAME"]
+        record["version"] = 2
+    write(file, result)
+    write(file.with_name("details.json"), details)
+
+
+def test_tables_and_comparisons_import_no_torch(runs, tmp_path):
+    standard = {"split": "VG_stanford_filtered_with_attribute_test"}
+    variant(runs, tmp_path / "standard", standard | {"method": "MOTIFS"})
+    variant(runs, tmp_path / "old", standard, config={"RH.LOSS.NAME": "scr"})
+    as_of_release_0_4(tmp_path / "old")
+    [predictions] = runs.glob("scr/inference/*/predictions.h5")
+    commands = [
+        ["report", tmp_path / "standard", tmp_path / "old", "--no-page"],
+        ["compare", tmp_path / "standard", tmp_path / "old", "--output", tmp_path / "gap.json"],
+        ["compare", runs / "plain", predictions],
+    ]
+    script = (
+        "import sys; from maskrcnn_benchmark.cli.main import main\n"
+        f"assert not any(main(command) for command in {[words(*command) for command in commands]})\n"
+        "assert not {'torch', 'matplotlib'} & sys.modules.keys()"
+    )
+    printed = launch("-c", script).stdout
+    assert "MOTIFS (paper)" in printed and "MOTIFS + SCR (paper)" in printed and "B: MOTIFS + SCR, 1 seed" in printed
+
+
+def test_a_kind_of_model_keeps_its_title_without_its_plugin(shapes, tmp_path):
+    plugin = ["PLUGINS", REPOSITORY / "examples/my_model.py", "MODEL.NAME", "crops", "MAX_ITER", 1, "TO_VAL", False]
+    (tmp_path / "crops.yaml").write_text("DATASETS: {TRAIN: [shapes/train.json], TEST: [shapes/test.json]}")
+    settings = ["ROOT", shapes, "OUTPUT_DIR", tmp_path / "run", "DEVICE", "cpu", "NUM_WORKERS", 0, *plugin]
+    launch(
+        "-m", "maskrcnn_benchmark", "train", "--task", "predcls", "--config-file", tmp_path / "crops.yaml", *settings
+    )
+    assert [row["model"] for row in cells(tmp_path / "run")] == ["Crops"]
+
+
+def test_the_papers_rows_are_known_by_the_methods_of_their_configs():
+    rows = {row: figures for number in (1, 2, 3) for row, figures in paper.PublishedTable.read(number).rows.items()}
+    expected = {}
+    for row, figures in rows.items():
+        values = paper_config(row, next(iter(figures)))
+        choices = [f"{key.removeprefix(f'{schema.RELATION}.')} {value}" for key, value in head_choices(values).items()]
+        expected[row] = [method_name(values), *choices]
+    assert paper._published()["methods"] == expected
+
+
+PARTS_OF_0_4 = """
+    AGRCNNPredictor BGNNPredictor CausalAnalysisPredictor DRMPredictor DT2Predictor FrequencyPredictor GPSNetPredictor
+    IMPPredictor KERNPredictor LightPredictor MSDNPredictor MotifPredictor NeighboursPredictor PrototypeEmbeddingNetwork
+    REACTPlusPlusPredictor RelDNPredictor SGTransformerPredictor SHAPredictor SquatPredictor TransformerPredictor
+    VCTreePredictor bilevel acbs bpl_sa drm ietrans nice class_balanced cogtree eicr focal gcl learned_confidence
+    mean_teacher median_reweight pcpl ppdl react reweight scr dlfe image_mixture logit_adjustment mixture
+""".split()
+
+
+def test_a_result_without_a_title_gets_that_of_its_parts(runs):
+    [file] = runs.glob("plain/inference/*/metrics.json")
+    seams = (schema.HEAD, schema.LOSS, schema.SAMPLER, schema.STAGES, schema.SCORER)
+    for key, name in [(seam.key, name) for seam in seams for name in PARTS_OF_0_4 if name in seam.registry]:
+        result = read(file)
+        del result["method"]
+        result["record"]["test"]["settings"][key] = name
+        if name == "CausalAnalysisPredictor":
+            result["record"]["test"]["settings"][f"{schema.RELATION}.CAUSAL.EFFECT_TYPE"] = "TDE"
+        assert upgrade(result, file)["method"] == method_name(ResultRecord.from_dict(result["record"]).settings)
+
+
+MARKS = {
+    "pair_shortlist": (5, "approximate", "a shortlist of 5 pairs"),
+    "relation_nms": (True, "relation NMS", "With relation NMS"),
+    "training_images": (3, "on training images", "trained on 3 of these images"),
+    "validation_images": (7, "on validation images", "validated on 7 of these images"),
+    "images_without_detections": (2, "detections missing", "2 of these images had no detections"),
+    "random_backbone": (True, "random backbone", "the frozen backbone had no pretrained weights"),
+}
+
+
+@pytest.mark.parametrize("mark", MARKS)
+def test_a_mark_is_in_every_format_and_in_a_comparison(runs, tmp_path, mark):
+    value, label, caution = MARKS[mark]
+    variant(runs, tmp_path / "marked", {mark: value})
+    for kind in ("terminal", "markdown", "latex", "csv"):
+        printed = sgg("report", runs / "scr", tmp_path, "--no-page", "--format", kind)
+        assert f"MOTIFS ({label})" in printed and (caution in printed or kind == "csv")
+    compared = sgg("compare", runs / "scr", tmp_path, "--output", tmp_path / "gap.json")
+    assert f"B: MOTIFS ({label}), 1 seed" in compared and caution in compared
+    assert read(tmp_path / "gap.json")["b"]["name"] == f"MOTIFS ({label})"
+    for baseline in ("MOTIFS", f"MOTIFS ({label})", tmp_path):
+        printed = sgg("report", runs / "scr", tmp_path, "--no-page", "--baseline", baseline)
+        assert f"Difference from MOTIFS ({label})" in printed
+
+
+@pytest.mark.parametrize(
+    ("mark", "bold"), [("validation_images", "40.0"), ("training_images", "40.0"), ("random_backbone", "90.0")]
+)
+def test_a_row_on_images_that_shaped_its_model_is_never_the_best(runs, tmp_path, mark, bold):
+    variant(runs, tmp_path / "a", figures={"R@20": 0.3})
+    variant(runs, tmp_path / "b", figures={"R@20": 0.4}, config={"RH.LOSS.NAME": "scr"})
+    variant(runs, tmp_path / "c", {mark: 1}, {"R@20": 0.9}, {"RH.LOSS.NAME": "focal"})
+    printed = sgg("report", tmp_path, "--no-page", "--metrics", "R@20", "--format", "markdown")
+    assert re.findall(r"\*\*(.*?)\*\*", printed) == [bold]
+
+
+def test_an_earlier_releases_result_on_its_validation_set_is_marked(shapes, tmp_path):
+    run = tiny(shapes, tmp_path, *NO_PIXELS, "TO_VAL", True, "VAL_PERIOD", 1, "DATASETS.VAL", "shapes/test.json")
+    sgg("train", "--skip-test", *run)
+    assert "validated on 7 of these images" in sgg("test", *run, "MODEL.WEIGHT", tmp_path / "model_best.pth")
+    as_of_release_0_4(tmp_path)
+    assert [row["model"] for row in cells(tmp_path)] == ["MOTIFS (on validation images)"]
+
+
+def test_two_releases_give_seeds_of_one_row_but_not_one_count_of_parameters(runs, tmp_path):
+    variant(runs, tmp_path / "new")
+    variant(runs, tmp_path / "old", config={"SEED": 1})
+    variant(runs, tmp_path / "only_old", config={"RH.LOSS.NAME": "scr"})
+    for name in ("old", "only_old"):
+        as_of_release_0_4(tmp_path / name)
+    assert [(row["model"], row["seeds"]) for row in cells(tmp_path)] == [("MOTIFS", "2"), ("MOTIFS + SCR", "1")]
+    assert [row["model"] for row in cells(tmp_path, metric="params (M)")] == ["MOTIFS"]
+    assert [row["model"] for row in cells(tmp_path, metric="params with frozen (M)")] == ["MOTIFS", "MOTIFS + SCR"]
+    assert "such as a fixed FREQ table" in sgg("report", tmp_path / "only_old", "--no-page", "--metrics", "parameters")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_same_predictions_have_the_same_head_body_and_tail(shapes, tmp_path, order):
+    run, test, scored = tmp_path / "run", shapes / "shapes/test.json", tmp_path / "scored.json"
+
+    def make_the_rarest_common(content):
+        for image in content["images"]:
+            image["relations"] = [[subject, object_, 9 - label] for subject, object_, label in image["relations"]]
+
+    train = edited(shapes / "shapes/train.json", tmp_path / "train.json", make_the_rarest_common)
+    sgg("train", *tiny(shapes, run, *NO_PIXELS, "DATASETS.TRAIN", train))
+    predictions = run / "inference/test/predictions.h5"
+    sgg("score", "--ground-truth", test, "--task", "predcls", "--predictions", predictions, "--output", scored)
+    names = [f"{group}-mR@100" for group in ("head", "body", "tail")]
+    assert [read(scored)["metrics"][name] for name in names] != [metrics(run)[name] for name in names]
+
+    paths = [run, scored][::order]
+    command = ["report", *paths, "--no-page", "--metrics", *names]
+    table = list(csv.DictReader(io.StringIO(sgg(*command, "--format", "csv"))))
+    sgg("compare", *paths, "--output", tmp_path / "gap.json")
+    for name in names:
+        assert [float(row["mean"]) for row in table if row["metric"] == name] == [
+            round(100 * metrics(run)[name], 4)
+        ] * 2
+        gap = read(tmp_path / "gap.json")["metrics"][name]
+        assert (gap["a"], gap["b"]) == pytest.approx((metrics(run)[name],) * 2)
+    assert "the same for all rows, from frequency in training, as for MOTIFS" in sgg(*command)

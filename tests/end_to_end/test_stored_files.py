@@ -102,7 +102,7 @@ def test_a_corrected_method_is_not_averaged_with_its_earlier_form(methods, name,
 
 def test_an_unchanged_method_is_averaged_with_a_new_seed(methods):
     sgg("train", "--config-file", "pe_net/config.yml", "SEED", 1, "OUTPUT_DIR", "new")
-    assert rows("pe_net", "new") == [("PE-Net", "2")]
+    assert rows("pe_net", "new") == [("PE-Net (on validation images)", "2")]  # as these runs are
 
 
 def test_results_are_scored_and_reported(tmp_path):

@@ -22,8 +22,9 @@ from maskrcnn_benchmark.drawing import fonts
 from maskrcnn_benchmark.drawing.figures import as_picture
 from maskrcnn_benchmark.drawing.graphs import draw_graph, likely_part
 from maskrcnn_benchmark.drawing.video import drawn_video
-from maskrcnn_benchmark.report import page, run_plots
-from maskrcnn_benchmark.report.plots import trade_off_figure
+from maskrcnn_benchmark.report.page import rendering
+from maskrcnn_benchmark.report.plots import run_plots
+from maskrcnn_benchmark.report.plots.trade_off import trade_off_figure
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("text")
@@ -154,7 +155,7 @@ def private(tmp_path_factory):
 
 
 def test_a_report_names_no_folder_above_a_run(private, tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "column_pictures", lambda *_: [])  # they are slow, and show only the tables' names
+    monkeypatch.setattr(rendering, "column_pictures", lambda *_: [])  # they are slow, and show only the tables' names
     folder = tmp_path / "Jo Doe"
     for name in ("copy", "repeat", "resumed"):
         shutil.copytree(private / "run", folder / name)

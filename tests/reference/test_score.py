@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import REFERENCE, read, refusal, sgg, write
 
+from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.evaluation.formats import json_stream
 
 METRICS = REFERENCE / "metrics"
@@ -239,29 +240,39 @@ def test_output_never_replaces_an_input(case, tmp_path):
     )
 
 
+def as_of_release(release, content):
+    """The file as that release wrote it. Neither left a list of its files."""
+    if release == "0.4":
+        return content | {"content_digest": data_digest(content)}
+    newer = ("split_digest", "matching", "predicate_rank", "outcomes", "pR@20", "pR@50", "pR@100")
+    metrics = {name: value for name, value in content["metrics"].items() if name not in newer}
+    return {key: value for key, value in content.items() if key not in newer} | {"metrics": metrics}
+
+
 @pytest.mark.parametrize(
-    ("from_release_0_2", "edit"),
+    ("release", "edit"),
     [
-        (False, lambda result: result.update(note="for Table 2")),
-        (False, lambda result: result["metrics"].update({"R@20": 0.123})),
-        (False, lambda result: result.pop("content_digest")),
-        (True, lambda result: result.update(note="for Table 2")),
-        (True, lambda result: result["metrics"].update(mine=0.5)),
+        (None, lambda result: result.update(note="for Table 2")),
+        (None, lambda result: result["metrics"].update({"R@20": 0.123})),
+        ("0.4", lambda result: result.update(note="for Table 2")),
+        ("0.4", lambda result: result["metrics"].update({"R@20": 0.123})),
+        ("0.4", lambda result: result.pop("content_digest")),
+        ("0.2", lambda result: result.update(note="for Table 2")),
+        ("0.2", lambda result: result["metrics"].update(mine=0.5)),
     ],
 )
-def test_output_replaces_only_an_unedited_output(case, from_release_0_2, edit, tmp_path):
+def test_output_replaces_only_an_unedited_output(case, release, edit, tmp_path):
     output = tmp_path / "metrics.json"
     earlier = score(laid_out(case, tmp_path), "predcls", tmp_path)
-    if from_release_0_2:
-        newer = ("content_digest", "split_digest", "matching", "predicate_rank", "outcomes", "pR@20", "pR@50", "pR@100")
-        for key in newer:
-            earlier.pop(key, None)
-            earlier["metrics"].pop(key, None)
-    write(output, earlier)
+    if release:
+        earlier = as_of_release(release, earlier)
+        write(output, earlier)
+        for hidden in tmp_path.glob(".*"):
+            hidden.unlink()
     assert score(tmp_path, "sgcls", tmp_path)["task"] == "sgcls"
 
     edit(earlier)
     write(output, earlier)
     assert "would be overwritten" in refusal(*arguments(tmp_path, "sgcls", "--output", output))
     assert read(output) == earlier
-    assert not list(tmp_path.glob(".*"))
+    assert not list(tmp_path.glob(".*partial"))

@@ -36,7 +36,7 @@ def evaluated(seed, matching=Matching.MANY_TO_ONE):
     evaluator = Evaluator(Split.of("random", VOCABULARY, records), Task.SGDET, matching=matching)
     for image in rng.permutation(len(records)):
         evaluator.add(image, predictions[image])
-    return records, predictions, evaluator.result()["metrics"] | {"PRank": evaluator.result()["predicate_rank"]}
+    return records, predictions, evaluator.result().metrics | {"PRank": evaluator.result().predicate_rank}
 
 
 def pixels(box):
@@ -105,7 +105,7 @@ def test_a_duplicate_box_buys_a_second_guess_unless_matching_is_one_to_one(match
     evaluator = Evaluator(Split.of("one", VOCABULARY, [record]), Task.SGDET, matching=matching)
     evaluator.add(0, guesses)
     result = evaluator.result()
-    assert (result["metrics"]["R@20"], result["metrics"]["pR@20"], result["matching"]) == (recall, 1, matching)
+    assert (result.metrics["R@20"], result.metrics["pR@20"], result.matching) == (recall, 1, matching)
 
 
 @pytest.mark.parametrize("matching", Matching)

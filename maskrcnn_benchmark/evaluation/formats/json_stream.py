@@ -6,67 +6,57 @@ ijson does the parsing. It is given standard JSON only, whereas Python's json al
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TextIO
 
 import ijson
 
 from maskrcnn_benchmark.common.errors import InputError, printable
-from maskrcnn_benchmark.common.files import without_repeated_keys
 
-_Event = tuple[str, Any]  # its kind, such as "number" or "start_map", and its value
 _BLOCK = 1 << 16  # characters read at a time
-_PIECE = 1 << 11  # bytes parsed at a time
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _UP_TO_LAST_STRING = re.compile(rf'(?:[^"]*+{_STRING})*+')
 _STRING_OR_CONSTANT = re.compile(rf"{_STRING}|NaN|-?Infinity")
 
 
+class _Members(dict[str, Any]):
+    """A JSON object that notes a repeated key, which ijson would pass over. It cannot raise from inside ijson."""
+
+    repeated: str | None = None
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key in self:
+            self.repeated = key
+        super().__setitem__(key, value)
+
+
 def images_in(file: TextIO) -> Iterator[tuple[str, Any]]:
     """Each image's id and content. A NaN or an infinity comes as text, which `parsing.numbers` understands."""
-    events = ijson.basic_parse(ijson.from_iter(_in_pieces(_standard_json(file))), use_float=True)
-    place = ""
     try:
-        next(events)  # the opening brace
-        for kind, image_id in events:
-            if kind == "end_map":
-                break
-            place = f", at image {image_id}"
-            yield image_id, _value(next(events), events)
+        for image_id, content in ijson.kvitems(_standard_stream(file), "", map_type=_Members, use_float=True):
+            if isinstance(content, _Members) and content.repeated is not None:
+                raise InputError(f"the key {content.repeated!r} is given twice, at image {image_id}")
+            yield image_id, content
     except ijson.JSONError as error:
+        if "trailing garbage" in str(error):
+            raise InputError("is not valid JSON: more text follows its one object") from None
         fault = "has a number that is too large" if "overflow" in str(error) else "is cut short or not valid JSON"
-        raise InputError(fault + place) from None
-    try:
-        next(events, None)
-    except ijson.JSONError:
-        raise InputError("is not valid JSON: more text follows its one object") from None
+        raise InputError(fault + _place_of_fault(file)) from None
 
 
-def _value(first: _Event, events: Iterator[_Event]) -> Any:
-    """Build the value that starts with this event. ijson's builders would pass over a repeated key in silence."""
-    first_kind, scalar = first
-    if first_kind == "start_array":
-        items = []
-        for kind, item in events:
-            if kind == "number":  # nearly all are, so they are spared the call
-                items.append(item)
-            elif kind == "end_array":
-                return items
-            else:
-                items.append(_value((kind, item), events))
-    if first_kind == "start_map":
-        members: list[tuple[str, Any]] = []
-        for kind, key in events:
-            if kind == "end_map":
-                return without_repeated_keys(members)
-            members.append((key, _value(next(events), events)))
-    return scalar
+def _place_of_fault(file: TextIO) -> str:
+    """ijson gives an id only with its whole image, so the file is read again up to the fault."""
+    place = ""
+    with suppress(ijson.JSONError, OSError):  # a pipe cannot be read again
+        file.seek(0)
+        for prefix, kind, value in ijson.parse(_standard_stream(file), use_float=True):
+            if kind == "map_key" and not prefix:
+                place = f", at image {value}"
+    return place
 
 
-def _in_pieces(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Cut the blocks up. ijson makes all the events of a piece at once, and is faster with few."""
-    for block in blocks:
-        for start in range(0, len(block), _PIECE):
-            yield block[start : start + _PIECE]
+def _standard_stream(file: TextIO) -> Any:
+    return ijson.from_iter(block for block in _standard_json(file) if block)  # an empty one would end it
 
 
 def _standard_json(file: TextIO) -> Iterator[bytes]:

@@ -1,21 +1,21 @@
 """Running a sweep on this machine, one run or several at a time."""
 
 import logging
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from maskrcnn_benchmark.common.errors import InputError, Interrupted, first_few
 from maskrcnn_benchmark.config.sweep import Sweep
-from maskrcnn_benchmark.engine.signals import stop_requests
-from maskrcnn_benchmark.report.runs import Run
+from maskrcnn_benchmark.runs.stored import Run
 from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun, plan_sweep
-from maskrcnn_benchmark.workflows.sweep.processes import Process, Slot, divide_machine, shown_command
+from maskrcnn_benchmark.workflows.sweep.processes import Process, Slot, shown_command
 from maskrcnn_benchmark.workflows.sweep.status import SweepStatus
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.1
+_SECONDS_BETWEEN_STOP_CHECKS = 0.1
+
+_Commands = Generator[list[str], str, None]  # yields the arguments of `sgg`, and is sent why that failed, if it did
 
 
 class SweepProgress:
@@ -84,84 +84,63 @@ def list_commands(progress: SweepProgress, processes: int) -> None:
             logger.info(f"  {shown_command(arguments, processes)}")
 
 
-def run_here(progress: SweepProgress, jobs: int, processes: int) -> None:
-    with stop_requests() as stop:
-        run_in_slots(progress, progress.plan, divide_machine(jobs, processes), stop)
-
-
-@dataclass
-class _Job:
-    """A run that has a slot: first its own command, and then one for each curve."""
-
-    planned: PlannedRun
-    slot: Slot
-    change: str  # why its earlier results were out of date
-    process: Process | None = None
-    curves: list[list[str]] = field(default_factory=list)  # the commands that are left
-    has_results: bool = False  # that are up to date
-
-
 def run_in_slots(progress: SweepProgress, runs: Sequence[PlannedRun], slots: list[Slot], stop: Sequence[int]) -> None:
-    """Start each run when a slot is free and its parent has ended. Once `stop` has an entry, raise Interrupted."""
+    """Start each run when a slot is free and its parent has ended. Once `stop` has an entry, raise Interrupted.
+
+    The pool's threads only wait for the processes. A process pool could not give each its own GPUs or its torchrun.
+    """
     waiting, free = list(runs), list(slots)
-    running: list[_Job] = []
-    try:
-        while (waiting or running) and not stop:
-            unended = {planned.name for planned in waiting} | {job.planned.name for job in running}
-            ready = [planned for planned in waiting if planned.parent is None or planned.parent.name not in unended]
-            if free and ready:
-                waiting = [planned for planned in waiting if planned is not ready[0]]
-                running.append(_Job(ready[0], free.pop(0), change=""))
-            idle = [job for job in running if job.process is None or job.process.has_ended()]
-            for job in idle:
-                if not stop and not _goes_on(progress, job):
-                    running = [other for other in running if other is not job]
-                    free.append(job.slot)
-            if not idle:
-                time.sleep(_POLL_SECONDS)
-    finally:
-        processes = [job.process for job in running if job.process is not None]
-        for process in processes:
-            process.ask_to_stop()
-        for process in processes:
-            process.error()  # waits until it has saved
+    running: dict[Future[str], tuple[PlannedRun, _Commands, Slot, Process]] = {}
+
+    def go_on(planned: PlannedRun, commands: _Commands, slot: Slot, error: str | None = None) -> None:
+        try:
+            process = Process(next(commands) if error is None else commands.send(error), slot)
+        except StopIteration:
+            progress.finished.add(planned.name)
+            free.append(slot)
+        except InputError as failure:
+            progress.fail(planned, failure)
+            free.append(slot)
+        else:
+            running[pool.submit(process.error)] = planned, commands, slot, process
+
+    with ThreadPoolExecutor(len(slots)) as pool:  # on leaving, it waits until each process has saved
+        try:
+            while (waiting or running) and not stop:
+                unended = {planned.name for planned in waiting} | {planned.name for planned, *_ in running.values()}
+                ready = [planned for planned in waiting if planned.parent is None or planned.parent.name not in unended]
+                if free and ready:
+                    waiting = [planned for planned in waiting if planned is not ready[0]]
+                    go_on(ready[0], _commands_of(progress, ready[0]), free.pop(0))
+                    continue
+                ended, _ = wait(running, _SECONDS_BETWEEN_STOP_CHECKS, FIRST_COMPLETED)
+                for future in () if stop else ended:
+                    planned, commands, slot, _ = running.pop(future)
+                    go_on(planned, commands, slot, future.result())
+        finally:
+            for future, (*_, process) in running.items():
+                if not future.done():
+                    process.ask_to_stop()
     if stop:
         raise Interrupted("stopped; the same command goes on from here")
 
 
-def _goes_on(progress: SweepProgress, job: _Job) -> bool:
-    """Start the job's next command. If there is none, note how the run has ended, and return False."""
-    try:
-        arguments = _next_command(progress, job)
-    except InputError as error:
-        progress.fail(job.planned, error)
-        return False
-    if arguments is None:
-        progress.finished.add(job.planned.name)
-        return False
-    job.process = Process(arguments, job.slot)
-    return True
+def _commands_of(progress: SweepProgress, planned: PlannedRun) -> _Commands:
+    """The run's own command, and then one for each curve.
 
-
-def _next_command(progress: SweepProgress, job: _Job) -> list[str] | None:
-    """A run that is out of date is tested again or resumed where that brings it up to date, and refused otherwise."""
-    planned, process = job.planned, job.process
-    job.process = None
-    error = "" if process is None else process.error()
-    if process is None:
-        is_finished, job.change = progress.check(planned)
-        if planned.parent and not progress.has_parents_model(planned):
-            raise InputError(f"needs the model of {planned.parent.name}")
-        if not is_finished:
-            return [planned.command, *planned.arguments]
-    elif not job.has_results:
-        change = job.change if error else progress.status.out_of_date(planned, progress.status.results(planned))
+    A run that is out of date is tested again or resumed where that brings it up to date, and refused otherwise.
+    """
+    is_finished, change = progress.check(planned)
+    if planned.parent and not progress.has_parents_model(planned):
+        raise InputError(f"needs the model of {planned.parent.name}")
+    if not is_finished:
+        error = yield [planned.command, *planned.arguments]
+        if not error:
+            change = progress.status.out_of_date(planned, progress.status.results(planned))
         if change:
             raise InputError(f"is out of date, since {change}; move {planned.cfg.OUTPUT_DIR} away to run it afresh")
-    if error:
-        raise InputError(error)
-
-    if not job.has_results:
-        job.has_results = True
-        job.curves = progress.curve_commands(planned, is_finished=True)
-    return job.curves.pop(0) if job.curves else None
+        if error:
+            raise InputError(error)
+    for arguments in progress.curve_commands(planned, is_finished=True):
+        if error := (yield arguments):
+            raise InputError(error)

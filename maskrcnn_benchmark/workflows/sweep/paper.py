@@ -11,7 +11,7 @@ from maskrcnn_benchmark.common.values import coerce
 from maskrcnn_benchmark.config.loading import SHIPPED, command_line_values, load_config
 from maskrcnn_benchmark.config.schema import Flat, full_key
 from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
-from maskrcnn_benchmark.report.paper import PublishedTable
+from maskrcnn_benchmark.report.tables.paper import PublishedTable
 from maskrcnn_benchmark.runs.record import FINAL
 from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
 

@@ -91,9 +91,6 @@ class Process:
             preexec_fn=prepare,
         )
 
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
-
     def ask_to_stop(self) -> None:
         self._process.terminate()
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from maskrcnn_benchmark.config.sweep import Sweep
-from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress, list_commands, run_here
+from maskrcnn_benchmark.engine.signals import stop_requests
+from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress, list_commands, run_in_slots
+from maskrcnn_benchmark.workflows.sweep.processes import divide_machine
 from maskrcnn_benchmark.workflows.sweep.slurm import submit
 
 
@@ -16,4 +18,5 @@ def start_runs(
     elif slurm is not None:
         submit(sweep, progress, processes, slurm)
     else:
-        run_here(progress, jobs, processes)
+        with stop_requests() as stop:
+            run_in_slots(progress, progress.plan, divide_machine(jobs, processes), stop)

@@ -16,12 +16,10 @@ from maskrcnn_benchmark.config.compatibility import with_kept_settings
 from maskrcnn_benchmark.config.config_records import result_record
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.data.catalog import Catalog
-from maskrcnn_benchmark.report.curves import curve_file
-from maskrcnn_benchmark.report.reading import read_curve, read_run
-from maskrcnn_benchmark.report.runs import Run
+from maskrcnn_benchmark.runs.curve import curve_file
 from maskrcnn_benchmark.runs.record import FINAL, HISTORY, TEST_SET, VALIDATION_SET, Content, Record
+from maskrcnn_benchmark.runs.stored import METRICS, Run, read_curve, read_result
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.workflows.result_folders import METRICS
 from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun
 
 
@@ -36,7 +34,7 @@ class SweepStatus:
         files = [folder / METRICS for folder in result_folders(planned.cfg, planned.cfg.DATASETS.TEST)]
         if not all(file.is_file() for file in files):
             return []
-        return [read_run(file, planned.run.row) for file in files]
+        return [Run(planned.run.row, file, read_result(file)) for file in files]
 
     def out_of_date(self, planned: PlannedRun, results: list[Run]) -> str:
         """How the results differ from what the run would give, or nothing. Raises if its data cannot be read."""
@@ -46,7 +44,7 @@ class SweepStatus:
         # People delete checkpoints to free the disk, and keep the results.
         weights = records.weights_content(planned.model, FINAL) if planned.model.is_file() else Content(FINAL)
         for name, result in zip(cfg.DATASETS.TEST, results, strict=True):
-            if result.record is None or result.record.training is None or "record" not in result.result:
+            if result.record is None or result.record.training is None:
                 return "its result has no record"
             inputs = records.test_inputs(cfg, weights, self._split(cfg, (name,)))
             test = records.test_record(cfg, inputs)
@@ -87,7 +85,7 @@ class SweepStatus:
 
 
 def _as_begun(cfg: CfgNode, run: SavedRun | None) -> CfgNode:
-    """The config with the settings of the release, and the revisions of the Hub's networks, that the run began with."""
+    """The config with the kept settings, and the revisions of the Hub's networks, that the run began with."""
     if run is None:
         return with_revisions(cfg, None)
     return with_revisions(with_kept_settings(cfg, run.origin.kept), run.config)

@@ -1,16 +1,15 @@
 """A trade-off curve, and choosing a point of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from maskrcnn_benchmark.common.errors import InputError, suggestion
-from maskrcnn_benchmark.report.tables import percent, text_table
-from maskrcnn_benchmark.runs.record import TEST_SET, ResultRecord
+from maskrcnn_benchmark.runs.record import TEST_SET, Difference, ResultRecord
+from maskrcnn_benchmark.runs.result import Metrics, Result
 
-Metrics = Mapping[str, Any]
-_SCORER = "TEST.RELATION.SCORER."
+SCORER_KEYS = "TEST.RELATION.SCORER."
 
 
 @dataclass(frozen=True)
@@ -21,10 +20,10 @@ class Goal:
     min_recall: float = 0  # in percent, at that metric's K
 
     @property
-    def rank(self) -> str:
+    def rank(self) -> int:
         """The metric's K. Open Images' weighted score has none, and holds R@50."""
         _, _, k = self.metric.partition("@")
-        return k or "50"
+        return int(k or 50)
 
     def check(self, names: Sequence[str]) -> None:
         """Refuse a metric that a curve with these metrics cannot be judged by."""
@@ -37,13 +36,21 @@ class Goal:
 
     def choose(self, points: Sequence[Metrics]) -> int:
         """The index of the best point that keeps enough recall."""
-        recalls = [100 * point[f"R@{self.rank}"] for point in points]
+        recalls = [100 * (point[f"R@{self.rank}"] or 0) for point in points]
         allowed = [index for index, recall in enumerate(recalls) if recall >= self.min_recall]
         if not allowed:
             raise InputError(
                 f"no value reaches R@{self.rank} {self.min_recall:g} on validation; the best is {max(recalls):.2f}"
             )
         return max(allowed, key=lambda index: points[index][self.metric] or 0)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A curve on one split."""
+
+    result: Result  # at the chosen value
+    points: list[Metrics]  # at each value
 
 
 @dataclass(frozen=True)
@@ -55,22 +62,25 @@ class Curve:
     values: list[float]
     goal: Goal
     chosen: int  # the index of the value that was best on validation
-    traces: list[dict[str, Any]]  # for the validation split and then each test split: its result, with `points`
+    traces: list[Trace]  # on the validation split, and then on each test split
     weights: str
     record: ResultRecord
 
     @classmethod
-    def from_dict(cls, content: Mapping[str, Any], record: ResultRecord) -> "Curve":
+    def from_dict(cls, content: Mapping[str, Any]) -> "Curve":
         return cls(
             scorer=content["scorer"],
             key=content["key"],
             values=content["values"],
             goal=Goal(**content["goal"]),
             chosen=content["chosen"],
-            traces=content["traces"],
+            traces=[Trace(Result.from_dict(trace), trace["points"]) for trace in content["traces"]],
             weights=content["weights"],
-            record=record,
+            record=ResultRecord.from_dict(content["record"]),
         )
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"traces": [trace.result.to_dict() | {"points": trace.points} for trace in self.traces]}
 
     @property
     def option(self) -> str:
@@ -80,30 +90,18 @@ class Curve:
     def belongs_to(self, result: ResultRecord) -> bool:
         """Whether that result is of the same weights and settings, the scorer aside."""
         differing = [difference.key for difference in self.record.differences(result)]
-        return all(key.startswith(_SCORER) or key == TEST_SET for key in differing)
+        return all(key.startswith(SCORER_KEYS) or key == TEST_SET for key in differing)
+
+    def differences(self, new: "Curve") -> list[Difference]:
+        differences = self.record.differences(new.record)
+        if (self.key, self.values) != (new.key, new.values):
+            differences.append(Difference(self.key, f"{self.values[0]:g}-{self.values[-1]:g}", None))
+        if self.goal.metric != new.goal.metric:
+            differences.append(Difference("best", self.goal.metric, new.goal.metric))
+        if self.goal.min_recall != new.goal.min_recall:
+            differences.append(Difference("min-recall", self.goal.min_recall, new.goal.min_recall))
+        return differences
 
 
 def curve_file(run_folder: Path, scorer: str) -> Path:
     return run_folder / "curves" / f"{scorer}.json"
-
-
-def format_curve(curve: Curve) -> str:
-    """A table of the points on validation, the test metrics of the chosen one, and the keys that select it."""
-    goal = curve.goal
-    metrics = list(dict.fromkeys([f"R@{goal.rank}", f"mR@{goal.rank}", goal.metric]))
-    validation, *tests = curve.traces
-
-    rows = []
-    for index, (value, point) in enumerate(zip(curve.values, validation["points"], strict=True)):
-        cells = [percent(point[name]) for name in metrics]
-        remark = "chosen" if index == curve.chosen else ""
-        rows.append([f"{value:g}", *cells, remark])
-    condition = f" with R@{goal.rank} at least {goal.min_recall:g}" if goal.min_recall else ""
-    lines = [f"Best {goal.metric}{condition} on {validation['split']}", text_table([curve.option, *metrics, ""], rows)]
-
-    chosen_value = f"{curve.values[curve.chosen]:g}"
-    for test in tests:
-        figures = "  ".join(f"{name} {percent(test['metrics'].get(name))}" for name in metrics)
-        lines.append(f"With {curve.option} {chosen_value}, on {test['split']}: {figures}")
-    lines.append(f"To use it: {_SCORER}NAME {curve.scorer} {curve.key} {chosen_value}")
-    return "\n".join(lines)

@@ -8,11 +8,11 @@ from tabulate import tabulate
 
 from maskrcnn_benchmark.common.escaping import csv_text, markdown_text
 from maskrcnn_benchmark.evaluation.intervals import Gap
-from maskrcnn_benchmark.report.columns import PARAMETERS, decimals_of
-from maskrcnn_benchmark.report.comparison import Cell, Table
-from maskrcnn_benchmark.report.latex_text import latex_text
-from maskrcnn_benchmark.report.notes import few_images_notes
 from maskrcnn_benchmark.report.tables import text_table
+from maskrcnn_benchmark.report.tables.columns import PARAMETERS, WITH_FROZEN, decimals_of
+from maskrcnn_benchmark.report.tables.comparison import Cell, Table
+from maskrcnn_benchmark.report.tables.latex_text import latex_text
+from maskrcnn_benchmark.report.tables.notes import few_images_notes
 
 _LATEX_NOT_ASCII = (
     r"% Some names are not ASCII. Latin letters need \usepackage[T1]{fontenc}, "
@@ -56,7 +56,7 @@ def grids(table: Table) -> list[Grid]:
         if any(gaps):
             rows[name] = [(_gap(gap), False) for gap in gaps]
     title = f"Difference from {table.baseline}, with 95% intervals"
-    notes = [_GAPS_NOTE, *few_images_notes(table.runs[0])]
+    notes = [_GAPS_NOTE, *few_images_notes(table.runs[0].result)]
     return [figures, Grid(title, [table.columns[place] for place in places], rows, notes)]
 
 
@@ -64,7 +64,8 @@ def _figure(cell: Cell | None, column: str) -> tuple[str, bool]:
     """The mean, with the standard deviation if there is one."""
     if cell is None:
         return "-", False
-    numbers = [cell.mean] if cell.deviation is None or column == PARAMETERS else [cell.mean, cell.deviation]
+    is_count = column in (PARAMETERS, WITH_FROZEN)
+    numbers = [cell.mean] if cell.deviation is None or is_count else [cell.mean, cell.deviation]
     return " ± ".join(f"{number:.{decimals_of(column)}f}" for number in numbers), cell.is_best
 
 

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from maskrcnn_benchmark.drawing.figures import new_figure, plain_style, shortened
 from maskrcnn_benchmark.drawing.fonts import font_for
-from maskrcnn_benchmark.report.plots import add_legend
+from maskrcnn_benchmark.report.plots.trade_off import add_legend
 
 _MOST_BARS = 5  # runs side by side; more become a heat map
 _MOST_NAMED = 80  # predicates along an axis

@@ -14,13 +14,14 @@ from PIL import Image
 
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.drawing.figures import as_picture, save_figure
-from maskrcnn_benchmark.report import formats
-from maskrcnn_benchmark.report.comparison import Table
-from maskrcnn_benchmark.report.error_view import error_view
-from maskrcnn_benchmark.report.page_pictures import Gallery, Picture, column_pictures
-from maskrcnn_benchmark.report.page_tables import Changes, PredicateRecalls
-from maskrcnn_benchmark.report.runs import Run, column_title, first_seeds
+from maskrcnn_benchmark.report.page.error_view import error_view
+from maskrcnn_benchmark.report.page.pictures import Gallery, Picture, column_pictures
+from maskrcnn_benchmark.report.page.tables import Changes, PredicateRecalls
+from maskrcnn_benchmark.report.rows import column_title, first_seeds, split_title
 from maskrcnn_benchmark.report.stored_tests import StoredTests
+from maskrcnn_benchmark.report.tables import formats
+from maskrcnn_benchmark.report.tables.comparison import Table
+from maskrcnn_benchmark.runs.stored import Run
 
 FIGURES = "figures"  # the folder beside the page
 _ERROR_IMAGES = 160  # on a page, at about 25 kB each. Its tasks and test sets share them
@@ -58,7 +59,7 @@ def render_page(
 
 
 def _error_views(columns: Sequence[Sequence[Run]], tests: StoredTests) -> list[dict[str, Any]]:
-    of_relations = [column for column in columns if column[0].task != "detection" and first_seeds(column)]
+    of_relations = [column for column in columns if column[0].result.task != "detection" and first_seeds(column)]
     most_images = max(_LEAST_ERROR_IMAGES, _ERROR_IMAGES // max(1, len(of_relations)))
     return [
         {"title": column_title(column), **error_view(list(first_seeds(column).values()), tests, most_images)}
@@ -74,7 +75,7 @@ def _pictures(columns: Sequence[Sequence[Run]], gallery: Gallery, tests: StoredT
         for picture in column_pictures(column, gallery, tests):
             if len(columns) > 1:
                 picture.caption = f"{column_title(column)}. {picture.caption}"
-                picture.name = f"{column[0].task} {Path(column[0].benchmark.path).stem} {picture.name}"
+                picture.name = f"{column[0].result.task} {Path(split_title(column[0].result)).stem} {picture.name}"
             pictures.append(picture)
     return pictures
 

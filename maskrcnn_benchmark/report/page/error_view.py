@@ -14,12 +14,12 @@ import numpy as np
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN
-from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matcher, constrained_triplets
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matcher, Matching, constrained_triplets
 from maskrcnn_benchmark.evaluation.outcomes import NO_PAIR, Outcomes
-from maskrcnn_benchmark.report.qualitative import photograph_of
-from maskrcnn_benchmark.report.runs import Run
+from maskrcnn_benchmark.report.plots.qualitative import photograph_of
 from maskrcnn_benchmark.report.short_paths import without_folders
 from maskrcnn_benchmark.report.stored_tests import StoredTests
+from maskrcnn_benchmark.runs.stored import Run
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split, rows_by_key
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import labels_of
@@ -38,7 +38,7 @@ class _RunErrors:
     def __init__(self, run: Run, outcomes: Outcomes, split: Split):
         self.run = run
         self.outcomes = outcomes
-        self.labels = np.append(0, labels_of(run.result["predicates"], split.vocabulary.predicates))
+        self.labels = np.append(0, labels_of(run.result.predicates, split.vocabulary.predicates))
         has_pair = outcomes.taken_for != NO_PAIR
         self.taken_for = np.where(has_pair, self.labels[outcomes.taken_for], 0)  # [M] 0 without a pair
         self.errors = np.flatnonzero(outcomes.ranks >= LIST_LENGTH)  # rows of the relations
@@ -145,14 +145,14 @@ def _of_run(errors: _RunErrors, split: Split, rows: Sequence[int], tests: Stored
 
 def _predicted_image(record: ImageRecord, prediction: Prediction, run: Run) -> dict[str, Any]:
     """The best triplets, and the best one on each true pair: subject, object, predicate, rank, and 1 for a hit."""
-    matcher = Matcher(record, prediction, run.matching)
+    matcher = Matcher(record, prediction, Matching(run.result.matching))
     triplets = constrained_triplets(prediction)
     guesses = [int(row.argmax()) if row.any() else -1 for row in matcher.on_pair(triplets.pairs)]  # their ranks
     all_ranks = np.arange(len(triplets.pairs))
     ranks = np.flatnonzero((all_ranks < RELATIONS_SHOWN) | np.isin(all_ranks, guesses))
     pairs = triplets.pairs[ranks]
     image: dict[str, Any] = {"guesses": guesses}
-    if run.task != "predcls":  # there the objects are the true ones
+    if run.result.task != "predcls":  # there the objects are the true ones
         used, pairs = np.unique(pairs.ravel(), return_inverse=True)
         image["objects"] = _objects(prediction.boxes[used], prediction.labels[used])
     is_hit = matcher.hits(triplets)[:, ranks].any(0)

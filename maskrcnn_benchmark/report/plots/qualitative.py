@@ -11,8 +11,7 @@ from PIL import Image
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.drawing.graphs import Verdict, draw_graph
-from maskrcnn_benchmark.evaluation.matching import Matching, object_matches
-from maskrcnn_benchmark.structures import boxes as box_ops
+from maskrcnn_benchmark.evaluation.matching import Matching, object_matches, overlaps
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 
@@ -43,12 +42,12 @@ def judged_graph(true: NamedGraph, predicted: NamedGraph, matching: Matching) ->
     A predicted object that matches a true one is drawn as that one.
     """
     same_class = _names(true)[:, None] == _names(predicted)
-    matches = object_matches(_boxes(true), _boxes(predicted), same_class, matching)  # [true, predicted]
+    overlap = overlaps(_boxes(true), _boxes(predicted), matching)  # [true, predicted]
+    matches = object_matches(overlap, same_class, matching)
     drawn_as = []
-    for row, node in enumerate(predicted.objects):
+    for row in range(len(predicted.objects)):
         true_rows = np.flatnonzero(matches[:, row])
-        overlaps = box_ops.iou(_boxes(true)[true_rows], np.array(node.box))
-        drawn_as.append(int(true_rows[overlaps.argmax()]) if len(true_rows) else len(true.objects) + row)
+        drawn_as.append(int(true_rows[overlap[true_rows, row].argmax()]) if len(true_rows) else len(true.objects) + row)
 
     verdicts: dict[Relation, Verdict] = {}
     for guess in predicted.relations:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from maskrcnn_benchmark.common.escaping import csv_text, markdown_text
-from maskrcnn_benchmark.report.baselines import changed_keys
-from maskrcnn_benchmark.report.runs import Run, by_name, column_title
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.report.rows import by_name, column_title, entry_text, values_at
 from maskrcnn_benchmark.report.short_paths import result_place
+from maskrcnn_benchmark.runs.seeds import differing_places
+from maskrcnn_benchmark.runs.stored import Run
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,10 @@ class Changes:
 
 def recalls_by_predicate(runs: Sequence[Run]) -> PredicateRecalls | None:
     """None for a detector's results."""
-    if not runs[0].benchmark.relations:
+    if not runs[0].result.benchmark.relations:
         return None
-    counts = dict(sorted(runs[0].benchmark.relations, key=lambda entry: (-entry[1], entry[0])))
-    metric = "R@50" if runs[0].benchmark.protocol == "open_images" else "R@100"
+    counts = dict(sorted(runs[0].result.benchmark.relations, key=lambda entry: (-entry[1], entry[0])))
+    metric = f"R@{runs[0].result.main_rank}"
     recalls = {}
     for name, seeds in by_name(runs).items():
         recalls[name] = np.mean([_recalls(run, list(counts), metric) for run in seeds], axis=0)
@@ -44,9 +46,9 @@ def recalls_by_predicate(runs: Sequence[Run]) -> PredicateRecalls | None:
 
 
 def _recalls(run: Run, predicates: Sequence[str], metric: str) -> np.ndarray:
-    recalls = run.result["per_predicate"].get(metric, np.nan)
-    is_present = np.array(run.result["predicate_counts"]) > 0
-    return np.where(is_present, recalls, np.nan)[run.positions_of(predicates)]
+    recalls = run.result.per_predicate.get(metric, np.nan)
+    is_present = np.array(run.result.predicate_counts) > 0
+    return np.where(is_present, recalls, np.nan)[run.result.positions_of(predicates)]
 
 
 def predicates_csv(tables: Sequence[PredicateRecalls]) -> str:
@@ -60,14 +62,32 @@ def predicates_csv(tables: Sequence[PredicateRecalls]) -> str:
     return csv_text(lines)
 
 
-def changes_from_baseline(runs: Sequence[Run], chosen: str | None) -> Changes:
-    """If the runs lack the `chosen` baseline, the first that has a record stands for it."""
+def changes_from_baseline(runs: Sequence[Run], baselines: Sequence[str]) -> Changes:
+    """If the runs lack the chosen baseline, the first that has a record stands for it."""
     rows = by_name(runs)
-    baseline = chosen if chosen in rows else next((run.name for run in runs if run.record), runs[0].name)
-    keys = {name: changed_keys(seeds[0], rows[baseline][0]) for name, seeds in rows.items()}
+    candidates = [*baselines, *(run.name for run in runs if run.record), runs[0].name]
+    baseline = next(name for name in candidates if name in rows)
+    keys = {name: _changed_keys(seeds[0], rows[baseline][0]) for name, seeds in rows.items()}
     files = [run.file for run in runs]
     places = {name: [result_place(run.file, files) for run in seeds] for name, seeds in rows.items()}
     return Changes(column_title(runs), baseline, places, keys)
+
+
+def _changed_keys(run: Run, base: Run) -> dict[str, tuple[str, str]]:
+    """The keys in which a run differs from its base, each with its value and the base's.
+
+    Of a part that the base does not use, only the options that are not at their defaults count.
+    """
+    if run.record is None or base.record is None:
+        return {}
+    places = differing_places([base, run])
+    before, after = (values_at(each, places, among=[base, run]) for each in (base, run))
+    changes = {key: (value or "none", before.get(key) or "none") for key, value in after.items()}
+    defaults = schema.defaults()
+    for key, value in run.settings.items():
+        if key not in base.settings and value != defaults.get(key):
+            changes[key] = (entry_text(value), "unused")
+    return changes
 
 
 def changes_markdown(tables: Sequence[Changes]) -> str:

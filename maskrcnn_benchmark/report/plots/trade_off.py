@@ -11,8 +11,11 @@ from matplotlib.figure import Figure
 from maskrcnn_benchmark.drawing.figures import new_figure, plain_style, shortened
 from maskrcnn_benchmark.drawing.fonts import font_for
 from maskrcnn_benchmark.drawing.label_placement import LabelPlacer
-from maskrcnn_benchmark.report.curves import Metrics
-from maskrcnn_benchmark.report.runs import Benchmark, Run, column_title
+from maskrcnn_benchmark.report.rows import column_title
+from maskrcnn_benchmark.report.short_paths import short_path
+from maskrcnn_benchmark.runs.curve import Curve
+from maskrcnn_benchmark.runs.result import Metrics
+from maskrcnn_benchmark.runs.stored import Run
 
 _INKS = ("#1c1e21", "#1f5fa8", "#b3261e", "#1b7837", "#7b3294", "#a6611a", "#01787a")
 _CROWDED_ABOVE = 12  # points in a trade-off plot
@@ -25,7 +28,7 @@ def add_legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str
 
 @plain_style()
 def trade_off_figure(
-    points: Mapping[str, Sequence[Metrics]], lines: Mapping[str, Sequence[Metrics]], rank: str, title: str = ""
+    points: Mapping[str, Sequence[Metrics]], lines: Mapping[str, Sequence[Metrics]], rank: int, title: str = ""
 ) -> Figure:
     """Plot mR against R at K = `rank`.
 
@@ -70,7 +73,7 @@ def trade_off_figure(
     return figure
 
 
-def _coordinates(results: Sequence[Metrics], rank: str) -> np.ndarray:
+def _coordinates(results: Sequence[Metrics], rank: int) -> np.ndarray:
     """[results, 2] R and mR, in percent."""
     return 100 * np.array([(metrics[f"R@{rank}"], metrics[f"mR@{rank}"]) for metrics in results])
 
@@ -88,27 +91,32 @@ def _draw_mean_of_seeds(axes: Axes, coordinates: np.ndarray, colour: str) -> np.
 
 def trade_off_of(runs: Sequence[Run]) -> Figure | None:
     """The trade-off plot of runs of one task on one benchmark, or None if none has both recalls."""
-    benchmark = runs[0].benchmark
-    rank = "50" if benchmark.protocol == "open_images" else "100"
+    rank = runs[0].result.main_rank
     points: dict[str, list[Metrics]] = {}
     lines = {}
     for run in runs:
-        metrics = run.result["metrics"]
+        metrics = run.result.metrics
         if metrics.get(f"R@{rank}") is not None and metrics.get(f"mR@{rank}") is not None:
             points.setdefault(run.name, []).append(metrics)
-        lines.update(_curve_lines(run, benchmark))
+        lines.update(_curve_lines(run))
     if not points:
         return None
     return trade_off_figure(points, lines, rank, column_title(runs))
 
 
-def _curve_lines(run: Run, benchmark: Benchmark) -> dict[str, Sequence[Metrics]]:
-    """The points of the run's curves on this benchmark, by their text in the legend."""
-    benchmark_by_name = Benchmark.of(run.result, by_content=False)  # a curve of release 0.2 has no digest of its split
-    lines = {}
-    for curve in run.curves:
+def curve_figure(curve: Curve) -> Figure:
+    """One curve, with a line for each of its splits."""
+    splits = [trace.result.split for trace in curve.traces]
+    lines = {trace.result.marks.on_name(short_path(trace.result.split, splits)): trace.points for trace in curve.traces}
+    return trade_off_figure({}, lines, curve.goal.rank)
+
+
+def _curve_lines(run: Run) -> dict[str, Sequence[Metrics]]:
+    """The points of the run's curves on its benchmark, by their text in the legend."""
+    lines: dict[str, Sequence[Metrics]] = {}
+    for curve in run.curves():
         name = f"{run.name}, {curve.scorer} scorer, {curve.option} {curve.values[0]:g} to {curve.values[-1]:g}"
         for trace in curve.traces:
-            if Benchmark.of(trace) in (benchmark, benchmark_by_name):
-                lines[name] = trace["points"]
+            if trace.result.benchmark in (run.result.benchmark, run.result.benchmark_by_name):
+                lines[name] = trace.points
     return lines

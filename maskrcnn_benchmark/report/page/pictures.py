@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.drawing.figures import shortened
 from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN, example_of
-from maskrcnn_benchmark.report import run_plots
-from maskrcnn_benchmark.report.page_tables import PredicateRecalls, recalls_by_predicate
-from maskrcnn_benchmark.report.plots import trade_off_of
-from maskrcnn_benchmark.report.qualitative import qualitative_figure
-from maskrcnn_benchmark.report.runs import Run, first_seeds
+from maskrcnn_benchmark.evaluation.matching import Matching
+from maskrcnn_benchmark.report.page.tables import PredicateRecalls, recalls_by_predicate
+from maskrcnn_benchmark.report.plots import run_plots
+from maskrcnn_benchmark.report.plots.qualitative import qualitative_figure
+from maskrcnn_benchmark.report.plots.trade_off import trade_off_of
+from maskrcnn_benchmark.report.rows import first_seeds
 from maskrcnn_benchmark.report.stored_tests import StoredTests
-from maskrcnn_benchmark.runs.record import Record
+from maskrcnn_benchmark.runs.stored import Run
 
 _GALLERY_RUNS = 3  # unless the user has chosen the images
 _MOST_UNFOLDED = 2  # runs with a picture each; the pictures of more open on a click
@@ -61,7 +61,7 @@ class Gallery:
     def examples(self, run: Run, tests: StoredTests) -> list[dict[str, Any]]:
         """As details.json has them."""
         if not self.image_ids:
-            return run.details.get("examples", [])
+            return run.details.examples if run.details else []
         with blame(run.file):
             split, _ = tests.ground_truth(run)
             predictions = tests.predictions(run).of_images(self.image_ids)
@@ -83,7 +83,7 @@ def column_pictures(runs: Sequence[Run], gallery: Gallery, tests: StoredTests) -
         yield Picture("Predicate distribution", "distribution", "As in the paper's Figure 1.", draw)
         yield from _confusion_pictures(tested, predicates)
 
-    folders = {name: run.folder for name, run in tested.items() if _was_trained_in_its_folder(run)}
+    folders = {name: run.folder for name, run in tested.items() if run.was_trained_in_its_folder()}
     draw_training = partial(run_plots.training_figure, folders)
     yield Picture("Training", "training", "Losses of different kinds are not on one scale.", draw_training)
     yield from _loss_pictures(folders, predicates)
@@ -91,22 +91,11 @@ def column_pictures(runs: Sequence[Run], gallery: Gallery, tests: StoredTests) -
         yield from _qualitative_pictures(list(tested.values()), gallery, tests)
 
 
-def _read_existing(files: dict[str, Path]) -> dict[str, Any]:
-    return {name: read_json(file) for name, file in files.items() if file.is_file()}
-
-
 def _predicate_counts(runs: Sequence[Run]) -> tuple[dict[str, int], str]:
     """The relations of each predicate, most frequent first, and what they were counted on."""
-    with_training_counts = [run.result for run in runs if run.result.get("training_counts")]
-    if with_training_counts:
-        result = with_training_counts[0]
-        counts = result["training_counts"]
-        counted_on = "the training set"
-    else:
-        result = runs[0].result
-        counts = result.get("predicate_counts", ())
-        counted_on = "this split"
-    by_predicate = dict(zip(result.get("predicates", ()), counts, strict=True))
+    result = next((run.result for run in runs if run.result.training_counts), runs[0].result)
+    counted_on = "the training set" if result.training_counts else "this split"
+    by_predicate = dict(zip(result.predicates, result.training_counts or result.predicate_counts, strict=True))
     return dict(Counter(by_predicate).most_common()), counted_on
 
 
@@ -120,28 +109,18 @@ def _recall_picture(table: PredicateRecalls, predicates: list[str], counted_on: 
 
 
 def _confusion_pictures(runs: dict[str, Run], predicates: list[str]) -> Iterator[Picture]:
-    with_details = [run for run in runs.values() if run.details]
-    for run in with_details:
-        order = run.positions_of(predicates)
-        confusion = np.array(run.details["confusion"])[np.ix_(order, order)]
+    with_details = [(run, run.details) for run in runs.values() if run.details]
+    for run, details in with_details:
+        order = run.result.positions_of(predicates)
+        confusion = np.array(details.confusion)[np.ix_(order, order)]
         caption = f"{run.name}: the best predicate of each true relation whose two objects were found."
         draw = partial(run_plots.confusion_figure, predicates, confusion)
         yield Picture("Confusions", f"confusions {run.name}", caption, draw, folded=len(with_details) > _MOST_UNFOLDED)
 
 
-def _was_trained_in_its_folder(run: Run) -> bool:
-    """Whether the training curves in the run's folder are its model's, which may only have been tested there."""
-    if run.record is None or run.record.training is None:
-        return False
-    record_file = run.folder / "record.json"
-    if not record_file.is_file():
-        return True
-    differences = Record.from_dict(upgrade(read_json(record_file), record_file)).differences(run.record.training)
-    return all(difference.key == "SOLVER.MAX_ITER" for difference in differences)
-
-
 def _loss_pictures(folders: dict[str, Path], predicates: list[str]) -> Iterator[Picture]:
-    losses = _read_existing({name: folder / "loss_by_predicate.json" for name, folder in folders.items()})
+    files = {name: folder / "loss_by_predicate.json" for name, folder in folders.items()}
+    losses = {name: read_json(file) for name, file in files.items() if file.is_file()}
     for name, run_losses in losses.items():
         quantities = {}
         for quantity, by_predicate in run_losses.items():
@@ -164,7 +143,7 @@ def _qualitative_pictures(runs: Sequence[Run], gallery: Gallery, tests: StoredTe
                 section="Hits, misses and false relations",
                 name=f"image {example['id']} {run.name}",
                 caption=caption,
-                draw=partial(qualitative_figure, example, run.matching),
+                draw=partial(qualitative_figure, example, Matching(run.result.matching)),
                 kind="jpeg",
                 folded=len(runs) > _GALLERY_RUNS,
             )

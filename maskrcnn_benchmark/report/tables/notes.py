@@ -4,69 +4,74 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from maskrcnn_benchmark.common.digests import data_digest
-from maskrcnn_benchmark.report.columns import PARAMETERS, PREDICATE_RANK, TIME
-from maskrcnn_benchmark.report.runs import TASK_TITLES, Run
+from maskrcnn_benchmark.evaluation.groups import group_of
+from maskrcnn_benchmark.report.rows import TASK_TITLES, grouped
 from maskrcnn_benchmark.report.short_paths import short_file, without_folders
+from maskrcnn_benchmark.report.tables.columns import PARAMETERS, PREDICATE_RANK, TIME, WITH_FROZEN
+from maskrcnn_benchmark.runs.result import Result
+from maskrcnn_benchmark.runs.stored import Run
 from maskrcnn_benchmark.structures.psg import ON_BOXES
 
 _ENOUGH_IMAGES = 100
-# By the field of a result that calls for each
-_CAUTIONS = {
-    "pair_shortlist": "Approximate, from a shortlist of pairs",
-    "relation_nms": "With relation NMS, which raises the recall of any model",
-    "training_images": "Tested on images that the model was trained on",
-}
 
 
 def notes_on_runs(runs: Sequence[Run]) -> list[str]:
     """The notes on the measured runs of one table."""
     notes = _cautions(runs) + _histories(runs) + _copies(runs) + _equal_rows(runs)
-    if any(run.result.get("psg_on_boxes") for run in runs):
+    if any(run.result.psg_on_boxes for run in runs):
         notes.append(f"{ON_BOXES}.")
     return list(dict.fromkeys(notes))
 
 
-def few_images_notes(run: Run) -> list[str]:
+def few_images_notes(result: Result) -> list[str]:
     """The caution for intervals on a small test set, if this is one."""
-    images = run.result["images_scored"]
-    if images >= _ENOUGH_IMAGES:
+    if result.images_scored >= _ENOUGH_IMAGES:
         return []
-    return [f"On only {images} images, the intervals may be too narrow."]
+    return [f"On only {result.images_scored} images, the intervals may be too narrow."]
 
 
-def cost_notes(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:
-    notes = []
+def notes_on_columns(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:
+    """For runs on one benchmark."""
+    result, notes = runs[0].result, []
     if PREDICATE_RANK in columns:
         notes.append(f"{PREDICATE_RANK} is the true predicate's mean place on its pair, from 0.")
     if PARAMETERS in columns:
-        notes.append("Parameters are in millions, without the frozen detector or backbone.")
+        notes.append("Parameters are those that are trained, in millions.")
+    if WITH_FROZEN in columns:
+        notes.append(
+            "A count with frozen parameters includes any above the detector or backbone, such as a fixed FREQ table. "
+            "Test the model again to count the trained ones."
+        )
     if TIME in columns:
-        places = list(dict.fromkeys(run.cost["timed_on"] for run in runs if "timed_on" in run.cost))
+        places = timed_on(runs)
         if len(places) > 1:
             notes.append(f"The times do not compare, since they were taken differently: on {'; on '.join(places)}.")
         elif places:
             notes.append(f"Timed during the test, from a loaded image to its ranked pairs, on {places[0]}.")
-        if any(run.cost and "timed_on" not in run.cost for run in runs):
+        if any(run.cost and not run.cost.timed_on for run in runs):
             notes.append("A test with the feature cache has no time; MODEL.FEATURE_CACHE.LIMIT_GB 0 turns that off.")
+    if result.predicates and any(group_of(column) for column in columns):
+        notes.append(f"Head, body and tail predicates are the same for all rows, from {result.groups_source}.")
+    if result.absent_predicates and any("mR" in column for column in columns):
+        absent, total = len(result.absent_predicates), len(result.predicates)
+        notes.append(
+            f"The split lacks {absent} of {total} predicates, which count as 0 in mR. "
+            f"present-mR is the mean over the other {total - absent}."
+        )
     return notes
 
 
-def absent_predicates_note(run: Run) -> str:
-    absent = len(run.result["absent_predicates"])
-    total = len(run.result["predicates"])
-    return (
-        f"The split lacks {absent} of {total} predicates, which count as 0 in mR. "
-        f"present-mR is the mean over the other {total - absent}."
-    )
+def timed_on(runs: Sequence[Run]) -> list[str]:
+    """The ways in which the runs were timed."""
+    return list(dict.fromkeys(run.cost.timed_on for run in runs if run.cost and run.cost.timed_on))
 
 
 def _cautions(runs: Sequence[Run]) -> list[str]:
-    notes = []
-    for field, caution in _CAUTIONS.items():
-        names = dict.fromkeys(run.name for run in runs if run.result.get(field))
-        if names:
-            notes.append(f"{caution}: {'; '.join(names)}.")
-    return notes
+    names_by_caution = defaultdict(list)
+    for run in runs:
+        for caution in run.result.marks.cautions:
+            names_by_caution[caution].append(run.name)
+    return [f"{'; '.join(dict.fromkeys(names))}. {caution}." for caution, names in names_by_caution.items()]
 
 
 def _histories(runs: Sequence[Run]) -> list[str]:
@@ -91,23 +96,19 @@ def _copies(runs: Sequence[Run]) -> list[str]:
 
 def _equal_rows(runs: Sequence[Run]) -> list[str]:
     """A note for each set of rows that have different records and yet the same metrics, seed for seed."""
-    rows = defaultdict(list)
-    for run in runs:
-        if run.record is not None:
-            rows[run.name, run.task].append(run)
-
+    rows = grouped([run for run in runs if run.record], lambda run: (run.name, run.result.task))
     equal_rows = defaultdict(list)  # one run stands for each row
     for (_, task), seeds in rows.items():
         if not all(_is_all_or_nothing(run) for run in seeds):
-            metrics_digests = sorted(data_digest(run.result["metrics"]) for run in seeds)
+            metrics_digests = sorted(data_digest(run.result.metrics) for run in seeds)
             equal_rows[task, tuple(metrics_digests)].append(min(seeds, key=lambda run: run.settings.get("SEED", 0)))
 
     notes = []
     for first, *others in equal_rows.values():
-        if not all(first.has_record_of(other) for other in others):
+        if not all(first.result.has_record_of(other.result) for other in others):
             names = "; ".join(run.name for run in [first, *others])
             notes.append(
-                f"Exactly the same metrics in {TASK_TITLES[first.task]}: {names}. "
+                f"Exactly the same metrics in {TASK_TITLES[first.result.task]}: {names}. "
                 "What tells these rows apart had no effect on the result."
             )
     return notes
@@ -115,4 +116,4 @@ def _equal_rows(runs: Sequence[Run]) -> list[str]:
 
 def _is_all_or_nothing(run: Run) -> bool:
     """Whether every metric is 0 or 1, as those of quite different models can be."""
-    return all(value in (None, 0, 1) for value in run.result["metrics"].values())
+    return all(value in (None, 0, 1) for value in run.result.metrics.values())
