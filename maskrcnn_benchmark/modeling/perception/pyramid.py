@@ -26,7 +26,8 @@ class Pyramid:
         self.scales = tuple(scales)
         self._shapes = [[level.shape[:2] for level in levels] for levels in maps]
         flat_maps = [level.flatten(0, 1) for levels in maps for level in levels]
-        self.cells = torch.cat(flat_maps).float()  # [cells, channels]
+        with torch.autocast(flat_maps[0].device.type, enabled=False):  # a CPU's would refuse float16 maps
+            self.cells = torch.cat(flat_maps).float()  # [cells, channels]
 
         shapes = np.array(self._shapes)  # [B, levels, 2]
         lengths = shapes.prod(2)

@@ -18,7 +18,6 @@ from maskrcnn_benchmark.common.digests import arrays_digest, data_digest
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Percept, Perception
 from maskrcnn_benchmark.modeling.perception.cache import FeatureCache
-from maskrcnn_benchmark.modeling.perception.objects import annotated_objects, detected_objects, with_given_labels
 from maskrcnn_benchmark.modeling.perception.per_object.box_averages import BoxAverager, feature_width, hub_name
 from maskrcnn_benchmark.modeling.perception.per_object.class_names import is_open_vocabulary, unfindable_classes
 from maskrcnn_benchmark.modeling.perception.per_object.detector import Detector
@@ -68,32 +67,21 @@ class BoxAverages(Perception):
     @torch.no_grad()
     def forward(self, batch: Batch, task: Task, with_maps: bool, for_training: bool = False) -> Percept:
         with_features = with_maps and self.box_channels > 0
-        detections, features = [], []
+        adds_truth = for_training and self.settings.adds_truth
+        samples, features = [], []
         for sample in batch.samples:
             picture = self._picture(sample)
-            if task.boxes_given:
-                features.append(self._describe(picture, sample.boxes) if with_features else None)
-                continue
-            found, of_found = self._detections(sample, picture, with_features)
-            if for_training and self.settings.adds_truth:
-                found = _with_truth(found, sample)
-                if of_found is not None:
-                    of_found = torch.cat([of_found, self._describe(picture, sample.boxes)])
-            detections.append(found)
-            features.append(of_found)
+            if not task.boxes_given:
+                found, of_found = self._detections(sample, picture, with_features)
+                features.append(of_found)
+                sample = replace(sample, detections=_with_truth(found, sample) if adds_truth else found)
+            if with_features and (task.boxes_given or adds_truth):
+                features.append(self._describe(picture, sample.boxes))
+            samples.append(sample)
 
-        num_classes = self.spec.vocabulary.num_objects
-        if task.boxes_given:
-            objects = annotated_objects(batch, num_classes, self.device, with_labels=task is Task.PREDCLS)
-        else:
-            objects = detected_objects(batch, detections, num_classes, self.device)
-        return Percept(
-            objects=with_given_labels(batch, objects),
-            has_labels=task is not Task.SGCLS,
-            maps=None,
-            pixels=BatchPixels(batch),
-            box_features=torch.cat([rows for rows in features if rows is not None]).float() if with_features else None,
-        )
+        percept = super().forward(replace(batch, samples=tuple(samples)), task, with_maps=False)
+        box_features = torch.cat([rows for rows in features if rows is not None]) if with_features else None
+        return replace(percept, pixels=BatchPixels(batch), box_features=box_features)
 
     def _detections(self, sample: Sample, picture: _Picture, with_features: bool) -> tuple[Detections, Tensor | None]:
         """The image's detections, and their [N, D] features if wanted."""
@@ -102,10 +90,8 @@ class BoxAverages(Perception):
         return sample.detections, features
 
     def _describe(self, picture: _Picture, boxes: np.ndarray) -> Tensor:
-        """[N, D] the features of given boxes."""
-        return self._averages(picture, boxes)
+        """[N, D] the features of given boxes, in float32."""
 
-    def _averages(self, picture: _Picture, boxes: np.ndarray) -> Tensor:
         def identity() -> object:
             return hub.split_revision(hub.pinned(hub_name(self.settings.timm_name)))[1], self.settings.image_size
 
@@ -113,7 +99,7 @@ class BoxAverages(Perception):
             return [_stored_form(self.averager()(picture.pixels(), to_device(boxes, self.device)))]
 
         [averages] = self._cached("backbone", identity, picture, boxes, compute)
-        return averages
+        return averages.float()
 
     def _picture(self, sample: Sample) -> _Picture:
         digest = cache(sample.unread.digest) if sample.unread and self.settings.cache_bytes else None
@@ -206,7 +192,7 @@ class HubDetector(BoxAverages):
 
     def _describe(self, picture: _Picture, boxes: np.ndarray) -> Tensor:
         if not self.detection.gives_tokens:
-            return self._averages(picture, boxes)
+            return super()._describe(picture, boxes)
 
         def compute() -> list[Tensor]:
             return [_stored_form(self.detector().tokens_of(picture.pixels(), to_device(boxes, self.device)))]
@@ -216,8 +202,8 @@ class HubDetector(BoxAverages):
 
     def _with_averages(self, tokens: Tensor, picture: _Picture, boxes: np.ndarray) -> Tensor:
         if not self.settings.timm_name:
-            return tokens
-        return torch.cat([tokens, self._averages(picture, boxes)], 1)
+            return tokens.float()
+        return torch.cat([tokens.float(), super()._describe(picture, boxes)], 1)
 
     def _identity(self) -> object:
         """All that decides the detector's output."""
@@ -226,7 +212,10 @@ class HubDetector(BoxAverages):
 
 
 def _stored_form(features: Tensor) -> Tensor:
-    """Half precision halves the cache. Features are rounded with or without it, so that it changes no result."""
+    """Half precision halves the cache. Features are rounded with or without it, so that it changes no result.
+
+    Make them float32 again before any other use: a CPU's autocast to bfloat16 refuses to join float16 tensors.
+    """
     return features.half()
 
 
