@@ -238,6 +238,13 @@ def test_fusion(shapes, fusion):
     torch.testing.assert_close(terms.predicate_logits, terms.visual + prior)
 
 
+def test_freq_that_is_left_out_of_training_leaves_the_embedding_term_in(shapes):
+    network, training, _ = built(shapes, *NO_PIXELS, "RH.STAGES.NAME", "ietrans", "RH.PRIOR_FUSION", "smoothed")
+    trained, tested = training_output(network, training).relations, inference_output(network, training).relations
+    assert trained.predicate_logits.equal(trained.visual + trained.embedding)
+    assert tested.predicate_logits.equal(tested.visual + (tested.frequency.sigmoid() + tested.embedding))
+
+
 def test_bgnn_passes_messages_only_after_its_estimators_have_trained(shapes):
     network, training, _ = built(shapes, *BGNN, "RH.BGNN_MODULE.PRETRAIN_ITERS", 1)
     for passes_messages in (False, True):

@@ -19,7 +19,7 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 Beta = Annotated[float, Between(0, 0.999999)]  # the option of `class_balanced_weights`
 
-_LEAST_RATE = 0.01
+LEAST_RATE = 0.01  # however frequent a predicate is, balancing keeps this share of its pairs
 Edit = Callable[[Tensor], Tensor]  # from features to others of the same shape
 
 
@@ -166,18 +166,23 @@ def class_sums(rows: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor
     return sums[:, :-1], sums[:, -1:]
 
 
+def most_frequent(stats: DatasetStats, count: int) -> np.ndarray:
+    """The `count` foreground predicates with the most training relations, the most frequent first."""
+    return np.argsort(-stats.predicate_counts[1:].numpy(), kind="stable")[:count] + 1
+
+
 def median_count(counts: Tensor) -> Tensor:
     """The median of [K] counts, and at least 1. Of an even number, it is the mean of the middle two."""
     return counts.float().quantile(0.5).clamp(min=1)
 
 
-def balancing_rates(counts: Tensor, among: np.ndarray | None = None, power: float = 1.0) -> Tensor:
+def balancing_rates(counts: Tensor, among: np.ndarray | None = None) -> Tensor:
     """[R] the share of each predicate's pairs to keep, so that none is much more frequent than the median one.
 
     The median of the [R] `counts` is taken `among` some predicates, by default all but the background.
     """
     median = median_count(counts[1:] if among is None else counts[among])
-    return (median / counts.clamp(min=1)).pow(power).clamp(_LEAST_RATE, 1)
+    return (median / counts.clamp(min=1)).clamp(LEAST_RATE, 1)
 
 
 def class_balanced_weights(stats: DatasetStats, beta: float) -> Tensor:

@@ -19,7 +19,7 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.grouped import group_log_softmax, group_sum
 from maskrcnn_benchmark.common.registry import NonNegative
 from maskrcnn_benchmark.debias.losses.base import LOSSES, Beta, ClassWeighted, class_balanced_weights
-from maskrcnn_benchmark.debias.staged.base import Workshop, confusion_of
+from maskrcnn_benchmark.debias.staged.base import Workshop
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vg150 import VG150
@@ -156,11 +156,7 @@ class CogTree(ClassWeighted):
         return options["tree"] == "induced"
 
     def prepare(self, workshop: Workshop) -> None:
-        self.induce_tree(confusion_of(workshop.first_model(), workshop.split))
-
-    def induce_tree(self, confusion: np.ndarray) -> None:
-        """Build the tree from [R, R] counts of how often a model takes each true predicate, by row, for each other."""
-        self.concepts.copy_(torch.from_numpy(induce_concepts(confusion[1:, 1:])))
+        self.concepts.copy_(torch.from_numpy(induce_concepts(workshop.confusion()[1:, 1:])))
         self._lay_out()
 
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:

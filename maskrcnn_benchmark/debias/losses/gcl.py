@@ -23,9 +23,9 @@ from maskrcnn_benchmark.debias.losses.base import (
     ModelInTraining,
     RelationLoss,
     balancing_rates,
+    most_frequent,
     weighted_mean,
 )
-from maskrcnn_benchmark.debias.staged.base import most_frequent
 from maskrcnn_benchmark.structures.frequency_table import WithFrequencyTable
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats

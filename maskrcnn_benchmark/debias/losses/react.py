@@ -25,7 +25,7 @@ class ReactLoss(RelationLoss):
 
     shift: Tensor  # [R]
     rows: Tensor  # [C, C] the row of `soft_targets` for a subject and an object class
-    soft_targets: Tensor  # [C * C, R] of an unrelated pair
+    soft_targets: Tensor  # [K, R] of an unrelated pair, for each of the K rows of `class_pair_counts`
 
     def __init__(
         self,

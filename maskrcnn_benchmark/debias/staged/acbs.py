@@ -4,7 +4,7 @@ The first model's features are frozen, and its linear classifiers learn again fr
 The features are computed once, so this stage takes minutes and has no steps of the usual loop.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -17,14 +17,7 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.common.registry import Between, Count, NonNegative, Setup
-from maskrcnn_benchmark.debias.staged.base import (
-    STAGED_METHODS,
-    FinalStage,
-    ImageOutputs,
-    StagedMethod,
-    Workshop,
-    new_linear_layers,
-)
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
 from maskrcnn_benchmark.structures.annotations import rows_by_key
 
 _STEPS_PER_TURN = 100
@@ -46,19 +39,8 @@ class Examples:
     labels: Tensor  # [N]
 
 
-@dataclass(frozen=True)
-class _ImageExamples:
-    """What is kept of one image's outputs."""
-
-    features: np.ndarray  # [P, D]
-    logits: np.ndarray  # [P, R]
-    predicates: np.ndarray  # [P]
-    pairs: np.ndarray  # [P, 2] rows of the image's objects
-    entity_features: np.ndarray | None  # [N, D]
-
-
-def _examples_of_image(outputs: ImageOutputs, with_background: bool) -> _ImageExamples:
-    """Keep the annotated pairs, and one unrelated pair if `with_background`."""
+def _examples_of_image(outputs: ImageOutputs, with_background: bool) -> tuple[Any, ...]:
+    """The image's part of Examples, as arrays: its annotated pairs, and one unrelated pair if `with_background`."""
     relation_rows, pair_rows = outputs.annotated
     predicates = outputs.record.relations[relation_rows, 2]
     unrelated = outputs.unannotated(overlapping=False)
@@ -66,13 +48,8 @@ def _examples_of_image(outputs: ImageOutputs, with_background: bool) -> _ImageEx
         rng = np.random.default_rng(list(outputs.record.id.encode()))  # the same whichever process has the image
         pair_rows = np.append(pair_rows, rng.choice(unrelated))
         predicates = np.pad(predicates, (0, 1))  # with a 0, the background
-    return _ImageExamples(
-        features=outputs.features[pair_rows],
-        logits=outputs.logits[pair_rows],
-        predicates=predicates,
-        pairs=outputs.pairs[pair_rows],
-        entity_features=outputs.object_features,
-    )
+    features, logits, pairs = outputs.features[pair_rows], outputs.logits[pair_rows], outputs.pairs[pair_rows]
+    return features, logits, pairs, predicates, outputs.object_features
 
 
 def _collect_examples(workshop: Workshop) -> Examples:
@@ -80,25 +57,22 @@ def _collect_examples(workshop: Workshop) -> Examples:
     model = workshop.first_model()
     split = workshop.split
     images = model.collect(split, partial(_examples_of_image, with_background=model.has_background))
-    predicates = _joined([image.predicates for image in images])
-    if not len(predicates):
+    features, logits, pairs, predicates, entity_features = zip(*images, strict=True)
+    if not any(len(of_image) for of_image in predicates):
         raise InputError(f"{split.name}: has no relation between two boxes")
 
-    features = _joined([image.features for image in images])
-    logits = _joined([image.logits for image in images])
-    pairs = [image.pairs + first_row for image, first_row in zip(images, split.labels.starts, strict=False)]
-    entity_features = [image.entity_features for image in images if image.entity_features is not None]
+    all_features = _joined(features)
     return Examples(
-        features=features,
-        offsets=logits - _classify(model.weights, _PREDICATE_CLASSIFIER, features),
-        predicates=predicates,
-        pairs=_joined(pairs),
-        entity_features=_joined(entity_features) if entity_features else None,
+        features=all_features,
+        offsets=_joined(logits) - _classify(model.weights, _PREDICATE_CLASSIFIER, all_features),
+        predicates=_joined(predicates),
+        pairs=_joined([rows + first_row for rows, first_row in zip(pairs, split.labels.starts, strict=False)]),
+        entity_features=None if entity_features[0] is None else _joined(entity_features),
         labels=torch.from_numpy(split.labels.rows),
     )
 
 
-def _joined(arrays: list[np.ndarray]) -> Tensor:
+def _joined(arrays: Sequence[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.concatenate(arrays))
 
 
@@ -125,8 +99,8 @@ def _classify(weights: Mapping[str, Tensor], prefix: str, features: Tensor) -> T
     return F.linear(features, weights[f"{prefix}weight"], weights.get(f"{prefix}bias"))
 
 
-def _new_classifier(old: Mapping[str, Tensor], prefix: str, rng: np.random.Generator) -> Weights:
-    return {name: tensor.requires_grad_() for name, tensor in new_linear_layers(old, prefix, rng).items()}
+def _new_classifier(workshop: Workshop, prefix: str) -> Weights:
+    return {name: tensor.requires_grad_() for name, tensor in workshop.new_linear_layers(prefix).items()}
 
 
 def _step(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
@@ -172,15 +146,14 @@ class ACBS(StagedMethod):
 
     def prepare(self, workshop: Workshop) -> FinalStage:
         rng = workshop.rng
-        old = workshop.first_model().weights
         examples = _collect_examples(workshop)
         has_entities = examples.entity_features is not None
 
-        classifiers = _new_classifier(old, _PREDICATE_CLASSIFIER, rng)
+        classifiers = _new_classifier(workshop, _PREDICATE_CLASSIFIER)
         teacher = {}
         if has_entities:
-            teacher = _new_classifier(old, _ENTITY_CLASSIFIER, rng)
-            classifiers |= _new_classifier(old, _ENTITY_CLASSIFIER, rng)
+            teacher = _new_classifier(workshop, _ENTITY_CLASSIFIER)
+            classifiers |= _new_classifier(workshop, _ENTITY_CLASSIFIER)
         optimiser = torch.optim.Adam([*classifiers.values(), *teacher.values()], self.learning_rate)
         schedule = torch.optim.lr_scheduler.StepLR(optimiser, self.halving_epochs, 0.5)
 

@@ -4,7 +4,7 @@ A staged method trains a first model, and derives from its outputs how to train 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
@@ -116,6 +116,24 @@ class Workshop:
     has_frequency: bool = True  # the final model has FREQ
     folder: Path | None = None  # the run's, for temporary files that are too large for /tmp
 
+    def confusion(self) -> np.ndarray:
+        """[R, R] how often the first model takes each true predicate, by row, for each foreground one, by column."""
+        true, predicted = np.concatenate(self.first_model().collect(self.split, _true_and_predicted)).T
+        num_predicates = self.split.vocabulary.num_predicates
+        confusion = np.zeros((num_predicates, num_predicates), np.int64)
+        np.add.at(confusion, (true, predicted), 1)
+        return confusion
+
+    def new_linear_layers(self, *prefixes: str) -> dict[str, Tensor]:
+        """New tensors for the first model's linear layers under `prefixes`, from nn.Linear's initial distribution."""
+        old, new = self.first_model().weights, {}
+        for name, tensor in old.items():
+            if name.startswith(prefixes):
+                layer, _, _ = name.rpartition(".")
+                bound = old[f"{layer}.weight"].shape[1] ** -0.5
+                new[name] = torch.from_numpy(self.rng.uniform(-bound, bound, tensor.shape)).float()
+        return new
+
 
 @dataclass(frozen=True)
 class FinalStage:
@@ -153,12 +171,19 @@ class StagedMethod(Configurable):
     @classmethod
     def before_training(cls, model: Any) -> None:
         """Adapt the final stage's relation model for its training."""
-        if cls.frequency == "at_test":
-            model.fusion.leave_frequency_out_of_training()
+        if cls.frequency == "at_test" and model.fusion.frequency_bias is not None:
+            model.fusion.frequency_bias.requires_grad_(False)
+            model.fusion.register_forward_hook(_without_frequency_in_training)
 
     def build_loss(self, stats: DatasetStats, model: Any) -> Any:
         """A RelationLoss for the ModelInTraining. Before step 0, its `prepare` is called after the method's."""
         raise NotImplementedError
+
+
+def _without_frequency_in_training(fusion: nn.Module, _: object, priors: Any) -> Any:
+    if not fusion.training:
+        return priors
+    return replace(priors, total=torch.zeros_like(priors.total) if priors.embedding is None else priors.embedding)
 
 
 def checked_final_stage(method: StagedMethod, workshop: Workshop) -> FinalStage:
@@ -176,39 +201,12 @@ def checked_final_stage(method: StagedMethod, workshop: Workshop) -> FinalStage:
     return final
 
 
-def new_linear_layers(
-    old: Mapping[str, Tensor], prefixes: str | tuple[str, ...], rng: np.random.Generator
-) -> dict[str, Tensor]:
-    """New tensors for the linear layers under `prefixes`, from nn.Linear's initial distribution."""
-    new = {}
-    for name, tensor in old.items():
-        if name.startswith(prefixes):
-            layer, _, _ = name.rpartition(".")
-            bound = old[f"{layer}.weight"].shape[1] ** -0.5
-            new[name] = torch.from_numpy(rng.uniform(-bound, bound, tensor.shape)).float()
-    return new
-
-
-def confusion_of(model: EarlierModel, split: Split) -> np.ndarray:
-    """[R, R] how often the model takes each true predicate, by row, for each foreground one, by column."""
-    true, predicted = np.concatenate(model.collect(split, _true_and_predicted)).T
-    num_predicates = split.vocabulary.num_predicates
-    confusion = np.zeros((num_predicates, num_predicates), np.int64)
-    np.add.at(confusion, (true, predicted), 1)
-    return confusion
-
-
 def _true_and_predicted(outputs: ImageOutputs) -> np.ndarray:
     """[M, 2] the predicate of each annotated relation, and the model's best foreground one."""
     relation_rows, pair_rows = outputs.annotated
     true = outputs.record.relations[relation_rows, 2]
     predicted = outputs.logits[pair_rows, 1:].argmax(1) + 1
     return np.column_stack([true, predicted])
-
-
-def most_frequent(stats: DatasetStats, count: int) -> np.ndarray:
-    """The `count` foreground predicates with the most training relations, the most frequent first."""
-    return np.argsort(-stats.predicate_counts[1:].numpy(), kind="stable")[:count] + 1
 
 
 STAGED_METHODS: Registry[StagedMethod] = Registry("staged method", StagedMethod, "maskrcnn_benchmark.debias.staged")

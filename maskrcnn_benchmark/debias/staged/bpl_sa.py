@@ -13,14 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from maskrcnn_benchmark.common.registry import Between, Count
-from maskrcnn_benchmark.debias.staged.base import (
-    STAGED_METHODS,
-    FinalStage,
-    StagedMethod,
-    Workshop,
-    confusion_of,
-    most_frequent,
-)
+from maskrcnn_benchmark.debias.losses.base import most_frequent
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, StagedMethod, Workshop
 
 
 def transition_matrix(confusion: np.ndarray) -> np.ndarray:
@@ -60,7 +54,7 @@ class BalanceAdjustment(StagedMethod):
             model.register_forward_hook(_adjust_logits)
 
     def prepare(self, workshop: Workshop) -> FinalStage:
-        transition = transition_matrix(confusion_of(workshop.first_model(), workshop.split))
+        transition = transition_matrix(workshop.confusion())
 
         relations = workshop.split.relations
         predicates = relations.rows[:, 2]

@@ -14,14 +14,8 @@ import torch
 from torch import Tensor
 
 from maskrcnn_benchmark.common.registry import Between, Share
-from maskrcnn_benchmark.debias.staged.base import (
-    STAGED_METHODS,
-    FinalStage,
-    ImageOutputs,
-    StagedMethod,
-    Workshop,
-    most_frequent,
-)
+from maskrcnn_benchmark.debias.losses.base import most_frequent
+from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, FinalStage, ImageOutputs, StagedMethod, Workshop
 from maskrcnn_benchmark.structures.annotations import Ragged, rows_by_key
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -86,6 +86,13 @@ class HeadSpec:
         if is_training:
             return best_foreground(logits)
         return final_labels(logits, objects, self.nms_threshold)
+
+    def classify_objects(self, objects: Objects, classifier: nn.Module | None, *inputs: Any) -> tuple[Tensor, Tensor]:
+        """[N, C] logits and [N] labels from `classifier(*inputs)`. Without one, as in PredCls, they are the given."""
+        if classifier is None:
+            return objects.logits, objects.labels
+        logits = classifier(*inputs).float()
+        return logits, self.commit_labels(logits, objects)
 
 
 class RelationHead(nn.Module, Configurable):

@@ -19,8 +19,8 @@ from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import GraphInputs, detector_labels
 from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.bipartite import BipartiteStep
-from maskrcnn_benchmark.modeling.layers.linear import PairLinear, idle, xavier_linear
-from maskrcnn_benchmark.modeling.relation.layout_features import expected_embedding
+from maskrcnn_benchmark.modeling.layers.labels import expected_embedding
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear, idle, two_layers, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.outputs import HeadOutput
 
@@ -35,9 +35,7 @@ class ConfidenceEstimator(nn.Module):
     def __init__(self, spec: HeadSpec, width_in: int, width: int):
         super().__init__()
         self.embedding = spec.label_embedding()
-        self.position = nn.Sequential(
-            nn.Linear(geometry.BOX_CODE_DIM, _POSITION_DIM), nn.ReLU(), nn.Linear(_POSITION_DIM, _POSITION_DIM)
-        )
+        self.position = two_layers(geometry.BOX_CODE_DIM, _POSITION_DIM, _POSITION_DIM)
         self.of_objects = PairLinear(_POSITION_DIM + spec.embed_dim, width)
         self.of_edge = nn.Linear(width_in, width)
         self.mix = nn.Sequential(nn.LayerNorm(2 * width), nn.ReLU(), nn.Linear(2 * width, width))

@@ -7,6 +7,7 @@ subtracts what the model says when the objects' features are replaced by their t
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -85,13 +86,14 @@ class Causal(RelationHead):
     def forward(self, scene: Scene) -> HeadOutput:
         context = self.context(scene)
         corners = geometry.corner_code(scene.objects, scene.pairs)
-        features = self._pair_features(context, corners, scene)
+        features = self._pair_features(context.edges, corners, scene)
+        objects = (context.logits, context.labels, context.label_embeddings)
         if not self.training and self.uses_test_options and self.effect != "none":
-            return context.head_output(self._effect(context, features, scene), features, includes_priors=True)
+            return HeadOutput(self._effect(context, features, scene), features, *objects, includes_priors=True)
 
         visual = self.visual_classifier(scene.union_features)  # [P, R]
         prior = scene.priors(context.labels, context.label_embeddings).total  # [P, R]
-        losses = {}
+        losses = dict(context.losses)
         if self.training:
             if self.means:
                 self.means.decoder.update(context.decoder_input)
@@ -102,11 +104,11 @@ class Causal(RelationHead):
             if self.gate is None:
                 losses["visual_branch"] = _branch_loss(visual, scene)
                 losses["prior_branch"] = _branch_loss(prior, scene)
-        return context.head_output(self._fuse(features, visual, prior), features, losses, includes_priors=True)
+        return HeadOutput(self._fuse(features, visual, prior), features, *objects, losses, includes_priors=True)
 
-    def _pair_features(self, context: Context, corners: Tensor, scene: Scene) -> Tensor:
-        """[P, pooling_dim] the input of the context branch."""
-        features = self.joint.of_roles(self.roles(context.edges), scene.pairs).relu_()
+    def _pair_features(self, edges: Tensor, corners: Tensor, scene: Scene) -> Tensor:
+        """[P, pooling_dim] the input of the context branch, from the [N, hidden] edge context."""
+        features = self.joint.of_roles(self.roles(edges), scene.pairs).relu_()
         return features if self.spatial is None else features * self.spatial(corners)
 
     def _fuse(self, features: Tensor, visual: Tensor | float, prior: Tensor | float) -> Tensor:
@@ -125,26 +127,30 @@ class Causal(RelationHead):
             NIE = Y(k_bar, q) - Y(k_bar, q_bar)
             TE = Y(k, q) - Y(k_bar, q_bar)
         """
-        mean_context = self.context.with_edge_input(context, self.means.edge.mean)
-        mean_features = self._pair_features(mean_context, self.means.corners.mean[None], scene)  # k_bar
+        num_objects = len(scene.objects)
+        mean_input = torch.cat([self.means.edge.mean.expand(num_objects, -1), context.encoded], 1)
+        mean_edges = self.context.edge_encoder(mean_input, context.layout)
+        mean_features = self._pair_features(mean_edges, self.means.corners.mean[None], scene)  # k_bar
 
         # Under sum fusion the visual branch cancels in every effect, which saves the union features.
         is_sum = self.gate is None
         visual = 0.0 if is_sum else self.visual_classifier(scene.union_features)
         if self.effect == "TDE":
-            prior = 0.0 if is_sum else _expected_prior(context, scene)  # it cancels too
+            # Here the prior cancels too.
+            prior = 0.0 if is_sum else _expected_prior(context.logits, context.label_embeddings, scene)
             return self._fuse(features, visual, prior) - self._fuse(mean_features, visual, prior)
 
-        prior = _expected_prior(context, scene)
-        mean_labels = self.context.with_decoder_input(context, self.means.decoder.mean, scene.objects)  # q_bar
-        mean_prior = _expected_prior(mean_labels, scene)
+        prior = _expected_prior(context.logits, context.label_embeddings, scene)
+        mean_input = self.means.decoder.mean.expand(num_objects, -1)
+        mean_logits, _, mean_embeddings = self.context.classify(mean_input, context.layout, scene.objects)  # q_bar
+        mean_prior = _expected_prior(mean_logits, mean_embeddings, scene)
         factual = self._fuse(mean_features if self.effect == "NIE" else features, visual, prior)
         return factual - self._fuse(mean_features, visual, mean_prior)
 
 
-def _expected_prior(context: Context, scene: Scene) -> Tensor:
-    """[P, R] the priors, averaged over the context's label probabilities."""
-    return scene.priors(context.object_logits.softmax(1), context.label_embeddings).total
+def _expected_prior(logits: Tensor, embeddings: Tensor, scene: Scene) -> Tensor:
+    """[P, R] the priors, averaged over the label probabilities of these [N, C] logits."""
+    return scene.priors(logits.softmax(1), embeddings).total
 
 
 def _branch_loss(logits: Tensor, scene: Scene) -> Tensor:

@@ -11,11 +11,17 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.common.distributed import global_mean
 from maskrcnn_benchmark.common.registry import Count, NonNegative, Positive, Share
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.heads.shared.hybrid_attention import HybridEncoder, HybridObjects
+from maskrcnn_benchmark.modeling.heads.shared.attention_context import HybridEncoder, HybridObjects
 from maskrcnn_benchmark.modeling.layers.attention import AttentionBlock, BlockShape
+from maskrcnn_benchmark.modeling.layers.linear import joined_roles, two_layers
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.objects import Pairs
 from maskrcnn_benchmark.structures.outputs import HeadOutput
+
+
+def _cross_attention(shape: BlockShape) -> AttentionBlock:
+    block = AttentionBlock(shape)
+    block.weight_dropout = 0.0  # the release drops no attention weights here
+    return block
 
 
 class PairObjectLayer(nn.Module):
@@ -24,9 +30,9 @@ class PairObjectLayer(nn.Module):
     def __init__(self, shape: BlockShape, updates_objects: bool):
         super().__init__()
         self.pair_self = AttentionBlock(shape)
-        self.pair_cross = AttentionBlock(shape, drops_weights=False)
+        self.pair_cross = _cross_attention(shape)
         self.object_self = AttentionBlock(shape) if updates_objects else None
-        self.object_cross = AttentionBlock(shape, drops_weights=False) if updates_objects else None
+        self.object_cross = _cross_attention(shape) if updates_objects else None
 
     def forward(self, edges: Tensor, nodes: Tensor, scene: Scene, touches: Tensor) -> tuple[Tensor, Tensor]:
         """[P, width] and [N, width] to the same. `touches` is [B, padded pairs, padded objects]."""
@@ -46,9 +52,9 @@ class Branch(nn.Module):
     def __init__(self, width: int, union_dim: int, contrast_dim: int, num_predicates: int):
         super().__init__()
         self.gate = nn.Linear(width, union_dim)
-        self.classifier = _two_layers(union_dim + width, union_dim, num_predicates)
-        self.gated_projector = _two_layers(union_dim, union_dim, contrast_dim)
-        self.context_projector = _two_layers(width, width, contrast_dim)
+        self.classifier = two_layers(union_dim + width, union_dim, num_predicates)
+        self.gated_projector = two_layers(union_dim, union_dim, contrast_dim)
+        self.context_projector = two_layers(width, width, contrast_dim)
 
     def contrastive_loss(self, gated: Tensor, context: Tensor, kinds: Tensor, temperature: float) -> Tensor:
         """The sum over the two parts. `kinds` is [P]: pairs of one kind attract each other, unless it is 0 or less."""
@@ -64,10 +70,6 @@ class Branch(nn.Module):
             log_shares = ((units[anchors] @ units.T).float() / temperature).log_softmax(1)
             errors.append(-(log_shares * positives).sum(1) / positives.sum(1))
         return global_mean(errors[0] + errors[1])
-
-
-def _two_layers(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(), nn.Linear(hidden, width_out))
 
 
 @HEADS.register("DRMPredictor", title="DRM", subtree="DRM")
@@ -125,9 +127,10 @@ class DRM(RelationHead):
     def forward(self, scene: Scene) -> HeadOutput:
         pairs, unions = scene.pairs, scene.union_features
         objects = self.objects(scene)
-        of_predicates = self._predicate_context(objects.described, scene)  # [P, hidden]
-        visual = torch.cat([_joined_roles(self.visual_roles(objects.described), pairs), unions], 1)
-        textual = _joined_roles(self.textual_roles(objects.label_embeddings), pairs)
+        described = torch.cat([scene.object_features, objects.encoded], 1)
+        of_predicates = self._predicate_context(described, scene)  # [P, hidden]
+        visual = torch.cat([joined_roles(self.visual_roles(described), pairs), unions], 1)
+        textual = joined_roles(self.textual_roles(objects.label_embeddings), pairs)
         of_triplets = self.triplet_encoder(visual, textual, pairs.segments)  # [P, hidden]
 
         gated_predicates = self.predicate_branch.gate(of_predicates) * unions
@@ -168,9 +171,3 @@ class DRM(RelationHead):
         class_pairs = pairs.of_subject(labels) * self.num_classes + pairs.of_object(labels)
         triplets = pairs.targets * self.num_classes**2 + class_pairs
         return pairs.targets, torch.where(pairs.targets > 0, triplets, 0)
-
-
-def _joined_roles(roles: Tensor, pairs: Pairs) -> Tensor:
-    """[N, 2 * width] to [P, 2 * width]: the subject's first half, and the object's second."""
-    as_subject, as_object = roles.chunk(2, dim=1)
-    return torch.cat([pairs.of_subject(as_subject), pairs.of_object(as_object)], 1)

@@ -13,7 +13,6 @@ from typing import Annotated, Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 from torchvision.ops import roi_align
 
 from maskrcnn_benchmark.common.errors import InputError, blame
@@ -22,6 +21,7 @@ from maskrcnn_benchmark.common.torch_files import read_torch_file
 from maskrcnn_benchmark.modeling.heads.base import HEADS, IMPOSSIBLE, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
 from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
+from maskrcnn_benchmark.modeling.layers.recomputation import recomputed_if
 from maskrcnn_benchmark.modeling.perception.backbones.bodies import timm_format, timm_model
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures import boxes as box_ops
@@ -156,14 +156,7 @@ class DT2(RelationHead):
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
         appearances, entities = self._encode_all(self._crops(scene))
-
-        # The entity branch classifies the objects.
-        if self.object_classifier is None:
-            object_logits = objects.logits
-            labels = objects.labels
-        else:
-            object_logits = self.object_classifier(entities).float()
-            labels = self.spec.commit_labels(object_logits, objects)
+        object_logits, labels = self.spec.classify_objects(objects, self.object_classifier, entities)
 
         # The predicate branch reads the appearance and the label of both objects, and their geometry.
         embeddings = self.label_embedding(labels)
@@ -190,24 +183,10 @@ class DT2(RelationHead):
                 self.train()
         # Chunks of like size, since batch norm over a last few crops would be noisy.
         chunks = crops.tensor_split(max(1, math.ceil(len(crops) / _CROPS_AT_A_TIME)))
-        encoded = []
-        for chunk in chunks:
-            if len(chunks) > 1 and torch.is_grad_enabled():
-                encoded.append(self._encode_twice(chunk))
-            else:
-                encoded.append(self._encode(chunk))
+        again = {"preserve_rng_state": False, "context_fn": lambda: (nullcontext(), self._statistics_unchanged())}
+        encoded = [recomputed_if(len(chunks) > 1, self._encode, chunk, **again) for chunk in chunks]
         appearances, entities = zip(*encoded, strict=True)
         return torch.cat(appearances), None if self.entity is None else torch.cat(entities)
-
-    def _encode_twice(self, crops: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Once now, keeping no activations, and once more in the backward pass."""
-        return checkpoint(
-            self._encode,
-            crops,
-            use_reentrant=False,
-            preserve_rng_state=False,
-            context_fn=lambda: (nullcontext(), self._statistics_unchanged()),
-        )
 
     def _encode(self, crops: Tensor) -> tuple[Tensor, Tensor | None]:
         maps = self.trunk(crops)

@@ -17,17 +17,13 @@ from maskrcnn_benchmark.common.grouped import group_log_softmax, group_sum
 from maskrcnn_benchmark.common.registry import Between, Count, Setup
 from maskrcnn_benchmark.modeling.heads.base import HEADS, IMPOSSIBLE, HeadSpec
 from maskrcnn_benchmark.modeling.heads.shared.graph_inputs import FrequencyLabels, GraphHead
-from maskrcnn_benchmark.modeling.layers.linear import idle, xavier_linear
+from maskrcnn_benchmark.modeling.layers.linear import idle, two_layers, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.objects import Pairs
 from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _HEADS = 4
 _PROPOSAL_DIM = 64
-
-
-def _two_layers(width_in: int, width: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(width_in, width), nn.ReLU(), nn.Linear(width, width))
 
 
 @dataclass(frozen=True)
@@ -109,8 +105,8 @@ class GraphConvolution(nn.Module):
         self.to_subject = Collect(edge_width, node_width, heads, as_pysgg)
         self.to_object = Collect(edge_width, node_width, heads, as_pysgg)
         # A pair has one subject and one object, so its attention has nothing to choose.
-        self.from_subject = _two_layers(node_width, edge_width)
-        self.from_object = _two_layers(node_width, edge_width)
+        self.from_subject = two_layers(node_width, edge_width, edge_width)
+        self.from_object = two_layers(node_width, edge_width, edge_width)
 
     def forward(
         self, nodes: Tensor, edges: Tensor, pairs: Pairs, kept: Tensor, nodes_are_read: bool
@@ -165,8 +161,8 @@ class GraphRCNN(GraphHead):
         predicates = spec.num_predicates
         super().__init__(spec, classify_objects, classes, frequency_labels)
         self.as_pysgg = form == "pysgg"
-        self.node_input = _two_layers(spec.pooling_dim, width)
-        self.edge_input = _two_layers(spec.pooling_dim, width)
+        self.node_input = two_layers(spec.pooling_dim, width, width)
+        self.edge_input = two_layers(spec.pooling_dim, width, width)
         self.on_features = GraphConvolution(width, width, _HEADS, feature_update_step, self.as_pysgg)
         self.node_scores = xavier_linear(width, classes)
         self.edge_scores = xavier_linear(width, predicates)
@@ -175,7 +171,7 @@ class GraphRCNN(GraphHead):
         self.proposed_pairs = proposed_pairs
         self.proposal = nn.ModuleList()  # a network for the subject, and one for the object
         if proposed_pairs:
-            self.proposal.extend([_two_layers(classes, _PROPOSAL_DIM), _two_layers(classes, _PROPOSAL_DIM)])
+            self.proposal.extend(two_layers(classes, _PROPOSAL_DIM, _PROPOSAL_DIM) for _ in range(2))
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:

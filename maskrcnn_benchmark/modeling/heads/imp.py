@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.common.registry import Count, NonNegative
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.labels import best_foreground
-from maskrcnn_benchmark.modeling.layers.linear import kaiming_linear, xavier_linear
+from maskrcnn_benchmark.modeling.layers.linear import kaiming_linear, widening
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.objects import Pairs
 from maskrcnn_benchmark.structures.outputs import HeadOutput
@@ -38,8 +38,7 @@ class IterativeMessagePassing(RelationHead):
         self.steps = steps
         self.feature_lr_factor = feature_lr_factor
         self.mask_lr_factor = mask_lr_factor
-        same_width = spec.pooling_dim == spec.feature_dim
-        self.widen = nn.Identity() if same_width else xavier_linear(spec.feature_dim, spec.pooling_dim)
+        self.widen = widening(spec.feature_dim, spec.pooling_dim)
         self.node_input = kaiming_linear(spec.feature_dim, width)
         self.edge_input = kaiming_linear(spec.pooling_dim, width)
         self.node_gru = nn.GRUCell(width, width)

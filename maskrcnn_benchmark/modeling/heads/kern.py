@@ -9,12 +9,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
 from maskrcnn_benchmark.common.grouped import group_sum
 from maskrcnn_benchmark.common.registry import Count, NonNegative
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
+from maskrcnn_benchmark.modeling.layers.recomputation import recomputed_if
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.objects import Segments
 from maskrcnn_benchmark.structures.outputs import HeadOutput
@@ -160,14 +160,10 @@ class KERN(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
-        if self.objects is None:
-            object_logits = objects.logits
-            labels = objects.labels
-        else:
-            object_logits = self.objects(scene.object_features, objects.segments)
-            labels = self.spec.commit_labels(object_logits, objects)
+        own = scene.object_features
+        object_logits, labels = self.spec.classify_objects(objects, self.objects, own, objects.segments)
 
-        nodes = self.end_input(scene.object_features)
+        nodes = self.end_input(own)
         unions = self.union_input(scene.union_features)[:, None]
         ends = torch.stack([pairs.of_subject(nodes), pairs.of_object(nodes)], 1)
         if self.prior is None:
@@ -184,16 +180,10 @@ class KERN(RelationHead):
     def _classify_in_chunks(self, ends: Tensor, unions: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """`_classify` a few pairs at a time. With several chunks, the backward pass computes each again."""
         size = max(1, _CHUNK_VALUES // self.classifier.in_features)
-        recompute = torch.is_grad_enabled() and len(ends) > size
-        all_logits, all_features = [], []
-        for chunk in zip(ends.split(size), unions.split(size), prior.split(size), strict=True):
-            if recompute:
-                logits, features = checkpoint(self._classify, *chunk, use_reentrant=False)
-            else:
-                logits, features = self._classify(*chunk)
-            all_logits.append(logits)
-            all_features.append(features)
-        return torch.cat(all_logits), torch.cat(all_features)
+        chunks = zip(ends.split(size), unions.split(size), prior.split(size), strict=True)
+        results = [recomputed_if(len(ends) > size, self._classify, *chunk) for chunk in chunks]
+        logits, features = zip(*results, strict=True)
+        return torch.cat(logits), torch.cat(features)
 
     def _classify(self, ends: Tensor, union: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """[P, R] logits, and the [P, width] mean of the nodes as a pair feature of a manageable width."""

@@ -1,8 +1,8 @@
 """MOTIFS (Zellers et al., Neural Motifs, CVPR 2018), as Scene-Graph-Benchmark builds it."""
 
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.context import PairProduct
 from maskrcnn_benchmark.modeling.heads.shared.motifs_context import MotifsContext
-from maskrcnn_benchmark.modeling.heads.shared.pair_product import PairProduct
 from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.outputs import HeadOutput
@@ -29,4 +29,4 @@ class Motifs(RelationHead):
         context = self.context(scene)
         roles = self.roles(context.edges)  # [N, 2 * hidden] as a subject, and as an object
         features = self.product(roles, scene)  # [P, pooling_dim]
-        return context.head_output(self.classifier(features), features)
+        return HeadOutput(self.classifier(features), features, context.logits, context.labels, context.label_embeddings)

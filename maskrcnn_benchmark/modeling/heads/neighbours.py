@@ -13,12 +13,12 @@ from maskrcnn_benchmark.common.grouped import group_sum
 from maskrcnn_benchmark.common.registry import Count
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.layers import geometry
+from maskrcnn_benchmark.modeling.layers.labels import expected_embedding
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear
 from maskrcnn_benchmark.modeling.layers.normalisation import Standardised
-from maskrcnn_benchmark.modeling.relation.layout_features import expected_embedding
-from maskrcnn_benchmark.modeling.relation.pairs import joined_pairs
+from maskrcnn_benchmark.modeling.relation.pairs import pairs_of
 from maskrcnn_benchmark.modeling.relation.scene import Scene
-from maskrcnn_benchmark.structures.objects import Objects, Pairs, Segments
+from maskrcnn_benchmark.structures.objects import Objects
 from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 _HEADS = 4
@@ -42,7 +42,8 @@ class NeighbourAttention(nn.Module):
 
     def forward(self, nodes: Tensor, objects: Objects) -> Tensor:
         """[N, width] to what is added to them."""
-        links = _all_pairs(objects)
+        # All pairs, whichever are trained on or tested, so that an object's context is the same.
+        links = pairs_of([np.argwhere(~np.eye(count, dtype=bool)) for count in objects.segments.counts], objects)
         hidden = self.of_ends.of_pairs(nodes, nodes, links) + self.of_layout(geometry.layout_code(objects, links))
         hidden = F.gelu(hidden)
         weights = self.score(hidden).float().clamp(max=_MAX_SCORE).exp()[..., None]  # [links, heads, 1]
@@ -54,14 +55,6 @@ class NeighbourAttention(nn.Module):
         counts = np.repeat(objects.segments.counts, objects.segments.counts).astype(np.float32)
         crowding = to_device(np.log(counts) - _TYPICAL_LOG_COUNT, nodes.device)
         return self.output(torch.column_stack([self.dropout(gathered.flatten(1)), crowding]))
-
-
-def _all_pairs(objects: Objects) -> Pairs:
-    """Whichever pairs are trained on or tested, so that an object's context is the same."""
-    per_image = [np.argwhere(~np.eye(count, dtype=bool)) for count in objects.segments.counts]
-    device = objects.boxes.device
-    subjects, others = to_device(joined_pairs(per_image, objects).T, device)
-    return Pairs(Segments.of([len(pairs) for pairs in per_image], device), subjects, others)
 
 
 @HEADS.register("NeighboursPredictor", title="Neighbours", subtree="NEIGHBOURS")

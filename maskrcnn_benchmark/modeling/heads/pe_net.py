@@ -118,12 +118,7 @@ class PrototypeEmbedding(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
-        if self.object_classifier is None:
-            object_logits = objects.logits
-            labels = objects.labels
-        else:
-            object_logits = self.object_classifier(scene).float()
-            labels = self.spec.commit_labels(object_logits, objects)
+        object_logits, labels = self.spec.classify_objects(objects, self.object_classifier, scene)
 
         embeddings = self.label_embedding(labels)
         features = self._pair_features(embeddings, scene)

@@ -12,6 +12,7 @@ from maskrcnn_benchmark.common.distributed import global_ratio
 from maskrcnn_benchmark.common.grouped import group_max
 from maskrcnn_benchmark.common.registry import Count, NonNegative, Share
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.labels import best_foreground
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
@@ -36,8 +37,7 @@ def _offsets(source: Tensor, target: Tensor) -> Tensor:
 def spatial_code(objects: Objects, pairs: Pairs) -> Tensor:
     """[P, 28] the offsets between the subject, the object and their union, then where both lie in the image."""
     boxes = objects.boxes
-    area = (box_ops.sides(boxes) / objects.image_sizes).prod(1, keepdim=True)
-    positions = torch.cat([boxes / objects.image_sizes.repeat(1, 2), area], 1)  # [N, 5]
+    positions = geometry.box_code(objects)[:, 4:]  # [N, 5] corners and area
     subject_boxes = pairs.of_subject(boxes)
     object_boxes = pairs.of_object(boxes)
     union_boxes = box_ops.enclosing(subject_boxes, object_boxes)

@@ -4,8 +4,8 @@ import torch
 
 from maskrcnn_benchmark.common.registry import Count, Share
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.heads.shared.hybrid_attention import HybridEncoder, HybridObjects
-from maskrcnn_benchmark.modeling.heads.shared.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.heads.shared.attention_context import HybridEncoder, HybridObjects
+from maskrcnn_benchmark.modeling.heads.shared.context import PairProduct
 from maskrcnn_benchmark.modeling.layers.attention import BlockShape
 from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
@@ -51,7 +51,8 @@ class SHA(RelationHead):
     def forward(self, scene: Scene) -> HeadOutput:
         pairs = scene.pairs
         objects = self.objects(scene)
-        context = self.edge_encoder(objects.described, objects.label_embeddings, scene.objects.segments)
+        described = torch.cat([scene.object_features, objects.encoded], 1)
+        context = self.edge_encoder(described, objects.label_embeddings, scene.objects.segments)
 
         roles = self.roles(context)  # [N, 2 * hidden] as a subject, and as an object
         as_subject, as_object = roles.chunk(2, dim=1)

@@ -6,7 +6,7 @@ from torch import nn
 from maskrcnn_benchmark.common.registry import Count, Share
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.heads.shared.attention_context import ObjectAttention
-from maskrcnn_benchmark.modeling.heads.shared.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.heads.shared.context import PairProduct
 from maskrcnn_benchmark.modeling.layers.attention import AttentionBlock, BlockShape
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear, role_projection, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene

@@ -1,7 +1,7 @@
 """VCTree (Tang et al., Learning to Compose Dynamic Tree Structures for Visual Contexts, CVPR 2019)."""
 
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
-from maskrcnn_benchmark.modeling.heads.shared.pair_product import PairProduct
+from maskrcnn_benchmark.modeling.heads.shared.context import PairProduct
 from maskrcnn_benchmark.modeling.heads.shared.tree_context import ClassPrior, TreeContext
 from maskrcnn_benchmark.modeling.layers.linear import role_projection, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
@@ -33,4 +33,5 @@ class VCTree(RelationHead):
         context = self.context(scene)
         roles = self.roles(context.edges).relu()  # [N, 2 * hidden] as a subject, and as an object
         features = self.product(roles, scene)  # [P, pooling_dim]
-        return context.head_output(self.classifier(features), features)
+        logits = self.classifier(features)
+        return HeadOutput(logits, features, context.logits, context.labels, context.label_embeddings, context.losses)

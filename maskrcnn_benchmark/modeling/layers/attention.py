@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.modeling.layers.recomputation import recomputed_if_large
+from maskrcnn_benchmark.modeling.layers import recomputation
 from maskrcnn_benchmark.structures.objects import Segments
 
 
@@ -27,10 +27,9 @@ class AttentionBlock(nn.Module):
     `nn.TransformerEncoderLayer` would not do, since it cannot set the size of a head.
     """
 
-    def __init__(self, shape: BlockShape, drops_weights: bool = True):
-        """Dropout acts on each branch, and with `drops_weights` on the attention weights too."""
+    def __init__(self, shape: BlockShape):
         super().__init__()
-        self.weight_dropout = shape.dropout if drops_weights else 0.0
+        self.weight_dropout = shape.dropout  # of the attention weights
         self.heads = shape.heads
         self.query = nn.Linear(shape.width, shape.heads * shape.key_dim)
         self.key = nn.Linear(shape.width, shape.heads * shape.key_dim)
@@ -54,8 +53,8 @@ class AttentionBlock(nn.Module):
         visible: Tensor | None = None,
     ) -> Tensor:
         """Update [K, width] tokens, of objects or pairs, from the [N, width] memory. `visible` is as in `attend`."""
-        rows = sum(segments.counts)
-        return recomputed_if_large(rows, self._update, tokens, segments, memory, memory_segments, visible)
+        is_large = sum(segments.counts) > recomputation.MANY_ROWS
+        return recomputation.recomputed_if(is_large, self._update, tokens, segments, memory, memory_segments, visible)
 
     def _update(
         self, tokens: Tensor, segments: Segments, memory: Tensor, memory_segments: Segments, visible: Tensor | None

@@ -1,8 +1,8 @@
-"""Choosing one label for each object."""
+"""From the objects' logits to their labels, and to the embeddings of those."""
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from maskrcnn_benchmark.common.devices import by_image, to_device
 from maskrcnn_benchmark.structures import boxes as box_ops
@@ -61,3 +61,8 @@ def _late_nms_of_image(class_boxes: np.ndarray, probabilities: np.ndarray, thres
         remaining[overlapping, column] = remaining[overlapping, column].clip(max=0)
         remaining[box] = done
     return labels
+
+
+def expected_embedding(logits: Tensor, table: nn.Embedding) -> Tensor:
+    """[N, E] the mean embedding under each object's label distribution, background included."""
+    return logits.softmax(1) @ table.weight

@@ -1,5 +1,6 @@
 """Linear maps with the initialisations and shortcuts that the heads share."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -23,12 +24,27 @@ def kaiming_linear(width_in: int, width_out: int) -> nn.Linear:
     return layer
 
 
+def two_layers(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(), nn.Linear(hidden, width_out))
+
+
+def widening(width_in: int, width_out: int) -> nn.Module:
+    """A map from one width to another, or nothing if they are the same."""
+    return nn.Identity() if width_in == width_out else xavier_linear(width_in, width_out)
+
+
 def role_projection(width: int) -> nn.Linear:
     """A linear layer from an object's context to its two roles: the subject half, then the object half."""
     layer = nn.Linear(width, 2 * width)
     nn.init.normal_(layer.weight, std=10 / width**0.5)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def joined_roles(roles: Tensor, pairs: Pairs) -> Tensor:
+    """[N, 2 * width] to [P, 2 * width]: the subject's first half, and the object's second."""
+    as_subject, as_object = roles.chunk(2, dim=1)
+    return torch.cat([pairs.of_subject(as_subject), pairs.of_object(as_object)], 1)
 
 
 class PairLinear(nn.Linear):

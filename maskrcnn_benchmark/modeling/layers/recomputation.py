@@ -1,20 +1,21 @@
-"""Trading time for memory in training, where a batch has very many pairs."""
+"""Trading time for memory in training, where a batch has very many pairs or objects."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 from torch.utils.checkpoint import checkpoint
+
+T = TypeVar("T")
 
 MANY_ROWS = 16_384  # the usual recipes have at most 12,288 pairs in a batch
 
 
-def recomputed_if_large(rows: int, compute: Callable[..., Tensor], *inputs: Any) -> Tensor:
-    """Call `compute`. For a batch of more than MANY_ROWS it keeps no activations, and the backward pass runs it again.
+def recomputed_if(is_large: bool, compute: Callable[..., T], *inputs: Any, **checkpoint_options: Any) -> T:
+    """Call `compute`. If the batch `is_large` it keeps no activations, and the backward pass runs it again.
 
     It must change no running statistics, or they would count the batch twice.
     """
-    if rows > MANY_ROWS and torch.is_grad_enabled():
-        return checkpoint(compute, *inputs, use_reentrant=False)
+    if is_large and torch.is_grad_enabled():
+        return checkpoint(compute, *inputs, use_reentrant=False, **checkpoint_options)
     return compute(*inputs)

@@ -1,18 +1,22 @@
-"""Choosing the networks that give a head its object and union features."""
+"""A head's object and union features: from labels and geometry alone, from a feature of each box, or from maps."""
 
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.heads.base import HeadSpec
+from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.fourier import SmallConvolution
+from maskrcnn_benchmark.modeling.layers.labels import expected_embedding
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear
+from maskrcnn_benchmark.modeling.layers.normalisation import NormalisedLinear
 from maskrcnn_benchmark.modeling.perception.base import Perception
 from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP, Pooling
-from maskrcnn_benchmark.modeling.relation.box_features import PairedObjects, ProjectedObjects
-from maskrcnn_benchmark.modeling.relation.layout_features import LayoutObjects, LayoutUnions
 from maskrcnn_benchmark.modeling.relation.pooled_features import MaskEncoder, PooledObjects, PooledUnions
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,70 @@ class FeatureSpec:
     union_channels: int
     pair_geometry: Literal["masks", "layout"]
     dropout: float
+
+
+class LayoutObjects(nn.Module):
+    """[N, width] object features from each object's label distribution and box. It reads no feature maps."""
+
+    def __init__(self, embedding: nn.Embedding, width: int):
+        super().__init__()
+        self.embedding = embedding
+        self.label = nn.Linear(embedding.embedding_dim, width)
+        self.box = NormalisedLinear(geometry.BOX_CODE_DIM, width)
+
+    def forward(self, objects: Objects, _: object = None) -> Tensor:
+        embeddings = expected_embedding(objects.logits, self.embedding)
+        return F.relu(self.label(embeddings) + self.box(geometry.box_code(objects)))
+
+
+class LayoutUnions(nn.Module):
+    """[P, width] union features from each pair's two label distributions and its layout. It reads no feature maps."""
+
+    def __init__(self, embedding: nn.Embedding, width: int, dropout: float):
+        super().__init__()
+        self.embedding = embedding
+        self.labels = PairLinear(embedding.embedding_dim, width)
+        self.layout = NormalisedLinear(geometry.LAYOUT_CODE_DIM, width)
+        self.mix = nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, objects: Objects, pairs: Pairs, _: object = None) -> Tensor:
+        embeddings = self.dropout(expected_embedding(objects.logits, self.embedding))
+        hidden = self.labels.of_pairs(embeddings, embeddings, pairs) + self.layout(geometry.layout_code(objects, pairs))
+        return F.relu(self.mix(F.relu(hidden)))
+
+
+class ProjectedObjects(nn.Module):
+    """[N, width] object features from each box's feature and its place in the image."""
+
+    def __init__(self, channels: int, width: int, dropout: float):
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.project = nn.Linear(channels, width)
+        self.box = NormalisedLinear(geometry.BOX_CODE_DIM, width)
+
+    def forward(self, objects: Objects, box_features: Tensor) -> Tensor:
+        inputs = self.dropout(_normalised(box_features))
+        return self.dropout(F.relu(self.project(inputs) + self.box(geometry.box_code(objects))))
+
+
+class PairedObjects(nn.Module):
+    """[P, width] union features from the two boxes' features, their labels and their layout. Nothing is pooled."""
+
+    def __init__(self, channels: int, width: int, layout: LayoutUnions, dropout: float):
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.project = PairLinear(channels, width)
+        self.layout = layout
+
+    def forward(self, objects: Objects, pairs: Pairs, box_features: Tensor) -> Tensor:
+        inputs = self.dropout(_normalised(box_features))
+        return F.relu(self.project.of_pairs(inputs, inputs, pairs)) + self.layout(objects, pairs)
+
+
+def _normalised(features: Tensor) -> Tensor:
+    """Each network has its own scale."""
+    return F.layer_norm(features, features.shape[1:])
 
 
 def build_object_features(spec: FeatureSpec, head: HeadSpec, perception: Perception) -> nn.Module:

@@ -32,7 +32,6 @@ class PriorFusion(WithFrequencyTable):
         """`label_embedding` is for a head that has none of its own."""
         super().__init__()
         self.num_predicates = stats.vocabulary.num_predicates
-        self.adds_frequency_in_training = True
         if spec.has_frequency:
             self.count_table(stats, spec.trains_frequency)
         self.embedding_map = PairLinear(embed_dim, self.num_predicates) if spec.smoothed else None
@@ -44,8 +43,7 @@ class PriorFusion(WithFrequencyTable):
         total = objects.boxes.new_zeros(pairs.subjects.shape[0], self.num_predicates)  # `len` would not export
         if self.frequency_bias is not None:
             frequency = self._of_pairs(objects, pairs, labels)
-            if self.adds_frequency_in_training or not self.training:
-                total = frequency if self.embedding_map is None else frequency.sigmoid()
+            total = frequency if self.embedding_map is None else frequency.sigmoid()
         if self.embedding_map is not None:
             if self.label_embedding is not None:
                 embeddings = self.label_embedding(labels)
@@ -53,11 +51,6 @@ class PriorFusion(WithFrequencyTable):
             embedding = self.embedding_map.of_pairs(embeddings, embeddings, pairs).float()
             total = total + embedding
         return Priors(frequency, embedding, total)
-
-    def leave_frequency_out_of_training(self) -> None:
-        self.adds_frequency_in_training = False
-        if self.frequency_bias is not None:
-            self.frequency_bias.requires_grad_(False)
 
     def recount(self, stats: DatasetStats) -> None:
         """Start the FREQ table again, from the counts of another training set."""

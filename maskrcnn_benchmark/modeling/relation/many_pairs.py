@@ -1,9 +1,9 @@
 """Running a relation model at test time on more pairs than fit in memory at once. 1,000 boxes have 999,000."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.limits import MAX_PAIR_VALUES
@@ -13,6 +13,7 @@ from maskrcnn_benchmark.structures.objects import Pairs
 
 _MANY_PAIRS = 65_536  # in one image
 _PAIRS_IN_A_PART = 16_384
+_BY_PAIR = ("predicate_logits", "pair_features", "visual", "frequency", "embedding")  # fields of a RelationOutput
 
 
 def run_on_pairs(model: RelationModel, percept: Percept, pairs: Pairs, needs_features: bool) -> ModelOutput:
@@ -32,23 +33,11 @@ def run_on_pairs(model: RelationModel, percept: Percept, pairs: Pairs, needs_fea
         if model.object_features is not None:  # so that they are not pooled again
             percept = replace(percept, object_features=output.scene.object_features)
 
-    relations = replace(
-        parts[0],
-        predicate_logits=torch.cat([part.predicate_logits for part in parts]),
-        pair_features=torch.cat([part.pair_features for part in parts]),
-        visual=torch.cat([part.visual for part in parts]),
-        frequency=_joined([part.frequency for part in parts]),
-        embedding=_joined([part.embedding for part in parts]),
-        pairs=pairs,
-        model_input=ModelInput(percept, pairs),
-    )
+    names = [name for name in _BY_PAIR if getattr(parts[0], name) is not None]
+    joined: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+    relations = replace(parts[0], pairs=pairs, model_input=ModelInput(percept, pairs), **joined)
     head = replace(output.head, logits=relations.visual, pair_features=relations.pair_features)
     return ModelOutput(replace(output.scene, pairs=pairs), head, relations)
-
-
-def _joined(parts: list[Tensor | None]) -> Tensor | None:
-    present = [part for part in parts if part is not None]
-    return torch.cat(present) if present else None
 
 
 def _check_fits(model: RelationModel, num_pairs: int) -> None:

@@ -159,17 +159,13 @@ class RelationModel(nn.Module):
             object_logits=head.object_logits,
             model_input=inputs,
         )
-        return ModelOutput(scene, head, replace(relations, predicate_logits=self._final_logits(relations)))
-
-    def _final_logits(self, relations: RelationOutput) -> Tensor:
-        logits = relations.predicate_logits
         if self.loss_classifier is not None:
-            num_pairs, num_predicates = logits.shape
             logits = self.loss_classifier(relations)
             if not torch.compiler.is_compiling():
-                check_tensor(self.loss_classifier, "forward", logits, {"P": num_pairs, "R": num_predicates})
-            logits = logits.float()
-        return logits
+                shape = {"P": len(pairs), "R": self.head_spec.num_predicates}
+                check_tensor(self.loss_classifier, "forward", logits, shape)
+            relations = replace(relations, predicate_logits=logits.float())
+        return ModelOutput(scene, head, relations)
 
     def _object_features(self, percept: Percept, edit: Edit | None = None) -> Tensor:
         features = percept.object_features

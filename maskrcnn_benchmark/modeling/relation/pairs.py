@@ -31,10 +31,7 @@ class InferencePairs:
             if shares is not None and len(pairs) > self.shortlist:
                 pairs = pairs[best_rows(promise(found.boxes, found.scores, shares[image], pairs), self.shortlist)]
             chosen.append(pairs)
-        rows = joined_pairs(chosen, objects)
-        device = objects.boxes.device
-        segments = Segments.of([len(pairs) for pairs in chosen], device)
-        return Pairs(segments, to_device(rows[:, 0], device), to_device(rows[:, 1], device))
+        return pairs_of(chosen, objects)
 
 
 ALL_PAIRS = InferencePairs(require_overlap=False, limit=0, shortlist=0)
@@ -69,6 +66,13 @@ def on_host(objects: Objects, labels: Tensor) -> list[Detections]:
         boxes, image_labels, scores = np.hsplit(rows, [4, 5])
         per_image.append(Detections(boxes, image_labels[:, 0].astype(np.int64), scores[:, 0]))
     return per_image
+
+
+def pairs_of(per_image: Sequence[np.ndarray], objects: Objects) -> Pairs:
+    """The batch's pairs, from each image's rows. Their first two columns count the objects of that image."""
+    rows, device = joined_pairs(per_image, objects), objects.boxes.device
+    segments = Segments.of([len(pairs) for pairs in per_image], device)
+    return Pairs(segments, to_device(rows[:, 0], device), to_device(rows[:, 1], device))
 
 
 def joined_pairs(per_image: Sequence[np.ndarray], objects: Objects) -> np.ndarray:

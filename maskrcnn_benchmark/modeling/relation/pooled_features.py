@@ -1,5 +1,6 @@
 """Object and union features pooled from a perception's feature maps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +12,6 @@ from maskrcnn_benchmark.modeling.layers.fourier import SmallConvolution
 from maskrcnn_benchmark.modeling.layers.normalisation import LocalBatchNorm
 from maskrcnn_benchmark.modeling.perception.box_mlp import BoxMLP
 from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
-from maskrcnn_benchmark.modeling.relation.layout_features import LayoutUnions
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
@@ -19,7 +19,10 @@ from maskrcnn_benchmark.structures.objects import Objects, Pairs
 _CHUNK = {"cpu": 1024, "cuda": 8192}
 # Rows at a time in the convolutions, on a CPU. Their large buffers then stay in its caches and its heap.
 _CPU_PART = 128
+# Boxes at a time in a very large batch, since a box from all levels is the largest tensor of a step.
 _TRAINING_PART = 4096
+
+ConvolvedMasks = tuple[Tensor, Tensor]  # [N, h, w, channels / 2] for each object as a subject, and as an object
 
 
 class PooledObjects(nn.Module):
@@ -33,14 +36,6 @@ class PooledObjects(nn.Module):
     def forward(self, objects: Objects, maps: Pyramid) -> Tensor:
         pooled = self.mlp.pool(maps, objects.boxes, objects.segments.image)
         return self.mlp(self.dropout(pooled))
-
-
-@dataclass(frozen=True)
-class ConvolvedMasks:
-    """Each object's mask after the first convolution, in its two roles. Both are [N, h, w, channels / 2]."""
-
-    as_subject: Tensor
-    as_object: Tensor
 
 
 class MaskEncoder(nn.Module):
@@ -60,11 +55,12 @@ class MaskEncoder(nn.Module):
         subject_weight, object_weight = self.conv1.weight.chunk(2, dim=1)
         as_subject = F.conv2d(masks, subject_weight, self.conv1.bias, stride=2, padding=3)
         as_object = F.conv2d(masks, object_weight, stride=2, padding=3)
-        return ConvolvedMasks(as_subject.permute(0, 2, 3, 1).contiguous(), as_object.permute(0, 2, 3, 1).contiguous())
+        return as_subject.permute(0, 2, 3, 1).contiguous(), as_object.permute(0, 2, 3, 1).contiguous()
 
     def forward(self, masks: ConvolvedMasks, subjects: Tensor, objects: Tensor) -> Tensor:
         """[P, channels, resolution, resolution], for the [P] rows of the subjects and of the objects."""
-        convolved = masks.as_subject.index_select(0, subjects).add_(masks.as_object.index_select(0, objects))
+        as_subject, as_object = masks
+        convolved = as_subject.index_select(0, subjects).add_(as_object.index_select(0, objects))
         hidden = self.norm1(convolved.relu_().permute(0, 3, 1, 2))
         hidden = F.max_pool2d(hidden, 3, stride=2, padding=1)
         return self.norm2(self.conv2(hidden).relu_())
@@ -123,7 +119,7 @@ class PooledUnions(nn.Module):
         mlp: BoxMLP,
         reduce: SmallConvolution | None,
         masks: MaskEncoder | None,
-        layout: LayoutUnions | None,
+        layout: nn.Module | None,
         dropout: float,
     ):
         """With `reduce`, the box is pooled from all levels."""
@@ -149,19 +145,22 @@ class PooledUnions(nn.Module):
         return features
 
     def _encode(self, unions: _UnionBoxes, masks: ConvolvedMasks | None, maps: Pyramid) -> Tensor:
-        parts = []
-        for part in self._pooling_parts(unions):
-            boxes, images = unions.boxes[part], unions.images[part]
-            parts.append(recomputation.recomputed_if_large(len(unions.subjects), self._pool, maps, boxes, images))
+        num_pairs = len(unions.subjects)
+        is_large = num_pairs > recomputation.MANY_ROWS
+        size = _CPU_PART if unions.boxes.is_cpu and not self.training else max(num_pairs, 1)
+        parts = [
+            recomputation.recomputed_if(is_large, self._pool, maps, boxes, images)
+            for boxes, images in _parts(_TRAINING_PART if is_large else size, unions.boxes, unions.images)
+        ]
         pooled = self.dropout(_joined(parts))  # [K, channels, resolution, resolution]
         if self.masks is None:
             return self.mlp(pooled).index_select(0, unions.box_of_pair)
 
         parts = []
-        for part in self._parts(unions.box_of_pair):
+        for box_rows, subjects, objects in _parts(size, unions.box_of_pair, unions.subjects, unions.objects):
             # Indexing in channels-last order keeps that memory layout.
-            of_pairs = pooled.permute(0, 2, 3, 1).index_select(0, unions.box_of_pair[part]).permute(0, 3, 1, 2)
-            shapes = self.masks(masks, unions.subjects[part], unions.objects[part])
+            of_pairs = pooled.permute(0, 2, 3, 1).index_select(0, box_rows).permute(0, 3, 1, 2)
+            shapes = self.masks(masks, subjects, objects)
             parts.append((of_pairs + shapes).flatten(1))
         inputs = _joined(parts)
         del parts  # as large as the inputs
@@ -173,16 +172,10 @@ class PooledUnions(nn.Module):
         pooling = self.mlp.pooling
         return self.reduce(maps.pool_all_levels(boxes, images, pooling.resolution, pooling.samples)).relu_()
 
-    def _pooling_parts(self, unions: _UnionBoxes) -> list[slice]:
-        """A box from all levels is the largest tensor of a step, so a very large batch pools a part at a time."""
-        if len(unions.subjects) <= recomputation.MANY_ROWS:
-            return self._parts(unions.boxes)
-        return [slice(start, start + _TRAINING_PART) for start in range(0, len(unions.boxes), _TRAINING_PART)]
 
-    def _parts(self, rows: Tensor) -> list[slice]:
-        if self.training or not rows.is_cpu or len(rows) <= _CPU_PART:
-            return [slice(None)]
-        return [slice(start, start + _CPU_PART) for start in range(0, len(rows), _CPU_PART)]
+def _parts(size: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """The same `size` rows of each tensor, in turn."""
+    return zip(*(tensor.split(size) for tensor in tensors), strict=True)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

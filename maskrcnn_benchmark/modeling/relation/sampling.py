@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.common.devices import to_device
-from maskrcnn_benchmark.modeling.relation.pairs import allowed_pairs, best_rows, joined_pairs, on_host
+from maskrcnn_benchmark.modeling.relation.pairs import allowed_pairs, best_rows, joined_pairs, on_host, pairs_of
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.batch import IGNORED, Batch, Sample
-from maskrcnn_benchmark.structures.objects import Objects, Pairs, Segments
+from maskrcnn_benchmark.structures.objects import Objects, Pairs
 from maskrcnn_benchmark.structures.prediction import Detections
 
 
@@ -64,11 +64,9 @@ class TrainingPairs:
             draws.append(sample.random("losses").random(len(triplets), np.float32))
 
         device = objects.boxes.device
-        subjects, object_rows, predicates = joined_pairs(sampled, objects).T
-        return Pairs(
-            segments=Segments.of([len(triplets) for triplets in sampled], device),
-            subjects=to_device(subjects, device),
-            objects=to_device(object_rows, device),
+        predicates = np.concatenate(sampled)[:, 2]
+        return replace(
+            pairs_of(sampled, objects),
             targets=to_device(predicates, device),
             supervised=to_device(np.flatnonzero(predicates != IGNORED), device),
             related=to_device(joined_pairs(related, objects), device),

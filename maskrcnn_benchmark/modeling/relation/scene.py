@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.relation.fusion import PriorFusion, Priors
-from maskrcnn_benchmark.modeling.relation.scene_map import painted_map, pooled_map
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Objects, Pairs
 
@@ -46,8 +47,9 @@ class Scene:
         It is the coarsest of `maps`, averaged down. Without maps, it has each object's feature where its box is.
         """
         if self.maps is None:
-            return painted_map(self.objects, self.object_features, side)
-        return pooled_map(self.maps, side)
+            return _painted_map(self.objects, self.object_features, side)
+        num_images, _, _ = self.maps.shape
+        return torch.cat([F.adaptive_avg_pool2d(self.maps.maps(image)[-1], side) for image in range(num_images)])
 
     def priors(self, labels: Tensor, embeddings: Tensor | None) -> Priors:
         """The priors of the pairs, for a head that fuses them itself.
@@ -55,3 +57,15 @@ class Scene:
         `labels` is [N], or [N, C] probabilities. `embeddings` is [N, E], or None unless the head sets `embeds_labels`.
         """
         return self.fusion(self.objects, self.pairs, labels, embeddings)
+
+
+def _painted_map(objects: Objects, features: Tensor, side: int) -> Tensor:
+    """[B, D, side, side] for a perception without maps: in each cell, the mean feature of the boxes that cover it."""
+    low = objects.boxes[:, :2] / objects.image_sizes * side  # [N, 2] in cells
+    high = (objects.boxes[:, 2:] + 1) / objects.image_sizes * side
+    edges = torch.arange(side, device=low.device)
+    lengths = (torch.minimum(high[..., None], edges + 1) - torch.maximum(low[..., None], edges)).clamp(min=0)
+    columns, rows = lengths.unbind(1)  # [N, side] each
+    covered = objects.segments.pad(rows[:, :, None] * columns[:, None, :])  # [B, L, side, side]
+    weights = covered / covered.sum(1, keepdim=True).clamp(min=1e-6)
+    return torch.einsum("blyx,bld->bdyx", weights, objects.segments.pad(features.float()))

@@ -1,7 +1,7 @@
-"""The two-stage context of MOTIFS and VCTree: encode the objects, classify them, and encode them again for pairs."""
+"""The plan of MOTIFS and its descendants: encode the objects, classify them, encode them again, and pair them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,11 +10,11 @@ from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.heads.base import HeadSpec
 from maskrcnn_benchmark.modeling.layers import geometry
+from maskrcnn_benchmark.modeling.layers.labels import expected_embedding
+from maskrcnn_benchmark.modeling.layers.linear import PairLinear, widening
 from maskrcnn_benchmark.modeling.layers.normalisation import NormalisedLinear
-from maskrcnn_benchmark.modeling.relation.layout_features import expected_embedding
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.objects import Objects
-from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 POSITION_DIM = 128
 
@@ -46,30 +46,12 @@ class Context:
     layout: Any  # the order or the tree in which objects are read
     encoded: Tensor  # [N, hidden] after the first stage
     decoder_input: Tensor  # [N, decoder_width] the first stage's input and output
-    object_logits: Tensor  # [N, C]
+    logits: Tensor  # [N, C]
     labels: Tensor  # [N]
     label_embeddings: Tensor  # [N, E]
     edge_input: Tensor  # [N, E + D] what the second stage reads besides `encoded`
     edges: Tensor  # [N, hidden] after the second stage: the edge context, from which pair features are made
     losses: Mapping[str, Tensor]  # of the network that learns the layout, if any
-
-    def head_output(
-        self,
-        logits: Tensor,
-        features: Tensor,
-        losses: Mapping[str, Tensor] | None = None,
-        includes_priors: bool = False,
-    ) -> HeadOutput:
-        """Join a head's [P, R] logits, pair features and losses with this context's objects and losses."""
-        return HeadOutput(
-            logits=logits,
-            pair_features=features,
-            object_logits=self.object_logits,
-            labels=self.labels,
-            label_embeddings=self.label_embeddings,
-            losses={**self.losses, **(losses or {})},
-            includes_priors=includes_priors,
-        )
 
 
 class TwoStageContext(nn.Module):
@@ -100,23 +82,13 @@ class TwoStageContext(nn.Module):
         encoded = self.encoder(inputs, layout)
 
         decoder_input = torch.cat([inputs, encoded], 1)
-        logits, labels, embeddings = self._classify(decoder_input, layout, scene.objects)
+        logits, labels, embeddings = self.classify(decoder_input, layout, scene.objects)
 
         edge_input = torch.cat([embeddings, scene.object_features], 1)
         edges = self.edge_encoder(torch.cat([edge_input, encoded], 1), layout)
         return Context(layout, encoded, decoder_input, logits, labels, embeddings, edge_input, edges, losses)
 
-    def with_edge_input(self, real: Context, mean: Tensor) -> Context:
-        """The context if every object's edge input were `mean`."""
-        inputs = torch.cat([mean.expand(len(real.encoded), -1), real.encoded], 1)
-        return replace(real, edges=self.edge_encoder(inputs, real.layout))
-
-    def with_decoder_input(self, real: Context, mean: Tensor, objects: Objects) -> Context:
-        """The labels if every object's decoder input were `mean`."""
-        logits, labels, embeddings = self._classify(mean.expand(len(objects), -1), real.layout, objects)
-        return replace(real, object_logits=logits, labels=labels, label_embeddings=embeddings)
-
-    def _classify(self, decoder_input: Tensor, layout: Any, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
+    def classify(self, decoder_input: Tensor, layout: Any, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
         """[N, C] logits, [N] labels and their [N, E] embeddings."""
         if self.decoder is None or objects.keeps_labels:
             return objects.logits, objects.labels, self.label_embedding(objects.labels)
@@ -131,3 +103,22 @@ def sequence_dropout(spec: HeadSpec, training: bool, sequences: Tensor, count: i
     if not training:
         return None
     return F.dropout(torch.ones(count, spec.hidden_dim, device=sequences.device), spec.dropout)[sequences]
+
+
+class PairProduct(nn.Module):
+    """A linear map of the subject's and the object's role, times the pair's union feature if `use_vision`."""
+
+    def __init__(self, spec: HeadSpec, use_vision: bool = True):
+        super().__init__()
+        self.joint = PairLinear(spec.hidden_dim, spec.pooling_dim)
+        self.widen = widening(spec.feature_dim, spec.pooling_dim) if use_vision else None
+
+    def forward(self, roles: Tensor, scene: Scene) -> Tensor:
+        """[N, 2 * hidden] roles to [P, pooling_dim] pair features."""
+        if self.widen is None:
+            return self.joint.of_roles(roles, scene.pairs)
+        unions = self.widen(scene.union_features)
+        joint = self.joint.of_roles(roles, scene.pairs)
+        if self.training:
+            return joint * unions
+        return joint.mul_(unions)  # in place, since a test takes all pairs

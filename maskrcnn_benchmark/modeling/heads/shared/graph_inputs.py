@@ -9,7 +9,7 @@ from maskrcnn_benchmark.modeling.heads.base import HeadSpec, RelationHead
 from maskrcnn_benchmark.modeling.heads.shared.context import ObjectInput
 from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.labels import late_nms
-from maskrcnn_benchmark.modeling.layers.linear import xavier_linear
+from maskrcnn_benchmark.modeling.layers.linear import joined_roles, widening, xavier_linear
 from maskrcnn_benchmark.modeling.relation.scene import Scene
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.objects import Objects
@@ -45,9 +45,7 @@ class GraphInputs(nn.Module):
             nn.Linear(geometry.CORNER_CODE_DIM, hidden), nn.ReLU(), nn.Linear(hidden, 2 * hidden), nn.ReLU()
         )
         self.edge = nn.Linear(2 * hidden, width)
-        self.widen: nn.Module | None = None
-        if with_unions:
-            self.widen = nn.Identity() if width == spec.feature_dim else xavier_linear(spec.feature_dim, width)
+        self.widen = widening(spec.feature_dim, width) if with_unions else None
 
     def forward(self, scene: Scene, labels: Tensor) -> tuple[Tensor, Tensor]:
         """[N, pooling_dim] nodes and [P, pooling_dim] edges, given [N] labels."""
@@ -55,8 +53,7 @@ class GraphInputs(nn.Module):
         embeddings = self.label_embedding(labels)
         descriptions = torch.cat([embeddings, scene.object_features, self.summary(self.inputs(scene))], 1)
 
-        as_subject, as_object = self.roles(descriptions).chunk(2, dim=1)
-        joint = torch.cat([pairs.of_subject(as_subject), pairs.of_object(as_object)], 1)  # [P, 2 * hidden]
+        joint = joined_roles(self.roles(descriptions), pairs)  # [P, 2 * hidden]
         joint = joint * self.spatial(geometry.corner_code(scene.objects, pairs))
 
         nodes = self.node(descriptions).relu()

@@ -1,5 +1,6 @@
 """From images to a feature pyramid."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -51,7 +52,7 @@ class Backbone(nn.Module):
         self.body = body.module
         self.pixel_format = body.pixel_format
         self._stages = body.stages
-        self._size_multiple = body.size_multiple(spec.size_divisibility)
+        self._size_multiple = math.lcm(body.input_multiple, 1 if body.has_one_scale else spec.size_divisibility)
         self._used_outputs = [body.strides.index(stride) for stride in strides]
         channels = [body.channels[output] for output in self._used_outputs]
         if spec.fpn_channels is None:

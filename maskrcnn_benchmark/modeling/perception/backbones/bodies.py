@@ -1,6 +1,5 @@
 """What a body is, and Scene-Graph-Benchmark's ResNets."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -54,10 +53,6 @@ class Body:
     stages: tuple[tuple[nn.Module, ...], ...]  # the stem, then the modules that end at stride 4, 8, 16 and 32
     input_multiple: int = 1  # it takes only sides that are multiples of this
     has_one_scale: bool = False  # it is a plain vision transformer, whose one map has the stride of its patches
-
-    def size_multiple(self, wanted: int) -> int:
-        """What images are padded to a multiple of, where the config asks for `wanted`."""
-        return self.input_multiple if self.has_one_scale else math.lcm(wanted, self.input_multiple)
 
 
 @dataclass(frozen=True)

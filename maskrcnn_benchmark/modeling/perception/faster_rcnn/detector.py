@@ -3,8 +3,6 @@
 Its keys are under MODEL.RPN, MODEL.ROI_HEADS and MODEL.ROI_BOX_HEAD.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,15 +21,6 @@ from maskrcnn_benchmark.modeling.perception.pyramid import Pyramid
 from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.objects import Objects, Segments
-
-
-@dataclass(frozen=True)
-class _SampledProposals:
-    """The K proposals of one image on which the box head trains, foreground first."""
-
-    boxes: Tensor  # [K, 4]
-    labels: Tensor  # [K] 0 for the background
-    deltas: Tensor  # [K, 4] to the true box; 0 for the background
 
 
 @PERCEPTIONS.register("faster_rcnn", title="Faster R-CNN")
@@ -74,13 +63,10 @@ class FasterRCNN(Perception):
         truths = [to_device(sample.boxes, self.device) for sample in batch.samples]
         generators = [sample.random("detector") for sample in batch.samples]
         anchor_losses = self.rpn.losses(anchor_outputs, truths, [sample.size for sample in batch.samples], generators)
-        sampled = self._sample_proposals(batch, truths, proposals, generators)
+        boxes, labels, wanted_deltas, images = self._sample_proposals(batch, truths, proposals, generators)
 
-        images = Segments.of([len(part.boxes) for part in sampled], self.device).image
-        logits, deltas = self.box_head(maps, torch.cat([part.boxes for part in sampled]), images)
-        labels = torch.cat([part.labels for part in sampled])
+        logits, deltas = self.box_head(maps, boxes, images)
         deltas_of_true_class = deltas.unflatten(1, (-1, 4))[torch.arange(len(labels), device=self.device), labels]
-        wanted_deltas = torch.cat([part.deltas for part in sampled])
         regression = F.smooth_l1_loss(deltas_of_true_class, wanted_deltas, reduction="none").sum(1)
         return anchor_losses | {
             "classes": global_mean(F.cross_entropy(logits, labels, reduction="none")),
@@ -98,23 +84,21 @@ class FasterRCNN(Perception):
 
     def _sample_proposals(
         self, batch: Batch, truths: list[Tensor], proposals: list[Tensor], generators: list[np.random.Generator]
-    ) -> list[_SampledProposals]:
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The [K, 4] boxes to train on, their [K] labels and [K, 4] deltas (0 for the background), and [K] images."""
         rule = self.settings.matching
         matches = [
             box_operators.match(truth, boxes, rule.foreground_iou, rule.background_iou)
             for truth, boxes in zip(truths, proposals, strict=True)
         ]
         drawn = box_operators.sample_matches(matches, rule.budget, rule.positive_share, generators)
-        sampled = []
+        chosen, labels, deltas = [], [], []
         for image, (positive, negative) in enumerate(drawn):
             true_rows = matches[image][positive]
-            labels = to_device(batch.samples[image].labels, self.device)[true_rows]
-            deltas = self.box_head.coder.encode(truths[image][true_rows], proposals[image][positive])
-            sampled.append(
-                _SampledProposals(
-                    boxes=proposals[image][torch.cat([positive, negative])],
-                    labels=F.pad(labels, (0, len(negative))),
-                    deltas=F.pad(deltas, (0, 0, 0, len(negative))),
-                )
-            )
-        return sampled
+            true_labels = to_device(batch.samples[image].labels, self.device)[true_rows]
+            true_deltas = self.box_head.coder.encode(truths[image][true_rows], proposals[image][positive])
+            chosen.append(proposals[image][torch.cat([positive, negative])])
+            labels.append(F.pad(true_labels, (0, len(negative))))
+            deltas.append(F.pad(true_deltas, (0, 0, 0, len(negative))))
+        images = Segments.of([len(boxes) for boxes in chosen], self.device).image
+        return torch.cat(chosen), torch.cat(labels), torch.cat(deltas), images

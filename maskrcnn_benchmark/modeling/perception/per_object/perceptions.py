@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -106,7 +107,7 @@ class BoxAverages(Perception):
         pixels = cache(lambda: sample.read_pixels().to(self.device, non_blocking=True))
         return _Picture(digest, pixels)
 
-    def _network(self, role: str, load: Callable[[], nn.Module]) -> nn.Module:
+    def _network(self, role: str, load: Callable[[], nn.Module]) -> Any:
         with LOADING:
             if role not in self._networks:
                 self._networks[role] = load()
@@ -151,14 +152,8 @@ class HubDetector(BoxAverages):
         self._has_checked_classes = False
 
     def detector(self) -> Detector:
-        def load() -> Detector:
-            return Detector(
-                candidate_network(self.detection, self.spec.vocabulary.objects, self.device), self.detection
-            )
-
-        detector = self._network("detector", load)
-        assert isinstance(detector, Detector)
-        return detector
+        spec, classes = self.detection, self.spec.vocabulary.objects
+        return self._network("detector", lambda: Detector(candidate_network(spec, classes, self.device), spec))
 
     def unfindable_classes(self, classes: tuple[str, ...]) -> str:
         return unfindable_classes(self.detection, classes)
