@@ -1,6 +1,7 @@
 """Write the scene graphs of photographs, videos or a data set JSON: as JSON, as a table of triplets, and as pictures.
 
-Without --weights it uses the ready model, which takes any class and predicate names.
+Without --weights it uses the ready model, which takes any class and predicate names. The same command predicts
+only what is new or changed, so it also goes on after an interruption.
 
 example:
   sgg predict --input photos --output graphs
@@ -48,14 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.assembly.loader import config_for_weights
-    from maskrcnn_benchmark.inference.prediction_files import Extras
-    from maskrcnn_benchmark.workflows.predict import Request, run_prediction
+    from maskrcnn_benchmark.workflows.predict import Options, run_prediction
 
-    request = Request(
-        names=wanted_names(arguments),
-        top_k=arguments.top_k,
-        frames_per_second=arguments.fps,
-        extras=Extras(0 if arguments.no_pictures else arguments.draw, arguments.features, arguments.min_score),
-    )
+    wanted = wanted_names(arguments)
+    draw = 0 if arguments.no_pictures else arguments.draw
+    options = Options(arguments.top_k, arguments.min_score, arguments.fps, draw, arguments.features)
     checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, overrides_of(arguments))
-    run_prediction(checkpoint, cfg, arguments.input, arguments.output, request)
+    run_prediction(checkpoint, cfg, arguments.input, arguments.output, wanted, options)

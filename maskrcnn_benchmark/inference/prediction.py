@@ -1,26 +1,23 @@
-"""Predicting with a checkpoint, on images that need no annotations."""
+"""What a checkpoint is to predict. The commands and the Predictor all choose the names here, and load the model so."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-import numpy as np
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.loader import load_model, stored_statistics
+from maskrcnn_benchmark.assembly.loader import load_model, model_vocabulary, stored_statistics, vocabulary_without_data
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config import schema
-from maskrcnn_benchmark.data.loader import PreparedSplit
-from maskrcnn_benchmark.engine.evaluation import in_original_pixels, map_images
+from maskrcnn_benchmark.data.readers.prediction_input import JsonInput
 from maskrcnn_benchmark.modeling.models.base import Model
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
-from maskrcnn_benchmark.structures.batch import Batch, Sample
-from maskrcnn_benchmark.structures.prediction import Detections, Prediction
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, plain_name
+from maskrcnn_benchmark.modeling.narrowing import check_has_names
+from maskrcnn_benchmark.runs.record import Content
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, checked_names, plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -48,75 +45,76 @@ def _checked(names: Sequence[str] | None, kind: str) -> tuple[str, ...]:
     return checked_names([plain_name(name) if isinstance(name, str) else name for name in names], kind)
 
 
-def load_for_prediction(
-    cfg: CfgNode, checkpoint: Checkpoint, vocabulary: Vocabulary, names: Vocabulary, runtime: Runtime
-) -> Model:
-    """The model of the checkpoint's `vocabulary`, made to predict `names`."""
-    model = load_model(cfg, checkpoint, stored_statistics(checkpoint, vocabulary), runtime).eval()
-    model.check_ready()
-    if shortlist := cfg.TEST.RELATION.PAIR_SHORTLIST:
-        logger.warning(f"Approximate: only a shortlist of {shortlist:,} pairs per image is scored")
-    return model.for_names(names)
+def name_contents(names: Vocabulary) -> dict[str, Content]:
+    """The two lists, as a record holds them."""
+    lists = {"classes": names.objects, "predicates": names.predicates}
+    return {kind: Content(first_few(each), {"names": data_digest(each)}) for kind, each in lists.items()}
 
 
-def check_can_find(model: Model, wanted: WantedNames) -> None:
-    """Refuse a class that the user has asked for by name, and that the detector can never find."""
-    if wanted.objects and (sentence := model.unfindable_classes(wanted.objects)):
-        raise InputError(sentence)
+@dataclass(frozen=True)
+class Setup:
+    """A checkpoint with its config and its names. It says all about the model that does not need it built."""
 
+    checkpoint: Checkpoint
+    cfg: CfgNode
+    wanted: WantedNames
+    of_weights: Vocabulary  # the names that the model was trained with
+    names: Vocabulary  # those that it is to predict, which number the output
 
-def check_finds_boxes(cfg: CfgNode, checkpoint: Checkpoint, how_to_give_them: str) -> None:
-    """Refuse a model that cannot predict on an image alone. One for PredCls or SGCls can, with a trained detector."""
-    if schema.finds_boxes(cfg) and checkpoint.detector_is_trained:
-        return
-    cause = "its detector was never trained on its classes" if schema.finds_boxes(cfg) else "has no detector"
-    raise InputError(
-        f"{checkpoint.path}: is a {schema.task_of(cfg)} model and {cause}, so it needs boxes; {how_to_give_them}"
-    )
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, cfg: CfgNode, wanted: WantedNames, listed: JsonInput | None = None) -> "Setup":
+        """The names are the `wanted` ones, or else those of the `listed` input, or else the model's."""
+        objects, predicates = (listed.lists.objects, listed.lists.predicates) if listed else ((), ())
+        if listed and checkpoint.run is None and objects and predicates:  # another framework's file has no names
+            of_weights = model_vocabulary(checkpoint, listed.lists, schema.has_relations(cfg))
+        else:
+            of_weights = vocabulary_without_data(checkpoint, cfg)
+        if predicates and not schema.has_relations(cfg):
+            of_weights = Vocabulary(of_weights.objects, predicates)
 
+        default = checkpoint.default_names or of_weights
+        has_others = absent_names(objects, of_weights.objects) or absent_names(predicates, of_weights.predicates)
+        if listed and has_others and not schema.takes_new_names(cfg):
+            logger.warning(f"{listed.path} has other classes than the model, so the labels are those of classes.json")
+        elif listed:
+            reads_labels = listed.task_read(schema.task_of(cfg)) is Task.PREDCLS
+            if reads_labels and not objects and schema.takes_new_names(cfg):
+                objects = (*default.objects, *listed.names_beyond(default.objects))
+            default = Vocabulary(objects or default.objects, predicates or default.predicates)
+        names = wanted.or_else(default)
+        if not schema.takes_new_names(cfg):
+            check_has_names(of_weights, names)
+        return cls(checkpoint, cfg, wanted, of_weights, names)
 
-def predict_batch(
-    model: Model, batch: Batch, records: Sequence[ImageRecord], *, task: Task, top_k: int, with_features: bool
-) -> list[Prediction]:
-    """Each image's best `top_k` pairs, with boxes in its original pixels."""
-    predictions = model.checked_predictions(batch, task, with_features)
-    are_given = all(sample.given_scores is not None for sample in batch.samples)
-    predictions = in_original_pixels(predictions, batch, records, Task.PREDCLS if are_given else task)
-    return [prediction.top(top_k) for prediction in predictions]
+    @property
+    def input_names(self) -> Vocabulary:
+        """Those by which the model reads given labels."""
+        return self.names if schema.takes_new_names(self.cfg) else self.of_weights
 
+    def load(self, runtime: Runtime) -> Model:
+        """The model as it was trained. Its `for_names` gives the one that predicts `names`."""
+        model = load_model(self.cfg, self.checkpoint, stored_statistics(self.checkpoint, self.of_weights), runtime)
+        model.eval().check_ready()
+        if shortlist := self.cfg.TEST.RELATION.PAIR_SHORTLIST:
+            logger.warning(f"Approximate: only a shortlist of {shortlist:,} pairs per image is scored")
+        return model
 
-def with_given_objects(sample: Sample, scores: np.ndarray, task: Task) -> Sample:
-    """The sample, made so that the model keeps its boxes and labels, with these [N] confidences."""
-    detections = None if task.boxes_given else Detections(sample.boxes, sample.labels, scores)
-    return replace(sample, detections=detections, given_scores=scores)
+    def without_weights(self) -> "Setup":
+        """What is worth keeping once the model is loaded."""
+        return replace(self, checkpoint=replace(self.checkpoint, weights={}))
 
+    def check_can_find(self, model: Model) -> None:
+        """Refuse a class that the user has asked for by name, and that the detector can never find."""
+        if self.wanted.objects and (sentence := model.unfindable_classes(self.wanted.objects)):
+            raise InputError(sentence)
 
-@contextmanager
-def predict_split(
-    model: Model,
-    prepared: PreparedSplit,
-    task: Task,
-    top_k: int,
-    with_features: bool,
-    kept_ids: Collection[str] = (),
-) -> Iterator[Iterator[tuple[ImageRecord, Prediction]]]:
-    """Yield an iterator over the images and their predictions. A process that does not read it still takes part.
-
-    The images of `kept_ids` keep their own boxes and labels.
-    """
-    predict = partial(predict_batch, model, task=task, top_k=top_k, with_features=with_features)
-
-    def compute(batch: Batch, records: list[ImageRecord]) -> list[Prediction]:
-        samples = list(batch.samples)
-        for place, record in enumerate(records):
-            if record.id in kept_ids:
-                samples[place] = with_given_objects(samples[place], np.ones(len(record.labels), np.float32), task)
-        if len({record.id in kept_ids for record in records}) == 1:
-            return predict(Batch(tuple(samples)), records)
-        # The images of one batch must get their objects in the same way.
-        return [predict(Batch((sample,)), [record])[0] for sample, record in zip(samples, records, strict=True)]
-
-    with closing(map_images(model, prepared, compute)) as predictions:
-        yield ((prepared.split[image], prediction) for image, prediction in predictions)
-        for _ in predictions:
-            pass
+    def check_finds_boxes(self, how_to_give_them: str) -> None:
+        """Refuse a model that cannot predict on an image alone. One for PredCls or SGCls can, if it has a detector."""
+        has_detector = schema.finds_boxes(self.cfg)
+        if has_detector and self.checkpoint.detector_is_trained:
+            return
+        cause = "its detector was never trained on its classes" if has_detector else "has no detector"
+        task = schema.task_of(self.cfg)
+        raise InputError(
+            f"{self.checkpoint.path}: is a {task} model and {cause}, so it needs boxes; {how_to_give_them}"
+        )

@@ -39,8 +39,8 @@ def data(shapes, tmp_path):
 
 
 def contents(folder):
-    visible = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in visible}
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return {name: (folder / name).read_bytes() for name in names if "/." not in f"/{name}"}
 
 
 def predict(run, data, output, *more):
@@ -69,14 +69,12 @@ def test_predicting_again_leaves_nothing_stale(trained, data, tmp_path):
     sgg(*predict(trained, data, output, "--features"))
     write(output / "pictures/val_0001.jpg", "touched up")
     write(output / "notes.json", "mine")
+    earlier = contents(output)
     sgg(*predict(trained, data, output, "--no-pictures"))
-    assert set(contents(output)) == {
-        "predictions.json",
-        "classes.json",
-        "triplets.csv",
-        "notes.json",
-        "pictures/val_0001.jpg",
-    }
+    aside = contents(output / "earlier/draw=20,features=True")
+    assert aside | {"notes.json": b'"mine"'} == earlier
+    in_place = {name for name in contents(output) if not name.startswith("earlier/")}
+    assert in_place == {"predictions.json", "classes.json", "triplets.csv", "notes.json"}
     assert not (output / "features").exists()
 
 

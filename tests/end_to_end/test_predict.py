@@ -15,7 +15,7 @@ from PIL import Image
 from maskrcnn_benchmark import InputError, NamedGraph, Predictor
 from maskrcnn_benchmark.drawing.figures import encoded
 from maskrcnn_benchmark.drawing.graphs import draw_graph
-from maskrcnn_benchmark.inference.prediction_files import file_stems
+from maskrcnn_benchmark.inference.entries import Entry, merged
 from maskrcnn_benchmark.structures.named_graph import Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("predict")
@@ -204,9 +204,10 @@ def test_inputs_are_never_overwritten(models, shapes, tmp_path):
         refusal(*predict(models / "sgdet", tmp_path / "first" / drawings, tmp_path / "first", "--no-pictures"))
     assert (tmp_path / "first/pictures/val_0000.jpg").exists()
     assert "holds no image" in refusal(*predict(models / "sgdet", tmp_path, tmp_path / "out"))
-    names = file_stems(["../../a", "a.jpg", "A.png", "b/c", "b_c", "x" * 300, ".", "a~1"])
-    assert len({name.casefold() for name in names.values()}) == 8
-    assert not any("/" in name or name.startswith(".") or len(name) > 70 for name in names.values())
+    ids = ["../../a", "a.jpg", "A.png", "b/c", "b_c", "x" * 300, ".", "a~1"]
+    stems = [entry.stem for entry in merged([], [Entry(name, name, False) for name in ids]).values()]
+    assert len({stem.casefold() for stem in stems}) == 8
+    assert not any("/" in stem or stem.startswith(".") or len(stem) > 70 for stem in stems)
 
 
 def test_upstreams_custom_evaluation(models, photo, tmp_path):

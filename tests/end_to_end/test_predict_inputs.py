@@ -112,6 +112,7 @@ def test_content_counts_for_more_than_an_extension(predict, tmp_path):
     sgg(*predict(folder))
     assert set(graphs_in(tmp_path)) == {*images, *(f"{name}@0.000" for name in clips)}
     for name in ("dashcam.ts", "recording"):
+        shutil.rmtree(tmp_path / "out")
         sgg(*predict(folder / name))
         assert list(graphs_in(tmp_path)) == [f"{name}@0.000"]
 
@@ -124,6 +125,7 @@ def test_an_unexpected_exception_costs_only_its_own_file(predict, tmp_path, monk
     assert "a.mp4: cannot be read as a video: division by zero" in refusal(*predict(tmp_path / "in"))
     assert list(graphs_in(tmp_path)) == ["c.jpg", "b.mp4@0.000"]
 
+    shutil.rmtree(tmp_path / "out")
     monkeypatch.setitem(sys.modules, "av", None)
     assert "2 of the files could not be read" in refusal(*predict(tmp_path / "in"))
     assert list(graphs_in(tmp_path)) == ["c.jpg"]

@@ -56,7 +56,10 @@ class JsonInput:
     lists: Vocabulary  # a list that the file lacks is empty
 
     @classmethod
-    def read(cls, path: Path) -> "JsonInput":
+    def read(cls, path: Path) -> "JsonInput | None":
+        """None for any other kind of input."""
+        if path.suffix.lower() != ".json" or path.is_dir():
+            return None
         content = read_annotations(path)
         with blame(path):
             for image in parsing.required_list(content, "images"):
@@ -75,8 +78,33 @@ class JsonInput:
         images = self.content["images"]
         return [row for row, image in enumerate(images) if isinstance(image, dict) and image.get("boxes") is not None]
 
-    def warn_of_misspelt_boxes(self) -> None:
-        """For a model that can do without them."""
+    def task_read(self, task: Task) -> Task:
+        """The task whose fields a model of `task` reads: PredCls if given boxes and labels stand in for its own.
+
+        In a file with relations they are the answers of a test, which the model must not see.
+        """
+        stand_in = task is not Task.DETECTION and self.has("boxes") and self.has("labels") and not self.has("relations")
+        return Task.PREDCLS if stand_in else task
+
+    def warn_of_unused_boxes(self, task: Task) -> None:
+        """`task` is the one whose fields are read."""
+        if task is Task.PREDCLS:
+            return
+        if not self.has("boxes"):
+            if task is Task.SGDET:
+                self._warn_of_misspelt_boxes()
+        elif task is Task.DETECTION:
+            logger.warning(f"{self.path}: its boxes are not used, since the model is a detector")
+        elif self.has("relations"):
+            found = "labels" if task is Task.SGCLS else "boxes and labels"
+            logger.warning(
+                f"{self.path} has relations, so it is a test: the model finds its own {found}. "
+                "To keep the given ones, leave out 'relations'"
+            )
+        elif task is Task.SGDET:
+            logger.warning(f"{self.path}: its boxes are not used. To keep them, give their 'labels' too")
+
+    def _warn_of_misspelt_boxes(self) -> None:
         try:
             for image in self.content["images"]:
                 if isinstance(image, dict):
@@ -91,14 +119,14 @@ class JsonInput:
         return [name for name, label in zip(names, labels_in_any_spelling(names, known), strict=True) if label == 0]
 
     def without_unreadable(self, needs_pixels: bool) -> tuple["JsonInput", list[str]]:
-        """The same without the images whose file is needed and cannot be read, and a message for each of those."""
+        """The same without the images whose file is needed and cannot be opened, and a message for each of those."""
         images = self.content["images"]
         files = {}
         for row, image in enumerate(images):
             file = image.get("file") if isinstance(image, dict) else None
             if file and isinstance(file, str) and (needs_pixels or image.get("width") is None):
                 files[row] = str(self.path.absolute().parent / file)
-        headers = dict(zip(files, read_headers(list(files.values()), decode=needs_pixels), strict=True))
+        headers = dict(zip(files, read_headers(list(files.values())), strict=True))
         failures = {row: str(header) for row, header in headers.items() if isinstance(header, InputError)}
         readable = [image for row, image in enumerate(images) if row not in failures]
         return replace(self, content=self.content | {"images": readable}), list(failures.values())

@@ -24,33 +24,25 @@ from maskrcnn_benchmark.structures.vocabulary import (
 
 
 @contextmanager
-def json_prediction_writer(
-    path: Path, meaning: Mapping[str, Any], marks_by_id: Mapping[str, ResultMarks] | None = None
-) -> Iterator[Callable[[str, Prediction], None]]:
-    """Yield a function that adds one image's prediction under its id.
-
-    `meaning` is the task and the class names. Every image carries it, and its marks, so that any part of the file
-    stands alone.
-    """
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
+def json_prediction_writer(path: Path) -> Iterator[Callable[[str, bytes], None]]:
+    """Yield a function that adds one image's `json_entry` under its id."""
+    with atomic_path(path) as partial, partial.open("wb") as file:
         separator = ""
 
-        def write(image_id: str, prediction: Prediction) -> None:
+        def write(image_id: str, entry: bytes) -> None:
             nonlocal separator
-            fields = {**_fields(prediction), **meaning}
-            if marks_by_id is not None:
-                fields |= marks_by_id[image_id].to_fields()
-            file.write(f"{separator}\n{json.dumps(image_id)}: {json.dumps(fields, allow_nan=False)}")
+            file.write(f"{separator}\n{json.dumps(image_id)}: ".encode() + entry)
             separator = ","
 
-        file.write("{")
+        file.write(b"{")
         yield write
-        file.write("\n}\n")
+        file.write(b"\n}\n")
 
 
-def _fields(prediction: Prediction) -> dict[str, Any]:
+def json_entry(prediction: Prediction, meaning: Mapping[str, Any]) -> bytes:
+    """`meaning` is the task, the class names and the marks. Every image carries it, so that any part stands alone."""
     foreground_scores = prediction.predicate_scores[:, 1:]
-    return {
+    fields = {
         "bbox": prediction.boxes.tolist(),
         "bbox_labels": prediction.labels.tolist(),
         "bbox_scores": prediction.scores.tolist(),
@@ -60,6 +52,7 @@ def _fields(prediction: Prediction) -> dict[str, Any]:
         "rel_all_scores": prediction.predicate_scores.tolist(),
         "rel_pairs_cut": prediction.is_cut,
     }
+    return json.dumps({**fields, **meaning}, allow_nan=False).encode()
 
 
 def read_json_predictions(
@@ -74,7 +67,7 @@ def read_json_predictions(
         for image_id, fields in images_in(file):
             try:
                 file_vocabulary = _vocabulary_in(fields, default_vocabulary, vocabulary)
-                prediction = _prediction(fields, file_vocabulary.num_predicates)
+                prediction = prediction_in(fields, file_vocabulary.num_predicates)
                 parsing.check_labels(prediction.labels, len(file_vocabulary.objects), "label")
                 marks = ResultMarks.from_fields(fields)
             except InputError as error:
@@ -122,7 +115,7 @@ def _vocabulary_beside(path: Path, truth: Vocabulary) -> Vocabulary:
         return _vocabulary_in(content, truth, truth)
 
 
-def _prediction(fields: Any, num_predicates: int) -> Prediction:
+def prediction_in(fields: Any, num_predicates: int) -> Prediction:
     with blame("each row has the background's score, then one for each predicate of the ground truth"):
         predicate_scores = parsing.numbers(parsing.required(fields, "rel_all_scores"), "rel_all_scores", num_predicates)
     is_cut = fields.get("rel_pairs_cut")

@@ -2,13 +2,14 @@
 
 import logging
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
-from maskrcnn_benchmark.common.distributed import rank
+from maskrcnn_benchmark.common.distributed import gather, rank, world_size
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.compat import custom_images
@@ -16,10 +17,12 @@ from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.readers.media_folders import Media, find_media
 from maskrcnn_benchmark.data.readers.prediction_input import listed_path
 from maskrcnn_benchmark.engine.runtime import start_runtime
-from maskrcnn_benchmark.inference.prediction import WantedNames, load_for_prediction, predict_split
+from maskrcnn_benchmark.inference.inputs import photographs, report_failures, sentences
+from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
+from maskrcnn_benchmark.inference.predictor import Predictor
 from maskrcnn_benchmark.runs.folders import OutputFolder
-from maskrcnn_benchmark.structures.annotations import View
-from maskrcnn_benchmark.workflows.predict.inputs import photographs, report_failures, sentences, task_for
+from maskrcnn_benchmark.structures.annotations import ImageRecord, View
+from maskrcnn_benchmark.structures.prediction import Prediction
 
 logger = logging.getLogger(__name__)
 
@@ -27,23 +30,35 @@ logger = logging.getLogger(__name__)
 def run_custom_prediction(checkpoint: Checkpoint, cfg: CfgNode) -> None:
     """Write the two files that Scene-Graph-Benchmark's notebook reads."""
     given = Path(cfg.TEST.CUSTUM_PATH).expanduser()
-    inputs = photographs(checkpoint, cfg, given, _numbered_images(given), View.STORED, WantedNames())
-    task = task_for(inputs, checkpoint, cfg)
+    setup = Setup.of(checkpoint, cfg, WantedNames())
+    inputs = photographs(setup, given, _numbered_images(given), View.STORED)
     output = OutputFolder(Path(cfg.DETECTED_SGG_DIR).expanduser(), "custom-predictions")
     output.check_free([custom_images.PREDICTIONS, custom_images.INFO], inputs=[given])
+    prepared, rows = inputs.prepared(inputs.images)
+    if prepared is None:
+        return report_failures(inputs.failures, inputs.passed_over)
 
     with start_runtime(machine_settings(cfg)) as runtime:
-        prepared = inputs.prepared(cfg)
-        split = prepared.split
-        sizes = [prepared.resize.size_of(record, cfg.INPUT.MIN_SIZE_TEST) for record in split]
-        model = load_for_prediction(cfg, checkpoint, inputs.of_weights, split.vocabulary, runtime)
-        with predict_split(model, prepared, task, sys.maxsize, with_features=False) as predictions:
-            if rank() == 0:
-                with output.replacing() as staging:
-                    custom_images.write_custom_files(staging, split, predictions, sizes)
+        sources = inputs.sources(prepared, rows[rank() :: world_size()])
+        own = Predictor.of(setup, runtime).stream(sources, top_k=sys.maxsize)
+        predictions = _of_all_processes((each.source.record, each.prediction) for each in own)
+        if rank() == 0:
+            sizes = [prepared.resize.size_of(record, cfg.INPUT.MIN_SIZE_TEST) for record in prepared.split]
+            with output.replacing() as staging:
+                custom_images.write_custom_files(
+                    staging, replace(prepared.split, vocabulary=setup.names), predictions, sizes
+                )
+        for _ in predictions:  # the other processes take part too
+            pass
     written = f"Wrote {custom_images.PREDICTIONS} and {custom_images.INFO} in {output.folder}"
     logger.info(sentences(written, inputs.passed_over))
     report_failures(inputs.failures, inputs.passed_over)
+
+
+def _of_all_processes(own: Iterator[tuple[ImageRecord, Prediction]]) -> Iterator[tuple[ImageRecord, Prediction]]:
+    """One of each process in turn, until all have run out."""
+    while turn := [item for item in gather(next(own, None)) if item is not None]:
+        yield from turn
 
 
 def _numbered_images(given: Path) -> Media:

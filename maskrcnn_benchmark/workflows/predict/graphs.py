@@ -1,138 +1,267 @@
-"""`sgg predict`: the scene graphs of images and of videos, in files."""
+"""`sgg predict`: the Predictor's stream of scene graphs, saved and drawn into an output folder."""
 
 import itertools
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import torch
+from PIL import Image
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.data import build_resize, marks_of_config
+from maskrcnn_benchmark.assembly import records
+from maskrcnn_benchmark.assembly.data import marks_of_config
 from maskrcnn_benchmark.assembly.loader import seen_by
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
-from maskrcnn_benchmark.common.distributed import rank
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.common.distributed import gather, rank, world_size
+from maskrcnn_benchmark.common.errors import InputError, Interrupted
+from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.readers.images import read_image
-from maskrcnn_benchmark.data.readers.videos import Frame, read_frames
+from maskrcnn_benchmark.data.readers.prediction_input import JsonInput
+from maskrcnn_benchmark.drawing.figures import save_figure
+from maskrcnn_benchmark.drawing.graphs import draw_prediction, likely_part
+from maskrcnn_benchmark.drawing.video import drawn_video
 from maskrcnn_benchmark.engine.runtime import start_runtime
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
-from maskrcnn_benchmark.inference.prediction import (
-    WantedNames,
-    check_can_find,
-    load_for_prediction,
-    predict_batch,
-    predict_split,
-)
-from maskrcnn_benchmark.inference.prediction_files import Extras, PredictionFiles, PredictionWriter
-from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
-from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.engine.signals import stop_requests
+from maskrcnn_benchmark.inference.archive import Archive
+from maskrcnn_benchmark.inference.entries import Entry
+from maskrcnn_benchmark.inference.inputs import Inputs, Source, read_inputs, report_failures, sentences
+from maskrcnn_benchmark.inference.prediction import Setup, WantedNames, name_contents
+from maskrcnn_benchmark.inference.predictor import Predictor, batched
+from maskrcnn_benchmark.runs.folders import OutputFolder
+from maskrcnn_benchmark.runs.record import WEIGHTS, Record
 from maskrcnn_benchmark.runs.seen import Images
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
-from maskrcnn_benchmark.structures.batch import Batch
-from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.workflows.predict.inputs import Inputs, read_inputs, report_failures, sentences, task_for
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_PER_EXCHANGE = 1  # processes wait for each other only this often
+_SECONDS_PER_PUBLISHING = 30  # at least; it also gets at most a twentieth of the time
+_ONLY_OF_SCORING = ("DATASETS.PROTOCOL", "TEST.RELATION.MATCHING", "MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT")
+
 
 @dataclass(frozen=True)
-class Request:
-    """What the user asks for, besides the model and the files."""
+class Options:
+    """What the user asks for, besides the model, its names and the files."""
 
-    names: WantedNames
     top_k: int
-    frames_per_second: float
-    extras: Extras
+    min_score: float | None  # of the relations that are written and drawn; None writes all, and draws the likely
+    fps: float
+    draw: int  # the most relations in a picture; 0 draws none
+    features: bool
 
 
-def run_prediction(checkpoint: Checkpoint, cfg: CfgNode, given: Path, output: Path, request: Request) -> None:
+def run_prediction(
+    checkpoint: Checkpoint, cfg: CfgNode, given: Path, folder: Path, wanted: WantedNames, options: Options
+) -> None:
     """`given` is an image, a video, a folder of them or a data set JSON."""
-    extras = request.extras
-    if extras.drawn_relations and given.resolve() in ((output / "pictures").resolve(), (output / "videos").resolve()):
+    if options.draw and given.resolve() in ((folder / "pictures").resolve(), (folder / "videos").resolve()):
         raise InputError(f"{given}: the drawings would be put among these photographs; give another --output")
-    inputs = read_inputs(checkpoint, cfg, given, request.names)
-    task = task_for(inputs, checkpoint, cfg)
-    files = PredictionFiles(output, inputs.names, inputs.split, inputs.videos, extras, [given, checkpoint.path])
-    failures = list(inputs.failures)
+    listed = JsonInput.read(given)
+    inputs = read_inputs(Setup.of(checkpoint, cfg, wanted, listed), given, listed)
+    output = OutputFolder(folder, "predictions")
 
-    with start_runtime(machine_settings(cfg)) as runtime, ExitStack() as stack:
-        prepared = None if inputs.split is None else inputs.prepared(cfg)
-        model = load_for_prediction(cfg, checkpoint, inputs.of_weights, inputs.names, runtime)
-        if not task.boxes_given and not cfg.DATASETS.DETECTIONS and not inputs.keeps_all_objects:
-            check_can_find(model, request.names)
-        predictions: Iterator[tuple[ImageRecord, Prediction]] = iter(())
-        if prepared is not None:
-            predicting = predict_split(model, prepared, task, request.top_k, extras.features, inputs.kept_ids)
-            predictions = stack.enter_context(predicting)
-        if rank() > 0:
-            return
-        # Given objects make the task easier, so such predictions must not be scored as SGDet.
-        with files.writing(Task.PREDCLS if inputs.kept_ids else task, _marks_by_id(cfg, checkpoint, inputs)) as writer:
-            for record, prediction in predictions:
-                writer.add_image(record, prediction, partial(read_image, record, inputs.as_shown))
-            for name, video in inputs.videos.items():
-                if failure := _predict_video(cfg, model, runtime, task, name, video, request, writer):
-                    logger.warning(failure)
-                    failures.append(failure)
-            if not writer.count:
-                report_failures(failures, inputs.passed_over)  # before an earlier output is replaced by nothing
-    logger.info(sentences(f"Predictions for {writer.count:,} images are in {output}", inputs.passed_over))
-    report_failures(failures, inputs.passed_over)
+    with start_runtime(machine_settings(cfg)) as runtime, output.exclusive() if rank() == 0 else nullcontext():
+        gather(None)  # no process reads the folder before the first holds it
+        contents = inputs.contents().items()
+        entries = [Entry(name, data_digest([name, content]), name in inputs.videos) for name, content in contents]
+        archive = Archive(output, _record(inputs, options), inputs.setup.names, entries)
+        files = {**inputs.images, **inputs.videos}
+        archive.check_free([given, checkpoint.path, *(files[entry.name] for entry in archive.to_do)])
+        job = _Job(inputs, options, archive, runtime)
+        if not any(gather(not archive.differences or job.can_predict())):
+            job.report_failures()  # before an earlier output makes way for nothing
 
-
-def _predict_video(
-    cfg: CfgNode,
-    model: Model,
-    runtime: Runtime,
-    task: Task,
-    name: str,
-    video: Path,
-    request: Request,
-    writer: PredictionWriter,
-) -> str:
-    """Write the graph of each frame that can be read. Returns what is wrong with the video, or nothing."""
-    failures: list[str] = []
-    frames = _readable_frames(video, request.frames_per_second, failures)
-    first = next(frames, None)
-    if first is None:
-        return failures[0]
-    resize = build_resize(cfg, training=False)
-    bar = progress(itertools.chain([first], frames), name, None, "frame")
-    with writer.video(name, request.frames_per_second) as add_frame, fourier_convolutions(model, runtime.dtype):
-        for frame in bar:
-            record = ImageRecord.without_annotations(f"{name}@{frame.seconds:.3f}", frame.image.size)
-            batch = Batch((resize(record, None, resize.min_sizes[0], frame.image),))
-            with torch.no_grad(), runtime.autocast():
-                [prediction] = predict_batch(
-                    model, batch, [record], task=task, top_k=request.top_k, with_features=request.extras.features
+        with stop_requests() as stop:
+            if rank() == 0:
+                archive.begin()
+            gather(None)
+            pace = _Pace(archive, stop, None if inputs.videos else len(archive.to_do))
+            try:
+                job.run(pace)
+                pace.wait_for_others()
+            finally:
+                pace.bar.close()
+                count = archive.publish(is_last=True) if rank() == 0 else 0
+        kept = f"Predictions for {count:,} images are in {folder}"
+        if pace.is_stopped:
+            raise Interrupted(f"stopped. {kept}, and the same command goes on from there")
+        if count:
+            logger.info(
+                sentences(
+                    kept + (f", of which {pace.total:,} are new" if pace.total < count else ""), inputs.passed_over
                 )
-            add_frame(record, prediction, frame.seconds, frame.image)
-    return failures[0] if failures else ""
+            )
+        job.report_failures()
 
 
-def _readable_frames(video: Path, per_second: float, failures: list[str]) -> Iterator[Frame]:
-    """The frames that can be read. Any damage is added to `failures`."""
+def _task_written(inputs: Inputs) -> Task:
+    """Given objects make the task easier, so such predictions must not be scored as SGDet."""
+    return Task.PREDCLS if inputs.kept_ids else inputs.task
+
+
+def _record(inputs: Inputs, options: Options) -> Record:
+    """All that decides the output, but for the images."""
+    checkpoint, cfg = inputs.setup.checkpoint, inputs.setup.cfg.clone()
+    cfg.defrost()
+    cfg.TEST.ZERO_SHOT_TRIPLETS = ""  # only a test reads that file, so it need not be here
+    weights = records.weights_content(
+        checkpoint.path, checkpoint.run.saved_as if checkpoint.run else checkpoint.path.name
+    )
+    record = records.test_record(cfg, {WEIGHTS: weights, **name_contents(inputs.setup.names)}).without(_ONLY_OF_SCORING)
+    return replace(record, settings={"task": str(_task_written(inputs)), **asdict(options), **record.settings})
+
+
+class _Pace:
+    """Keeps the processes in touch, counts their images and frames, and has the first publish now and then."""
+
+    def __init__(self, archive: Archive, stop: Sequence[int], expected: int | None):
+        self.archive, self.stop = archive, stop
+        self.bar = progress(range(0), "Predicting", expected, "image", shown=rank() == 0)
+        self.own = self.total = 0  # how many graphs this process has predicted, and all of them
+        self.is_stopped = False
+        self.next_exchange = 0.0
+        self.next_publishing = time.monotonic() + _SECONDS_PER_PUBLISHING
+
+    def goes_on(self, new_graphs: int) -> bool:
+        self.own += new_graphs
+        if not self.is_stopped and (self.stop or time.monotonic() > self.next_exchange):
+            self._exchange(is_busy=True)
+        return not self.is_stopped
+
+    def wait_for_others(self) -> None:
+        while self._exchange(is_busy=False):
+            pass
+
+    def _exchange(self, is_busy: bool) -> bool:
+        """Returns whether any process is still busy."""
+        counts, busy, stops = zip(*gather((self.own, is_busy, is_busy and bool(self.stop))), strict=True)
+        self.bar.update(sum(counts) - self.total)
+        self.total, self.is_stopped = sum(counts), self.is_stopped or any(stops)
+        start = time.monotonic()
+        if rank() == 0 and any(busy) and start > self.next_publishing:
+            with suppress(PermissionError):  # on Windows, while a program has one of the files open
+                self.archive.publish(is_last=False)
+            self.next_publishing = time.monotonic() + max(_SECONDS_PER_PUBLISHING, 20 * (time.monotonic() - start))
+        self.next_exchange = time.monotonic() + _SECONDS_PER_EXCHANGE
+        return any(busy)
+
+
+class _Job:
+    """This process's share of the images and videos that the archive lacks."""
+
+    def __init__(self, inputs: Inputs, options: Options, archive: Archive, runtime: Runtime):
+        self.inputs, self.options, self.archive, self.runtime = inputs, options, archive, runtime
+        share = archive.to_do[rank() :: world_size()]
+        self.images = {entry.name: entry for entry in share if not entry.is_video}
+        self.videos = [entry for entry in share if entry.is_video]
+        self.prepared, self.rows = inputs.prepared(self.images)
+        self.marks = marks_of_config(inputs.setup.cfg)
+        self.trained_on = self._trained_on()
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor.of(self.inputs.setup, self.runtime)
+
+    def can_predict(self) -> bool:
+        """Whether any image or frame can be read. The model is tried on it, and raises if it does not work."""
+        frames = (self.inputs.frames(entry.name, self.options.fps) for entry in self.videos)
+        first = next(itertools.chain(self.inputs.sources(self.prepared, self.rows), *frames), None)
+        return first is not None and any(self.predictor.stream([first], features=self.options.features))
+
+    def run(self, pace: _Pace) -> None:
+        self._predict_images(pace)
+        for entry in self.videos:
+            if pace.goes_on(0):
+                self._predict_video(entry, pace)
+
+    def report_failures(self) -> None:
+        failures = dict.fromkeys(itertools.chain(*gather(self.inputs.failures)))
+        if rank() == 0:
+            report_failures(list(failures), self.inputs.passed_over)
+
+    def _predict_images(self, pace: _Pace) -> None:
+        rows = []
+        for row, source in zip(self.rows, self.inputs.sources(self.prepared, self.rows), strict=True):
+            if saved := list(self.archive.saved_graphs(self.images[source.record.id])):
+                self._finish_image(source, saved[0])
+                if not pace.goes_on(0):
+                    return
+            else:
+                rows.append(row)
+        # A whole batch is saved before any of it is drawn. After a kill, the rest then falls into the same batches,
+        # and so its scores round alike.
+        graphs = self._saved(self.inputs.sources(self.prepared, rows), self.images) if rows else ()
+        for batch in batched(graphs, self.runtime.test_batch_size):
+            for source, graph in batch:
+                self._finish_image(source, graph)
+            if not pace.goes_on(len(batch)):
+                return
+
+    def _finish_image(self, source: Source, graph: NamedGraph) -> None:
+        entry = self.images[source.record.id]
+        if self.options.draw:
+            figure = draw_prediction(graph, _photograph(source), self.options.draw, self.options.min_score)
+            save_figure(figure, self.archive.picture_path(entry))
+        self.archive.finish(entry)
+
+    def _predict_video(self, entry: Entry, pace: _Pace) -> None:
+        """A video that is stopped or damaged stays unfinished. It is drawn anew next time, with the graphs it has."""
+        known_failures = len(self.inputs.failures)
+        frames = self.inputs.frames(entry.name, self.options.fps)
+        first = next(frames, None)
+        if first is None:
+            return
+        frames = itertools.chain([first], frames)
+        earlier = ((frame, graph, 0) for graph, frame in zip(self.archive.saved_graphs(entry), frames, strict=False))
+        new = ((frame, graph, 1) for frame, graph in self._saved(frames, {entry.name: entry}))
+        with ExitStack() as stack:
+            if self.options.draw:
+                path = stack.enter_context(atomic_path(self.archive.picture_path(entry)))
+                draw_frame = stack.enter_context(drawn_video(path, self.options.fps))
+            for frame, graph, new_graphs in itertools.chain(earlier, new):
+                if self.options.draw:
+                    assert frame.seconds is not None and frame.image is not None
+                    shown = likely_part(graph, self.options.draw, self.options.min_score)
+                    draw_frame(frame.seconds, frame.image, graph, *shown)
+                if not pace.goes_on(new_graphs):
+                    return
+        if len(self.inputs.failures) == known_failures:
+            self.archive.finish(entry)
+
+    def _saved(self, sources: Iterable[Source], entries: Mapping[str, Entry]) -> Iterator[tuple[Source, NamedGraph]]:
+        """Predict, and yield each graph once it is safe in its entry."""
+        options = self.options
+        meaning = {"task": _task_written(self.inputs), **self.inputs.setup.names.as_json()}
+        for predicted in self.predictor.stream(
+            sources, top_k=options.top_k, min_score=options.min_score or 0, features=options.features
+        ):
+            name = predicted.id if predicted.source.seconds is None else predicted.id.rpartition("@")[0]
+            marks = replace(self.marks, training_images=int(predicted.id in self.trained_on))
+            self.archive.save(entries[name], predicted, meaning | marks.to_fields())
+            yield predicted.source, predicted.graph
+
+    def _trained_on(self) -> set[str]:
+        """The images that the model was trained on. `sgg score` carries that mark into its result."""
+        checkpoint, cfg = self.inputs.setup.checkpoint, self.inputs.setup.cfg
+        # Unless the checkpoint knows its images, the training set must be read. That is too slow for a few photographs.
+        knows_its_images = checkpoint.run is not None and len(checkpoint.run.origin.seen.training) > 0
+        if self.prepared is None or not (knows_its_images or self.inputs.has_boxes):
+            return set()
+        return set(Images(self.inputs.split or self.prepared.split).among(seen_by(cfg, checkpoint).training))
+
+
+def _photograph(source: Source) -> Image.Image | None:
     try:
-        yield from read_frames(video, per_second)
-    except InputError as error:
-        failures.append(str(error))
-
-
-def _marks_by_id(cfg: CfgNode, checkpoint: Checkpoint, inputs: Inputs) -> Mapping[str, ResultMarks]:
-    """The marks of each image's prediction, which `sgg score` carries into its result."""
-    unseen = marks_of_config(cfg)
-    marks_by_id = defaultdict(lambda: unseen)
-    # Unless the checkpoint knows its images, the training set must be read. That is too slow for a few photographs.
-    knows_its_images = checkpoint.run is not None and len(checkpoint.run.origin.seen.training) > 0
-    if inputs.split is not None and (knows_its_images or inputs.is_annotated or inputs.kept_ids):
-        for image_id in Images(inputs.split).among(seen_by(cfg, checkpoint).training):
-            marks_by_id[image_id] = replace(unseen, training_images=1)
-    return marks_by_id
+        return read_image(source.record, source.resize.of_photographs) if source.record.file else None
+    except InputError as error:  # only a model without pixels gets this far
+        logger.warning(f"Drawn without its photograph: {error}")
+        return None

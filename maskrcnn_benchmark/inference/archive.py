@@ -1,0 +1,225 @@
+"""The output folder of `sgg predict`: an archive that grows, and that a kill at any moment does not harm.
+
+Work is saved in a hidden store, from which `publish` makes the files that users read. The store holds:
+
+    index.json   the record of the model and the settings, the names, and the entries
+    KEY.part     a line for each graph of an entry, such as the frames of a video so far
+    KEY.done     the same, once the entry's picture is drawn too
+    new/KEY*     pictures and features that are yet to move to their names
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskrcnn_benchmark import __version__
+from maskrcnn_benchmark.common.escaping import csv_text
+from maskrcnn_benchmark.common.files import atomic_path, read_json, write_json
+from maskrcnn_benchmark.evaluation.formats.json_predictions import json_entry, json_prediction_writer, prediction_in
+from maskrcnn_benchmark.inference.entries import Entry, merged
+from maskrcnn_benchmark.inference.predictor import Predicted
+from maskrcnn_benchmark.runs.folders import OutputFolder
+from maskrcnn_benchmark.runs.record import Difference, Record
+from maskrcnn_benchmark.structures.named_graph import NamedGraph
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+_PREDICTIONS, _TABLE, _CLASSES = _DOCUMENTS = "predictions.json", "triplets.csv", "classes.json"
+_COLUMNS = ("image", "rank", "subject", "predicate", "object", "score", "subject_box", "object_box", "picture")
+_STORE = ".sgg-predictions-store"
+
+
+class Archive:
+    """Any process may save graphs in it. Only the first, which holds the folder's lock, begins and publishes."""
+
+    def __init__(self, output: OutputFolder, record: Record, names: Vocabulary, given: Sequence[Entry]):
+        """Plan to add the `given` entries. Nothing changes until `begin`."""
+        self.output, self.names = output, names
+        self._store = output.folder / _STORE
+        self._unpublished = self._store / "unpublished"  # it is there from a command's start until it has ended well
+        self._draws, self._has_features = bool(record.settings["draw"]), bool(record.settings["features"])
+        self._stored = read_json(self._store / "index.json") if (self._store / "index.json").is_file() else None
+        self.differences: list[Difference] = []  # from the output that is there now
+        if self._stored:
+            self.differences = Record.from_dict(self._stored["record"]).differences(record)
+        elif output.listed():
+            self.differences = [Difference("release", "older", __version__)]
+
+        earlier, files = [], set()
+        if self._stored and not self.differences:
+            earlier = [Entry(**fields) for fields in self._stored["entries"]]
+            files = set(os.listdir(self._store))
+        # An entry that has no graph is kept only while it is among the inputs.
+        kept = {entry.key for entry in given} | {file.partition(".")[0] for file in files}
+        entries = merged([entry for entry in earlier if entry.key in kept], given)
+        self._index = {"record": asdict(record), "names": names.as_json(), "entries": [*map(vars, entries.values())]}
+        self._renamed = [entry for entry in earlier if entries.get(entry.key, entry) != entry]
+
+        given_keys = {entry.key for entry in given}
+        finished = [entry for entry in earlier if entry.key in given_keys and f"{entry.key}.done" in files]
+        self._undrawn, self._featureless = self._lacking_files(finished)
+        done = {entry.key for entry in finished} - self._undrawn - self._featureless
+        self.to_do = [entries[entry.key] for entry in given if entry.key not in done]
+        self._to_write = [*self.to_do, *(entries[entry.key] for entry in self._renamed)]
+
+    def check_free(self, inputs: Iterable[str | Path]) -> None:
+        """Refuse if a file of the user's, or one of these inputs, would be replaced."""
+        names = [*_DOCUMENTS]
+        names += [entry.picture for entry in self._to_write if self._draws]
+        names += [entry.features for entry in self._to_write if self._has_features and not entry.is_video]
+        moving_aside = self.output.listed() if self.differences else {}
+        self.output.check_free([name for name in names if name not in moving_aside], inputs)
+
+    def begin(self) -> None:
+        """Move another model's output aside, and store the plan."""
+        if self.differences:
+            if self._stored and self._unpublished.exists():  # its command was killed
+                self._publish(self._stored)
+            self.output.move_aside(self.differences, also=[_STORE])
+        (self._store / "new").mkdir(parents=True, exist_ok=True)
+        self._unpublished.touch()
+        for unfinished in [*self._store.glob(".*.partial"), *self._store.glob("new/.*.partial")]:
+            unfinished.unlink()
+        for key in self._undrawn:
+            (self._store / f"{key}.done").replace(self._store / f"{key}.part")
+        for key in self._featureless:
+            (self._store / f"{key}.{'part' if key in self._undrawn else 'done'}").unlink()
+        self._take_back(self._renamed)
+        write_json(self._store / "index.json", self._index, indent=None)
+
+    def saved_graphs(self, entry: Entry) -> Iterator[NamedGraph]:
+        """Those that an interrupted command has left of an entry. Read them all before saving more."""
+        path = self._store / f"{entry.key}.part"
+        whole_bytes = 0
+        for line in self._lines(entry):
+            head, _, fields = line.partition(b"\t")
+            whole_bytes += len(line)
+            prediction = prediction_in(json.loads(fields), self.names.num_predicates)
+            yield NamedGraph.of(prediction, self.names, json.loads(head)["size"])
+        if path.exists():
+            os.truncate(path, whole_bytes)  # a kill may have cut the last line short
+
+    def save(self, entry: Entry, predicted: Predicted, meaning: Mapping[str, Any]) -> None:
+        """Add a graph to an entry. It is on the disk when this returns."""
+        prediction, frame = predicted.prediction, predicted.id.removeprefix(entry.name)  # such as @12.000
+        if prediction.object_features is not None and prediction.pair_features is not None:
+            features = {"objects": prediction.object_features, "pairs": prediction.pair_features}
+            _save_features(self._store / f"new/{entry.key}{frame}.npz", predicted.id, features)
+        head = {"frame": frame, "size": predicted.source.record.size, "rows": _table_rows(predicted.graph)}
+        with (self._store / f"{entry.key}.part").open("ab") as file:
+            file.write(json.dumps(head).encode() + b"\t" + json_entry(prediction, meaning) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def picture_path(self, entry: Entry) -> Path:
+        """Where to write an entry's picture or video, whole or not at all."""
+        return self._store / "new" / (entry.key + Path(entry.picture).suffix)
+
+    def finish(self, entry: Entry) -> None:
+        (self._store / f"{entry.key}.part").replace(self._store / f"{entry.key}.done")
+
+    def publish(self, is_last: bool) -> int:
+        """Bring the visible files up to date with the store. Returns how many graphs they hold."""
+        count = self._publish(self._index)
+        if is_last:
+            self._unpublished.unlink()
+        return count
+
+    def _publish(self, index: Mapping[str, Any]) -> int:
+        entries = {fields["key"]: Entry(**fields) for fields in index["entries"]}
+        count = self._write_documents(entries.values(), bool(index["record"]["settings"]["draw"]))
+        write_json(self._store / _CLASSES, index["names"])
+        files = {}
+        for path in sorted(self._store.glob("new/[!.]*")):
+            key, at, seconds = path.stem.partition("@")
+            if entry := entries.get(key):
+                if path.suffix == ".npz":
+                    _put_id(path, entry.id + at + seconds)
+                    files[f"{entry.features}/{seconds}.npz" if at else entry.features] = path
+                else:
+                    files[entry.picture] = path
+        if count:
+            self.output.add(files | {name: self._store / name for name in _DOCUMENTS})
+        return count
+
+    def _write_documents(self, entries: Iterable[Entry], has_pictures: bool) -> int:
+        count = 0
+        with (
+            # Without the byte-order mark, a spreadsheet garbles accents.
+            (self._store / _TABLE).open("w", encoding="utf-8-sig", errors="replace", newline="") as table,
+            json_prediction_writer(self._store / _PREDICTIONS) as write_entry,
+        ):
+            table.write(csv_text([_COLUMNS]))
+            for entry in entries:
+                last_cell = csv_text([("", entry.picture if has_pictures else "")])
+                for line in self._lines(entry):
+                    tab = line.index(b"\t")
+                    head = json.loads(line[:tab])
+                    image_id = entry.id + head["frame"]
+                    first_cell = csv_text([(image_id, "")]).removesuffix("\n")
+                    table.write("".join([first_cell + row + last_cell for row in head["rows"]]))
+                    write_entry(image_id, line[tab + 1 : -1])
+                    count += 1
+        return count
+
+    def _lines(self, entry: Entry) -> Iterator[bytes]:
+        for ending in ("part", "done"):  # in the order in which another process renames it
+            with suppress(FileNotFoundError), open(f"{self._store}/{entry.key}.{ending}", "rb", 2**17) as file:
+                yield from (line for line in file if line.endswith(b"\n"))
+                return
+
+    def _lacking_files(self, finished: Sequence[Entry]) -> tuple[set[str], set[str]]:
+        """The keys of those whose picture the user has deleted, and of those whose features."""
+        waiting = {(path.stem.partition("@")[0], path.suffix == ".npz") for path in self._store.glob("new/*")}
+
+        def is_gone(entry: Entry, are_features: bool) -> bool:
+            name = entry.features if are_features else entry.picture
+            return (entry.key, are_features) not in waiting and not os.path.lexists(f"{self.output.folder}/{name}")
+
+        undrawn = {entry.key for entry in finished if self._draws and is_gone(entry, are_features=False)}
+        featureless = {entry.key for entry in finished if self._has_features and is_gone(entry, are_features=True)}
+        return undrawn, featureless
+
+    def _take_back(self, entries: Iterable[Entry]) -> None:
+        """Move these entries' files into the store, from where they are published under their new names."""
+        folder, places = self.output.folder, {}
+        for entry in entries:
+            places[entry.picture] = self.picture_path(entry)
+            places[entry.features] = self._store / f"new/{entry.key}.npz"
+            for frame in (folder / entry.features).glob("*.npz"):
+                places[f"{entry.features}/{frame.name}"] = self._store / f"new/{entry.key}@{frame.name}"
+        for name in self.output.written_earlier(places):
+            if places[name].exists():  # a later one, such as the whole of a video of which a part was published
+                (folder / name).unlink()
+            else:
+                (folder / name).replace(places[name])
+
+
+def _table_rows(graph: NamedGraph) -> list[str]:
+    """Each relation's row of _COLUMNS as text, without the first and the last cell, which may change later."""
+    rows = []
+    for rank, relation in enumerate(graph.relations, 1):
+        subject, object_ = graph.objects[relation.subject].name, graph.objects[relation.object].name
+        score = float(f"{relation.score:.4g}")
+        cells = rank, subject, relation.predicate, object_, score, relation.subject, relation.object
+        rows.append(csv_text([cells]).removesuffix("\n"))
+    return rows
+
+
+def _save_features(path: Path, image_id: str, features: Mapping[str, Any]) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.savez(file, id=image_id, **features)
+
+
+def _put_id(path: Path, image_id: str) -> None:
+    """Features that were taken back still have their entry's earlier id."""
+    with np.load(path) as saved:
+        if str(saved["id"]) == image_id:
+            return
+        features = {name: saved[name] for name in ("objects", "pairs")}
+    _save_features(path, image_id, features)
