@@ -24,8 +24,8 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.report.tables.formats import terminal
     from maskrcnn_benchmark.report.tables.summary import Summary
     from maskrcnn_benchmark.runs.stored import note_sweep_row
-    from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
-    from maskrcnn_benchmark.workflows.sweep.start import start_runs
+    from maskrcnn_benchmark.workflows.sweep.launch import start_runs
+    from maskrcnn_benchmark.workflows.sweep.progress import SweepProgress
 
     sweep = read_sweep(arguments.file, arguments.overrides)
     progress = SweepProgress(sweep)
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         rows = {run.row: run.folder.parent for run in sweep.runs if run.row != UNNAMED}
         for place, (name, folder) in enumerate(rows.items()):
             note_sweep_row(folder, name, place)
-    start_runs(sweep, progress, arguments.nproc or 1, arguments.jobs, arguments.slurm, arguments.dry_run)
+    start_runs(progress, arguments.nproc or 1, arguments.jobs, arguments.slurm, arguments.dry_run)
 
     results = progress.results()
     try:

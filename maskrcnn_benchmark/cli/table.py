@@ -51,10 +51,10 @@ def _print_beside_paper(table: "PublishedTable", runs: Path) -> None:
 
 
 def _train(table: "PublishedTable", arguments: argparse.Namespace) -> None:
-    from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
+    from maskrcnn_benchmark.workflows.sweep.launch import start_runs
     from maskrcnn_benchmark.workflows.sweep.paper import leave_out_runs_that_lack_files, table_sweep
     from maskrcnn_benchmark.workflows.sweep.processes import share_of_gpus
-    from maskrcnn_benchmark.workflows.sweep.start import start_runs
+    from maskrcnn_benchmark.workflows.sweep.progress import SweepProgress
 
     sweep = table_sweep(table, arguments.rows, arguments.runs.expanduser(), arguments.overrides)
     progress = SweepProgress(sweep)
@@ -64,7 +64,7 @@ def _train(table: "PublishedTable", arguments: argparse.Namespace) -> None:
     if missing:
         logger.warning(missing)
     processes = arguments.nproc or share_of_gpus(arguments.jobs, arguments.slurm)
-    start_runs(sweep, progress, processes, arguments.jobs, arguments.slurm, arguments.dry_run)
+    start_runs(progress, processes, arguments.jobs, arguments.slurm, arguments.dry_run)
 
     if not arguments.dry_run:
         print()

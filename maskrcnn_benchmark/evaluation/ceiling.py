@@ -5,8 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from maskrcnn_benchmark.evaluation.matching import MATCH_IOU
+from maskrcnn_benchmark.evaluation.outcomes import Outcomes
+from maskrcnn_benchmark.evaluation.recall import Recalls
 from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
+from maskrcnn_benchmark.structures.annotations import ImageRecord, Protocol, Split
 from maskrcnn_benchmark.structures.prediction import Detections
 
 
@@ -17,23 +19,11 @@ def best_recall(split: Split, detections: Iterable[Detections], keep_labels: boo
     """
     if not len(split.relations.rows):
         return {"R": 0.0, "mR": 0.0}
-    num_predicates = split.vocabulary.num_predicates
-    image_recalls = []
-    recall_sums = np.zeros(num_predicates)  # [R] over the images that have the predicate
-    image_counts = np.zeros(num_predicates)  # [R]
-    for record, image_detections in zip(split, detections, strict=True):
-        if not len(record.relations):
-            continue
-        can_be_recalled = _can_be_recalled(record, image_detections, keep_labels)
-        image_recalls.append(can_be_recalled.mean())
-
-        _, _, predicates = record.relations.T
-        true_counts = np.bincount(predicates, minlength=num_predicates)
-        recalled_counts = np.bincount(predicates, weights=can_be_recalled, minlength=num_predicates)
-        recall_sums += recalled_counts / true_counts.clip(min=1)
-        image_counts[true_counts > 0] += 1
-    predicate_recalls = recall_sums / image_counts.clip(min=1)
-    return {"R": float(np.mean(image_recalls)), "mR": float(predicate_recalls[1:].mean())}
+    outcomes = Outcomes.before_any_image(split)
+    found = [_can_be_recalled(record, each, keep_labels) for record, each in zip(split, detections, strict=True)]
+    outcomes.ranks[np.concatenate(found)] = 0
+    estimates = Recalls(outcomes, len(split), ["head"] * len(split.vocabulary.predicates)).estimates(Protocol.VG)
+    return {name: estimate.value for name in ("R", "mR") if (estimate := estimates[f"{name}@100"])}
 
 
 def _can_be_recalled(record: ImageRecord, detections: Detections, keep_labels: bool) -> np.ndarray:

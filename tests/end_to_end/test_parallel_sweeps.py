@@ -3,11 +3,12 @@
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
 import torch
-from helpers import NO_PIXELS, TINY, identical, refusal, sgg, tiny
+from helpers import NO_PIXELS, TINY, identical, refusal, sgg, tiny, words
 
 from maskrcnn_benchmark.workflows.sweep.processes import divide_machine
 
@@ -34,6 +35,20 @@ def test_two_runs_at_a_time(sweep, shapes, tmp_path, monkeypatch):
     assert "mixture" in (tmp_path / "a sweep/tables.md").read_text()
     sgg("train", *tiny(shapes, tmp_path / "alone", *NO_PIXELS))
     identical(tmp_path / "a sweep/plain/seed_0", tmp_path / "alone")
+
+
+def test_a_sweep_that_is_asked_to_stop_waits_until_its_run_has_saved(sweep, tmp_path):
+    endless = words(*sweep, "MAX_ITER", 100_000, "CHECKPOINT_PERIOD", 50)
+    run = tmp_path / "a sweep/plain/seed_0"
+    with subprocess.Popen([sys.executable, "-m", "maskrcnn_benchmark", *endless], stderr=subprocess.PIPE) as process:
+        while not (run / "last_checkpoint").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.terminate()
+        assert process.wait() == 130
+        printed = process.stderr.read().decode()
+    assert printed.index("which is saved") < printed.index("the same command goes on from here")
+    assert not (tmp_path / "a sweep/no_data/seed_0").exists()
 
 
 def test_a_dry_run_prints_commands_that_do_the_work(sweep, tmp_path):

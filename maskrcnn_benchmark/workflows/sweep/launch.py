@@ -1,15 +1,14 @@
-"""Running a sweep on this machine, one run or several at a time."""
+"""Starting a sweep's runs, one or several at a time."""
 
 import logging
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-from maskrcnn_benchmark.common.errors import InputError, Interrupted, first_few
-from maskrcnn_benchmark.config.sweep import Sweep
-from maskrcnn_benchmark.runs.stored import Run
-from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun, plan_sweep
-from maskrcnn_benchmark.workflows.sweep.processes import Process, Slot, shown_command
-from maskrcnn_benchmark.workflows.sweep.status import SweepStatus
+from maskrcnn_benchmark.common.errors import InputError, Interrupted
+from maskrcnn_benchmark.engine.signals import stop_requests
+from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun
+from maskrcnn_benchmark.workflows.sweep.processes import Process, Slot, divide_machine, shown_command
+from maskrcnn_benchmark.workflows.sweep.progress import SweepProgress
 
 logger = logging.getLogger(__name__)
 
@@ -18,56 +17,20 @@ _SECONDS_BETWEEN_STOP_CHECKS = 0.1
 _Commands = Generator[list[str], str, None]  # yields the arguments of `sgg`, and is sent why that failed, if it did
 
 
-class SweepProgress:
-    """The runs of a sweep, and which of them have been found finished or have failed."""
+def start_runs(progress: SweepProgress, processes: int, jobs: int, slurm: Sequence[str] | None, dry_run: bool) -> None:
+    """On this machine, `jobs` at a time, or on Slurm with those options of sbatch. A dry run only lists them."""
+    from maskrcnn_benchmark.workflows.sweep.slurm import submit  # each of its jobs comes back here
 
-    def __init__(self, sweep: Sweep):
-        self.plan, self.failures = plan_sweep(sweep)
-        if not self.plan:
-            raise InputError(self.failures[0])
-        for failure in self.failures:
-            logger.warning(f"Will not run {failure}")
-        self._num_runs = len(sweep.runs)
-        self.status = SweepStatus()
-        self.finished: set[str] = set()
-
-    def results(self) -> list[Run]:
-        """Those that are up to date, in the sweep's order."""
-        finished = [planned for planned in self.plan if planned.name in self.finished]
-        return [result for planned in finished for result in self.status.results(planned)]
-
-    def has_parents_model(self, planned: PlannedRun) -> bool:
-        return planned.parent is None or planned.parent.name in self.finished
-
-    def check(self, planned: PlannedRun) -> tuple[bool, str]:
-        """Log and return whether the run's results are up to date, and if it has others, what has changed."""
-        results = self.status.results(planned)
-        change = self.status.out_of_date(planned, results) if results else ""
-        if results and not change and planned.parent and not self.has_parents_model(planned):
-            change = f"it needs the model of {planned.parent.name}"
-        is_finished = bool(results) and not change
-        state = f"out of date, since {change}" if change else planned.cfg.OUTPUT_DIR
-        number = [each.name for each in self.plan].index(planned.name) + 1
-        logger.info(f"[{number}/{len(self.plan)}] {planned.name}: {'finished' if is_finished else state}")
-        return is_finished, change
-
-    def curve_commands(self, planned: PlannedRun, is_finished: bool) -> list[list[str]]:
-        """The arguments of `sgg` for each curve that the run still lacks."""
-        scorers = list(planned.run.curves)
-        if is_finished:
-            [result, *_] = self.status.results(planned)
-            scorers = [scorer for scorer in scorers if not self.status.has_curve(planned, scorer, result)]
-        return [["curve", "--scorer", scorer, *planned.arguments] for scorer in scorers]
-
-    def fail(self, planned: PlannedRun, error: InputError) -> None:
-        self.failures.append(f"{planned.name}: {error}")
-
-    def raise_failures(self) -> None:
-        if failures := self.failures:
-            raise InputError(f"{len(failures)} of {self._num_runs} runs failed. {first_few(failures, 10, '; ')}")
+    if dry_run:
+        _list_commands(progress, processes)
+    elif slurm is not None:
+        submit(progress, processes, slurm)
+    else:
+        with stop_requests() as stop:
+            run_in_slots(progress, progress.plan, divide_machine(jobs, processes), stop)
 
 
-def list_commands(progress: SweepProgress, processes: int) -> None:
+def _list_commands(progress: SweepProgress, processes: int) -> None:
     """The dry run: log the commands that are left, and start none."""
     for planned in progress.plan:
         try:
@@ -136,7 +99,7 @@ def _commands_of(progress: SweepProgress, planned: PlannedRun) -> _Commands:
     if not is_finished:
         error = yield [planned.command, *planned.arguments]
         if not error:
-            change = progress.status.out_of_date(planned, progress.status.results(planned))
+            change = progress.out_of_date(planned)
         if change:
             raise InputError(f"is out of date, since {change}; move {planned.cfg.OUTPUT_DIR} away to run it afresh")
         if error:

@@ -13,7 +13,7 @@ from maskrcnn_benchmark.config.schema import Flat, full_key
 from maskrcnn_benchmark.config.sweep import Sweep, SweepRun
 from maskrcnn_benchmark.report.tables.paper import PublishedTable
 from maskrcnn_benchmark.runs.record import FINAL
-from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress
+from maskrcnn_benchmark.workflows.sweep.progress import SweepProgress
 
 _RECIPES_FOLDER = Path("checkpoints/paper")  # in which a recipe names the model that it starts from
 _ZERO_SHOT_KEY = "TEST.ZERO_SHOT_TRIPLETS"

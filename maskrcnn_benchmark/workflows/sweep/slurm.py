@@ -14,9 +14,10 @@ from maskrcnn_benchmark.common.files import read_json, write_json
 from maskrcnn_benchmark.common.locks import locked
 from maskrcnn_benchmark.config.sweep import Sweep
 from maskrcnn_benchmark.engine.signals import stop_requests
-from maskrcnn_benchmark.workflows.sweep.launch import SweepProgress, run_in_slots
+from maskrcnn_benchmark.workflows.sweep.launch import run_in_slots
 from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun
 from maskrcnn_benchmark.workflows.sweep.processes import divide_machine
+from maskrcnn_benchmark.workflows.sweep.progress import SweepProgress
 
 logger = logging.getLogger(__name__)
 
@@ -56,13 +57,13 @@ class RunJob:
         return import_extra("submitit", "slurm", "--slurm").helpers.DelayedSubmission(self)
 
 
-def submit(sweep: Sweep, progress: SweepProgress, processes: int, words: Sequence[str]) -> None:
+def submit(progress: SweepProgress, processes: int, words: Sequence[str]) -> None:
     """Submit each run that is neither finished nor in the queue. `words` are sbatch's options, as NAME=VALUE."""
     options = _options(words)
     import_extra("submitit", "slurm", "--slurm")
     if not all(shutil.which(program) for program in ("sbatch", "srun", "squeue")):
         raise InputError("--slurm needs Slurm's sbatch, srun and squeue, which this machine does not have")
-    folder = sweep.output / "slurm"
+    folder = progress.sweep.output / "slurm"
     with locked(folder / ".lock"):  # or two commands could both submit a run
         file = folder / "jobs.json"
         queued = _queued_jobs()
@@ -75,7 +76,7 @@ def submit(sweep: Sweep, progress: SweepProgress, processes: int, words: Sequenc
                 elif _is_complete(progress, planned):
                     progress.finished.add(planned.name)
                 else:
-                    job = RunJob(sweep, planned.name, processes)
+                    job = RunJob(progress.sweep, planned.name, processes)
                     jobs[planned.name] = _submit(job, folder, options, _parents_job(progress, planned, jobs))
                     write_json(file, jobs)
                     again = f"; job {earlier[planned.name]} had ended without it" if planned.name in earlier else ""

@@ -1,5 +1,6 @@
-"""Whether the results in a sweep's folder are those that its runs would give now."""
+"""How far a sweep has come: whether the results in its folder are those that its runs would give now."""
 
+import logging
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,33 +12,74 @@ from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names, resul
 from maskrcnn_benchmark.assembly.start import starting_point
 from maskrcnn_benchmark.checkpoint.content import SavedRun
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config.compatibility import with_kept_settings
 from maskrcnn_benchmark.config.config_records import result_record
 from maskrcnn_benchmark.config.hub_models import with_revisions
+from maskrcnn_benchmark.config.sweep import Sweep
 from maskrcnn_benchmark.data.catalog import Catalog
 from maskrcnn_benchmark.runs.curve import curve_file
 from maskrcnn_benchmark.runs.record import FINAL, HISTORY, TEST_SET, VALIDATION_SET, Content, Record
 from maskrcnn_benchmark.runs.stored import METRICS, Run, read_curve, read_result
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun
+from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun, plan_sweep
+
+logger = logging.getLogger(__name__)
 
 
-class SweepStatus:
-    """Compares a sweep's stored results with its runs. Each data set is read once for the whole sweep."""
+class SweepProgress:
+    """The runs of a sweep, and which of them have been found finished or have failed."""
 
-    def __init__(self) -> None:
-        self._read = cache(Catalog.read_together)
+    def __init__(self, sweep: Sweep):
+        self.plan, self.failures = plan_sweep(sweep)
+        if not self.plan:
+            raise InputError(self.failures[0])
+        for failure in self.failures:
+            logger.warning(f"Will not run {failure}")
+        self.sweep = sweep
+        self._read = cache(Catalog.read_together)  # each data set once for the whole sweep
+        self.finished: set[str] = set()
 
-    def results(self, planned: PlannedRun) -> list[Run]:
-        """The run's result on each test set, or an empty list unless all are there."""
-        files = [folder / METRICS for folder in result_folders(planned.cfg, planned.cfg.DATASETS.TEST)]
-        if not all(file.is_file() for file in files):
-            return []
-        return [Run(planned.run.row, file, read_result(file)) for file in files]
+    def results(self) -> list[Run]:
+        """Those that are up to date, in the sweep's order."""
+        finished = [planned for planned in self.plan if planned.name in self.finished]
+        return [result for planned in finished for result in _results_of(planned)]
 
-    def out_of_date(self, planned: PlannedRun, results: list[Run]) -> str:
+    def has_parents_model(self, planned: PlannedRun) -> bool:
+        return planned.parent is None or planned.parent.name in self.finished
+
+    def check(self, planned: PlannedRun) -> tuple[bool, str]:
+        """Log and return whether the run's results are up to date, and if it has others, what has changed."""
+        results = _results_of(planned)
+        change = self.out_of_date(planned) if results else ""
+        if results and not change and planned.parent and not self.has_parents_model(planned):
+            change = f"it needs the model of {planned.parent.name}"
+        is_finished = bool(results) and not change
+        state = f"out of date, since {change}" if change else planned.cfg.OUTPUT_DIR
+        number = [each.name for each in self.plan].index(planned.name) + 1
+        logger.info(f"[{number}/{len(self.plan)}] {planned.name}: {'finished' if is_finished else state}")
+        return is_finished, change
+
+    def curve_commands(self, planned: PlannedRun, is_finished: bool) -> list[list[str]]:
+        """The arguments of `sgg` for each curve that the run still lacks."""
+        scorers = list(planned.run.curves)
+        if is_finished:
+            [result, *_] = _results_of(planned)
+            scorers = [scorer for scorer in scorers if not self._has_curve(planned, scorer, result)]
+        return [["curve", "--scorer", scorer, *planned.arguments] for scorer in scorers]
+
+    def fail(self, planned: PlannedRun, error: InputError) -> None:
+        self.failures.append(f"{planned.name}: {error}")
+
+    def raise_failures(self) -> None:
+        if failures := self.failures:
+            raise InputError(f"{len(failures)} of {len(self.sweep.runs)} runs failed. {first_few(failures, 10, '; ')}")
+
+    def out_of_date(self, planned: PlannedRun) -> str:
         """How the results differ from what the run would give, or nothing. Raises if its data cannot be read."""
+        results = _results_of(planned)
+        if not results:
+            return "it has left no result"
         run = read_checkpoint(planned.model, verify=False).run if planned.model.is_file() else None
         cfg = _as_begun(planned.cfg, run)
         training = self._training_record(_as_begun(planned.trainer.cfg, run))
@@ -53,7 +95,7 @@ class SweepStatus:
                     return str(difference)
         return ""
 
-    def has_curve(self, planned: PlannedRun, scorer: str, result: Run) -> bool:
+    def _has_curve(self, planned: PlannedRun, scorer: str, result: Run) -> bool:
         """Whether the scorer's curve is stored, and is of this result and of today's validation and test sets."""
         cfg = planned.cfg
         path = curve_file(Path(cfg.OUTPUT_DIR).expanduser(), scorer)
@@ -82,6 +124,14 @@ class SweepStatus:
 
     def _split(self, cfg: CfgNode, names: tuple[str, ...]) -> Split:
         return self._read(build_catalog(cfg), names)
+
+
+def _results_of(planned: PlannedRun) -> list[Run]:
+    """The run's result on each test set, or an empty list unless all are there."""
+    files = [folder / METRICS for folder in result_folders(planned.cfg, planned.cfg.DATASETS.TEST)]
+    if not all(file.is_file() for file in files):
+        return []
+    return [Run(planned.run.row, file, read_result(file)) for file in files]
 
 
 def _as_begun(cfg: CfgNode, run: SavedRun | None) -> CfgNode:
