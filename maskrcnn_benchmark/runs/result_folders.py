@@ -47,8 +47,10 @@ class ScoresFile:
         self._output.check_free([path.name])
 
     def write(self, content: dict[str, Any]) -> None:
-        with self._output.replacing() as staging:
-            write_json(staging / self._name, content)
+        self._output.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", ".", self._output.folder) as staging:
+            write_json(Path(staging, self._name), content)
+            self._output.add({self._name: Path(staging, self._name)})
 
 
 def _move_in(staging: Path, folder: Path) -> None:
