@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import REPOSITORY, launch, logged, metrics, read, refusal, sgg, weights
+from helpers import REPOSITORY, edited, launch, logged, metrics, read, refusal, run_sweeps_in_this_process, sgg, weights
 
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
 
 STORED = REPOSITORY / "tests/support/stored"
 MOTIFS = STORED / "version_2"
 METHODS = ("grcnn", "nice", "pe_net")
+ROUNDING = 1e-5  # of a score, relative to it: how much another version of torch may move it
 
 
 @pytest.fixture
@@ -26,11 +27,21 @@ def methods(tmp_path, monkeypatch):
 
 def assert_same_predictions(output, run):
     [ours], [theirs] = (read(folder / "predictions.json").values() for folder in (output, run))
-    assert ours["bbox_labels"] == theirs["bbox_labels"]
-    # By pair, since another version of torch may round ties the other way.
-    by_pair = [dict(zip(map(tuple, each["rel_pairs"]), each["rel_all_scores"], strict=True)) for each in (ours, theirs)]
-    torch.testing.assert_close(*by_pair, atol=1e-5, rtol=0)
-    np.testing.assert_allclose(ours["rel_scores"], theirs["rel_scores"], atol=1e-5)
+    assert ours["bbox_labels"] == theirs["bbox_labels"] and sorted(ours["rel_pairs"]) == sorted(theirs["rel_pairs"])
+    places = [theirs["rel_pairs"].index(pair) for pair in ours["rel_pairs"]]  # of our pairs, in their list
+    for key in ("rel_labels", "rel_scores", "rel_all_scores"):
+        np.testing.assert_allclose(ours[key], np.array(theirs[key])[places], atol=1e-5)
+    # A pair may only have changed places with one of the same score.
+    scores = np.array(theirs["rel_scores"]) * np.array(theirs["bbox_scores"])[theirs["rel_pairs"]].prod(1)
+    np.testing.assert_allclose(scores[places], scores, rtol=ROUNDING)
+
+
+def assert_tested_alike(run, *arguments):
+    """Testing again gives the stored metrics, and takes the stored result for its own."""
+    expected = metrics(run)
+    sgg("test", *arguments)
+    assert {metric: metrics(run)[metric] for metric in expected} == pytest.approx(expected)
+    assert len(list(run.glob("inference/*"))) == 1
 
 
 def assert_weights_after_5_steps(run):
@@ -65,11 +76,7 @@ def test_a_run_resumes_from_its_saved_config(tmp_path):
 @pytest.mark.parametrize("config", ["{}.yaml", "{}/config.yml"])
 def test_a_run_tests_and_resumes_under_the_defaults_that_it_began_with(methods, name, config):
     run, command = methods / name, ["--config-file", config.format(name)]
-    expected = metrics(run)
-    sgg("test", *command)
-    if name != "pe_net":  # all its scores are tied, so its metrics follow the rounding of torch's version
-        assert {metric: metrics(run)[metric] for metric in expected} == pytest.approx(expected)
-        assert len(list(run.glob("inference/*"))) == 1
+    assert_tested_alike(run, *command)
     for steps in (4, 5):
         assert f"at step {steps - 1}" in sgg("train", *command, "SOLVER.MAX_ITER", steps)
     assert_weights_after_5_steps(run)
@@ -148,3 +155,110 @@ def test_a_result_of_format_3_is_not_averaged_with_a_corrected_run(version_3, na
     sgg("train", "--config-file", f"{name}.yaml", "SEED", 1, "OUTPUT_DIR", "new", "MODEL.WEIGHT", "")
     old, new = rows(name, "new")
     assert cause in old[0] and cause not in new[0]
+
+
+@pytest.fixture
+def version_4(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored") / "version_4")
+    return Path.cwd()
+
+
+@pytest.mark.parametrize(
+    ("model", "run"),
+    [
+        ("version_3/tde", "version_3/tde"),
+        ("version_3/exported", "version_3/tde"),
+        ("version_4/sweep/MOTIFS/seed_0", "version_4/sweep/MOTIFS/seed_0"),
+        ("version_4/bpl_sa", "version_4/bpl_sa"),
+        ("version_4/from_bpl_sa", "version_4/from_bpl_sa"),
+        ("version_4/exported", "version_4/bpl_sa"),
+    ],
+)
+def test_a_later_checkpoint_or_exported_folder_predicts(model, run, tmp_path):
+    sgg("predict", "--weights", STORED / model, "--input", STORED / "test.json", "--output", tmp_path, "--no-pictures")
+    assert_same_predictions(tmp_path, STORED / run)
+
+
+@pytest.mark.parametrize("name", ["detector", "bpl_sa", "from_bpl_sa"])
+@pytest.mark.parametrize("config", ["{}.yaml", "{}/config.yml"])
+def test_a_run_of_format_4_tests_and_goes_on_as_it_was_going(version_4, name, config):
+    run, command = version_4 / name, ["--config-file", config.format(name)]
+    assert torch.load(run / "model_final.pth", weights_only=True)["format_version"] == 4
+    assert read(run / "record.json")["version"] == 2
+    assert_tested_alike(run, "--config-file", run / "config.yml")
+    for steps in (4, 5):
+        printed = sgg("train", *command, "SOLVER.MAX_ITER", steps)
+        assert f"at step {steps - 1}" in printed and printed.count("From step") == 1  # for MAX_ITER alone
+    assert_weights_after_5_steps(run)
+
+
+@pytest.mark.parametrize("start", ["bpl_sa/model_final.pth", "exported"])
+def test_a_new_run_starts_from_bpl_sa_of_format_4_as_it_did(version_4, start):
+    sgg("train", "--config-file", "from_bpl_sa.yaml", "MODEL.WEIGHT", start, "OUTPUT_DIR", "new")
+    sgg("predict", "--weights", "new", "--input", "../test.json", "--output", "graphs", "--no-pictures")
+    assert_same_predictions(version_4 / "graphs", version_4 / "from_bpl_sa")
+
+
+def test_a_stopped_run_of_format_4_keeps_its_plateau_and_its_best_model(version_4):
+    """It stopped after step 3. Its validation at step 2 was the first failure, and stays the best."""
+    run = version_4 / "sweep/MOTIFS/seed_1"
+    best = (run / "model_best.pth").read_bytes()
+    printed = sgg("train", "--config-file", run / "config.yml", "SOLVER.LOG_PERIOD", 1)
+    assert "at step 3" in printed and "From step" not in printed
+    assert logged(run, "train/learning_rate") == pytest.approx({4: 0.04, 5: 0.02})
+    assert logged(run, "val/R@100") == pytest.approx({4: 3 / 11, 5: 3 / 11})
+    assert (run / "model_best.pth").read_bytes() == best
+    assert_weights_after_5_steps(run)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"}
+
+
+def test_a_sweep_of_format_4_goes_on_and_gains_a_seed(version_4, monkeypatch):
+    """Seed 0 is finished and has its curve, seed 1 is stopped, and seed 2 is new."""
+    row, sweep = version_4 / "sweep/MOTIFS", version_4 / "sweep.yaml"
+    sweep.write_text(sweep.read_text().replace("SEEDS: [0, 1]", "SEEDS: [0, 1, 2]"))
+    commands, finished = run_sweeps_in_this_process(monkeypatch), contents(row / "seed_0")
+    assert "seed 0: finished" in sgg("sweep", sweep)
+    assert commands == ["train", "train"] and contents(row / "seed_0") == finished
+    assert_weights_after_5_steps(row / "seed_1")
+    assert rows(row) == [("MOTIFS", "3")]
+    assert sgg("sweep", sweep).count(": finished") == 3 and len(commands) == 2
+
+
+def test_a_curve_of_format_4_is_reported_and_traced_alike(version_4):
+    run = version_4 / "sweep/MOTIFS/seed_0"
+    stored = read(run / "curves/mixture.json")
+    sgg("report", run, "--output", "report")
+    assert Path("report/figures/trade_off.pdf").exists()
+    sgg("curve", "--config-file", run / "config.yml")
+    traced = read(run / "curves/mixture.json")
+    assert (traced["values"], traced["chosen"]) == (stored["values"], stored["chosen"])
+    for ours, theirs in zip(traced["traces"], stored["traces"], strict=True):
+        for our_point, their_point in zip(ours["points"], theirs["points"], strict=True):
+            assert {name: our_point[name] for name in their_point} == pytest.approx(their_point)
+    assert [path.name for path in run.glob("curves/*.json")] == ["mixture.json"]  # the old one was not set aside
+
+
+@pytest.mark.parametrize(
+    ("model", "config"),
+    [
+        ("../version_3/detector", "../version_3/detector.yaml"),
+        ("../version_3/tde", "../version_3/tde.yaml"),
+        ("../version_3/exported", "../version_3/tde.yaml"),
+        ("detector", "detector.yaml"),
+        ("bpl_sa", "base.yaml"),
+        ("from_bpl_sa", "base.yaml"),
+        ("exported", "base.yaml"),
+    ],
+)
+def test_old_weights_still_refuse_their_training_images(version_4, model, config):
+    def only_the_second_image(content):
+        content["images"] = content["images"][1:2]
+
+    seen = edited(STORED / "train.json", version_4 / "seen.json", only_the_second_image)
+    (version_4.parent / "train.json").unlink()  # so that only the weights can know them
+    test = ["test", "--config-file", config, "MODEL.WEIGHT", model, "DATASETS.TRAIN", "val.json", "OUTPUT_DIR", "new"]
+    assert "image train_0001 is also in the training set" in refusal(*test, "DATASETS.TEST", seen)
+    sgg(*test)

@@ -250,7 +250,7 @@ MODEL:
       SHARE_PARAMETERS_EACH_ITER: true
       CLASSIFY_OBJECTS: false
     PENET:
-      HIDDEN_DIM: 2
+      HIDDEN_DIM: 8
       DROPOUT_RATE: 0.0
     RELDN:
       HIDDEN_DIM: 128

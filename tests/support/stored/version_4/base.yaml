@@ -1,0 +1,19 @@
+_BASE_: configs/boxes_only.yaml
+DATASETS: {ROOT: .., TRAIN: [train.json], VAL: [val.json], TEST: [test.json]}
+MODEL:
+  DEVICE: cpu
+  ROI_BOX_HEAD: {MLP_HEAD_DIM: 8}
+  ROI_RELATION_HEAD:
+    EMBED_DIM: 2
+    CONTEXT_HIDDEN_DIM: 4
+    CONTEXT_POOLING_DIM: 8
+    CONTEXT_DROPOUT_RATE: 0
+SOLVER:
+  OPTIMIZER: SGD
+  IMS_PER_BATCH: 2
+  MAX_ITER: 3
+  BASE_LR: 0.02
+  WEIGHT_DECAY: 0.01
+  WARMUP_ITERS: 1
+  SCHEDULE: {TYPE: WarmupMultiStepLR}
+  TO_VAL: false

@@ -1,0 +1,5 @@
+_BASE_: base.yaml
+OUTPUT_DIR: bpl_sa
+MODEL:
+  ROI_RELATION_HEAD:
+    STAGES: {NAME: bpl_sa, BPL_SA: {KEPT_RELATIONS: 3}}

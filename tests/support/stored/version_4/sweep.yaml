@@ -1,0 +1,5 @@
+CONFIG: validated.yaml
+OUTPUT_DIR: sweep
+SEEDS: [0, 1]
+ROWS:
+  MOTIFS: {CURVES: [mixture]}

@@ -1,0 +1,443 @@
+SEED: 0
+DTYPE: float32
+OUTPUT_DIR: sweep/MOTIFS/seed_0
+DETECTED_SGG_DIR: .
+GLOVE_DIR: ''
+TEXT_ENCODER: ''
+PLUGINS: []
+DATASETS:
+  ROOT: ..
+  TRAIN:
+  - train.json
+  VAL:
+  - val.json
+  TEST:
+  - test.json
+  OVERFIT: 0
+  TO_TEST: ''
+  DETECTIONS: ''
+  PROTOCOL: ''
+  VG_VAL_IMAGES: 5000
+DATALOADER:
+  NUM_WORKERS: 0
+  SIZE_DIVISIBILITY: 32
+INPUT:
+  MIN_SIZE_TRAIN:
+  - 800
+  MAX_SIZE_TRAIN: 1333
+  MIN_SIZE_TEST: 800
+  MAX_SIZE_TEST: 1333
+  HORIZONTAL_FLIP_PROB_TRAIN: auto
+  MIRRORED_NAMES: []
+  AUGMENTATION: none
+  VIEWS: 1
+  PIXEL_MEAN:
+  - 102.9801
+  - 115.9465
+  - 122.7717
+  PIXEL_STD:
+  - 1.0
+  - 1.0
+  - 1.0
+  TO_BGR255: true
+MODEL:
+  DEVICE: cpu
+  RELATION_ON: true
+  WEIGHT: ''
+  PRETRAINED_DETECTOR_CKPT: ''
+  PERCEPTION:
+    NAME: auto
+  HUB_DETECTOR:
+    NAME: ''
+    PROMPTS:
+    - '{}'
+    - a photo of a {}
+    CLASS_MAP: []
+    IMAGE_SIZE: 0
+    TOKENS: false
+  FEATURE_CACHE:
+    DIR: ~/.cache/sgg/features
+    LIMIT_GB: 0.0
+  BACKBONE:
+    CONV_BODY: none
+    IMAGE_SIZE: 0
+    FREEZE_CONV_BODY_AT: 2
+    FREEZE_BATCH_NORM: true
+    COMPILE: false
+  RESNETS:
+    NUM_GROUPS: 1
+    WIDTH_PER_GROUP: 64
+    STRIDE_IN_1X1: true
+    STEM_OUT_CHANNELS: 64
+    RES2_OUT_CHANNELS: 256
+    BACKBONE_OUT_CHANNELS: 256
+  RPN:
+    ANCHOR_SIZES:
+    - 32
+    - 64
+    - 128
+    - 256
+    - 512
+    ANCHOR_STRIDE:
+    - 4
+    - 8
+    - 16
+    - 32
+    - 64
+    ASPECT_RATIOS:
+    - 0.5
+    - 1.0
+    - 2.0
+    RPN_MID_CHANNEL: 512
+    STRADDLE_THRESH: 0
+    FG_IOU_THRESHOLD: 0.7
+    BG_IOU_THRESHOLD: 0.3
+    BATCH_SIZE_PER_IMAGE: 256
+    POSITIVE_FRACTION: 0.5
+    PRE_NMS_TOP_N_TRAIN: 12000
+    PRE_NMS_TOP_N_TEST: 6000
+    POST_NMS_TOP_N_TRAIN: 2000
+    POST_NMS_TOP_N_TEST: 1000
+    FPN_POST_NMS_TOP_N_TRAIN: 2000
+    FPN_POST_NMS_TOP_N_TEST: 2000
+    NMS_THRESH: 0.7
+    MIN_SIZE: 0
+  ROI_HEADS:
+    FG_IOU_THRESHOLD: 0.5
+    BG_IOU_THRESHOLD: 0.3
+    BBOX_REG_WEIGHTS:
+    - 10.0
+    - 10.0
+    - 5.0
+    - 5.0
+    BATCH_SIZE_PER_IMAGE: 256
+    POSITIVE_FRACTION: 0.25
+    SCORE_THRESH: 0.01
+    NMS: 0.3
+    POST_NMS_PER_CLS_TOPN: 300
+    NMS_FILTER_DUPLICATES: false
+    DETECTIONS_PER_IMG: 256
+  ROI_BOX_HEAD:
+    POOLER_RESOLUTION: 7
+    POOLER_SAMPLING_RATIO: 2
+    POOLER_SCALES:
+    - 0.25
+    - 0.125
+    - 0.0625
+    - 0.03125
+    MLP_HEAD_DIM: 8
+  ROI_RELATION_HEAD:
+    PREDICTOR: MotifPredictor
+    BODY_WEIGHTS: ''
+    USE_GT_BOX: true
+    USE_GT_OBJECT_LABEL: true
+    PRIOR_FUSION: ''
+    PREDICT_USE_BIAS: true
+    TRAIN_FREQUENCY_BIAS: false
+    PREDICT_USE_VISION: true
+    OBJECT_CLASSIFICATION_REFINE: true
+    EMBED_DIM: 2
+    CONTEXT_HIDDEN_DIM: 4
+    CONTEXT_POOLING_DIM: 8
+    CONTEXT_DROPOUT_RATE: 0.0
+    CONTEXT_OBJ_LAYER: 1
+    CONTEXT_REL_LAYER: 1
+    POOLING_ALL_LEVELS: true
+    PAIR_GEOMETRY: masks
+    FEATURE_DROPOUT_RATE: 0.0
+    BATCH_SIZE_PER_IMAGE: 256
+    POSITIVE_FRACTION: 0.25
+    PAIR_PREDICATE: random
+    NUM_SAMPLE_PER_GT_REL: 4
+    REQUIRE_BOX_OVERLAP: false
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: false
+    CONFIDENT_BACKGROUND: false
+    LABEL_SMOOTHING_LOSS: false
+    MAX_PROPOSAL_PAIR: 0
+    LONGTAIL_PART_DICT: []
+    LOSS:
+      NAME: cross_entropy
+      CLASS_BALANCED:
+        BETA: 0.999
+      COGTREE:
+        TREE: induced
+        FORM: code
+        LAMBDA: 1.0
+        BETA: 0.999
+      EICR:
+        PERIOD: 500
+        PENALTY_WEIGHT: 1.0
+        CURRICULUM: true
+      FOCAL:
+        GAMMA: 2.0
+        ALPHA: 0.25
+      GCL:
+        GROUP_RATIO: 4.0
+        LAST_GROUP_BOUND: 60
+        DISTILLATION_WEIGHT: 1.0
+        TEACHERS: all
+        MUTUAL: false
+      LEARNED_CONFIDENCE:
+        BUDGET: 0.3
+      MEAN_TEACHER:
+        TEACHER_SHARE: 0.6
+        DECAY: 0.995
+        POWER: 0.5
+        BACKGROUND_WEIGHT: 0.3
+        PER_IMAGE: true
+      PCPL:
+        CENTRE_RATE: 0.5
+      PPDL:
+        LAMBDA: 1.0
+        MOMENTUM: 0.9
+        BETA: 0.999
+      REACT:
+        TAU: 0.5
+        SOFT_SHARE: 0.4
+        BACKGROUND_WEIGHT: 0.25
+        FOREGROUND_WEIGHT: 1.5
+      REWEIGHT:
+        KAPPA: 1.0
+        BACKGROUND_SHARE: 0.5
+      SCR:
+        LAMBDA: 0.06
+        DELTA: 0.7
+        ESTIMATE: freq+emb
+        REFERENCE_IMAGES: 8
+        REWEIGHT_OBJECTS: false
+    SAMPLER:
+      NAME: uniform
+      BILEVEL:
+        REPEAT_FACTOR: 0.07
+        INSTANCE_DROP_RATE: 0.7
+        DROPPED_AS: ignored
+    STAGES:
+      NAME: single
+      FIRST_MODEL: ''
+      ACBS:
+        EPOCHS: 20
+        LEARNING_RATE: 0.001
+        HALVING_EPOCHS: 5
+        PER_PREDICATE: 5
+        PER_ENTITY: 2
+        ALPHA: 0.2
+        TEMPERATURE: 10.0
+      BPL_SA:
+        COMMON_PREDICATES: 15
+        KEPT_RELATIONS: 600
+      DRM:
+        DONORS: 100
+        DONOR_EXAMPLES: 64
+        MAX_EXAMPLES: 1000
+        PAIRING: aligned
+      IETRANS:
+        INTERNAL_SHARE: 0.7
+        EXTERNAL_SHARE: 1.0
+        COMMON_PREDICATES: 15
+      NICE:
+        THRESHOLDS:
+        - 1.0
+        - 1.0
+        - 0.6
+        DENSITY_QUANTILES:
+        - 0.125
+        - 0.25
+        - 0.5
+        NUM_SUBSETS: 4
+        NEIGHBOURS: 3
+        BANDWIDTH: 200.0
+    GRCNN_MODULE:
+      GRAPH_HIDDEN_DIM: 64
+      FEATURE_UPDATE_STEP: 2
+      SCORES_UPDATE_STEP: 1
+      PROPOSED_PAIRS: 0
+      CLASSIFY_OBJECTS: false
+      FREQUENCY_LABELS: refined
+      FORM: pysgg
+    BGNN_MODULE:
+      GRAPH_HIDDEN_DIM: 64
+      GRAPH_ITERATION_NUM: 2
+      ITERATE_MP_PAIR_REFINE: 2
+      RELATION_CONFIDENCE_AWARE: true
+      LEARNABLE_SCALING_WEIGHT:
+      - 2.5
+      - 0.03
+      FOCAL_LOSS_ALPHA: 0.2
+      FOCAL_LOSS_GAMMA: 2.0
+      PRETRAIN_ESTIMATOR: true
+      PRETRAIN_ITERS: 100
+      CLASSIFY_OBJECTS: false
+      BLEND_OBJECTS: false
+      RHO: -5.0
+    CAUSAL:
+      CONTEXT_LAYER: motifs
+      FUSION_TYPE: sum
+      EFFECT_TYPE: none
+      EFFECT_ANALYSIS: true
+      SPATIAL_FOR_VISION: true
+      CLASS_PRIOR: mean
+    DRM:
+      OBJ_LAYER: 1
+      REL_LAYER: 1
+      NUM_HEAD: 1
+      KEY_DIM: 32
+      VAL_DIM: 32
+      INNER_DIM: 64
+      DROPOUT_RATE: 0.0
+      UNION_DIM: 128
+      CONTRAST_DIM: 32
+      PREDICATE_TEMPERATURE: 0.2
+      TRIPLET_TEMPERATURE: 0.1
+      PREDICATE_LOSS_WEIGHT: 36.0
+      OBJECT_LOSS_WEIGHT: 5.0
+    DT2:
+      BODY: resnet101.tv_in1k
+      CROP_SIZE: 256
+      TRAIN_TRUNK: true
+      TRAIN_EARLY_STAGES: false
+      TRAIN_BATCH_NORM: true
+    GPSNET_MODULE:
+      GRAPH_HIDDEN_DIM: 64
+      GRAPH_ITERATION_NUM: 2
+      CLASSIFY_OBJECTS: false
+      FREQUENCY_LABELS: refined
+      NODE_PRIORITY: 0.0
+      SOFTENED_PRIOR: false
+    IMP:
+      STEPS: 3
+      FEATURE_LR_FACTOR: 1.0
+      MASK_LR_FACTOR: 1.0
+    KERN_MODULE:
+      GRAPH_HIDDEN_DIM: 12
+      MESSAGE_PASSING_STEP: 2
+      STATISTICS_PRIOR_KNOWLEDGE: true
+      PRIOR_LABELS: annotated
+      MLP_LR_FACTOR: 0.1
+    LIGHT:
+      HIDDEN_DIM: 192
+    MSDN_MODULE:
+      GRAPH_HIDDEN_DIM: 64
+      GRAPH_ITERATION_NUM: 2
+      SHARE_PARAMETERS_EACH_ITER: true
+      CLASSIFY_OBJECTS: false
+      FREQUENCY_LABELS: refined
+    NEIGHBOURS:
+      HIDDEN_DIM: 128
+      NUM_BLOCKS: 2
+    PENET:
+      HIDDEN_DIM: 96
+      DROPOUT_RATE: 0.0
+    REACT:
+      HIDDEN_DIM: 96
+      SCENE_DIM: 32
+      DROPOUT_RATE: 0.0
+      MOMENTUM: 0.999
+    RELDN:
+      HIDDEN_DIM: 128
+      MARGIN: 0.2
+      CLASS_AGNOSTIC_WEIGHT: 1.0
+      ENTITY_AWARE_WEIGHT: 0.5
+      PREDICATE_AWARE_WEIGHT: 0.1
+    SG_TRANSFORMER:
+      HIDDEN_DIM: 120
+      OBJ_LAYER: 3
+      REL_LAYER: 2
+      NUM_HEAD: 12
+      KEY_DIM: 10
+      VAL_DIM: 10
+      INNER_DIM: 120
+      DROPOUT_RATE: 0.0
+    SHA:
+      OBJ_LAYER: 1
+      REL_LAYER: 1
+      NUM_HEAD: 4
+      KEY_DIM: 32
+      VAL_DIM: 32
+      INNER_DIM: 128
+      DROPOUT_RATE: 0.0
+    SQUAT:
+      NUM_LAYERS: 1
+      NUM_HEAD: 2
+      INNER_DIM: 128
+      SELECTOR_DIM: 64
+      DROPOUT_RATE: 0.0
+      RHO: 0.7
+      BETA: 0.7
+      TEST_RHO: 0.7
+      TEST_BETA: 0.7
+      SELECTOR_WEIGHT: 1.0
+      PRETRAIN_ITERS: 60
+      EDGE_FEATURES: obj_pair
+    TRANSFORMER:
+      OBJ_LAYER: 2
+      REL_LAYER: 1
+      NUM_HEAD: 4
+      KEY_DIM: 32
+      VAL_DIM: 32
+      INNER_DIM: 256
+      DROPOUT_RATE: 0.1
+    VCTREE:
+      CLASS_PRIOR: mean
+SOLVER:
+  OPTIMIZER: SGD
+  IMS_PER_BATCH: 2
+  MAX_ITER: 5
+  BASE_LR: 0.02
+  BIAS_LR_FACTOR: 1.0
+  MOMENTUM: 0.9
+  ADAM_EPS: 1.0e-08
+  WEIGHT_DECAY: 0.01
+  WEIGHT_DECAY_BIAS: 0.0
+  GRAD_NORM_CLIP: 5.0
+  WARMUP_ITERS: 1
+  WARMUP_FACTOR: 0.05
+  WARMUP_METHOD: linear
+  STEPS:
+  - 30000
+  GAMMA: 0.1
+  SCHEDULE:
+    TYPE: WarmupReduceLROnPlateau
+    PATIENCE: 2
+    THRESHOLD: 1.0
+    COOLDOWN: 0
+    FACTOR: 0.5
+    MAX_DECAY_STEP: 7
+    COSINE_START: 0
+    COSINE_FINAL_FACTOR: 0.0
+  TO_VAL: true
+  PRE_VAL: false
+  VAL_PERIOD: 2
+  VAL_METRIC: ''
+  VAL_AS_TEST: false
+  CHECKPOINT_PERIOD: 1000
+  KEEP_CHECKPOINTS: 3
+  LOG_PERIOD: 200
+LOGGER:
+  NAME: tensorboard
+  MLFLOW:
+    TRACKING_URI: ''
+    EXPERIMENT: sgg
+  WANDB:
+    MODE: offline
+    PROJECT: sgg
+    ENTITY: ''
+TEST:
+  IMS_PER_BATCH: 48
+  ZERO_SHOT_TRIPLETS: ''
+  CUSTUM_EVAL: false
+  CUSTUM_PATH: .
+  RELATION:
+    LATER_NMS_PREDICTION_THRES: 0.5
+    REQUIRE_OVERLAP: false
+    MATCHING: many_to_one
+    PAIR_SHORTLIST: 0
+    RELATION_NMS: false
+    SCORER:
+      NAME: softmax
+      IMAGE_MIXTURE:
+        A: 0.5
+        COUNT_SHARE: 0.15
+      LOGIT_ADJUSTMENT:
+        TAU: 0.3
+      MIXTURE:
+        A: 0.5
