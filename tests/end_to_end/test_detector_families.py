@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from figures import TWO_STEPS, fix_weights, training_figures
 from helpers import photos, read, refusal, sgg, write
 from PIL import Image
 from tiny_hub import CLOSED_FAMILIES, DETR_CLASSES, save_closed_detector
@@ -13,6 +14,7 @@ from tiny_hub import CLOSED_FAMILIES, DETR_CLASSES, save_closed_detector
 from maskrcnn_benchmark.modeling.perception.per_object.networks import candidate_network, token_width
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
 
+pytest_plugins = ["figures"]
 pytestmark = pytest.mark.xdist_group("hub")
 
 DETECTOR = "MODEL.HUB_DETECTOR.NAME"
@@ -77,11 +79,13 @@ def test_an_open_detector_sees_what_its_own_code_does(hub, family, size):
     torch.testing.assert_close(run(network_of(hub / family), image)[0], theirs, atol=0.03, rtol=0)
 
 
-def test_rf_detr_trains_on_its_tokens(shapes, hub, tmp_path):
-    settings = [DETECTOR, save_closed_detector(tmp_path / "detector", "RfDetr"), "MODEL.HUB_DETECTOR.TOKENS", True]
-    sgg("train", *photos(shapes, hub, tmp_path / "run", *settings))
-    other_size = photos(shapes, hub, tmp_path / "other", *settings, "MODEL.HUB_DETECTOR.IMAGE_SIZE", 72)
+def test_rf_detr_trains_on_its_tokens(shapes, fixed_hub, assert_as_expected, tmp_path):
+    detector = fix_weights(save_closed_detector(tmp_path / "detector", "RfDetr"))
+    settings = [DETECTOR, detector, "MODEL.HUB_DETECTOR.TOKENS", True, *TWO_STEPS]
+    sgg("train", *photos(shapes, fixed_hub, tmp_path / "run", *settings))
+    other_size = photos(shapes, fixed_hub, tmp_path / "other", *settings, "MODEL.HUB_DETECTOR.IMAGE_SIZE", 72)
     assert "MODEL.HUB_DETECTOR.IMAGE_SIZE 72" in refusal("train", *other_size)
+    assert_as_expected(training_figures(tmp_path / "run"))
 
 
 @pytest.mark.parametrize("setting", [{"pad_size": {"height": 100, "width": 100}}, {"do_rescale": False}])

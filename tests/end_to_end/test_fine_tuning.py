@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from figures import logged_figures
 from helpers import DETECTIONS, NO_PIXELS, SCR, TASKS, edited, metrics, photos, read, refusal, sgg, tiny, weights
 
 from maskrcnn_benchmark import Predictor
 from maskrcnn_benchmark.modeling.heads.base import HEADS
+
+pytest_plugins = ["figures"]
 
 NO_STEPS = ["SOLVER.MAX_ITER", 0]
 
@@ -73,8 +76,8 @@ def test_a_frozen_detector_of_other_classes_gives_features_but_no_boxes(shapes, 
 
 @pytest.mark.parametrize("head", list(HEADS))
 @pytest.mark.parametrize("task", ["predcls", "sgcls"])
-def test_every_head_is_fine_tuned_on_other_names(shapes, other_data, head, task, tmp_path):
-    model = [*NO_PIXELS, *TASKS[task], "RH.PREDICTOR", head, *SCR]
+def test_every_head_is_fine_tuned_on_other_names(shapes, other_data, head, task, assert_as_expected, tmp_path):
+    model = [*NO_PIXELS, *TASKS[task], "RH.PREDICTOR", head, *SCR, "SOLVER.OPTIMIZER", "SGD"]
     if head == "DT2Predictor":
         model += ["MODEL.BACKBONE.CONV_BODY", "timm/test_resnet"]
     sgg("train", "--skip-test", *tiny(shapes, tmp_path / "old", *model))
@@ -84,6 +87,8 @@ def test_every_head_is_fine_tuned_on_other_names(shapes, other_data, head, task,
     changed = [name for name, tensor in old.items() if not torch.equal(new[name], tensor)]
     assert "fusion.frequency_bias" in changed and [name for name in changed if name not in printed] == []
     sgg("train", *run)
+    table = weights(tmp_path / "new")["fusion.frequency_bias"]
+    assert_as_expected(logged_figures(tmp_path / "new") | {"table": table.double().norm().item()})
 
 
 @pytest.mark.parametrize("head", ["MotifPredictor", "VCTreePredictor", "PrototypeEmbeddingNetwork", "LightPredictor"])

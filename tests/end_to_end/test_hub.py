@@ -10,6 +10,7 @@ import pytest
 import timm
 import torch
 import transformers
+from figures import TWO_STEPS, logged_figures, training_figures
 from helpers import (
     DETECTIONS,
     NO_PIXELS,
@@ -39,12 +40,14 @@ from maskrcnn_benchmark.modeling.perception.backbones.timm_bodies import timm_bo
 from maskrcnn_benchmark.modeling.perception.per_object import perceptions
 from maskrcnn_benchmark.modeling.perception.per_object.box_averages import BoxAverager
 
+pytest_plugins = ["figures"]
 pytestmark = pytest.mark.xdist_group("hub")
 
 DETECTOR = "MODEL.HUB_DETECTOR.NAME"
 TOKENS = ["MODEL.HUB_DETECTOR.TOKENS", True]
 GIVEN_BOXES = ["RH.USE_GT_BOX", True]
 RAW_SCORES = {"MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE": False}
+ONE_SMALL_STEP = ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 1]
 COMMIT = "a" * 40
 
 
@@ -87,9 +90,9 @@ def test_an_open_detector_finds_what_transformers_does(trained, hub, image, fami
     prompts = ["disc", "red kite", "square", "a photo of a disc", "a photo of a red kite", "a photo of a square"]
     text = transformers.AutoTokenizer.from_pretrained(hub / family)(prompts, padding=True, return_tensors="pt")
     processor = transformers.AutoImageProcessor.from_pretrained(hub / family)
-    network = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(hub / family)
+    owl = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(hub / family)
     pixels = processor(image, return_tensors="pt")["pixel_values"]
-    output = network(text["input_ids"], pixels, text["attention_mask"])
+    output = owl(text["input_ids"], pixels, text["attention_mask"])
     output.logits = (output.logits[..., :3] + output.logits[..., 3:]) / 2
     [found] = processor.post_process_object_detection(output, threshold=0, target_sizes=[image.size[::-1]])
     assert_same_detections(graph, found["boxes"], [classes[n] for n in found["labels"]], found["scores"], image.size)
@@ -124,21 +127,22 @@ def test_classes_that_a_detector_cannot_find_are_named(shapes, hub, trained, tmp
 
 
 @pytest.mark.parametrize("head", list(HEADS))
-def test_every_head_trains_with_scr_on_a_hub_detector(shapes, hub, head, tmp_path):
-    run = tiny(shapes, tmp_path, *NO_PIXELS, *TASKS["sgdet"], DETECTOR, hub / "owlvit", *TOKENS, "RH.PREDICTOR", head)
-    run += ["TEXT_ENCODER", hub / "text"]
+def test_every_head_trains_with_scr_on_a_hub_detector(shapes, fixed_hub, head, assert_as_expected, tmp_path):
+    networks = [DETECTOR, fixed_hub / "owlvit", *TOKENS, "TEXT_ENCODER", fixed_hub / "text"]
+    run = tiny(shapes, tmp_path, *NO_PIXELS, *TASKS["sgdet"], *networks, "RH.PREDICTOR", head, *TWO_STEPS)
     sgg("train", *run, *SCR)
     after_training = read(tmp_path / "inference/test/metrics.json")["metrics"]
     sgg("test", *run)
     assert metrics(tmp_path) == after_training
     assert not [name for name in weights(tmp_path) if name.startswith("detector.")]
+    if head != "FrequencyPredictor":  # it takes no steps
+        assert_as_expected(training_figures(tmp_path))
 
 
 @pytest.mark.parametrize("loss", [name for name in LOSSES if name != "learned_confidence"])
-def test_every_loss_trains_photos_yaml(shapes, hub, trained, loss, tmp_path):
-    sgg("train", "--skip-test", *photos(shapes, hub, tmp_path, "RH.LOSS.NAME", loss))
-    moved = not torch.equal(weights(tmp_path)["head.mix.weight"], weights(trained)["head.mix.weight"])
-    assert moved == (loss != "cross_entropy")
+def test_every_loss_trains_photos_yaml(shapes, fixed_hub, loss, assert_as_expected, tmp_path):
+    sgg("train", "--skip-test", *photos(shapes, fixed_hub, tmp_path, "RH.LOSS.NAME", loss, *TWO_STEPS))
+    assert_as_expected(training_figures(tmp_path))
 
 
 def test_two_processes_train_alike(shapes, hub, tmp_path):
@@ -186,9 +190,9 @@ def test_the_cache_goes_by_the_image_the_names_and_the_settings(shapes, hub, tra
 def test_a_box_gets_the_mean_of_the_cells_that_it_covers(hub):
     averager = BoxAverager(str(hub / "vit"), 64, torch.device("cpu"))
     pixels = torch.randint(0, 255, (64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    network = timm.create_model(f"local-dir:{hub}/vit", pretrained=True, img_size=64).eval()
+    vit = timm.create_model(f"local-dir:{hub}/vit", pretrained=True, img_size=64).eval()
     with torch.no_grad():
-        cells = network.forward_features((pixels.permute(2, 0, 1)[None] / 255 - 0.5) / 0.5)[0, 1:].view(4, 4, -1)
+        cells = vit.forward_features((pixels.permute(2, 0, 1)[None] / 255 - 0.5) / 0.5)[0, 1:].view(4, 4, -1)
     boxes = torch.tensor([[16.0, 0, 47, 15], [0, 40, 15, 63]])
     expected = torch.stack([cells[0, 1:3].mean(0), (0.5 * cells[2, 0] + cells[3, 0]) / 1.5])
     torch.testing.assert_close(averager(pixels, boxes), expected, atol=1e-4, rtol=0)
@@ -198,12 +202,12 @@ def test_a_box_gets_the_mean_of_the_cells_that_it_covers(hub):
     "name",
     ["vit_small_patch14_dinov2.lvd142m", "swin_tiny_patch4_window7_224", "maxvit_pico_rw_256", "coatnet_pico_rw_224"],
 )
-def test_transformer_backbones_give_maps(shapes, name, tmp_path):
-    run = tiny(shapes, tmp_path, "MODEL.BACKBONE.CONV_BODY", f"timm/{name}", "SOLVER.MAX_ITER", 1)
-    run += ["SOLVER.IMS_PER_BATCH", 1]
+def test_transformer_backbones_give_maps(shapes, name, assert_as_expected, tmp_path):
+    run = tiny(shapes, tmp_path, "MODEL.BACKBONE.CONV_BODY", f"timm/{name}", *ONE_SMALL_STEP)
     sgg("train", "--skip-test", *run)
     graph = Predictor(tmp_path)(np.zeros((90, 140, 3), np.uint8), [[0, 0, 40, 40], [50, 9, 139, 89]], ["disc", "disc"])
     assert len(graph.relations) == 2
+    assert_as_expected(logged_figures(tmp_path))
 
 
 @pytest.mark.parametrize("name", ["test_vit", "swin_tiny_patch4_window7_224"])
@@ -212,20 +216,21 @@ def test_a_transformers_last_map_is_timms(name):
     torch.manual_seed(0)
     body = timm_body(name, pretrained=False, last_stride=32)
     torch.manual_seed(0)
-    whole = timm.create_model(name).eval()
-    pixels = torch.randn(1, *whole.pretrained_cfg["input_size"])
+    timms = timm.create_model(name).eval()
+    pixels = torch.randn(1, *timms.pretrained_cfg["input_size"])
     cells = body.module.eval()(pixels)[-1].permute(0, 2, 3, 1)
     if name == "test_vit":
-        torch.testing.assert_close(cells.flatten(1, 2), whole.forward_features(pixels)[:, 1:])
+        torch.testing.assert_close(cells.flatten(1, 2), timms.forward_features(pixels)[:, 1:])
     else:
-        torch.testing.assert_close(whole.norm(cells), whole.forward_features(pixels))
+        torch.testing.assert_close(timms.norm(cells), timms.forward_features(pixels))
 
 
-def test_swin_carries_a_faster_rcnn_and_a_plain_vit_is_refused(shapes, tmp_path):
-    run = tiny(shapes, tmp_path, "MODEL.RELATION_ON", False, "SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 1)
+def test_swin_carries_a_faster_rcnn_and_a_plain_vit_is_refused(shapes, assert_as_expected, tmp_path):
+    run = tiny(shapes, tmp_path, "MODEL.RELATION_ON", False, *ONE_SMALL_STEP)
     assert "maps of one scale only" in refusal("train", *run, "MODEL.BACKBONE.CONV_BODY", "timm/test_vit-FPN")
     sgg("train", *run, "MODEL.BACKBONE.CONV_BODY", "timm/swin_tiny_patch4_window7_224-FPN")
     assert "mAP@0.5" in metrics(tmp_path)
+    assert_as_expected(logged_figures(tmp_path))
 
 
 def test_label_embeddings_start_from_the_text_encoder(shapes, hub, tmp_path):

@@ -2,14 +2,17 @@
 
 import pytest
 import torch
+from figures import logged_figures
 from helpers import DETECTIONS, NO_PIXELS, TASKS, edited, metrics, sgg, tiny, weights
 
 from maskrcnn_benchmark.structures import frequency_table
 
+pytest_plugins = ["figures"]
+
 CAUSAL = ["RH.PREDICTOR", "CausalAnalysisPredictor", "RH.CAUSAL.EFFECT_TYPE", "TE", *TASKS["sgdet"], *DETECTIONS]
 
 
-def test_gqas_vocabulary_trains_with_a_small_checkpoint(shapes, tmp_path):
+def test_gqas_vocabulary_trains_with_a_small_checkpoint(shapes, assert_as_expected, tmp_path):
     def widen(content):
         content["object_classes"] += [f"class {n}" for n in range(1700)]
         content["predicate_classes"] += [f"predicate {n}" for n in range(305)]
@@ -23,6 +26,7 @@ def test_gqas_vocabulary_trains_with_a_small_checkpoint(shapes, tmp_path):
     after_training = metrics(tmp_path / "run")
     sgg("test", "--config-file", tmp_path / "run/config.yml")
     assert metrics(tmp_path / "run") == after_training
+    assert_as_expected(logged_figures(tmp_path / "run"))
 
 
 @pytest.mark.parametrize("settings", [CAUSAL, ["RH.LOSS.NAME", "gcl"]], ids=["expected_prior", "gcl"])

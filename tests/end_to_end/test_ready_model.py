@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from figures import assert_percentages
 from helpers import SCR, edited, metrics, read, refusal, sgg, write
 from PIL import Image
 
@@ -62,7 +63,7 @@ def test_it_is_not_tested_on_the_benchmarks_images(tmp_path):
 def test_it_has_seen_no_image_of_vrd_photos(real_data, tmp_path):
     splits = [f"vrd_photos/{name}.json" for name in ("train", "val", "test")]
     sgg("test", *PHOTOS, *READY, *PREDCLS, "DATASETS.ROOT", real_data, "OUTPUT_DIR", tmp_path, "DATASETS.TEST", splits)
-    assert metrics(tmp_path)["R@100"] >= 0.54
+    assert_percentages(metrics(tmp_path), {"R@100": 56.7}, within=0.3)
 
 
 def trained(real_data, output, *overrides, config="photos"):
@@ -75,27 +76,39 @@ def trained(real_data, output, *overrides, config="photos"):
 @pytest.mark.slow
 def test_its_recall_without_training(real_data, tmp_path):
     sgg("test", *PHOTOS, *READY, "DATASETS.ROOT", real_data, "OUTPUT_DIR", tmp_path)
-    assert metrics(tmp_path)["R@100"] >= 0.23
+    assert_percentages(metrics(tmp_path), {"R@20": 20.6, "R@100": 30.4, "mR@100": 6.2}, within=0.3)
 
 
 @pytest.mark.slow
-def test_training_on_photographs(real_data, tmp_path):
-    plain = trained(real_data, tmp_path / "plain")
-    assert plain["R@100"] >= 0.24
-    assert trained(real_data, tmp_path / "scr", *SCR)["mR@100"] > plain["mR@100"]
-    assert trained(real_data, tmp_path / "sgcls", config="photos_sgcls")["R@100"] >= 0.27
+@pytest.mark.parametrize(
+    ("config", "overrides", "figures"),
+    [
+        ("photos", [], {"R@20": 21.3, "R@100": 29.0, "mR@100": 4.0}),
+        ("photos", SCR, {"R@20": 16.4, "R@100": 23.5, "mR@100": 6.2}),
+        ("photos_sgcls", [], {"R@20": 25.9, "R@100": 28.2}),
+    ],
+    ids=["plain", "scr", "sgcls"],
+)
+def test_training_on_photographs(real_data, config, overrides, figures, tmp_path):
+    """Another processor moves these as another seed would."""
+    assert_percentages(trained(real_data, tmp_path, *overrides, config=config), figures, within=1.5)
 
 
 @pytest.mark.slow
-def test_fine_tuning_beats_training_from_nothing(real_data, tmp_path):
+@pytest.mark.parametrize(
+    ("config", "overrides", "figures"),
+    [
+        ("photos_fine_tune", [], {"R@20": 21.0, "R@100": 30.3, "mR@100": 5.5}),
+        ("photos", ["SOLVER.MAX_ITER", 100], {"R@20": 15.3, "R@100": 22.4, "mR@100": 2.6}),
+    ],
+    ids=["fine_tuned", "from_nothing"],
+)
+def test_training_on_a_hundred_photographs(real_data, config, overrides, figures, tmp_path):
     def first_hundred(content):
         del content["images"][100:]
 
     few = ["DATASETS.TRAIN", edited(real_data / "vrd_photos/train.json", tmp_path / "few.json", first_hundred)]
-    assert (
-        trained(real_data, tmp_path / "tuned", *few, *READY)["R@100"]
-        > trained(real_data, tmp_path / "new", *few)["R@100"]
-    )
+    assert_percentages(trained(real_data, tmp_path / "run", *few, *overrides, config=config), figures, within=1.5)
 
 
 @pytest.mark.slow
@@ -103,14 +116,14 @@ def test_the_real_detr_finds_what_transformers_does(real_data):
     name = "facebook/detr-resnet-50"
     photograph = Image.open(real_data / "vrd_photos" / read(real_data / "vrd_photos/val.json")["images"][15]["file"])
     processor = transformers.AutoImageProcessor.from_pretrained(name)
-    network = transformers.AutoModelForObjectDetection.from_pretrained(name)
+    detr = transformers.AutoModelForObjectDetection.from_pretrained(name)
     with torch.no_grad():
-        output = network(**processor(photograph, return_tensors="pt"))
+        output = detr(**processor(photograph, return_tensors="pt"))
     [found] = processor.post_process_object_detection(output, threshold=0.9, target_sizes=[photograph.size[::-1]])
     order = found["boxes"][:, 0].argsort()
 
     overrides = {"MODEL.HUB_DETECTOR.NAME": name, "MODEL.ROI_RELATION_HEAD.OBJECT_CLASSIFICATION_REFINE": False}
     graph = Predictor(overrides=overrides, classes=["person", "frisbee", "car"])(photograph)
     sure = sorted((node for node in graph.objects if node.score > 0.9), key=lambda node: node.box[0])
-    assert [node.name for node in sure] == [network.config.id2label[label] for label in found["labels"][order].tolist()]
+    assert [node.name for node in sure] == [detr.config.id2label[label] for label in found["labels"][order].tolist()]
     np.testing.assert_allclose([node.box for node in sure], found["boxes"][order], atol=2)

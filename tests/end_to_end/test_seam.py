@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from figures import TWO_STEPS, training_figures
 from helpers import (
     DETECTIONS,
     NO_PIXELS,
@@ -74,19 +75,20 @@ def with_a_duplicate(sample):
 
 @pytest.mark.parametrize("head", list(HEADS))
 @pytest.mark.parametrize("example", ["self_training", "cosine"])
-def test_the_examples_with_every_head(shapes, head, example, request):
+def test_the_examples_with_every_head(shapes, head, example, assert_as_expected, request):
     settings = [*request.getfixturevalue(example), "RH.PREDICTOR", head, *TASKS["sgdet"], *DETECTIONS]
-    network, batch, _ = built(shapes, *settings)
+    model, batch, _ = built(shapes, *settings)
     batch = replace(batch, samples=tuple(map(with_a_duplicate, batch.samples)))
-    for parameter in network.trainable_parameters().values():
+    for parameter in model.trainable_parameters().values():
         parameter.detach().mul_(0.5)  # a student that is certain of its teacher's labels would have a loss of 0
-    check_step(network, batch)
-    losses = network.losses(batch)
-    network.objective.loss.after_step(1)
+    check_step(model, batch)
+    losses = model.losses(batch)
+    model.objective.loss.after_step(1)
     if example == "cosine":
         assert losses["noisy"] > 0
     else:
         assert losses["annotated"] > 0 and (losses["pseudo_labels"] > 0 or head == "DT2Predictor")  # no background
+    assert_as_expected({name: loss.item() for name, loss in losses.items()})
 
 
 def test_the_teacher_is_a_moving_average_that_is_saved_and_not_exported(shapes, self_training, tmp_path, monkeypatch):
@@ -135,16 +137,16 @@ def test_a_loss_sees_its_own_pairs_and_can_run_the_model_again(shapes):
             seen["blind"] = self.model(output, edit_unions=torch.zeros_like)
             return output.predicate_logits.mean()
 
-    network, batch, _ = built(shapes, "RH.LOSS.NAME", "spy", "RH.CONTEXT_DROPOUT_RATE", 0)
+    model, batch, _ = built(shapes, "RH.LOSS.NAME", "spy", "RH.CONTEXT_DROPOUT_RATE", 0)
     first, *others = batch.samples
     relations = first.relations.copy()
     relations[0, 2] = -1  # as a sampler ignores one
     batch = replace(batch, samples=(replace(first, relations=relations), *others))
-    network.losses(replace(batch, step=7))
+    model.losses(replace(batch, step=7))
 
-    assert not any(name.startswith("loss.") for name in network.trainable_parameters())  # or it would update twice
+    assert not any(name.startswith("loss.") for name in model.trainable_parameters())  # or it would update twice
     output, targets = seen["output"], seen["targets"]
-    assert targets.step == 7 and network.objective.loss.model.pair_dim == output.pair_features.shape[1] == 16
+    assert targets.step == 7 and model.objective.loss.model.pair_dim == output.pair_features.shape[1] == 16
     ends = output.pairs.within_images(output.objects).tolist()
     found = {(image, *pair): label for image, pair, label in zip(
         output.pairs.segments.image.tolist(), ends, targets.predicates.tolist(), strict=True
@@ -165,8 +167,8 @@ def test_a_loss_sees_its_own_pairs_and_can_run_the_model_again(shapes):
 
 
 def test_the_scene_map_of_a_model_without_maps(shapes):
-    network, batch, _ = built(shapes, *NO_PIXELS)
-    scene = training_output(network, batch).scene
+    model, batch, _ = built(shapes, *NO_PIXELS)
+    scene = training_output(model, batch).scene
     boxes = scene.objects.boxes.new_tensor([0, 0, 63, 63]).repeat(len(scene.objects), 1)  # the top left quarter
     painted = replace(scene, objects=replace(scene.objects, boxes=boxes)).scene_map(2)
     count = scene.objects.segments.counts[0]
@@ -176,11 +178,11 @@ def test_the_scene_map_of_a_model_without_maps(shapes):
 
 @pytest.mark.parametrize("head", ["SHAPredictor", "SquatPredictor", "DRMPredictor", "REACTPlusPlusPredictor"])
 @pytest.mark.parametrize("tokens", [False, True])
-def test_the_recent_heads_on_a_hub_detector(shapes, hub, head, tokens, tmp_path):
+def test_the_recent_heads_on_a_hub_detector(shapes, fixed_hub, head, tokens, assert_as_expected, tmp_path):
     narrow = ["RH.CONTEXT_HIDDEN_DIM", 8, "RH.CONTEXT_POOLING_DIM", 16, "MODEL.HUB_DETECTOR.TOKENS", tokens]
     views = ["INPUT.VIEWS", 2, "INPUT.AUGMENTATION", "strong"] if head == "DRMPredictor" else []
-    sgg("train", *photos(shapes, hub, tmp_path, "RH.PREDICTOR", head, *narrow, *views, "SOLVER.MAX_ITER", 1))
-    assert metrics(tmp_path)["mAP@0.5"] is not None and weights(tmp_path)
+    sgg("train", *photos(shapes, fixed_hub, tmp_path, "RH.PREDICTOR", head, *narrow, *views, *TWO_STEPS))
+    assert_as_expected(training_figures(tmp_path))
 
 
 def test_a_run_can_go_from_one_kind_of_classifier_to_the_other(shapes, tmp_path):
@@ -213,6 +215,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from maskrcnn_benchmark.extend import LOSSES, RelationLoss
+
+pytest_plugins = ["figures"]
 
 @LOSSES.register("uneven")
 class Uneven(RelationLoss):

@@ -5,11 +5,13 @@ import shlex
 import subprocess
 import sys
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import REPOSITORY, launch, metrics, read, refusal, sgg, weights, words
+from figures import TWO_STEPS, distance, training_figures
+from helpers import REPOSITORY, launch, logged, metrics, read, refusal, sgg, weights, words
 from miniatures import (
     NARROW,
     lay_out_gqa,
@@ -24,10 +26,17 @@ from maskrcnn_benchmark.config.in_use import head_choices, method_name
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.schema import flatten, task_of
 
+pytest_plugins = ["figures"]
+
 CONFIGS = sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("configs/**/*.yaml"))
 SWEEPS = [path for path in CONFIGS if "/sweeps/" in path]
 VG_TEST = "VG_stanford_filtered_with_attribute_test"
 RANDOM_DETECTOR = ["MODEL.WEIGHT", "", "MODEL.PRETRAINED_DETECTOR_CKPT", ""]
+# A random detector finds no related pair by itself, and the relation losses would all be 0.
+KEEP_TRUE_BOXES = [
+    *("RH.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN", True, "MODEL.ROI_HEADS.DETECTIONS_PER_IMG", 30),
+    *("MODEL.RPN.FPN_POST_NMS_TOP_N_TRAIN", 2, "MODEL.RPN.FPN_POST_NMS_TOP_N_TEST", 2),
+]
 
 
 @pytest.fixture(scope="module")
@@ -52,29 +61,70 @@ def one_config_for_each_method():
     return [paths[number % len(paths)] for number, paths in enumerate(by_method.values())]
 
 
-@pytest.mark.parametrize("config", one_config_for_each_method())
-def test_each_method_takes_a_step(config, root, shapes, hub, tmp_path):
+def in_float16_on_given_boxes():
+    """One config for each head and each loss. In SGDet, rounding would change what a random detector finds."""
+    chosen = {}
+    for path in CONFIGS:
+        if path.endswith("/predcls.yaml") and "/freq/" not in path:
+            cfg = load_config(path)
+            relation = cfg.MODEL.ROI_RELATION_HEAD
+            if cfg.DTYPE == "float16" and relation.STAGES.NAME == "single":
+                chosen.setdefault(relation.PREDICTOR, path)
+                chosen.setdefault(relation.LOSS.NAME, path)
+    return sorted(set(chosen.values()))
+
+
+def in_miniature(config, root, shapes, hub):
+    """The arguments that train a narrow form of a config's model, from nothing and on a few small images."""
     cfg = load_config(config)
     relation = cfg.MODEL.ROI_RELATION_HEAD
     data = ["DATASETS.ROOT", root, *NARROW, *narrow_head(relation.PREDICTOR)]
     if cfg.DATASETS.TRAIN[0].endswith(".json"):
         data = ["DATASETS.ROOT", shapes, "DATASETS.TRAIN", "shapes/train.json", "MODEL.FEATURE_CACHE.LIMIT_GB", 0]
-    step = ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", ""]
-    step += ["INPUT.MIN_SIZE_TEST", 64]
+    settings = ["SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", "", "INPUT.MIN_SIZE_TEST", 64]
     if cfg.MODEL.HUB_DETECTOR.NAME:
-        step += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit"]
+        settings += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit"]
+    elif cfg.MODEL.RELATION_ON and task_of(cfg) == "sgdet":
+        settings += KEEP_TRUE_BOXES
     if cfg.TEXT_ENCODER:
-        step += ["TEXT_ENCODER", hub / "text"]
+        settings += ["TEXT_ENCODER", hub / "text"]
     if relation.STAGES.FIRST_MODEL:
-        step += ["RH.STAGES.FIRST_MODEL", ""]
+        settings += ["RH.STAGES.FIRST_MODEL", ""]
     if relation.BODY_WEIGHTS:
-        step += ["RH.BODY_WEIGHTS", ""]
+        settings += ["RH.BODY_WEIGHTS", ""]
     if relation.STAGES.NAME == "acbs":
-        step += ["RH.STAGES.ACBS.EPOCHS", 1]
-    sgg("train", "--skip-test", "--config-file", config, *data, *step, *RANDOM_DETECTOR, "OUTPUT_DIR", tmp_path)
+        settings += ["RH.STAGES.ACBS.EPOCHS", 1]
+    return ["--config-file", config, *data, *settings, *RANDOM_DETECTOR]
+
+
+@pytest.mark.parametrize("config", one_config_for_each_method())
+def test_each_methods_first_steps(config, root, shapes, fixed_hub, assert_as_expected, tmp_path):
+    run = [*in_miniature(config, root, shapes, fixed_hub), *TWO_STEPS, "DTYPE", "float32", "OUTPUT_DIR", tmp_path]
+    sgg("train", "--skip-test", *run)
     saved = torch.load(tmp_path / "model_final.pth", weights_only=True)
-    assert saved["iteration"] == (0 if "paper/freq/" in config or "acbs" in config else 1)
+    assert saved["iteration"] == (0 if "paper/freq/" in config or "acbs" in config else 2)
     assert all(tensor.isfinite().all() for tensor in saved["model"].values())
+    if "paper/freq/" in config:
+        figures = {"table": saved["model"]["fusion.frequency_bias"].double().norm().item()}
+    elif "acbs" in config:
+        first = tmp_path / "stages/cross_entropy"
+        figures = training_figures(first) | {"second stage": distance(weights(first), saved["model"])}
+    else:
+        figures = training_figures(tmp_path)
+    # Other kernels move these two by up to 0.3%, and the rest by less than 0.01%.
+    assert_as_expected(figures, within=1e-2 if "/squat/" in config or "/drm/" in config else 1e-3)
+
+
+@pytest.mark.parametrize("config", in_float16_on_given_boxes())
+def test_a_step_in_float16_has_the_losses_of_float32(config, root, shapes, steady_dropout, tmp_path, monkeypatch):
+    # At the usual scale the first gradients overflow, and the step is skipped.
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=1.0))
+    losses = {}
+    for dtype in ("float16", "float32"):
+        settings = ["SOLVER.MAX_ITER", 1, "DTYPE", dtype, "OUTPUT_DIR", tmp_path / dtype]
+        sgg("train", "--skip-test", *in_miniature(config, root, shapes, None), *settings)
+        losses[dtype] = logged(tmp_path / dtype, "train/loss")[1]
+    assert losses["float16"] == pytest.approx(losses["float32"], rel=0.03)
 
 
 @pytest.mark.parametrize("sweep", SWEEPS)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from figures import TWO_STEPS, training_figures
 from helpers import DETECTIONS, NO_PIXELS, TASKS, metrics, read, refusal, sgg, tiny, torchrun, weights
 from models import built, inference_output, training_output
 
@@ -15,6 +16,8 @@ from maskrcnn_benchmark.debias.staged import acbs, bpl_sa, ietrans, nice
 from maskrcnn_benchmark.debias.staged.base import STAGED_METHODS, ImageOutputs, Workshop
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+pytest_plugins = ["figures"]
 
 # Set so that each of them changes something in so small a data set.
 METHODS = {
@@ -186,7 +189,7 @@ def test_a_run_resumes_in_any_stage_and_keeps_the_metrics_meaning(shapes, tmp_pa
         (folder / "last_checkpoint").write_text("model_0000002.pth")
 
     sgg("train", *run("whole", *METHODS[method]))
-    whole, first = stored(tmp_path / "whole"), tmp_path / "whole" / first_stage(method)
+    final, first = stored(tmp_path / "whole"), tmp_path / "whole" / first_stage(method)
 
     shutil.copytree(tmp_path / "whole/stages", tmp_path / "early/stages")
     rewind(tmp_path / "early" / first_stage(method))
@@ -199,12 +202,12 @@ def test_a_run_resumes_in_any_stage_and_keeps_the_metrics_meaning(shapes, tmp_pa
         assert "Earlier stage" not in sgg("train", *run("late", *METHODS[method]))
         again.append("late")
     for name in again:
-        torch.testing.assert_close(weights(tmp_path / name), whole["model"], atol=0, rtol=0)
+        torch.testing.assert_close(weights(tmp_path / name), final["model"], atol=0, rtol=0)
 
     plain = stored(first)
-    assert any(not tensor.equal(whole["model"][name]) for name, tensor in plain["model"].items())
-    assert all(whole["statistics"][n].equal(plain["statistics"][n]) for n in ("seen_triplets", "predicate_counts"))
-    assert (whole["training"]["relations"] is None) == (method in ("cogtree", "acbs", "drm"))
+    assert any(not tensor.equal(final["model"][name]) for name, tensor in plain["model"].items())
+    assert all(final["statistics"][n].equal(plain["statistics"][n]) for n in ("seen_triplets", "predicate_counts"))
+    assert (final["training"]["relations"] is None) == (method in ("cogtree", "acbs", "drm"))
     trained = metrics(tmp_path / "whole")
     sgg("test", *run("whole", *(["RH.PREDICTOR", "DRMPredictor", "RH.DRM.DROPOUT_RATE", 0] if method == "drm" else [])))
     assert metrics(tmp_path / "whole") == trained
@@ -230,23 +233,12 @@ def test_all_but_the_last_layers_stay_bit_identical(shapes, tmp_path, method, he
 
 
 @pytest.mark.parametrize("method", ["ietrans", "bpl_sa"])
-def test_sgdet_on_listed_detections(shapes, tmp_path, method):
-    sgg(
-        "train",
-        *tiny(
-            shapes,
-            tmp_path,
-            *NO_PIXELS,
-            *METHODS[method],
-            *TASKS["sgdet"],
-            *DETECTIONS,
-            "RH.OBJECT_CLASSIFICATION_REFINE",
-            0,
-        ),
-    )
+def test_sgdet_on_listed_detections(shapes, tmp_path, method, assert_as_expected):
+    sgdet = [*TASKS["sgdet"], *DETECTIONS, "RH.OBJECT_CLASSIFICATION_REFINE", 0]
+    sgg("train", *tiny(shapes, tmp_path, *NO_PIXELS, *METHODS[method], *sgdet, *TWO_STEPS))
     first = stored(tmp_path / first_stage(method))["config"]
     assert first["MODEL.ROI_RELATION_HEAD.USE_GT_BOX"] == (method == "ietrans")
-    assert metrics(tmp_path)["R@100"] > 0
+    assert_as_expected(training_figures(tmp_path) | {name: metrics(tmp_path)[name] for name in ("R@100", "mAP@0.5")})
 
 
 def test_two_processes_derive_what_one_does(shapes, tmp_path):
