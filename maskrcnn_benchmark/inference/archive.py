@@ -43,7 +43,9 @@ class Archive:
         self._store = output.folder / _STORE
         self._unpublished = self._store / "unpublished"  # it is there from a command's start until it has ended well
         self._draws, self._has_features = bool(record.settings["draw"]), bool(record.settings["features"])
-        self._stored = read_json(self._store / "index.json") if (self._store / "index.json").is_file() else None
+        # A command that failed before its first graph has left nothing that is worth moving aside.
+        has_work = any(next(self._store.glob(pattern), None) for pattern in ("*.done", "*.part", "new/*.npz"))
+        self._stored = read_json(self._store / "index.json") if has_work else None
         self.differences: list[Difference] = []  # from the output that is there now
         if self._stored:
             self.differences = Record.from_dict(self._stored["record"]).differences(record)

@@ -8,11 +8,12 @@ import signal
 import av
 import numpy as np
 import pytest
-from helpers import NO_PIXELS, TASKS, edited, metrics, read, refusal, sgg, tiny, torchrun, write
+from helpers import NO_PIXELS, REPOSITORY, TASKS, edited, metrics, read, refusal, sgg, tiny, torchrun, write
 from media_files import write_clip
 from signalled import signalled
 
 from maskrcnn_benchmark import InputError, Predictor
+from maskrcnn_benchmark.config import plugins
 from maskrcnn_benchmark.inference.archive import Archive
 from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
 from maskrcnn_benchmark.runs.folders import OutputFolder
@@ -177,6 +178,23 @@ def test_a_table_that_the_user_saves_meanwhile_costs_nothing(predict, folder_of,
     assert "triplets__new.csv" in sgg(*predict(folder_of("in", b=1), "--no-pictures"))
     assert table.read_text() == "checked" and "b.png" in (tmp_path / "out/triplets__new.csv").read_text()
     assert list(read(tmp_path / "out/predictions.json")) == ["a.png", "b.png"]
+
+
+@pytest.fixture
+def beside_the_examples(tmp_path, monkeypatch):
+    """Their parts are forgotten afterwards."""
+    monkeypatch.chdir(shutil.copytree(REPOSITORY / "examples", tmp_path / "examples"))
+    yield
+    (tmp_path / "examples/my_model.py").unlink()
+    plugins.forget_edited_plugins()
+
+
+def test_a_plug_in_kind_of_model_and_a_command_that_failed_at_once(predict, shapes, beside_the_examples, tmp_path):
+    sgg("train", "--config-file", "my_model.yaml", "ROOT", shapes, "MAX_ITER", 2, "OUTPUT_DIR", tmp_path / "run")
+    command = predict(shapes / "shapes/test.json", "--no-pictures", "PLUGINS", "my_model.py", model=tmp_path / "run")
+    assert "features come from" in refusal(*command, "--features")
+    sgg(*command)
+    assert len(by_id(tmp_path / "out")) == 7 and not (tmp_path / "out/earlier").exists()
 
 
 def test_a_second_command_is_refused_before_it_predicts(predict, folder_of, predicted, tmp_path):
