@@ -23,11 +23,11 @@ from maskrcnn_benchmark.debias.samplers.base import Sampler
 from maskrcnn_benchmark.engine.evaluation import EvaluationSet
 from maskrcnn_benchmark.evaluation.evaluator import check_evaluable
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups, predicate_groups
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot, read_zero_shot
 from maskrcnn_benchmark.modeling.models.two_stage.names import check_new_names
 from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import Protocol, Ragged, Split, Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
@@ -101,7 +101,6 @@ def build_resize(cfg: CfgNode, training: bool) -> Resize:
 def build_evaluation_set(cfg: CfgNode, images: Images, stats: DatasetStats, seen: Seen) -> EvaluationSet:
     """Prepare a validation or test split for a model whose training set had these `stats`."""
     as_read, task = images.split, schema.task_of(cfg)
-    check_evaluable(as_read, task)
     if task is Task.DETECTION:
         as_read = as_read.without_relations(stats.vocabulary.predicates)
     takes_new_names = schema.takes_new_names(cfg)

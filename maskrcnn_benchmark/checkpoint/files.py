@@ -11,7 +11,6 @@ from torch import Tensor
 
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
 from maskrcnn_benchmark.checkpoint.model_folder import SEEN_ARRAYS, read_model_folder
-from maskrcnn_benchmark.checkpoint.upgrade import CHECKPOINT_VERSION, upgrade
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import atomic_path
 from maskrcnn_benchmark.common.torch_files import read_torch_file
@@ -19,6 +18,7 @@ from maskrcnn_benchmark.compat.tensor_names import upstream_weights
 from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.runs.seen import Seen
+from maskrcnn_benchmark.runs.upgrade import CHECKPOINT_VERSION, upgrade
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

@@ -11,13 +11,13 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from maskrcnn_benchmark.checkpoint.content import Checkpoint, Origin, SavedRun
-from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.common.digests import bytes_digest, file_digest
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import read_json, write_json
 from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.runs.seen import Seen
+from maskrcnn_benchmark.runs.upgrade import upgrade
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 

@@ -20,11 +20,11 @@ from maskrcnn_benchmark.evaluation.details import example_images, example_of
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matching, pairs_near_truth
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
 from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.result import Cost, Details, Result
 from maskrcnn_benchmark.runs.stored import DETAILS, PREDICTIONS
 from maskrcnn_benchmark.structures import boxes as box_ops
@@ -144,7 +144,7 @@ def _best_pairs(model: Model, timings: _Timings, batch: Batch, records: list[Ima
 
 def _cost(model: Model, timings: _Timings) -> Cost:
     if model.spec.settings["MODEL.FEATURE_CACHE.LIMIT_GB"]:  # the perception may not have run at all
-        return Cost(model.size)
+        return Cost(model.num_trained_parameters)
     if model.runtime.device.type == "cpu":
         device = f"a CPU with {torch.get_num_threads()} threads"
     else:
@@ -153,4 +153,4 @@ def _cost(model: Model, timings: _Timings) -> Cost:
     batch_size, _ = timings[0]
     images, seconds = np.sum(timings[1:] or timings, axis=0).tolist()  # the first batch also sets the device up
     timed_on = f"{device}, in {precision}, with batches of {batch_size}"
-    return Cost(model.size, seconds_per_image=seconds / images, timed_on=timed_on)
+    return Cost(model.num_trained_parameters, seconds_per_image=seconds / images, timed_on=timed_on)

@@ -14,9 +14,9 @@ from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
 from maskrcnn_benchmark.evaluation.formats.json_predictions import read_json_predictions
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, MATCH_IOU, Matching
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task

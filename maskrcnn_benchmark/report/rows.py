@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import first_few
 from maskrcnn_benchmark.evaluation.groups import OF_SCORED_SPLIT, group_of
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.report.short_paths import result_place, short_path, short_test_set, without_folders
 from maskrcnn_benchmark.report.tables import protocol_in_words
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.record import HISTORY, SOURCE, Content, differ, short_key, shown
 from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.seeds import Place, cell_of, differing_places, experiment_of

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.record import ResultRecord
 from maskrcnn_benchmark.structures.annotations import Protocol, Task
 

@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from maskrcnn_benchmark.checkpoint.upgrade import is_unlisted_output
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import write_json, write_text
 from maskrcnn_benchmark.common.locks import locked
 from maskrcnn_benchmark.runs.folders import ASIDE, OutputFolder, aside_name
 from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.stored import CONFIG, DETAILS, METRICS, PREDICTIONS, read_result
+from maskrcnn_benchmark.runs.upgrade import is_unlisted_output
 
 logger = logging.getLogger(__name__)
 

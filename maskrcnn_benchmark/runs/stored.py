@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.common.errors import InputError, printable
 from maskrcnn_benchmark.common.files import read_json, write_json
 from maskrcnn_benchmark.runs.curve import Curve
 from maskrcnn_benchmark.runs.record import Record, ResultRecord
 from maskrcnn_benchmark.runs.result import Cost, Details, Result
+from maskrcnn_benchmark.runs.upgrade import upgrade
 
 METRICS, DETAILS, PREDICTIONS, CONFIG = "metrics.json", "details.json", "predictions.h5", "config.yml"  # of a test
 _SWEEP_ROW = ".sgg-row"

@@ -22,13 +22,14 @@ class WithFrequencyTable(nn.Module):
     frequency_bias: nn.Parameter | None  # [K, R]. With "bias" in its name, it has no weight decay
     frequency_rows: Tensor | None  # [C * C] the row of each subject and object class; None if the table is full
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *for_other_bases: object):
+        super().__init__(*for_other_bases)
         self.register_parameter("frequency_bias", None)
         self.register_buffer("frequency_rows", None)
 
     def count_table(self, stats: DatasetStats, is_trained: bool, columns: np.ndarray | None = None) -> None:
         """Start the table from these counts. With `columns`, it knows only those predicates."""
+        self._columns = columns
         self.num_classes = stats.vocabulary.num_objects
         is_full = self.num_classes**2 * stats.vocabulary.num_predicates <= MOST_FULL_ENTRIES
         rows, logits = stats.frequency_table(columns)
@@ -36,6 +37,11 @@ class WithFrequencyTable(nn.Module):
             rows, logits = rows.to(self.frequency_bias.device), logits.to(self.frequency_bias.device)
         self.frequency_bias = nn.Parameter(logits[rows.flatten()] if is_full else logits, is_trained)
         self.frequency_rows = None if is_full else rows.flatten().int()
+
+    def recount(self, stats: DatasetStats) -> None:
+        """Start the table again, from the counts of another training set."""
+        if self.frequency_bias is not None:
+            self.count_table(stats, self.frequency_bias.requires_grad, self._columns)
 
     def shape_table_like(self, weights: Mapping[str, Tensor], prefix: str) -> None:
         """Make room for the table in `weights`, whose rows depend on the data on which it was counted."""

@@ -143,5 +143,6 @@ def test_links_and_source_paths(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-    for path in re.findall(r"`((?:modeling|debias|build|engine|structures|data)/[\w/]*(?:\.py)?)`", text):
+    folders = "modeling|debias|assembly|engine|structures|data|drawing|evaluation|workflows|runs|inference"
+    for path in re.findall(rf"`((?:{folders})/(?:[\w/]*\.py|[\w/]*/)?)`", text):
         assert (REPOSITORY / "maskrcnn_benchmark" / path).exists()

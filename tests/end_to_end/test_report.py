@@ -30,7 +30,6 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
-from maskrcnn_benchmark.checkpoint.upgrade import upgrade
 from maskrcnn_benchmark.cli.main import main
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.in_use import head_choices, method_name
@@ -40,6 +39,7 @@ from maskrcnn_benchmark.report.plots.qualitative import judged_graph
 from maskrcnn_benchmark.report.tables import paper
 from maskrcnn_benchmark.report.tables.paper_runs import paper_config
 from maskrcnn_benchmark.runs.record import ResultRecord
+from maskrcnn_benchmark.runs.upgrade import upgrade
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("report")

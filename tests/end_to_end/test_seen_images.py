@@ -163,3 +163,13 @@ def test_a_file_is_read_once(tmp_path, monkeypatch):
     first = image_digests.image_digests([str(tmp_path / "a.jpg")])
     monkeypatch.setattr(image_digests, "file_digest", None)
     assert image_digests.image_digests([str(tmp_path / "a.jpg")]) == first == [file_digest(tmp_path / "a.jpg")]
+
+
+def test_scores_of_a_predictions_file_have_the_marks_of_a_test(shapes, tmp_path):
+    sgg("train", "--skip-test", *tiny(shapes, tmp_path / "run", *VALIDATES, "MODEL.BACKBONE.RANDOM", False))
+    validation = shapes / "shapes/val.json"
+    sgg("predict", "--weights", tmp_path / "run", "--input", validation, "--output", tmp_path, "--no-pictures")
+    printed = sgg(
+        "score", "--ground-truth", validation, "--predictions", tmp_path / "predictions.json", "--task", "predcls"
+    )
+    assert "validated on 5 of these images" in printed and "had no pretrained weights" in printed

@@ -49,7 +49,7 @@ def predicate_groups(ranked: np.ndarray, counts: Tensor, ratio: float, last_boun
     return [np.array(group) for group in groups]
 
 
-class GroupClassifier(Classifier, WithFrequencyTable):
+class GroupClassifier(WithFrequencyTable, Classifier):
     """A linear map of the pair features, plus a FREQ table of its own, for some of the predicates."""
 
     scores_each_pair_alone = True
@@ -70,10 +70,6 @@ class GroupClassifier(Classifier, WithFrequencyTable):
         if self.frequency_bias is None:
             return logits
         return logits + self.look_up(output.pairs.of_subject(output.labels), output.pairs.of_object(output.labels))
-
-    def recount(self, stats: DatasetStats) -> None:
-        if self.frequency_bias is not None:
-            self.count_table(stats, self.frequency_bias.requires_grad, self.known)
 
 
 @LOSSES.register("gcl", title="GCL")

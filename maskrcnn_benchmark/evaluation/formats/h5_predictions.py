@@ -11,7 +11,7 @@ import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import atomic_path
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary

@@ -11,7 +11,7 @@ from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import atomic_path, open_text, read_json
 from maskrcnn_benchmark.evaluation.formats.json_stream import images_in
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import (
@@ -106,7 +106,7 @@ def _respelt(names: tuple[str, ...], true_names: tuple[str, ...]) -> tuple[str, 
 
 
 def _vocabulary_beside(path: Path, truth: Vocabulary) -> Vocabulary:
-    """The names in the classes.json beside the file, if any. Release 0.2 of `sgg predict` wrote them there alone."""
+    """The names in the classes.json beside the file, if any. They count for entries that list no names."""
     classes_path = path.with_name("classes.json")
     if path.name != "predictions.json" or not classes_path.is_file():
         return truth

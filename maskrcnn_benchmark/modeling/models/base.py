@@ -56,7 +56,7 @@ class Model(nn.Module, Configurable):
         self.spec = spec
         self.narrowing: Narrowing | None = None
         self.runtime = Runtime(torch.device("cpu"))
-        self.size = 0  # how many of its parameters are trained
+        self.num_trained_parameters = 0
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Scalars by name, which are added up and each logged. A `global_mean` is the same on any number of GPUs."""
@@ -149,7 +149,7 @@ class Model(nn.Module, Configurable):
     def made_ready(self, runtime: Runtime) -> Self:
         """Move it to its device, after which its frozen weights must not change."""
         self.runtime = runtime
-        self.size = sum(parameter.numel() for parameter in self.trainable_parameters().values())
+        self.num_trained_parameters = sum(tensor.numel() for tensor in self.trainable_parameters().values())
         return self.to(runtime.device)
 
     # Its weights

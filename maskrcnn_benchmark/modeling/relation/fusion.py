@@ -52,11 +52,6 @@ class PriorFusion(WithFrequencyTable):
             total = total + embedding
         return Priors(frequency, embedding, total)
 
-    def recount(self, stats: DatasetStats) -> None:
-        """Start the FREQ table again, from the counts of another training set."""
-        if self.frequency_bias is not None:
-            self.count_table(stats, self.frequency_bias.requires_grad)
-
     def related_share(self, objects: Objects) -> Tensor:
         """[N, L] FREQ's foreground probability for each object as subject, with each of its image as object."""
         other_labels = objects.segments.pad(objects.labels)[objects.segments.image]  # [N, L]

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.evaluation.matching import Matching
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.result import Benchmark, Metrics, Result
 from maskrcnn_benchmark.runs.stored import Run
 

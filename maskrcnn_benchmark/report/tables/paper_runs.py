@@ -9,9 +9,9 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.in_use import method_name
 from maskrcnn_benchmark.config.loading import SHIPPED, load_config
 from maskrcnn_benchmark.config.schema import BODY_WEIGHTS, Flat
-from maskrcnn_benchmark.evaluation.marks import ResultMarks
 from maskrcnn_benchmark.report.tables import percent, text_table
 from maskrcnn_benchmark.report.tables.paper import ZERO_SHOT_LIST, PublishedTable, paper_setting
+from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.record import (
     FINAL,
     HISTORY,

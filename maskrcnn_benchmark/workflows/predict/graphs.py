@@ -15,6 +15,7 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.assembly.data import marks_of_config
 from maskrcnn_benchmark.assembly.loader import seen_by
+from maskrcnn_benchmark.assembly.start import has_random_backbone
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.digests import data_digest
@@ -164,8 +165,10 @@ class _Job:
         self.images = {entry.name: entry for entry in share if not entry.is_video}
         self.videos = [entry for entry in share if entry.is_video]
         self.prepared, self.rows = inputs.prepared(self.images)
-        self.marks = marks_of_config(inputs.setup.cfg)
-        self.trained_on = self._trained_on()
+        cfg, run = inputs.setup.cfg, inputs.setup.checkpoint.run
+        is_random = has_random_backbone(cfg, run.origin.record if run else None)
+        self.marks = replace(marks_of_config(cfg), random_backbone=is_random)
+        self.trained_on, self.validated_on = self._seen_ids()
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -245,18 +248,23 @@ class _Job:
             sources, top_k=options.top_k, min_score=options.min_score or 0, features=options.features
         ):
             name = predicted.id if predicted.source.seconds is None else predicted.id.rpartition("@")[0]
-            marks = replace(self.marks, training_images=int(predicted.id in self.trained_on))
+            marks = replace(
+                self.marks,
+                training_images=int(predicted.id in self.trained_on),
+                validation_images=int(predicted.id in self.validated_on),
+            )
             self.archive.save(entries[name], predicted, meaning | marks.to_fields())
             yield predicted.source, predicted.graph
 
-    def _trained_on(self) -> set[str]:
-        """The images that the model was trained on. `sgg score` carries that mark into its result."""
+    def _seen_ids(self) -> tuple[set[str], set[str]]:
+        """The images that the model was trained on, and validated on. `sgg score` carries both into its result."""
         checkpoint, cfg = self.inputs.setup.checkpoint, self.inputs.setup.cfg
         # Unless the checkpoint knows its images, the training set must be read. That is too slow for a few photographs.
         knows_its_images = checkpoint.run is not None and len(checkpoint.run.origin.seen.training) > 0
         if self.prepared is None or not (knows_its_images or self.inputs.has_boxes):
-            return set()
-        return set(Images(self.inputs.split or self.prepared.split).among(seen_by(cfg, checkpoint).training))
+            return set(), set()
+        images, seen = Images(self.inputs.split or self.prepared.split), seen_by(cfg, checkpoint)
+        return set(images.among(seen.training)), set(images.among(seen.validation))
 
 
 def _photograph(source: Source) -> Image.Image | None:
