@@ -149,7 +149,7 @@ def seen_by(cfg: CfgNode, checkpoint: Checkpoint) -> Seen:
 
 
 def refuse_testing_on_seen(images: Images, seen: Seen, weights: Path | str) -> None:
-    advice = ". `sgg test` with DATASETS.TO_TEST train scores the training set, and marks the result"
+    advice = ". Test on other images. To score a training set on purpose, use `sgg test` with DATASETS.TO_TEST train"
     images.refuse(images.among(seen.training), f"the training set of {weights}", advice)
 
 
@@ -197,7 +197,7 @@ def _as_trained(cfg: CfgNode, checkpoint: Checkpoint) -> CfgNode:
     trained_with = {file.name: file for file in origin.record.plugins} if origin.record else {}
     for file in records.plugin_contents(cfg):
         if trained_with.get(file.name, file) != file:
-            logger.warning(f"The plug-in {file.name} has been edited since training; the run's plugins/ has a copy")
+            logger.warning(f"The plug-in {file.name} has been edited since training; its run has a copy in plugins/")
     return with_training_of(with_kept_settings(cfg, origin.kept), checkpoint.run.config)
 
 

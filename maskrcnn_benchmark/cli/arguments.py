@@ -14,11 +14,8 @@ if TYPE_CHECKING:
     from maskrcnn_benchmark.inference.prediction import WantedNames
 
 _LIST_EXTENSIONS = (".txt", ".names", ".csv", ".tsv", ".json", ".yaml", ".yml")
-_TASKS = {
-    "predcls": (True, True),
-    "sgcls": (True, False),
-    "sgdet": (False, False),
-}  # whether boxes and labels are given
+# Whether the boxes are given, and whether the labels are.
+_TASKS = {"predcls": (True, True), "sgcls": (True, False), "sgdet": (False, False)}
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -111,6 +108,8 @@ def _is_key(word: str, names_before: list[str]) -> bool:
         return True
     if word.isalpha() and all(name.isupper() for name in names_before):
         return False
+    if re.fullmatch(r"[A-Z_]{2,}(\.[A-Z_\d]{2,})+", word) and not all(name.isupper() for name in names_before):
+        return True  # it may be a plug-in's, whose keys are not declared yet
     return any(f".{key}".endswith(f".{word}") for key in schema.declarations())
 
 

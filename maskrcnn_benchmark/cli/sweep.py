@@ -7,13 +7,14 @@ example:
 
 import argparse
 
-from maskrcnn_benchmark.cli.arguments import add_launch_arguments
+from maskrcnn_benchmark.cli.arguments import add_launch_arguments, add_task_argument, overrides_of
 from maskrcnn_benchmark.common.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a sweep file, or a shipped one")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for every run; OUTPUT_DIR is the sweep's")
+    add_task_argument(parser)
     add_launch_arguments(parser, default_processes="1")
 
 
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.workflows.sweep.launch import start_runs
     from maskrcnn_benchmark.workflows.sweep.progress import SweepProgress
 
-    sweep = read_sweep(arguments.file, arguments.overrides)
+    sweep = read_sweep(arguments.file, overrides_of(arguments))
     progress = SweepProgress(sweep)
     if not arguments.dry_run:  # so that `sgg report` calls the rows as the sweep does
         rows = {run.row: run.folder.parent for run in sweep.runs if run.row != UNNAMED}

@@ -211,7 +211,9 @@ def _task_for(setup: Setup, has_boxes: bool) -> Task:
     setup.check_finds_boxes("give a data set JSON that has them" if task.boxes_given else "give DATASETS.DETECTIONS")
     if not task.boxes_given:
         return task
-    logger.warning(f"The model was trained for {task}; its detector supplies the boxes and their labels")
+    logger.warning(
+        f"The model is set to {task}, but the input has no boxes; its detector supplies the boxes and labels"
+    )
     return Task.SGDET
 
 

@@ -158,6 +158,15 @@ def test_it_takes_steps_from_python(crops, shapes, tmp_path):
     assert lab.evaluate("test") == metrics(tmp_path / "checkpoints/my_model")
 
 
+def test_its_export_says_how_to_predict_and_its_keys_may_follow_names(crops, shapes, tmp_path):
+    sgg("train", "--skip-test", *crops)
+    sgg("export", "--weights", "checkpoints/my_model", "--output", "shared", "PLUGINS", "my_model.py")
+    assert "--output graphs PLUGINS FILES" in (tmp_path / "shared/README.md").read_text()
+    predict = ["predict", "--weights", "shared", "--input", shapes / "shapes/test.json", "--output", "graphs"]
+    keys = ["CROPS.WIDTH", 9, "PLUGINS", "my_model.py"]
+    assert "trained with MODEL.CROPS.WIDTH 128" in refusal(*predict, "--predicates", "above", *keys)
+
+
 def test_what_it_cannot_do_is_refused(crops):
     assert "cannot do sgdet; give --task predcls or sgcls" in refusal("train", *crops, "--task", "sgdet")
     assert "LOSS.NAME has no effect without a two-stage model" in refusal("train", *crops, "LOSS.NAME", "scr")
@@ -186,7 +195,7 @@ def test_one_that_finds_its_own_objects_sees_no_answers_and_is_ranked(guess, sha
     [
         ("constant", "Guess.losses must return a loss that has a gradient"),
         ("vector", "`own` as a float scalar tensor"),
-        ("background", "`labels` as whole numbers from 1"),
+        ("background", "`labels` as whole numbers from 1 to 5, not 0"),
         ("columns", "`predicate_scores` as a NumPy array of shape"),
         ("logits", "scores of 0 or more"),
     ],

@@ -39,10 +39,11 @@ def test_in_a_sweep(shapes, tmp_path, monkeypatch):
     file = tmp_path / "sweep.yaml"
     file.write_text(f"CONFIG: {TINY}\nSET: {{CONV_BODY: none, SOLVER.MAX_ITER: 9}}\nGRID:\n  MAX_ITER: [1, 2]\n")
     sweep = ["sweep", file, "ROOT", shapes, "OUTPUT_DIR", tmp_path]
-    sgg(*sweep)
+    sgg(*sweep, "--task", "sgcls")
     for steps in (1, 2):
         saved = yaml.safe_load((tmp_path / f"MAX_ITER_{steps}/seed_0/config.yml").read_text())
         assert saved["SOLVER"]["MAX_ITER"] == steps
+        assert read(tmp_path / f"MAX_ITER_{steps}/seed_0/inference/test/metrics.json")["task"] == "sgcls"
     assert "the command line sets SOLVER.MAX_ITER" in refusal(*sweep, "SOLVER.MAX_ITER", 3)
 
 

@@ -20,14 +20,14 @@ tags: [scene-graph-generation]
 """
 _FROM_PHOTOGRAPHS = """\
 ```bash
-sgg predict --weights THIS_FOLDER --input photos --output graphs
+sgg predict --weights THIS_FOLDER --input photos --output graphs{keys}
 ```
 """
 _FROM_BOXES = """\
 It needs boxes, in a data set JSON or from another detector:
 
 ```bash
-sgg predict --weights THIS_FOLDER --input boxes.json --output graphs{detections}
+sgg predict --weights THIS_FOLDER --input boxes.json --output graphs{keys}
 ```
 """
 _ONNX = """\
@@ -55,14 +55,17 @@ def model_card(cfg: CfgNode, slim: Checkpoint, has_onnx: bool) -> str:
     if schema.task_of(cfg) is not Task.DETECTION:
         facts[f"Predicates ({len(names.predicates):,})"] = ", ".join(names.predicates)
 
+    keys = " DATASETS.DETECTIONS FILE" if cfg.DATASETS.DETECTIONS else ""
+    if record and record.plugins:
+        keys += " PLUGINS FILES"
     usage = _FROM_PHOTOGRAPHS
     if cfg.DATASETS.DETECTIONS or not (schema.finds_boxes(cfg) and run.origin.detector_is_trained):
-        usage = _FROM_BOXES.format(detections=" DATASETS.DETECTIONS FILE" if cfg.DATASETS.DETECTIONS else "")
+        usage = _FROM_BOXES
     parts = [
         _HEADER,
         f"# {markdown_text(method_name(schema.flatten(cfg)))}\n",
         f"A scene graph model, exported by sgg-scr {__version__}.\n",
-        usage,
+        usage.format(keys=keys),
         "".join(f"- **{label}:** {markdown_text(text)}\n" for label, text in facts.items()),
     ]
     if has_onnx:

@@ -45,7 +45,9 @@ def check_prediction_list(model: object, predictions: object, batch: Batch, task
         ranges = {"labels": (1, len(names.objects)), "pairs": (0, num_objects - 1)}
         for field, (least, most) in ranges.items():
             array = getattr(prediction, field)
-            if array.dtype.kind not in "iu" or (array < least).any() or (array > most).any():
-                raise wrong_return(model, "predict", f"`{field}` as whole numbers from {least} to {most}", array)
+            outside = array[(array < least) | (array > most)]
+            if array.dtype.kind not in "iu" or outside.size:
+                found = outside[0].item() if outside.size else array
+                raise wrong_return(model, "predict", f"`{field}` as whole numbers from {least} to {most}", found)
         if (prediction.scores < 0).any() or (prediction.predicate_scores < 0).any():
             raise wrong_return(model, "predict", "scores of 0 or more, which are multiplied", "negative ones")

@@ -92,7 +92,7 @@ def run_prediction(
             finally:
                 pace.bar.close()
                 count = archive.publish(is_last=True) if rank() == 0 else 0
-        kept = f"Predictions for {count:,} images are in {folder}"
+        kept = f"Predictions for {count:,} image{'s' * (count != 1)} are in {folder}"
         if pace.is_stopped:
             raise Interrupted(f"stopped. {kept}, and the same command goes on from there")
         if count:

@@ -98,7 +98,7 @@ def _announce(cfg: CfgNode, state: TrainingState, batches: TrainingBatches) -> N
         model = f"{relation.PREDICTOR} with {relation.LOSS.NAME} and {schema.fusion_of(cfg)} fusion"
     size = sum(parameter.numel() for parameter in state.optimiser.parameters.values())
     logger.info(
-        f"{schema.task_of(cfg)}: {model}, {size / 1e6:.1f} M trainable parameters, {len(batches.epoch):,} images "
+        f"{schema.task_of(cfg)}: {model}, {size:,} trainable parameters, {len(batches.epoch):,} images "
         f"an epoch, {world_size()} x {runtime.device.type}, {runtime.dtype}"
     )
     if schema.caches_features(cfg):
