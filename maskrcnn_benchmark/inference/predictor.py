@@ -235,7 +235,10 @@ class Predictor:
         if self._runtime.device.type == "cpu":
             yield
             return
-        with _GPU, torch.backends.cudnn.flags(enabled=True, allow_tf32=self._runtime.dtype != torch.float32):
+        cudnn = torch.backends.cudnn
+        # `flags` resets those that it is not given, and these are the program's own choice.
+        kept = {"enabled": cudnn.enabled, "benchmark": cudnn.benchmark, "deterministic": cudnn.deterministic}
+        with _GPU, cudnn.flags(**kept, allow_tf32=self._runtime.dtype != torch.float32):
             yield
 
     def _task(self, has_boxes: bool, has_labels: bool) -> Task:
