@@ -157,15 +157,15 @@ def _scored(of_data: tuple[str, ...], is_list: bool, of_model: tuple[str, ...], 
 
 def _zero_shot(cfg: CfgNode, as_read: Split, stats: DatasetStats, seen: Seen, of_model: Vocabulary) -> ZeroShot | None:
     """The zero-shot triplets: those of the config's file, or else those that neither it nor its ancestors have seen."""
-    own = stats.seen_triplets.numpy()
-    of_ancestors = np.setdiff1d(seen.triplets_in(stats.vocabulary), own, assume_unique=True)
+    trained_on = stats.seen_triplets.numpy()
+    of_ancestors = np.setdiff1d(seen.triplets_in(stats.vocabulary), trained_on, assume_unique=True)
     if cfg.TEST.ZERO_SHOT_TRIPLETS:
         path = build_catalog(cfg).locate(cfg.TEST.ZERO_SHOT_TRIPLETS)
         has_lists = as_read.lists_objects and as_read.lists_predicates
         listed = read_zero_shot(path, as_read.vocabulary, of_model, has_lists)
         return listed.in_vocabulary(stats.vocabulary).without(of_ancestors)
     if stats.is_known:
-        return ZeroShot.unseen_in_training(stats.vocabulary, own).without(of_ancestors)
+        return ZeroShot.unseen_in_training(stats.vocabulary, trained_on).without(of_ancestors)
     return None
 
 

@@ -71,13 +71,14 @@ def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
         testing = {name: Images(catalog.read(name)) for name in cfg.DATASETS.TEST if with_tests}
 
     ancestors = _ancestors(cfg, start)
-    own = f"the training set {as_read.name}"
-    for images in testing.values() if few is None else ():
-        images.refuse(images.shared_with(training), own)
-        for weights, of_ancestor in ancestors.items():
-            refuse_testing_on_seen(images, of_ancestor, weights)
+    training_title = f"the training set {as_read.name}"
+    if few is None:  # DATASETS.OVERFIT tests on its training images on purpose
+        for images in testing.values():
+            images.refuse(images.shared_with(training), training_title)
+            for weights, of_ancestor in ancestors.items():
+                refuse_testing_on_seen(images, of_ancestor, weights)
     if validating and few is None and not _validated_on_before(cfg, start):
-        validating.refuse(validating.shared_with(training), own, CHOSEN_ON_TRAINING_IMAGES)
+        validating.refuse(validating.shared_with(training), training_title, CHOSEN_ON_TRAINING_IMAGES)
         for weights, of_ancestor in ancestors.items():
             refuse_validating_on_seen(validating, of_ancestor, weights)
     seen = Seen(training.marks, validating.marks) if validating else Seen(training.marks)

@@ -64,8 +64,8 @@ class ResultMarks:
         """The marks of the images of both."""
         values = {}
         for mark, value in other._applying():
-            own = getattr(self, mark.name)
-            values[mark.name] = own + value if mark.metadata["counts_images"] else max(own, value)
+            so_far = getattr(self, mark.name)
+            values[mark.name] = so_far + value if mark.metadata["counts_images"] else max(so_far, value)
         return replace(self, **values)
 
     def of_subset(self, num_images: int) -> "ResultMarks":

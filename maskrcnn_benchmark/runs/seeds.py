@@ -64,7 +64,8 @@ def experiment_of(run: Run) -> dict[Place, Any]:
         test_entries[WEIGHTS] = Content(test_entries[WEIGHTS].name)
     entries = {Place(key, "test"): entry for key, entry in test_entries.items()}
 
-    for key, entry in run.record.training.entries().items() if run.record.training else ():
+    training_entries = run.record.training.entries() if run.record.training else {}
+    for key, entry in training_entries.items():
         if key == "SEED":
             continue
         if key.endswith(".FIRST_MODEL") and entry.name and not entry.digests:

@@ -40,8 +40,8 @@ def run_custom_prediction(checkpoint: Checkpoint, cfg: CfgNode) -> None:
 
     with start_runtime(machine_settings(cfg)) as runtime:
         sources = inputs.sources(prepared, rows[rank() :: world_size()])
-        own = Predictor.of(setup, runtime).stream(sources, top_k=sys.maxsize)
-        predictions = _of_all_processes((each.source.record, each.prediction) for each in own)
+        predicted_here = Predictor.of(setup, runtime).stream(sources, top_k=sys.maxsize)
+        predictions = _of_all_processes((each.source.record, each.prediction) for each in predicted_here)
         if rank() == 0:
             sizes = [prepared.resize.size_of(record, cfg.INPUT.MIN_SIZE_TEST) for record in prepared.split]
             with output.replacing() as staging:

@@ -127,13 +127,14 @@ class _Pace:
     def __init__(self, archive: Archive, stop: Sequence[int], expected: int | None):
         self.archive, self.stop = archive, stop
         self.bar = progress(range(0), "Predicting", expected, "image", shown=rank() == 0)
-        self.own = self.total = 0  # how many graphs this process has predicted, and all of them
+        self.graphs_here = 0  # predicted by this process
+        self.total = 0  # by all processes
         self.is_stopped = False
         self.next_exchange = 0.0
         self.next_publishing = time.monotonic() + _SECONDS_PER_PUBLISHING
 
     def goes_on(self, new_graphs: int) -> bool:
-        self.own += new_graphs
+        self.graphs_here += new_graphs
         if not self.is_stopped and (self.stop or time.monotonic() > self.next_exchange):
             self._exchange(is_busy=True)
         return not self.is_stopped
@@ -144,7 +145,7 @@ class _Pace:
 
     def _exchange(self, is_busy: bool) -> bool:
         """Returns whether any process is still busy."""
-        counts, busy, stops = zip(*gather((self.own, is_busy, is_busy and bool(self.stop))), strict=True)
+        counts, busy, stops = zip(*gather((self.graphs_here, is_busy, is_busy and bool(self.stop))), strict=True)
         self.bar.update(sum(counts) - self.total)
         self.total, self.is_stopped = sum(counts), self.is_stopped or any(stops)
         start = time.monotonic()
