@@ -27,11 +27,16 @@ def best_recall(split: Split, detections: Iterable[Detections], keep_labels: boo
 
 
 def _can_be_recalled(record: ImageRecord, detections: Detections, keep_labels: bool) -> np.ndarray:
-    """[M] whether two different detections match the subject and the object of each relation."""
+    """[M] whether each relation is between two detected objects."""
     matches = box_ops.iou(record.boxes[:, None], detections.boxes[None]) >= MATCH_IOU  # [true, detected]
     if keep_labels:
         matches &= record.labels[:, None] == detections.labels
-    subjects, objects, _ = record.relations.T
+    return both_found(record.relations, matches)
+
+
+def both_found(relations: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """[M] whether two different detections match the subject and the object, given the [true, detected] matches."""
+    subjects, objects, _ = relations.T
     subject_matches = matches[subjects]  # [M, detected]
     object_matches = matches[objects]
     matching_pairs = subject_matches.sum(1) * object_matches.sum(1)

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.evaluation.ceiling import both_found
 from maskrcnn_benchmark.evaluation.detection import DetectionEvaluator
 from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, PredicateGroups, predicate_groups
 from maskrcnn_benchmark.evaluation.matching import Matcher, Matching, open_images_triplets, unconstrained_triplets
+from maskrcnn_benchmark.evaluation.object_sizes import recall_by_size
 from maskrcnn_benchmark.evaluation.open_images import OpenImagesEvaluator
 from maskrcnn_benchmark.evaluation.outcomes import Outcomes
 from maskrcnn_benchmark.evaluation.recall import Recalls
@@ -49,6 +51,8 @@ class Evaluator:
         self._predicate_counts = np.bincount(self.outcomes.predicates, minlength=vocabulary.num_predicates)[1:]
         self._groups = groups or predicate_groups(vocabulary.predicates, self._predicate_counts, "the scored split")
         self._saw_all_pairs = True  # no list was cut above a pair that has the objects of a true relation
+        self._is_found = np.zeros(len(split.boxes.rows), bool)  # of each true object, in SGDet
+        self._both_found = np.zeros(len(split.relations.rows), bool)  # of each true relation, in SGDet
         self._detection = DetectionEvaluator(vocabulary.num_objects)
         self._open_images: OpenImagesEvaluator | None = None
         if split.protocol is Protocol.OPEN_IMAGES and task is not Task.DETECTION:
@@ -78,6 +82,10 @@ class Evaluator:
             self.outcomes.is_zero_shot[rows] = self.zero_shot(record)
         self._saw_all_pairs &= prediction.has_annotated_pairs or not prediction.is_cut
         self.outcomes.fill(rows, matcher, unconstrained, ranks_annotated=self.task.boxes_given and self._saw_all_pairs)
+        if self.task is Task.SGDET:  # from the boxes alone, since a saved list of pairs is cut
+            box_rows = slice(*self.split.boxes.starts[image : image + 2])
+            self._is_found[box_rows] = matcher.matches.any(1)
+            self._both_found[rows] = both_found(record.relations, matcher.matches)
 
     def metric_names(self) -> list[str]:
         with np.errstate(invalid="ignore"):  # no image has been added yet
@@ -100,6 +108,9 @@ class Evaluator:
             per_predicate = self._open_images.per_predicate() | {"R@50": per_predicate["R@50"]}
         elif self.task.boxes_given and self._saw_all_pairs:
             metrics |= recalls.accuracies()
+        if self.task is Task.SGDET:
+            ceiling = recalls.share(self._both_found, split.protocol)
+            result = replace(result, recall_ceiling=ceiling, by_size=recall_by_size(split, recalls, self._is_found))
         return replace(
             result,
             metrics=metrics | of_boxes,

@@ -105,9 +105,9 @@ class Matcher:
         self.boxes = prediction.boxes.astype(np.float32)  # single precision, as in the reference evaluators
         self.overlap = overlaps(record.boxes, self.boxes, matching)  # [true, predicted]
         self.same_label = record.labels[:, None] == prediction.labels  # [true, predicted]
-        matches = object_matches(self.overlap, self.same_label, matching)
-        self._subject_matches = matches[record.relations[:, 0]]  # [M, N]
-        self._object_matches = matches[record.relations[:, 1]]  # [M, N]
+        self.matches = object_matches(self.overlap, self.same_label, matching)  # [true, predicted]
+        self._subject_matches = self.matches[record.relations[:, 0]]  # [M, N]
+        self._object_matches = self.matches[record.relations[:, 1]]  # [M, N]
 
     def on_pair(self, pairs: np.ndarray) -> np.ndarray:
         """[M, K] whether each of the [K, 2] predicted pairs has the two objects of each true relation."""

@@ -213,8 +213,11 @@ def _is_descending(scores: np.ndarray) -> bool:
 def _cut_to(num_pairs: int, result: Result) -> Result:
     """The result without the metrics that would be too low, since the lists were cut to `num_pairs`."""
     metrics = {name: None if _reads_past(num_pairs, name) else value for name, value in result.metrics.items()}
+    by_size = result.by_size
+    if num_pairs < result.main_rank:
+        by_size = {size: figures | {f"R@{result.main_rank}": None} for size, figures in by_size.items()}
     per_predicate = {name: values for name, values in result.per_predicate.items() if not _reads_past(num_pairs, name)}
-    return replace(result, metrics=metrics, per_predicate=per_predicate, pairs_cut_to=num_pairs)
+    return replace(result, metrics=metrics, per_predicate=per_predicate, by_size=by_size, pairs_cut_to=num_pairs)
 
 
 def _reads_past(num_pairs: int, metric: str) -> bool:

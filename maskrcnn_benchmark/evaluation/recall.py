@@ -113,6 +113,21 @@ class Recalls:
             f"present-mR@{k}": self._by_predicate.estimate(outcomes.ranks < k, self._by_predicate.counts > 0),
         }
 
+    def main_recall(self, protocol: Protocol) -> tuple[str, np.ndarray]:
+        """The name of the protocol's R at its largest K, and [M] whether that recalls each relation."""
+        if protocol is Protocol.OPEN_IMAGES:
+            return f"R@{_OPEN_IMAGES_RANK}", self.outcomes.unconstrained_ranks < _OPEN_IMAGES_RANK
+        return f"R@{max(RANKS)}", self.outcomes.ranks < max(RANKS)
+
+    def share(self, is_true: np.ndarray, protocol: Protocol, among: np.ndarray | slice = slice(None)) -> float | None:
+        """The share of the relations, or of those in the [M] mask, averaged as the protocol's R is. None of none."""
+        is_true = is_true[among]
+        if not len(is_true):
+            return None
+        if protocol is Protocol.OPEN_IMAGES:
+            return float(is_true.mean())
+        return float(self._in_one_group(self.outcomes.images[among]).in_groups(is_true)[0])
+
     def per_predicate(self) -> dict[str, np.ndarray]:
         """The [R - 1] recalls of the foreground predicates, under names such as R@20 and ng-R@20."""
         recalls = {}

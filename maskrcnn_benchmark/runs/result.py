@@ -57,6 +57,10 @@ class Result:
     zero_shot_source: str | None = None
     psg_on_boxes: bool = False
 
+    # Of SGDet. They explain the metrics, and stand beside them so that no table or comparison takes them for some.
+    recall_ceiling: float | None = None  # the share of the relations whose two objects were found
+    by_size: Mapping[str, Metrics] = field(default_factory=dict)  # as `recall_by_size`
+
     # Of a file of predictions
     pairs_cut_to: int | None = None
     outcomes: str = ""  # as `Outcomes.to_text`. A test keeps them with its details
@@ -83,6 +87,8 @@ class Result:
         names = list(_OF_ANY_TASK)
         if self.predicates:
             names += _OF_RELATIONS
+        if self.recall_ceiling is not None:
+            names += ["recall_ceiling", "by_size"]
         names += [name for name in ("psg_on_boxes", "outcomes") if getattr(self, name)]
         if self.pairs_cut_to is not None:
             names.append("pairs_cut_to")

@@ -36,7 +36,8 @@ def evaluated(seed, matching=Matching.MANY_TO_ONE):
     evaluator = Evaluator(Split.of("random", VOCABULARY, records), Task.SGDET, matching=matching)
     for image in rng.permutation(len(records)):
         evaluator.add(image, predictions[image])
-    return records, predictions, evaluator.result().metrics | {"PRank": evaluator.result().predicate_rank}
+    result = evaluator.result()
+    return records, predictions, result.metrics | {"PRank": result.predicate_rank, "ceiling": result.recall_ceiling}
 
 
 def pixels(box):
@@ -125,6 +126,19 @@ def test_recalls(seed, matching):
         mean_recall = np.mean([np.mean(recalls) if recalls else 0 for recalls in predicate_recalls.values()])
         assert metrics[f"{prefix}R@{k}"] == pytest.approx(np.mean(image_recalls))
         assert metrics[f"{prefix}mR@{k}"] == pytest.approx(mean_recall)
+
+
+@pytest.mark.parametrize("matching", Matching)
+@pytest.mark.parametrize("seed", range(8))
+def test_no_recall_is_above_the_ceiling(seed, matching):
+    records, predictions, metrics = evaluated(seed, matching)
+    shares = []
+    for record, prediction in zip(records, predictions, strict=True):
+        found = NAIVE[matching](record, prediction)
+        pairs = {(s, o) for s, i in found for o, j in found if i != j}
+        shares.append(np.mean([(s, o) in pairs for s, o, _ in record.relations]))
+    assert metrics["ceiling"] == pytest.approx(np.mean(shares))
+    assert metrics["R@100"] <= metrics["ceiling"] and metrics["ng-R@100"] <= metrics["ceiling"]
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -28,6 +28,9 @@ def format_result(result: Result) -> str:
     else:
         lines.append(text_table(["", "%"], [[name, percent(value)] for name, value in metrics.items()]))
 
+    if result.recall_ceiling is not None:
+        lines.append(f"Relations with both objects found, the ceiling of R: {percent(result.recall_ceiling)}")
+        lines.append(_format_by_size(result))
     if result.psg_on_boxes:
         lines.append(ON_BOXES)
     if result.absent_predicates:
@@ -36,6 +39,16 @@ def format_result(result: Result) -> str:
     if result.pairs_cut_to is not None:
         lines.append(f"The predictions were cut to {result.pairs_cut_to} pairs, so metrics at a larger K are left out")
     return "\n".join(lines)
+
+
+def _format_by_size(result: Result) -> str:
+    recall = f"R@{result.main_rank}"
+    rows = []
+    for size, figures in result.by_size.items():
+        of_relations = [f"{figures['relations']:,}", percent(figures[recall])]
+        of_objects = [f"{figures['objects']:,}", percent(figures["objects_found"])]
+        rows.append([size, *of_relations, *of_objects])
+    return text_table(["size", "relations", recall, "objects", "found"], rows)
 
 
 def format_per_predicate(result: Result) -> str:
