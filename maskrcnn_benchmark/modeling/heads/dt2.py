@@ -13,7 +13,6 @@ from typing import Annotated, Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import roi_align
 
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.registry import Between, Setup
@@ -195,6 +194,8 @@ class DT2(RelationHead):
 
     def _crops(self, scene: Scene) -> Tensor:
         """[N, 3, crop_size, crop_size] each box, cut from its image and resized."""
+        from torchvision.ops import roi_align  # takes seconds, and the ready model does without it
+
         boxes_by_image = scene.objects.boxes.split(scene.objects.segments.counts)
         crops = []
         for pixels, boxes in zip(scene.pixels, boxes_by_image, strict=True):

@@ -9,7 +9,6 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import FeaturePyramidNetwork
 
 from maskrcnn_benchmark.common.digests import arrays_digest, data_digest
 from maskrcnn_benchmark.common.errors import InputError
@@ -60,6 +59,8 @@ class Backbone(nn.Module):
             self.channels = sum(channels)
             self.scales = scales[:1]
         else:
+            from torchvision.ops import FeaturePyramidNetwork  # takes seconds, and the ready model does without it
+
             self.fpn = FeaturePyramidNetwork(channels, spec.fpn_channels)
             self.channels = spec.fpn_channels
             self.scales = scales

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models.resnet import Bottleneck
 
 from maskrcnn_benchmark.common.devices import to_device
 from maskrcnn_benchmark.common.errors import InputError
@@ -101,6 +100,8 @@ class ResNetStages(nn.Module):
 
     @staticmethod
     def _stage(shape: ResNetShape, stage: int) -> nn.Sequential:
+        from torchvision.models.resnet import Bottleneck  # takes seconds, and the ready model does without it
+
         channels = shape.first_stage_channels * 2**stage
         stride = 1 if stage == 0 else 2
         channels_in = shape.stem_channels if stage == 0 else channels // 2

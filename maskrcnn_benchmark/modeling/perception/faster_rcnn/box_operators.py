@@ -1,12 +1,13 @@
-"""torchvision's box operators, for boxes whose far corner is inside them."""
+"""torchvision's box operators, for boxes whose far corner is inside them.
+
+torchvision takes seconds to import, so it is imported where it is used.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision import ops
-from torchvision.models.detection import _utils as detection
 
 from maskrcnn_benchmark.common.devices import by_image, to_device
 from maskrcnn_benchmark.structures import boxes as box_ops
@@ -25,6 +26,8 @@ class BoxCoder:
     """Converts between boxes and their regression deltas from reference boxes."""
 
     def __init__(self, weights: tuple[float, ...]):
+        from torchvision.models.detection import _utils as detection
+
         self._coder = detection.BoxCoder(weights)
 
     def encode(self, targets: Tensor, references: Tensor) -> Tensor:
@@ -54,6 +57,8 @@ def nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tens
 
 def _nms_by_group(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
     """The rows that survive, with one call for each group. A CPU is best served by never comparing across groups."""
+    from torchvision import ops
+
     _, sizes = groups.unique(return_counts=True)
     kept = [groups.new_empty(0)]  # torch.cat needs a tensor, even if there are no boxes
     for rows in groups.argsort(stable=True).split(sizes.tolist()):
@@ -66,6 +71,8 @@ def nms_at_once(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float,
 
     A call compares every two of its boxes, so it takes whole groups of at most `most` boxes in all.
     """
+    from torchvision import ops
+
     shifted = boxes.double() + groups[:, None] * _FAR  # float32 would round the corners
     scores = scores.double()
     if len(boxes) <= most:

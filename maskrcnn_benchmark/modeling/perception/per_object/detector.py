@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torchvision import ops
 
 from maskrcnn_benchmark.modeling.perception.per_object.networks import Candidates
 from maskrcnn_benchmark.modeling.perception.per_object.pixels import size_of
@@ -21,6 +20,8 @@ class Detector(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """[N, 4] boxes in the pixels of the [H, W, 3] image, [N] labels, [N] scores and [N, D] tokens; best first."""
+        from torchvision import ops
+
         candidates: Candidates = self.network(image)
         boxes = candidates.boxes.clamp(0, 1)
         # Shifted apart by their labels, the boxes of different classes never overlap.
