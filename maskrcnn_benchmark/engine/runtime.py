@@ -60,7 +60,8 @@ def start_runtime(machine: MachineSettings) -> Iterator[Runtime]:
         torch.backends.cudnn.allow_tf32 = runtime.dtype != torch.float32  # float32 means float32
     else:
         # Otherwise the gradient of indexing is summed in whatever order the threads arrive.
-        torch.use_deterministic_algorithms(True, warn_only=True)
+        # `use_deterministic_algorithms` sets the same flag, but takes a second to import the compiler.
+        torch.set_deterministic_debug_mode("warn")
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if distributed:
         _join_processes("nccl" if device.type == "cuda" else "gloo")

@@ -15,6 +15,7 @@ from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.registry import Configurable, Registry
 from maskrcnn_benchmark.modeling.models.checks import check_prediction_list, without_answers
 from maskrcnn_benchmark.modeling.models.fine_tuning import carry_over
+from maskrcnn_benchmark.modeling.models.shapes_only import shapes_only
 from maskrcnn_benchmark.modeling.models.spec import ModelSpec, StartingWeights
 from maskrcnn_benchmark.modeling.models.unsaved_tensors import check_rebuilt_alike, unsaved_tensors
 from maskrcnn_benchmark.modeling.narrowing import Narrowing
@@ -133,17 +134,18 @@ class Model(nn.Module, Configurable):
         """A model whose weights are about to be replaced."""
         spec = replace(spec, is_new=False)
         if cls.can_skip_initialising(spec):
-            with torch.device("meta"):
+            with shapes_only():
                 model = cls.of(spec)
-            if not unsaved_tensors(model):
-                return model.to_empty(device=device)
+                if not unsaved_tensors(model):
+                    return model.to_empty(device=device)
         return cls.of(spec).to(device)
 
     @classmethod
     def outline(cls, spec: ModelSpec, names: Vocabulary) -> Self:
         """The model for these names, of which only the shapes count."""
         spec = replace(spec.with_stats(DatasetStats.unknown(names)), is_new=False)
-        with torch.device("meta" if cls.can_skip_initialising(spec) else "cpu"), torch.random.fork_rng(devices=[]):
+        device = shapes_only() if cls.can_skip_initialising(spec) else torch.device("cpu")
+        with device, torch.random.fork_rng(devices=[]):
             return cls.of(spec)
 
     def made_ready(self, runtime: Runtime) -> Self:
