@@ -6,7 +6,6 @@ networkx's force layouts crowd or tangle a graph of many parts, and its Kamada-K
 
 import itertools
 
-import networkx
 import numpy as np
 
 _STARTS = 6  # random layouts that are improved side by side, since one may end tangled
@@ -15,22 +14,27 @@ _STEPS = 120
 
 def graph_layout(num_nodes: int, edges: list[tuple[int, int]]) -> np.ndarray:
     """[nodes, 2] positions in the unit square. One graph always gets the same ones."""
-    graph = networkx.empty_graph(num_nodes)
-    graph.add_edges_from(edges)
-    positions = _least_stressed_layout(_target_distances(graph))
+    is_edge = np.zeros((num_nodes, num_nodes), bool)
+    for first, second in edges:
+        is_edge[first, second] = is_edge[second, first] = True
+    positions = _least_stressed_layout(_target_distances(is_edge))
     return _in_unit_square(positions)
 
 
-def _target_distances(graph: networkx.Graph) -> np.ndarray:
+def _target_distances(is_edge: np.ndarray) -> np.ndarray:
     """[nodes, nodes] how far apart each two nodes should be, in edges."""
-    distances = networkx.floyd_warshall_numpy(graph)
+    distances = np.where(is_edge, 1, np.inf)
+    np.fill_diagonal(distances, 0)
+    for via in range(len(distances)):  # Floyd-Warshall. Importing networkx would take longer than the whole layout
+        distances = np.minimum(distances, distances[:, via, None] + distances[via])
+
     # Parts that are not connected stay near each other.
     is_unconnected = np.isinf(distances)
     distances[is_unconnected] = 0.6 * distances[~is_unconnected].max() + 1.5
 
     # Two predicates between the same two objects must not lie on one line.
-    neighbours = {node: set(graph[node]) for node in graph}
-    for first, second in itertools.permutations(graph, 2):
+    neighbours = [set(np.flatnonzero(row)) for row in is_edge]
+    for first, second in itertools.permutations(range(len(is_edge)), 2):
         if len(neighbours[first]) == 2 and neighbours[first] == neighbours[second]:
             distances[first, second] = 1
     return distances

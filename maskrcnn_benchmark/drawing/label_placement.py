@@ -69,10 +69,11 @@ class LabelPlacer:
         """[places, 2] the anchors, then widening rings around the first. All keep the label inside the axes."""
         bounds = self.axes.bbox
         centre_to_edge = _DIRECTIONS / (np.abs(_DIRECTIONS) / half_size).max(1, keepdims=True)
-        rings = [anchors[0] + centre_to_edge + gap * _DIRECTIONS for gap in np.arange(6, max(bounds.size), 5)]
+        gaps = np.arange(6, max(bounds.size), 5)
+        rings = anchors[0] + centre_to_edge + gaps[:, None, None] * _DIRECTIONS  # [gaps, directions, 2]
         lowest = bounds.p0 + half_size
         highest = np.maximum(bounds.p1 - half_size, lowest)
-        return np.vstack([anchors, *rings]).clip(lowest, highest)
+        return np.vstack([anchors, rings.reshape(-1, 2)]).clip(lowest, highest)
 
     def _first_covering_least(self, boxes: np.ndarray) -> int:
         covered = self._covered_area(boxes[:_NEAR])
