@@ -23,6 +23,7 @@ from maskrcnn_benchmark.cli.arguments import (
     positive_number,
     wanted_names,
 )
+from maskrcnn_benchmark.common.imports import import_for_good
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,13 +42,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top-k", type=positive_integer, default=100, metavar="N", help="pairs per image (100)")
     parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="most relations drawn (20)")
     parser.add_argument("--fps", type=positive_number, default=1.0, metavar="N", help="frames per second of video (1)")
-    parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.3 s")
+    parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.1 s")
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     add_config_arguments(parser, required=False)
     add_task_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import_for_good("maskrcnn_benchmark.workflows.predict")
+    if not arguments.no_pictures:
+        import_for_good("maskrcnn_benchmark.drawing.graphs")
     from maskrcnn_benchmark.assembly.loader import config_for_weights
     from maskrcnn_benchmark.workflows.predict import Options, run_prediction
 

@@ -12,6 +12,7 @@ import yaml
 from maskrcnn_benchmark.common.registry import Between
 
 AUTO = "auto"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, but not in every build of PyYAML
 
 
 class Role(Flag):
@@ -52,7 +53,7 @@ class Key:
 def general_keys() -> dict[str, Key]:
     """The declarations of defaults.yaml, by dotted key."""
     text = Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8")
-    return _keys_of(yaml.safe_load(text), "")
+    return _keys_of(yaml.load(text, _LOADER), "")
 
 
 def _keys_of(section: Mapping[str, Any], prefix: str) -> dict[str, Key]:

@@ -18,7 +18,6 @@ from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.loader import InferenceBatches, PreparedSplit
 from maskrcnn_benchmark.evaluation.details import example_images, example_of
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator
-from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matching, pairs_near_truth
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
@@ -97,6 +96,9 @@ def evaluate(
     write, examples = None, []
     with closing(predictions), ExitStack() as stack:
         if keep_in is not None and rank() == 0:
+            # Predicting shares this module, and does without h5py.
+            from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
+
             write = stack.enter_context(prediction_writer(keep_in / PREDICTIONS, split.vocabulary, task, marks))
         for image, prediction in predictions:
             if image % _IMAGES_PER_STOP_CHECK == 0 and any(gather(bool(stop))):

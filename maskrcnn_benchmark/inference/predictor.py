@@ -28,8 +28,6 @@ from maskrcnn_benchmark.data.readers.image_objects import ImageLike, as_image, i
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput
 from maskrcnn_benchmark.data.readers.problems import record_problems
 from maskrcnn_benchmark.data.readers.videos import read_frames
-from maskrcnn_benchmark.drawing.figures import as_picture, is_our_figure, save_figure
-from maskrcnn_benchmark.drawing.graphs import draw_prediction
 from maskrcnn_benchmark.engine.evaluation import in_original_pixels
 from maskrcnn_benchmark.engine.runtime import runtime_of
 from maskrcnn_benchmark.inference.inputs import Source, read_inputs, report_failures
@@ -192,6 +190,10 @@ class Predictor:
 
         It replaces only an earlier picture of its own, and so never the photograph.
         """
+        # matplotlib is slow to import, and many programs never draw.
+        from maskrcnn_benchmark.drawing.figures import as_picture, is_our_figure, save_figure
+        from maskrcnn_benchmark.drawing.graphs import draw_prediction
+
         target = None if path is None else Path(path).expanduser()
         if target and target.is_file() and target.stat().st_size > 0 and not is_our_figure(target):
             raise InputError(f"{path}: would be overwritten, and is not a picture that was drawn here")

@@ -8,7 +8,9 @@ from helpers import outcome
 
 _CHANGES = ("open", "os.rename", "os.remove", "os.truncate", "os.mkdir", "os.rmdir")
 _PROCESSES = multiprocessing.get_context("forkserver")  # so that torch is imported only once
-_PROCESSES.set_forkserver_preload(["maskrcnn_benchmark.workflows.predict", "torch._dynamo", "pytest"])
+_PROCESSES.set_forkserver_preload(
+    ["maskrcnn_benchmark.workflows.predict", "maskrcnn_benchmark.drawing.graphs", "torch._dynamo", "pytest"]
+)
 
 
 def signalled(arguments, folder, number=0, moment=-1):

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
-import h5py
 import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError, blame
@@ -46,6 +46,8 @@ class Tables:
 
 
 def read_tables(path: Path) -> Tables:
+    import h5py  # only Visual Genome needs it
+
     if not path.is_file():
         raise InputError(f"{path}: no such file; docs/datasets.md shows how to lay out Visual Genome")
     with blame(path):
@@ -62,7 +64,9 @@ def read_tables(path: Path) -> Tables:
     return tables
 
 
-def _read_table(file: h5py.File, name: str) -> np.ndarray:
+def _read_table(file: Any, name: str) -> np.ndarray:
+    import h5py
+
     if not isinstance(file.get(name), h5py.Dataset):
         raise InputError(f"has no table {name!r}, so it is not a VG-SGG file")
     table = np.asarray(file[name][()])

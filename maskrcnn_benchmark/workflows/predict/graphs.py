@@ -26,9 +26,6 @@ from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput
-from maskrcnn_benchmark.drawing.figures import save_figure
-from maskrcnn_benchmark.drawing.graphs import draw_prediction, likely_part
-from maskrcnn_benchmark.drawing.video import drawn_video
 from maskrcnn_benchmark.engine.runtime import start_runtime
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.inference.archive import Archive
@@ -213,6 +210,10 @@ class _Job:
     def _finish_image(self, source: Source, graph: NamedGraph) -> None:
         entry = self.images[source.record.id]
         if self.options.draw:
+            # matplotlib is slow to import, so only a command that draws does so.
+            from maskrcnn_benchmark.drawing.figures import save_figure
+            from maskrcnn_benchmark.drawing.graphs import draw_prediction
+
             figure = draw_prediction(graph, _photograph(source), self.options.draw, self.options.min_score)
             save_figure(figure, self.archive.picture_path(entry))
         self.archive.finish(entry)
@@ -229,6 +230,9 @@ class _Job:
         new = ((frame, graph, 1) for frame, graph in self._saved(frames, {entry.name: entry}))
         with ExitStack() as stack:
             if self.options.draw:
+                from maskrcnn_benchmark.drawing.graphs import likely_part
+                from maskrcnn_benchmark.drawing.video import drawn_video
+
                 path = stack.enter_context(atomic_path(self.archive.picture_path(entry)))
                 draw_frame = stack.enter_context(drawn_video(path, self.options.fps))
             for frame, graph, new_graphs in itertools.chain(earlier, new):
