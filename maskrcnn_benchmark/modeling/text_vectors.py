@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.modeling.pretrained import from_pretrained, pretrained_network
-from maskrcnn_benchmark.structures.vocabulary import absent_names
+from maskrcnn_benchmark.structures.vocabulary import absent_names, name_key
 
 logger = logging.getLogger(__name__)
 
@@ -22,12 +23,18 @@ _KIND = "a text encoder"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _NAMES_AT_ONCE = 256
 _NAMES_COMPARED = 3
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPREAD = 0.4  # GloVe's, for which the heads were made
 
 
 def as_words(name: str) -> str:
     """A class name as a language model expects it: `traffic_light` is "traffic light"."""
     return " ".join(name.replace("_", " ").split())
+
+
+def plain_words(name: str) -> str:
+    """A name as a rule about English words reads it: `leftOf` and `LEFT_OF` are "left of"."""
+    return name_key(_CAMEL_HUMP.sub(" ", name)).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
 
 def confused_names(tokenizer: Any, names: Sequence[str], limit: int | None = None) -> list[str]:

@@ -1,14 +1,15 @@
 """Giving new names to a model that knows its classes and predicates only by a text encoder's vectors."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import Tensor
 
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.common.limits import MAX_NAMES
-from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
+from maskrcnn_benchmark.modeling.text_vectors import TextEncoder, plain_words
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, labels_of
 
 if TYPE_CHECKING:
@@ -16,13 +17,40 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="TwoStage")
 
+_NEGATION = re.compile(
+    r"\b(no|not|non|never|neither|cannot|without|w/o|\w+n't|(is|are|was|were|do|does|did|has|have|ca)nt)\b"
+)
+# Such a word as a part of what a thing is called, as in "no parking sign" or "no. 2 pencil".
+_NAME_OF_A_THING = re.compile(
+    r"(?<!with )\b(no|non|do not|don'?t)( \S+)+ (sign|signal|symbol|notice|sticker|marking|zone|area)s?$"
+    r"|\bno\.? ?\d|\b(forget|touch) me not|\bnon (stick|slip)\b"
+)
+
 
 def check_new_names(of_model: Vocabulary, names: Vocabulary, encoder: TextEncoder) -> None:
-    """Refuse names that the encoder cannot tell apart."""
+    """Refuse names that the encoder cannot tell apart, from one another or from their opposites."""
     if (count := max(len(names.objects), len(names.predicates))) > MAX_NAMES:
         raise InputError(f"a list of {count:,} names is given; the limit is {MAX_NAMES:,}")
+    _check_not_negated(names.objects, of_model.objects)
+    _check_not_negated(names.predicates, of_model.predicates)
     encoder.check_reads(names.objects, of_model.objects)
     encoder.check_reads(names.predicates, of_model.predicates)
+
+
+def _check_not_negated(names: Sequence[str], known: Sequence[str]) -> None:
+    """An encoder gives "not wearing" nearly the vector of "wearing". Only training can part the two."""
+    trained = {plain_words(name) for name in known}
+    if negated := [name for name in names if plain_words(name) not in trained and _is_negated(name)]:
+        shown = first_few([repr(name[:80]) for name in negated], 8)
+        raise InputError(
+            f"the model does not understand negation, and would take these names for their opposites: {shown}. "
+            "Ask for what is there, such as 'wearing' or 'helmet', and look for where it is missing or has a low "
+            "score; or train a model on these names"
+        )
+
+
+def _is_negated(name: str) -> bool:
+    return _NEGATION.search(_NAME_OF_A_THING.sub("", plain_words(name))) is not None
 
 
 def renamed(model: M, names: Vocabulary) -> M:
