@@ -1,6 +1,7 @@
 """Names that an encoder cannot tell apart, and names that are new to a model. The tiny encoder knows only a to z."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from helpers import metrics, photos, read, refusal, sgg, weights
@@ -129,6 +130,39 @@ def test_such_names_in_a_test_set_are_refused_before_training(hub, tmp_path):
     write_sides(tmp_path, "test", [*ENGLISH[:3], "压"])
     assert "'压'" in refusal("train", *light(tmp_path, hub))
     assert not list(tmp_path.glob("run/*.pth"))
+
+
+def test_negated_names_are_learned_and_only_new_ones_refused(hub, tmp_path):
+    train(tmp_path, hub, ["push", "not push", "lift", "never lift"])
+    assert predicate_of(Predictor(tmp_path / "run", predicates=["push", "Not_push"]), 1).predicate == "Not_push"
+    with pytest.raises(InputError, match=r"opposites: 'not lift'\."):
+        Predictor(tmp_path / "run", predicates=["not push", "not lift"])
+
+
+def test_the_check_of_geometry_changes_a_test_and_not_the_training(english, hub, tmp_path):
+    """In this data "left of" says where the object lies, so the boxes contradict it and its opposite."""
+    predicates = ["right of", "left of", "lift", "press"]
+    check = "RH.LIGHT.CHECK_GEOMETRY"
+    for name, is_on in (("plain", False), ("checked", True)):
+        (tmp_path / name).mkdir()
+        train(tmp_path / name, hub, predicates, "MODEL.WEIGHT", english, *LONGER, check, is_on)
+    plain, checked = tmp_path / "plain/run", tmp_path / "checked/run"
+    torch.testing.assert_close(weights(plain), weights(checked), rtol=0, atol=0)
+    assert (metrics(plain)["R@20"], metrics(checked)["R@20"]) == (1, 0.5)
+
+
+def test_that_check_travels_with_an_exported_model_and_its_onnx_graph(english, tmp_path):
+    names = ["--predicates", "left of,right of", "RH.LIGHT.CHECK_GEOMETRY", True]
+    sgg("export", "--weights", english, "--output", tmp_path, "--onnx", *names)
+    relations = Predictor(tmp_path)(BLANK, two_boxes(0), ["person", "box"]).relations
+    assert {edge.subject: edge.predicate for edge in relations} == {0: "left of", 1: "right of"}
+    assert min(edge.score for edge in relations) >= 0.05 / 1.05 - 1e-6  # the least odds of a new name that holds
+
+    objects = {"boxes": np.float32(two_boxes(0)), "labels": np.int64([1, 2]), "scores": np.float32([1, 1])}
+    session = onnxruntime.InferenceSession(tmp_path / "relations.onnx")
+    triplets, scores, *_ = session.run(None, {"image_size": np.float32([400, 400]), **objects})
+    assert sorted(triplets.tolist()) == [[0, 1, 1], [1, 2, 0]]
+    assert scores.tolist() == pytest.approx([edge.score for edge in relations], abs=1e-4)
 
 
 def test_classes_that_an_open_detector_confuses_are_named(shapes, hub, tmp_path):

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.common.distributed import global_ratio
 from maskrcnn_benchmark.common.registry import Count
 from maskrcnn_benchmark.modeling.heads.base import HEADS, HeadSpec, RelationHead
+from maskrcnn_benchmark.modeling.heads.shared.geometric_predicates import GeometryCheck
 from maskrcnn_benchmark.modeling.layers import geometry
 from maskrcnn_benchmark.modeling.layers.labels import single_label_logits
 from maskrcnn_benchmark.modeling.layers.linear import PairLinear
@@ -29,9 +30,11 @@ class Light(RelationHead):
     """Scores a predicate by the product of the pair's feature with a map of the predicate's name vector.
 
     If the perception has features, each object's is added to its name. In SGDet it also learns to correct the
-    detector's confidence, from the class and the box.
+    detector's confidence, from the class and the box. With `check_geometry`, the boxes decide at test time
+    where a predicate such as "left of" or "bigger than" can hold.
     """
 
+    inference_options = ("check_geometry",)
     scores_each_pair_alone = True
     uses_frequency = False
     keeps_detected_labels = True
@@ -41,13 +44,14 @@ class Light(RelationHead):
     reads_unions = False
     refines_labels = False
 
-    def __init__(self, spec: HeadSpec, *, hidden_dim: Count = 192):
+    def __init__(self, spec: HeadSpec, *, hidden_dim: Count = 192, check_geometry: bool = False):
         super().__init__()
         self.task = spec.task
         self.reads_objects = spec.has_visual_features
         # A text encoder's vectors stay as they are, so that those of new names fit in.
         self.class_vectors = spec.label_embedding().requires_grad_(not spec.has_text_encoder)
         self.predicate_vectors = spec.predicate_embedding().requires_grad_(not spec.has_text_encoder)
+        self.geometry_check = GeometryCheck(spec.stats) if check_geometry else None
         self.dropout = nn.Dropout(spec.dropout)
 
         self.of_name = nn.Linear(spec.embed_dim, hidden_dim)
@@ -89,6 +93,8 @@ class Light(RelationHead):
         classifier = self.of_predicate(self.predicate_vectors.weight[1:])  # [R - 1, hidden + 1]
         foreground = F.linear(features, classifier[:, :-1], classifier[:, -1])
         logits = torch.cat([self.background(features), foreground], 1)
+        if self.geometry_check is not None and self.uses_test_options and not self.training:
+            logits = self.geometry_check(logits, objects, pairs)
 
         object_logits, losses = objects.logits, {}
         if objects.are_detections:
