@@ -1,4 +1,5 @@
-# SGDet on bare photographs: a detector of the Hub is told the data set's class names, and LightPredictor is trained.
+# SGDet on bare photographs: a detector of the Hub is told the data set's class names. A small top on its
+# cached output is trained, and so is LightPredictor.
 OUTPUT_DIR: checkpoints/photos
 TEXT_ENCODER: sentence-transformers/all-MiniLM-L6-v2
 DATASETS:
@@ -13,6 +14,7 @@ MODEL:
   RELATION_ON: true
   HUB_DETECTOR:
     NAME: google/owlvit-base-patch32
+    TRAIN: top
   FEATURE_CACHE:
     LIMIT_GB: 5
   BACKBONE:

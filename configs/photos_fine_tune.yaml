@@ -3,6 +3,9 @@ _BASE_: photos.yaml
 OUTPUT_DIR: checkpoints/photos_fine_tune
 MODEL:
   WEIGHT: sgg://ready
+  ROI_RELATION_HEAD:
+    LIGHT:
+      CHECK_GEOMETRY: true
 SOLVER:
   BASE_LR: 0.00001
   MAX_ITER: 200

@@ -22,6 +22,7 @@ def pytest_runtest_setup(item):
 def own_digest_cache(tmp_path_factory):
     """The digests of the tests' images stay out of the user's cache."""
     os.environ["SGG_DIGESTS"] = str(tmp_path_factory.mktemp("digests"))
+    os.environ["SGG_PREPARED"] = str(tmp_path_factory.mktemp("prepared"))
 
 
 @pytest.fixture(scope="session")

@@ -177,7 +177,7 @@ def _backbone(cfg: CfgNode) -> BackboneSpec:
 def _per_object(cfg: CfgNode) -> PerObjectSpec:
     model = cfg.MODEL
     return PerObjectSpec(
-        detector=_hub_detector(model.HUB_DETECTOR, model.ROI_HEADS) if model.HUB_DETECTOR.NAME else None,
+        detector=_hub_detector(cfg) if model.HUB_DETECTOR.NAME else None,
         timm_name=model.BACKBONE.CONV_BODY.removeprefix("timm/") if schema.has_backbone(cfg) else "",
         image_size=model.BACKBONE.IMAGE_SIZE,
         adds_truth=model.ROI_RELATION_HEAD.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
@@ -186,7 +186,11 @@ def _per_object(cfg: CfgNode) -> PerObjectSpec:
     )
 
 
-def _hub_detector(node: CfgNode, heads: CfgNode) -> HubDetectorSpec:
+def _hub_detector(cfg: CfgNode) -> HubDetectorSpec:
+    node, heads = cfg.MODEL.HUB_DETECTOR, cfg.MODEL.ROI_HEADS
+    trains = node.TRAIN if schema.detects_with_hub(schema.flatten(cfg)) else "none"
+    if schema.STAGES.is_loaded(cfg) and schema.STAGES.entry(cfg).part.trains != "new_model":
+        trains = "none"  # its first stage has trained the detector
     return HubDetectorSpec(
         name=node.NAME,
         prompts=tuple(node.PROMPTS),
@@ -196,6 +200,10 @@ def _hub_detector(node: CfgNode, heads: CfgNode) -> HubDetectorSpec:
         nms_threshold=heads.NMS,
         max_detections=heads.DETECTIONS_PER_IMG,
         gives_tokens=node.TOKENS,
+        is_fast=node.PRECISION == "fast" and trains != "all",
+        trains=trains,
+        top_lr_factor=node.TOP_LR_FACTOR,
+        trunk_lr_factor=node.TRUNK_LR_FACTOR,
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from maskrcnn_benchmark.common.digests import data_digest, file_digest
+from maskrcnn_benchmark.common.digests import data_digest, file_digest, mark_of
 from maskrcnn_benchmark.common.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -69,6 +69,12 @@ def model_files(folder: Path) -> list[Path]:
         if weights := list(folder.glob(pattern)):
             return sorted(files + weights)
     return sorted(files)
+
+
+def weights_mark(name: str) -> int:
+    """A short digest of the model's weights, which is the same for a download and for a copy of it in a folder."""
+    files = [file for file in model_files(model_folder(name)) if file.suffix in (".safetensors", ".bin")]
+    return mark_of(*map(file_digest, files))
 
 
 @contextmanager

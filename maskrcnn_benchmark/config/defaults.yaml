@@ -56,6 +56,10 @@ MODEL:
     CLASS_MAP: {default: [], role: [training, test], when: hub_detector, help: "Renames a closed detector's classes to yours, such as [couch = sofa]"}
     IMAGE_SIZE: {default: 0, range: [0, 4000], role: [training, test], when: hub_detector, help: "The short side of its input. 0 takes the detector's own"}
     TOKENS: {default: false, role: detector, when: hub, help: "Its output tokens are features of the objects"}
+    TRAIN: {default: none, choices: [none, top, all], role: training, when: hub_boxes, help: "What of it learns with the relation head: nothing, a small top on its frozen and cached output, or the top and the whole network"}
+    TOP_LR_FACTOR: {default: 1.0, role: solver, when: trained_top, help: "Multiplies the learning rate of the top"}
+    TRUNK_LR_FACTOR: {default: 0.005, role: solver, when: trained_trunk, help: "Multiplies the learning rate of the pretrained network"}
+    PRECISION: {default: auto, choices: [auto, float32, fast], role: [training, test], when: hub_detector, help: "fast runs the frozen network in half precision on a GPU, and OWL-ViT or OWLv2 in int8 on an x86 CPU. auto keeps that of the weights; a new model gets fast with TRAIN top, and otherwise float32"}
   FEATURE_CACHE:
     DIR: {default: ~/.cache/sgg/features, role: machine, help: "Where the output of frozen networks is kept"}
     LIMIT_GB: {default: 0.0, role: machine, help: "The cache's size. 0 turns it off"}

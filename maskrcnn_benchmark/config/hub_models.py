@@ -5,8 +5,9 @@ from yacs.config import CfgNode
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.keys import AUTO
 from maskrcnn_benchmark.config.loading import with_values
-from maskrcnn_benchmark.config.schema import BODY, HUB_DETECTOR, TEXT_ENCODER, TOKENS, Flat
+from maskrcnn_benchmark.config.schema import BODY, HUB_DETECTOR, PRECISION, TEXT_ENCODER, TOKENS, Flat
 from maskrcnn_benchmark.modeling.perception.per_object.box_averages import hub_name
 
 _TIMM = "timm/"
@@ -31,7 +32,7 @@ def as_setting(key: str, name: str) -> str:
 def with_revisions(cfg: CfgNode, stored: Flat | None) -> CfgNode:
     """The config with each network pinned: as in a checkpoint's config, `stored`, or else at its present revision.
 
-    A detector that this config does not run is not downloaded for that.
+    A detector that this config does not run is not downloaded for that. Its precision is settled likewise.
     """
     stored = stored or {}
     if stored.get(TEXT_ENCODER) and not cfg.TEXT_ENCODER and schema.HEAD.entry(cfg).part.name_tables:
@@ -44,11 +45,20 @@ def with_revisions(cfg: CfgNode, stored: Flat | None) -> CfgNode:
         elif key != HUB_DETECTOR or schema.runs_hub_detector(schema.flatten(cfg)):
             with blame(key):
                 values[key] = as_setting(key, hub.pinned(name))
+    if cfg.MODEL.HUB_DETECTOR.NAME and cfg.MODEL.HUB_DETECTOR.PRECISION == AUTO:
+        values[PRECISION] = _precision(cfg, stored)
     if not values:
         return cfg
     if stored.get(TOKENS) and HUB_DETECTOR in values:
         _check_same_detector(values[HUB_DETECTOR], stored[HUB_DETECTOR])
     return with_values(cfg, values)
+
+
+def _precision(cfg: CfgNode, stored: Flat) -> str:
+    if stored.get(HUB_DETECTOR) and stored[PRECISION] != AUTO:
+        return stored[PRECISION]
+    trains_top = cfg.MODEL.HUB_DETECTOR.TRAIN == "top" and schema.detects_with_hub(schema.flatten(cfg))
+    return "fast" if trains_top else "float32"
 
 
 def _check_same_detector(name: str, trained_with: str) -> None:

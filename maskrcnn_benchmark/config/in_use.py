@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Key, Role, general_keys
-from maskrcnn_benchmark.config.schema import BODY, FUSION, RELATION, Flat
+from maskrcnn_benchmark.config.schema import BODY, FUSION, RELATION, TRAINED_PARTS, Flat
 from maskrcnn_benchmark.data.catalog import NAMES
 from maskrcnn_benchmark.structures.annotations import Task
 
@@ -67,6 +67,11 @@ def _head_has_body(values: Flat) -> bool:
     return _has_head(values) and name in schema.HEAD.registry and schema.HEAD.registry[name].part.has_body
 
 
+def _trains(*parts: str) -> Condition:
+    need = f"SGDet with {TRAINED_PARTS} {' or '.join(parts)}"
+    return Condition(need, lambda values: schema.detects_with_hub(values) and values[TRAINED_PARTS] in parts)
+
+
 def _schedule(name: str) -> Condition:
     return Condition(f"{_SCHEDULE} {name}", lambda values: values[_SCHEDULE] == name)
 
@@ -87,6 +92,9 @@ CONDITIONS = {
     "detector": Condition("a backbone with an FPN", _has_fpn),
     "hub": Condition(schema.HUB_DETECTOR, lambda values: _perception(values) == "hub"),
     "hub_detector": Condition("a Hub detector that finds the boxes or gives its tokens", schema.runs_hub_detector),
+    "hub_boxes": Condition("SGDet with a Hub detector's boxes", schema.detects_with_hub),
+    "trained_top": _trains("top", "all"),
+    "trained_trunk": _trains("all"),
     "any_detector": Condition("a detector", lambda values: _has_fpn(values) or schema.runs_hub_detector(values)),
     "pooled_relations": Condition(
         "a relation model with a backbone", lambda values: _has_head(values) and _may_have_maps(values)

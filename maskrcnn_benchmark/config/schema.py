@@ -25,6 +25,8 @@ FIRST_MODEL = f"{RELATION}.STAGES.FIRST_MODEL"
 BODY_WEIGHTS = f"{RELATION}.BODY_WEIGHTS"
 HUB_DETECTOR = "MODEL.HUB_DETECTOR.NAME"
 TOKENS = "MODEL.HUB_DETECTOR.TOKENS"
+TRAINED_PARTS = "MODEL.HUB_DETECTOR.TRAIN"
+PRECISION = "MODEL.HUB_DETECTOR.PRECISION"
 BODY = "MODEL.BACKBONE.CONV_BODY"
 TEXT_ENCODER = "TEXT_ENCODER"
 WEIGHT = "MODEL.WEIGHT"
@@ -245,10 +247,16 @@ def works_per_object(cfg: CfgNode) -> bool:
 
 def runs_hub_detector(values: Flat) -> bool:
     """Whether training and testing run a detector of the Hub, for its boxes or for its tokens."""
-    if not kind_in(values).has_perception or PERCEPTION.name_in(values) != "hub":
-        return False
-    needs_boxes = not values[f"{RELATION}.USE_GT_BOX"] and not values[DETECTIONS]
-    return needs_boxes or values[TOKENS]
+    return detects_with_hub(values) or (_has_hub_detector(values) and values[TOKENS])
+
+
+def detects_with_hub(values: Flat) -> bool:
+    """Whether training and testing take their boxes from a detector of the Hub."""
+    return _has_hub_detector(values) and not values[f"{RELATION}.USE_GT_BOX"] and not values[DETECTIONS]
+
+
+def _has_hub_detector(values: Flat) -> bool:
+    return kind_in(values).has_perception and PERCEPTION.name_in(values) == "hub"
 
 
 def takes_new_names(cfg: CfgNode) -> bool:

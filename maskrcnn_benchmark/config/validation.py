@@ -113,7 +113,7 @@ def _check_hub_detector(cfg: CfgNode) -> None:
     if not all("{}" in prompt for prompt in detector.PROMPTS):
         raise InputError("each of MODEL.HUB_DETECTOR.PROMPTS must have {} in the place of the class name")
     if not schema.has_head(cfg):
-        raise InputError(f"a Hub detector is never trained here, so it needs {SGB_SWITCH} True")
+        raise InputError(f"a Hub detector is trained along with a relation head, so it needs {SGB_SWITCH} True")
     if schema.task_of(cfg) is Task.SGCLS and not detector.TOKENS and not schema.has_backbone(cfg):
         raise InputError(f"SGCls needs features to name the boxes; set {schema.TOKENS} True, or CONV_BODY to timm/NAME")
 

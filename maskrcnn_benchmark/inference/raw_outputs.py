@@ -90,7 +90,7 @@ def _tables_of_batch(
     model: TwoStage, with_features: bool, top_k: int | None, batch: Batch, records: list[ImageRecord]
 ) -> list[Tables]:
     task = model.spec.task
-    output = model(batch, task, needs_features=with_features)
+    output = model(batch, task, needs_features=False, for_caller=with_features)
     relations = output.relations
     boxes, labels, scores = model.spec.inference.decoder.final_objects(output)
     of_objects = {"boxes": boxes, "labels": labels.int(), "scores": scores}

@@ -1,16 +1,27 @@
 """Loading frozen networks through transformers. Their weights stay out of checkpoints."""
 
+import logging
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import torch
 from torch import nn
 
+from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.common import hub
+from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError, first_few
+from maskrcnn_benchmark.common.files import atomic_path
+from maskrcnn_benchmark.common.torch_files import read_torch_file
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Loading changes global state of the libraries, so one thread loads at a time.
 LOADING = threading.RLock()
@@ -26,6 +37,26 @@ def shared_network(key: Hashable, device: torch.device, load: Callable[[], nn.Mo
                 network = load().requires_grad_(False).eval().to(device)
             _networks[key, device] = network
         return network
+
+
+def prepared(name: str, purpose: list[Any], make: Callable[[], T], message: str = "") -> T:
+    """What `make` derives from a pretrained model: plain data and tensors, which are kept on disk.
+
+    A later command then does without transformers. `purpose` has all else that decides them, and `message` is logged
+    if they have to be made, with the model's name for its {}.
+    """
+    model, revision = hub.split_revision(hub.pinned(name))
+    folder = Path(os.environ.get("SGG_PREPARED") or "~/.cache/sgg/prepared").expanduser()
+    path = folder / f"{data_digest([__version__, torch.__version__, revision, purpose])}.pt"
+    with suppress(InputError):  # absent or damaged
+        return read_torch_file(path)
+    if message:
+        logger.info(f"{message.format(model)}. This is needed only once")
+    with LOADING, torch.no_grad(), torch.autocast("cpu", enabled=False), torch.random.fork_rng(devices=[]):
+        content = make()
+    with suppress(OSError, RuntimeError), atomic_path(path, durable=False) as partial:  # the disk may be full
+        torch.save(content, partial)
+    return content
 
 
 def from_pretrained(auto_class: str, name: str, kind: str, **options: Any) -> Any:

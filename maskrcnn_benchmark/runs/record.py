@@ -15,7 +15,7 @@ TRAINING_SET = "DATASETS.TRAIN"
 VALIDATION_SET = "DATASETS.VAL"
 TEST_SET = "DATASETS.TEST"
 FINAL, BEST = "model_final.pth", "model_best.pth"  # the names of the weights that a run keeps
-RECORD_VERSION = 3  # it rises when a setting comes to mean something else
+RECORD_VERSION = 4  # it rises when a setting comes to mean something else
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From what earlier releases stored to today's form. No other file knows of those releases.
 
-Release 0.2 wrote checkpoints of format 2, and no records. Release 0.3 wrote format 3 and records of version 1, and
-release 0.4 format 4 and version 2.
+Release 0.2 wrote checkpoints of format 2, and no records. Release 0.3 wrote format 3 and records of version 1,
+release 0.4 format 4 and version 2, and release 0.5 format 5 and version 3.
 """
 
 import re
@@ -23,7 +23,7 @@ from maskrcnn_benchmark.runs.record import (
     ResultRecord,
 )
 
-CHECKPOINT_VERSION = 5
+CHECKPOINT_VERSION = 6
 
 Stored = dict[str, Any]
 
@@ -34,6 +34,11 @@ _STAGES = f"{_RELATION}.STAGES.NAME"
 _RATE = "SOLVER.BASE_LR"
 _SCHEDULE = "SOLVER.SCHEDULE.TYPE"
 _VAL_AS_TEST = "SOLVER.VAL_AS_TEST"
+_HUB = "MODEL.HUB_DETECTOR"
+
+# Settings that format 5 does not have, with the values by which its models ran.
+_UNTRAINED_DETECTOR = {f"{_HUB}.TRAIN": "none", f"{_HUB}.PRECISION": "float32"}
+_GEOMETRY = f"{_RELATION}.LIGHT.CHECK_GEOMETRY"
 
 # Options that format 2 does not have, with the values that its models were built with.
 _ADDED_OPTIONS = {
@@ -156,6 +161,7 @@ def upgrade(content: Stored, path: Path) -> Stored:
     """
     if "weights_digest" in content:
         content["settings"].setdefault(_KIND, "auto")
+        content["settings"] = _UNTRAINED_DETECTOR | content["settings"]
         content.setdefault("seen_names", {"objects": (), "predicates": ()})
         _upgrade_training_record(content["record"])
     elif "format_version" in content:
@@ -197,6 +203,8 @@ def _upgrade_checkpoint(content: Stored, path: Path) -> None:
         _from_format_3(content)
     if version <= 4:
         _from_format_4(content)
+    if version <= 5:
+        _from_format_5(content)
     if version == 2:
         _add_records_to_checkpoint(content)
 
@@ -243,10 +251,23 @@ def _from_format_4(content: Stored) -> None:
     origin = content["origin"]
     content["config"][_KIND] = "auto"
     _upgrade_training_record(origin["record"])
-    _name_kind(content["training"].get("validation"))
+    _upgrade_record(content["training"].get("validation"))
     origin["seen"] = {"names": {"objects": (), "predicates": ()}}
     if (marks := origin.pop("training_images")) is not None:
         origin["seen"]["training"] = marks
+
+
+def _from_format_5(content: Stored) -> None:
+    """A Hub detector was never trained, and the shipped configs that have one now train its top."""
+    config, origin = content["config"], content["origin"]
+    if config.get(f"{_HUB}.NAME") and not origin["kept"]["recipe"]:
+        recipe: Stored = {f"{_HUB}.TRAIN": "none"}
+        if config["MODEL.WEIGHT"] == "sgg://ready":  # configs/photos_fine_tune.yaml
+            recipe[_GEOMETRY] = False
+        origin["kept"] |= {"recipe": recipe, "instead_of": {f"{_HUB}.TRAIN": "top"}}
+    config |= _UNTRAINED_DETECTOR
+    _upgrade_record(origin["record"])
+    _upgrade_record(content["training"].get("validation"))
 
 
 def _add_records_to_checkpoint(content: Stored) -> None:
@@ -274,14 +295,23 @@ def _upgrade_training_record(record: Stored | None) -> None:
         if not _has_relations(settings):
             settings |= _rate_per_image(settings)
         record["history"] = (*record["history"], *_departures(settings))
-    _name_kind(record)
+    _upgrade_record(record)
 
 
-def _name_kind(record: Stored | None) -> None:
-    """Before version 3 there were only two kinds of model."""
-    if record and record.get("version", 1) < RECORD_VERSION:
-        record["settings"][_KIND] = "two_stage" if _has_relations(record["settings"]) else "faster_rcnn"
-        record["version"] = RECORD_VERSION
+def _upgrade_record(record: Stored | None) -> None:
+    """Before version 3 there were only two kinds of model, and before version 4 a Hub detector had one way to run."""
+    if not record or record.get("version", 1) >= RECORD_VERSION:
+        return
+    settings = record["settings"]
+    if record.get("version", 1) < 3:
+        settings[_KIND] = "two_stage" if _has_relations(settings) else "faster_rcnn"
+    if f"{_HUB}.PROMPTS" in settings:
+        settings[f"{_HUB}.PRECISION"] = "float32"
+        if _RATE in settings and not settings[f"{_RELATION}.USE_GT_BOX"]:  # it is a training's, for SGDet
+            settings[f"{_HUB}.TRAIN"] = "none"
+    if settings.get(_HEAD) == "LightPredictor" and _RATE not in settings:
+        settings[_GEOMETRY] = False
+    record["version"] = RECORD_VERSION
 
 
 def _upgrade_result(content: Stored, path: Path) -> None:
@@ -293,7 +323,7 @@ def _upgrade_result(content: Stored, path: Path) -> None:
     training, test = content["record"]["training"], content["record"]["test"]
     is_version_1 = bool(training) and training.get("version", 1) == 1
     _upgrade_training_record(training)
-    _name_kind(test)
+    _upgrade_record(test)
     if "metrics" in content and "method" not in content:
         content["method"] = _method_title((training["settings"] if training else {}) | test["settings"])
         _add_marks(content)

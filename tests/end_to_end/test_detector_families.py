@@ -11,7 +11,9 @@ from helpers import photos, read, refusal, sgg, write
 from PIL import Image
 from tiny_hub import CLOSED_FAMILIES, DETR_CLASSES, save_closed_detector
 
-from maskrcnn_benchmark.modeling.perception.per_object.networks import candidate_network, token_width
+from maskrcnn_benchmark.modeling.perception.per_object.closed_trunk import ClosedTrunk, widths
+from maskrcnn_benchmark.modeling.perception.per_object.open_trunk import OpenTrunk
+from maskrcnn_benchmark.modeling.perception.per_object.selection import best_classes
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
 
 pytest_plugins = ["figures"]
@@ -20,9 +22,9 @@ pytestmark = pytest.mark.xdist_group("hub")
 DETECTOR = "MODEL.HUB_DETECTOR.NAME"
 
 
-def network_of(folder):
+def network_of(folder, kind=ClosedTrunk):
     spec = HubDetectorSpec(str(folder), ("{}",), (), 0, 0.0, 0.5, 10, True)
-    return candidate_network(spec, DETR_CLASSES, torch.device("cpu"))
+    return kind(spec, DETR_CLASSES, torch.device("cpu"), None)
 
 
 def noise(width, height):
@@ -35,7 +37,7 @@ def run(network, image):
     """The pixels that it prepares, and its candidates."""
     prepared = []
     hook = network.normalise.register_forward_hook(lambda module, inputs, pixels: prepared.append(pixels))
-    candidates = network(torch.tensor(image))
+    candidates = network([torch.tensor(image)]).rows(0)
     hook.remove()
     return prepared[0], candidates
 
@@ -55,11 +57,12 @@ def test_a_closed_detector_sees_and_finds_what_its_own_code_does(family, tmp_pat
 
     output = transformers.AutoModelForObjectDetection.from_pretrained(tmp_path)(pixel_values=pixels)
     [found] = processor.post_process_object_detection(output, threshold=0)
-    ours, theirs = candidates.scores.argmax(), found["scores"].argmax()
-    assert candidates.labels[ours] == found["labels"][theirs] + 1
-    torch.testing.assert_close(candidates.scores[ours], found["scores"][theirs])
+    labels, scores = best_classes(candidates)
+    ours, theirs = scores.argmax(), found["scores"].argmax()
+    assert labels[ours] == found["labels"][theirs] + 1
+    torch.testing.assert_close(scores[ours], found["scores"][theirs])
     assert (candidates.boxes - found["boxes"][theirs]).abs().amax(1).min() < 1e-5
-    assert candidates.tokens.shape == (12, token_width(str(tmp_path)))
+    assert candidates.tokens.shape == (12, widths(str(tmp_path))[0])
 
 
 @pytest.mark.parametrize(("family", "tolerance"), [("Yolos", 0), ("Detr", 2)])
@@ -76,7 +79,7 @@ def test_the_size_of_any_image(family, tolerance, tmp_path):
 def test_an_open_detector_sees_what_its_own_code_does(hub, family, size):
     image = noise(*size) // 2 + 64  # bicubic filters overshoot, and the library clips between its two passes
     theirs = prepared_by(transformers.AutoImageProcessor.from_pretrained(hub / family), image)
-    torch.testing.assert_close(run(network_of(hub / family), image)[0], theirs, atol=0.03, rtol=0)
+    torch.testing.assert_close(run(network_of(hub / family, OpenTrunk), image)[0], theirs, atol=0.03, rtol=0)
 
 
 def test_rf_detr_trains_on_its_tokens(shapes, fixed_hub, assert_as_expected, tmp_path):

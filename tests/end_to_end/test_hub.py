@@ -37,7 +37,7 @@ from maskrcnn_benchmark.data import transforms
 from maskrcnn_benchmark.debias.losses.base import LOSSES
 from maskrcnn_benchmark.modeling.heads.base import HEADS
 from maskrcnn_benchmark.modeling.perception.backbones.timm_bodies import timm_body
-from maskrcnn_benchmark.modeling.perception.per_object import perceptions
+from maskrcnn_benchmark.modeling.perception.per_object import HubDetector, perceptions
 from maskrcnn_benchmark.modeling.perception.per_object.box_averages import BoxAverager
 
 pytest_plugins = ["figures"]
@@ -160,7 +160,7 @@ def test_a_warm_cache_runs_no_network_and_decodes_no_image(shapes, hub, task, tm
     cached = [*settings, "MODEL.FEATURE_CACHE.LIMIT_GB", 1, "MODEL.FEATURE_CACHE.DIR", tmp_path / "cache"]
     sgg("train", *photos(shapes, hub, tmp_path / "plain", *settings))
     sgg("train", *photos(shapes, hub, tmp_path / "cold", *cached))
-    for module, name in ((perceptions, "candidate_network"), (perceptions, "BoxAverager"), (transforms, "read_image")):
+    for module, name in ((HubDetector, "new_trunk"), (perceptions, "BoxAverager"), (transforms, "read_image")):
         monkeypatch.setattr(module, name, None)
     sgg("train", *photos(shapes, hub, tmp_path / "warm", *cached))
     for name in ("cold", "warm"):
@@ -195,7 +195,7 @@ def test_a_box_gets_the_mean_of_the_cells_that_it_covers(hub):
         cells = vit.forward_features((pixels.permute(2, 0, 1)[None] / 255 - 0.5) / 0.5)[0, 1:].view(4, 4, -1)
     boxes = torch.tensor([[16.0, 0, 47, 15], [0, 40, 15, 63]])
     expected = torch.stack([cells[0, 1:3].mean(0), (0.5 * cells[2, 0] + cells[3, 0]) / 1.5])
-    torch.testing.assert_close(averager(pixels, boxes), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(averager([pixels], [boxes]), [expected], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

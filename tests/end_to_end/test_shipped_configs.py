@@ -83,7 +83,7 @@ def in_miniature(config, root, shapes, hub):
         data = ["DATASETS.ROOT", shapes, "DATASETS.TRAIN", "shapes/train.json", "MODEL.FEATURE_CACHE.LIMIT_GB", 0]
     settings = ["SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", "", "INPUT.MIN_SIZE_TEST", 64]
     if cfg.MODEL.HUB_DETECTOR.NAME:
-        settings += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit"]
+        settings += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit", "PRECISION", "float32"]  # int8 rounds by processor
     elif cfg.MODEL.RELATION_ON and task_of(cfg) == "sgdet":
         settings += KEEP_TRUE_BOXES
     if cfg.TEXT_ENCODER:

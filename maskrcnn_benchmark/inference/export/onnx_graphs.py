@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,10 @@ from maskrcnn_benchmark.modeling.models.spec import ModelSpec
 from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
 from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
 from maskrcnn_benchmark.modeling.perception.base import Percept
-from maskrcnn_benchmark.modeling.perception.per_object import HubDetector
+from maskrcnn_benchmark.modeling.perception.per_object import HubDetector, selection
+from maskrcnn_benchmark.modeling.perception.per_object.perceptions import stored_form
+from maskrcnn_benchmark.modeling.perception.per_object.pixels import size_of
+from maskrcnn_benchmark.modeling.perception.per_object.trunk import Candidates
 from maskrcnn_benchmark.modeling.relation.model import ModelInput
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Task
@@ -66,21 +70,30 @@ def check_exportable(spec: ModelSpec) -> None:
 
 
 class DetectorGraph(nn.Module):
+    """In float32, whatever the model's PRECISION."""
+
     def __init__(self, perception: HubDetector):
         super().__init__()
-        self.detector = perception.detector()
+        self.settings = replace(perception.detection, is_fast=False)
+        self.trunk = perception.new_trunk(self.settings)
+        self.top = perception.top
+        self.queries = nn.Buffer(perception.queries)
         self.averager = perception.averager() if perception.settings.timm_name else None
-        self.settings = perception.detection
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """[H, W, 3] uint8 RGB to [N, 4] boxes, [N] labels, [N] scores and, if the model has any, [N, D] features."""
-        boxes, labels, scores, tokens = self.detector(image)
-        features = [tokens] if self.settings.gives_tokens else []
+        of_trunk = final = self.trunk([image]).rows(0)
+        if self.top is not None:
+            of_trunk = selection.worth_keeping(of_trunk, self.settings)
+            as_cached = of_trunk._replace(tokens=stored_form(of_trunk.tokens).float())
+            final = self.top(Candidates.stacked([as_cached]), self.queries).rows(0)
+        rows, size = selection.detected_rows(final, self.settings), size_of(image)
+        found = selection.in_pixels(final.boxes[rows], size), *selection.best_classes(final.rows(rows))
+
+        features = [of_trunk.tokens[rows]] if self.settings.gives_tokens else []
         if self.averager is not None:
-            features.append(self.averager(image, boxes))
-        if not features:
-            return boxes, labels, scores
-        return boxes, labels, scores, torch.cat(features, 1).half().float()  # rounded as for the cache
+            features += self.averager([image], [selection.in_pixels(of_trunk.boxes[rows], size)])
+        return (*found, stored_form(torch.cat(features, 1)).float()) if features else found
 
 
 class RelationGraph(nn.Module):
@@ -158,7 +171,8 @@ def write_graphs(model: Model, folder: Path) -> None:
     assert isinstance(model, TwoStage)
     if model.narrowing is not None:
         raise InputError("an ONNX graph has all the classes and predicates of this model; leave out the two lists")
-    if isinstance(model.perception, HubDetector) and model.perception.detector().network.reads_aspect_ratio:
+    detector = DetectorGraph(model.perception) if isinstance(model.perception, HubDetector) else None
+    if detector is not None and detector.trunk.reads_aspect_ratio:
         _check_follows_shapes()
     names = ["boxes", "labels", "scores"]
     count = 5
@@ -171,10 +185,10 @@ def write_graphs(model: Model, folder: Path) -> None:
     inputs = (torch.tensor([64.0, 48.0]), *objects)
     shapes = [None, *({0: Dim.DYNAMIC} for _ in objects)]
     _export(RelationGraph(model), inputs, shapes, ["image_size", *names], outputs, folder / RELATIONS_FILE)
-    if isinstance(model.perception, HubDetector):
+    if detector is not None:
         image = torch.zeros(240, 320, 3, dtype=torch.uint8)
         sides = [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}]
-        _export(DetectorGraph(model.perception), (image,), sides, ["image"], names, folder / DETECTOR_FILE)
+        _export(detector, (image,), sides, ["image"], names, folder / DETECTOR_FILE)
 
 
 def _check_follows_shapes() -> None:

@@ -1,7 +1,7 @@
-"""The base class of perceptions: the frozen part of a model, which turns images into objects and feature maps."""
+"""The base class of perceptions: the part of a model that turns images into objects and feature maps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
@@ -37,6 +37,7 @@ class Percept:
     pixels: Sequence[Tensor | None]  # each resized image, [H, W, 3] uint8 RGB on the host
     object_features: Tensor | None = None  # [N, D] once the relation model has computed them
     box_features: Tensor | None = None  # [N, box_channels] in place of `maps`, from a perception that works per object
+    losses: Mapping[str, Tensor] = field(default_factory=dict)  # of a perception that is being trained
 
     @property
     def visual(self) -> Pyramid | Tensor | None:
@@ -89,6 +90,17 @@ class Perception(nn.Module, Configurable):
     def unfindable_classes(self, classes: tuple[str, ...]) -> str:
         """A sentence that names those of `classes` which its detector can never find, or nothing."""
         return ""
+
+    def trained_parts(self) -> dict[str, nn.Module]:
+        """Its modules that train with the relation model, by the prefix of their tensors' names. The rest is frozen."""
+        return {}
+
+    def lr_factor(self, parameter_name: str) -> float:
+        return 1.0
+
+    def with_tokens(self, batch: Batch, task: Task) -> Percept:
+        """For a caller who wants features of a model that reads none: the percept with any `box_features` it has."""
+        return self(batch, task, with_maps=False)
 
     def box_mlp(self) -> BoxMLP | None:
         """A trained network on pooled boxes, if there is one, for the relation model's features to start from."""

@@ -83,6 +83,13 @@ class HubDetectorSpec:
     nms_threshold: float
     max_detections: int
     gives_tokens: bool  # its tokens are features of the objects
+    is_fast: bool = False  # its frozen trunk runs in int8 or in half precision
+    trains: str = "none"  # or top, or all
+    top_lr_factor: float = 1.0
+    trunk_lr_factor: float = 1.0
+    # The parts with weights of their own. They follow from `trains`, and from the weights that the model starts from.
+    top_widths: tuple[int, int] | None = None  # of a token and of a name's query; None has no top
+    has_own_network: bool = False
 
 
 @dataclass(frozen=True)

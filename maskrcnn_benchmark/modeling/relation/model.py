@@ -61,6 +61,12 @@ class ModelOutput:
     def pairs(self) -> Pairs:
         return self.scene.pairs
 
+    @property
+    def tokens(self) -> Tensor | None:
+        """[N, D] the perception's own feature of each box, if it gave any."""
+        assert isinstance(self.relations.model_input, ModelInput)
+        return self.relations.model_input.percept.box_features
+
 
 class RelationModel(nn.Module):
     def __init__(self, spec: RelationSpec, perception: Perception):

@@ -14,6 +14,7 @@ from maskrcnn_benchmark.compat.head_tensor_names import head_renames
 from maskrcnn_benchmark.modeling.models.faster_rcnn import Detector
 from maskrcnn_benchmark.modeling.models.fine_tuning import carry_over
 from maskrcnn_benchmark.modeling.models.spec import StartingWeights
+from maskrcnn_benchmark.modeling.models.two_stage.detector_parts import with_parts_of, with_parts_to_train
 from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
 from maskrcnn_benchmark.modeling.models.unsaved_tensors import check_rebuilt_alike
 from maskrcnn_benchmark.modeling.perception.base import Perception
@@ -35,13 +36,17 @@ _RELATION = "MODEL.ROI_RELATION_HEAD"
 _LOSS = f"{_RELATION}.LOSS.NAME"
 _LABELS_GIVEN = f"{_RELATION}.USE_GT_OBJECT_LABEL"
 _BODY, _TOKENS = "MODEL.BACKBONE.CONV_BODY", "MODEL.HUB_DETECTOR.TOKENS"
+_TRAIN = "MODEL.HUB_DETECTOR.TRAIN"
 _FREQUENCY_TABLE = "fusion.frequency_"
 
 
 def for_new_run(cls: type[M], spec: TwoStageSpec, start: StartingWeights | None, runtime: Runtime) -> M:
     if start is None:
+        spec = with_parts_to_train(spec)
         return _new(cls, spec, spec.new_perception()).made_ready(runtime)
-    added = _added_settings(cls, spec, start.checkpoint)
+    as_stored, checkpoint = with_parts_of(spec, start.checkpoint)
+    spec, start = with_parts_to_train(as_stored), replace(start, checkpoint=checkpoint)
+    added = _added_settings(cls, spec, checkpoint) + ([_TRAIN] if spec.hub_detector != as_stored.hub_detector else [])
     is_alike = start.names == spec.vocabulary and not added
     if start.detector_only:
         return _new(cls, spec, _detector(spec, start, is_alike)).made_ready(runtime)
@@ -58,6 +63,7 @@ def loaded(cls: type[M], spec: TwoStageSpec, checkpoint: "Checkpoint", runtime: 
     """Only `for_new_run` may the checkpoint have been trained with another loss's classifier, or with none."""
     if checkpoint.has_relation_model:
         checkpoint.check_same_model(spec.settings)
+    spec, checkpoint = with_parts_of(spec, checkpoint)
     model = cls.empty(spec, runtime.device)
     model.relation_model.make_room(checkpoint.weights, runtime.device)
     model.load_weights(_fitting(model, checkpoint, model.weights()))

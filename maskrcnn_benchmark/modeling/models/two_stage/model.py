@@ -1,5 +1,6 @@
-"""A frozen perception, and a relation head on what it finds (Tang et al., 2020)."""
+"""A perception, and a relation head on what it finds (Tang et al., 2020)."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
@@ -33,6 +34,8 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from maskrcnn_benchmark.checkpoint.content import Checkpoint
 
+logger = logging.getLogger(__name__)
+
 
 @MODELS.register("two_stage")
 class TwoStage(Model):
@@ -48,19 +51,23 @@ class TwoStage(Model):
         self.perception = spec.new_perception() if perception is None else perception
         self.relation_model = RelationModel(spec.relations, self.perception)
         self.perception.requires_grad_(False).eval()
+        for part in self.perception.trained_parts().values():
+            part.requires_grad_()
         self.scorer = Scorer()  # until it is made ready. A scorer's tensors are not among the weights
         self.observed: Mapping[str, Any] = {}  # by each scorer that has watched its training
         self.objective: Objective | None = None
+        self._has_warned_of_features = False
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert self.objective is not None
-        losses = self.objective(self.relation_model, self.perceive(batch, self.spec.task), batch)
+        percept = self.perceive(batch, self.spec.task)
+        losses = self.objective(self.relation_model, percept, batch) | dict(percept.losses)
         if any(loss.requires_grad for loss in losses.values()):
             return losses
         return {name: loss + idle(self) for name, loss in losses.items()}  # the others wait for this backward pass
 
     def predict(self, batch: Batch, task: Task, with_features: bool = False) -> list[Prediction]:
-        output = self(batch, task, needs_features=with_features or not self.scorer.is_built_in())
+        output = self(batch, task, needs_features=not self.scorer.is_built_in(), for_caller=with_features)
         object_features = self.object_features(output) if with_features else None
         scores = checked_scores(self.scorer, output.relations)
         [predictions] = self.spec.inference.decoder(output, [scores], object_features, self.narrowing)
@@ -72,13 +79,23 @@ class TwoStage(Model):
         return self.perception(batch, task, with_maps=self.relation_model.reads_maps, for_training=self.training)
 
     def forward(
-        self, batch: Batch, task: Task, choose_pairs: InferencePairs | None = None, needs_features: bool = True
+        self,
+        batch: Batch,
+        task: Task,
+        choose_pairs: InferencePairs | None = None,
+        needs_features: bool = True,
+        for_caller: bool = False,
     ) -> ModelOutput:
-        """The logits of the pairs that a test scores, and their features if the caller needs them."""
-        percept, _ = self.relation_model.classify_boxes(self.perceive(batch, task))
+        """The logits of the pairs that a test scores, and their features if those are needed.
+
+        `for_caller` also keeps a feature of each object, for `object_features`.
+        """
+        wants_tokens = for_caller and not self.relation_model.reads_maps
+        percept = self.perception.with_tokens(batch, task) if wants_tokens else self.perceive(batch, task)
+        percept, _ = self.relation_model.classify_boxes(percept)
         choose_pairs = choose_pairs or self.spec.inference.pairs
         pairs = choose_pairs(percept.objects, self.relation_model.fusion.related_share)
-        return run_on_pairs(self.relation_model, percept, pairs, needs_features)
+        return run_on_pairs(self.relation_model, percept, pairs, needs_features or for_caller)
 
     def on_annotations(self, batch: Batch) -> ModelOutput:
         """The logits of all pairs of the annotated boxes, whatever the model's task."""
@@ -91,11 +108,19 @@ class TwoStage(Model):
         return self.spec.inference.decoder(output, score_tables, narrowing=self.narrowing)
 
     def object_features(self, output: ModelOutput) -> Tensor:
-        """[N, D], where D is 0 for a model that has none."""
+        """[N, D] those that the head reads, or else the detector's tokens. D is 0 for a model that has neither."""
         if output.head.object_features is not None:
             return output.head.object_features
         if self.relation_model.object_features is not None:
             return output.scene.object_features
+        if output.tokens is not None:
+            return output.tokens
+        if not self._has_warned_of_features:
+            self._has_warned_of_features = True
+            logger.warning(
+                "The objects' features are empty: this head reads none, and no detector has seen the images. "
+                "With MODEL.HUB_DETECTOR.NAME and the images' files, they are that detector's tokens"
+            )
         return output.objects.boxes.new_zeros(len(output.objects), 0)
 
     def for_names(self, wanted: Vocabulary) -> Self:
@@ -130,6 +155,8 @@ class TwoStage(Model):
 
     @classmethod
     def can_skip_initialising(cls, spec: Any) -> bool:
+        if spec.hub_detector and spec.hub_detector.has_own_network:  # transformers builds that
+            return False
         return cls.is_built_in() and spec.perception.is_built_in and spec.relations.head.is_built_in
 
     def made_ready(self, runtime: Runtime) -> Self:
@@ -177,11 +204,15 @@ class TwoStage(Model):
         return self
 
     def trained_parts(self) -> dict[str, nn.Module]:
+        parts = {PERCEPTION_PREFIX + prefix: part for prefix, part in self.perception.trained_parts().items()}
+        parts[""] = self.relation_model
         if self.objective is None:
-            return {"": self.relation_model}
-        return {"": self.relation_model, "loss.": self.objective.loss, "scorers.": self.objective.observers}
+            return parts
+        return parts | {"loss.": self.objective.loss, "scorers.": self.objective.observers}
 
     def lr_factor(self, parameter_name: str) -> float:
+        if parameter_name.startswith(PERCEPTION_PREFIX):
+            return self.perception.lr_factor(parameter_name.removeprefix(PERCEPTION_PREFIX))
         return self.relation_model.head.lr_factor(parameter_name)
 
     def after_step(self, step: int) -> None:

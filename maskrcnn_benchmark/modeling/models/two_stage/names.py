@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.common.limits import MAX_NAMES
+from maskrcnn_benchmark.modeling.models.two_stage.detector_parts import CLASS_ROWS
 from maskrcnn_benchmark.modeling.text_vectors import TextEncoder, plain_words
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, labels_of
 
@@ -58,13 +61,16 @@ def renamed(model: M, names: Vocabulary) -> M:
     old, encoder = model.vocabulary, TextEncoder(model.spec.text_encoder)
     check_new_names(old, names, encoder)
     with torch.random.fork_rng(devices=[]):
-        copy = model.of(model.spec.with_stats(model.spec.stats.in_vocabulary(names)))
+        copy = model.of(replace(model.spec.with_stats(model.spec.stats.in_vocabulary(names)), is_new=False))
 
     assert model.relation_model.head.name_tables is not None
     class_table, predicate_table = (f"head.{name}" for name in model.relation_model.head.name_tables)
     weights = model.weights()
     weights[class_table] = _vectors(names.objects, old.objects, weights[class_table], encoder)
     weights[predicate_table] = _vectors(names.predicates, old.predicates, weights[predicate_table], encoder)
+    if CLASS_ROWS in weights:  # a new class has zeros, and so only what the top has learned of all classes
+        rows = torch.from_numpy(labels_of(names.objects, old.objects))
+        weights[CLASS_ROWS] = F.pad(weights[CLASS_ROWS].cpu(), (0, 0, 1, 0))[rows]
     copy.load_weights(weights)
     return copy.made_ready(model.runtime).eval()
 

@@ -13,6 +13,7 @@ from maskrcnn_benchmark.debias.losses.base import RelationLoss
 from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.debias.staged.base import StagedMethod
 from maskrcnn_benchmark.modeling.models.faster_rcnn import DetectorSpec
+from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
 from maskrcnn_benchmark.modeling.relation.decoding import Decoder
 from maskrcnn_benchmark.modeling.relation.model import RelationSpec
 from maskrcnn_benchmark.modeling.relation.pairs import InferencePairs
@@ -52,6 +53,11 @@ class TwoStageSpec(DetectorSpec):
     inference: InferenceSpec
     training: TrainingSpec | None  # None if a plug-in that only training needs is not loaded
     text_encoder: str  # gives the vectors of the names, on the Hub or as a folder
+
+    @property
+    def hub_detector(self) -> HubDetectorSpec | None:
+        per_object = self.perception_spec.per_object
+        return None if per_object is None else per_object.detector
 
     def with_stats(self, stats: DatasetStats) -> Self:
         """It leaves out the starting vectors of the old names."""

@@ -1,6 +1,7 @@
 """A feature for each box: the mean over it of the last feature map of a pretrained timm network."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,28 +52,32 @@ class BoxAverager(nn.Module):
         self.side = image_size or config["input_size"][-1]
         self.normalise = Normaliser(config["mean"], config["std"], "bicubic").to(device)
         with hub.loading(name, f"{_KIND} for MODEL.BACKBONE.IMAGE_SIZE {self.side}"), torch.no_grad():
-            self._feature_map(torch.zeros(1, 3, self.side, self.side, device=device))
+            self._feature_maps(torch.zeros(1, 3, self.side, self.side, device=device))
 
-    def forward(self, image: Tensor, boxes: Tensor) -> Tensor:
-        """[N, D] from an [H, W, 3] uint8 image and [N, 4] boxes in its pixels."""
-        cells = self._feature_map(self.normalise(image, self.side, self.side)).float()
-        size = size_of(image)
-        near = boxes[:, :2] / size
-        far = (boxes[:, 2:] + 1) / size
-        columns = _shares(near[:, 0], far[:, 0], cells.shape[1])
-        rows = _shares(near[:, 1], far[:, 1], cells.shape[0])
-        weights = rows[:, :, None] * columns[:, None, :]  # [N, h, w]
-        return weights.flatten(1) @ cells.flatten(0, 1)
+    def forward(self, images: Sequence[Tensor], boxes: Sequence[Tensor]) -> list[Tensor]:
+        """[N, D] for each [H, W, 3] uint8 image, from its [N, 4] boxes in its pixels."""
+        maps = self._feature_maps(torch.cat([self.normalise(image, self.side, self.side) for image in images])).float()
+        return [_averages(maps[number], boxes[number], size_of(image)) for number, image in enumerate(images)]
 
-    def _feature_map(self, pixels: Tensor) -> Tensor:
-        """[h, w, D] for one image."""
-        features = self.network.forward_features(pixels)[0]
-        if features.ndim == 2:  # a transformer's tokens, after its class and register tokens
-            side = math.isqrt(len(features) - getattr(self.network, "num_prefix_tokens", 0))
-            return features[-side * side :].unflatten(0, (side, side))
+    def _feature_maps(self, pixels: Tensor) -> Tensor:
+        """[B, h, w, D]"""
+        features = self.network.forward_features(pixels)
+        if features.ndim == 3:  # a transformer's tokens, after its class and register tokens
+            side = math.isqrt(features.shape[1] - getattr(self.network, "num_prefix_tokens", 0))
+            return features[:, -side * side :].unflatten(1, (side, side))
         if getattr(self.network, "output_fmt", "NCHW") == "NHWC":
             return features
-        return features.permute(1, 2, 0)
+        return features.permute(0, 2, 3, 1)
+
+
+def _averages(cells: Tensor, boxes: Tensor, size: Tensor) -> Tensor:
+    """[N, D] from the [h, w, D] cells of an image of this [2] size."""
+    near = boxes[:, :2] / size
+    far = (boxes[:, 2:] + 1) / size
+    columns = _shares(near[:, 0], far[:, 0], cells.shape[1])
+    rows = _shares(near[:, 1], far[:, 1], cells.shape[0])
+    weights = rows[:, :, None] * columns[:, None, :]  # [N, h, w]
+    return weights.flatten(1) @ cells.flatten(0, 1)
 
 
 def _shares(low: Tensor, high: Tensor, count: int) -> Tensor:

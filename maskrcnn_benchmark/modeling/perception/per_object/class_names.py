@@ -1,14 +1,15 @@
 """Which of our classes a detector of the Hub can find."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.common.files import read_json
+from maskrcnn_benchmark.modeling.perception.per_object.trunk import KIND
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
-from maskrcnn_benchmark.modeling.pretrained import from_pretrained
+from maskrcnn_benchmark.modeling.pretrained import from_pretrained, prepared
 from maskrcnn_benchmark.modeling.text_vectors import as_words, confused_names
 from maskrcnn_benchmark.structures.vocabulary import plain_name
 
@@ -47,22 +48,26 @@ def matched_labels(theirs: Sequence[str], classes: Sequence[str], class_map: Seq
     return [label_of.get(_key(renamed.get(_key(name), name)), 0) for name in theirs]
 
 
-def unfindable_classes(spec: HubDetectorSpec, classes: Sequence[str]) -> str:
-    """A sentence that names the classes which the detector lacks or confuses, or nothing. It must have one at least."""
+def unfindable_classes(spec: HubDetectorSpec, classes: Sequence[str], learned: Collection[str]) -> str:
+    """A sentence that names the classes which the detector lacks or confuses, or nothing. It must have one at least.
+
+    A top has rows for the `learned` ones.
+    """
     if is_open_vocabulary(spec.name):
         if spec.class_map:
             raise InputError(f"{_CLASS_MAP} is for a closed detector, and this one is told the class names")
         return _confused_classes(spec.name, classes)
     theirs = detector_classes(spec.name)
     found = set(matched_labels(theirs, classes, spec.class_map))
-    missing = [name for label, name in enumerate(classes, 1) if label not in found]
+    missing = [name for label, name in enumerate(classes, 1) if label not in found and name not in learned]
     if not missing:
         return ""
     model, _ = hub.split_revision(spec.name)
     logger.debug(f"The classes of {model}: {', '.join(theirs)}\nIt cannot find: {', '.join(missing)}")
     sentence = (
         f"{model} cannot find {len(missing):,} of the {len(classes):,} classes: {first_few(missing, 6)}. "
-        f"{_CLASS_MAP} renames its classes, as in [couch = sofa]; an open-vocabulary detector takes any name"
+        f"{_CLASS_MAP} renames its classes, as in [couch = sofa]; MODEL.HUB_DETECTOR.TRAIN top teaches it new ones, "
+        "and an open-vocabulary detector takes any name"
     )
     if len(missing) == len(classes):
         raise InputError(sentence)
@@ -71,7 +76,11 @@ def unfindable_classes(spec: HubDetectorSpec, classes: Sequence[str]) -> str:
 
 def _confused_classes(name: str, classes: Sequence[str]) -> str:
     """Classes with the same tokens have the same scores, so every box goes to the first of them."""
-    confused = confused_names(from_pretrained("AutoTokenizer", name, "an object detector"), classes)
+
+    def find() -> list[str]:
+        return confused_names(from_pretrained("AutoTokenizer", name, KIND), classes)
+
+    confused = prepared(name, ["confused", list(classes)], find)
     if not confused:
         return ""
     model, _ = hub.split_revision(name)

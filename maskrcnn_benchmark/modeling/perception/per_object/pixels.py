@@ -1,8 +1,12 @@
 """From an image of any size to a pretrained network's input, in operators that can be exported."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+_PILLOW_BICUBIC = 3
 
 
 class Normaliser(nn.Module):
@@ -24,6 +28,15 @@ class Normaliser(nn.Module):
         pixels = image[None].permute(0, 3, 1, 2).float()
         pixels = F.interpolate(pixels, (height, width), mode=self.mode, antialias=self.antialias)
         return (pixels.clamp(0, 255) - self.mean) / self.std
+
+
+def preparation_of(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...], str, bool]:
+    """The arguments of the Normaliser that does as this image processor of transformers."""
+    mode = "bicubic" if processor.resample == _PILLOW_BICUBIC else "bilinear"
+    antialias = not type(processor).__name__.startswith("RfDetr")  # which has no setting for that
+    if not processor.do_normalize:
+        return (0.0, 0.0, 0.0), (1.0, 1.0, 1.0), mode, antialias
+    return tuple(processor.image_mean), tuple(processor.image_std), mode, antialias
 
 
 def size_of(image: Tensor) -> Tensor:
