@@ -51,14 +51,15 @@ def images_per_second(folder: Path, scenario: Scenario, variant: Sequence[str], 
         return images / measure.seconds(work, *_repeats_and_warm_ups(is_small))
 
 
-def ready_model_seconds(dtype: str, is_small: bool) -> float:
-    """From a decoded photograph to its named graph."""
-    overrides: dict[str, object] = {"MODEL.DEVICE": "cuda", "DTYPE": dtype}
+def ready_model_seconds(precision: str, is_small: bool) -> float:
+    """From a decoded photograph to its named graph, in batches."""
+    count = 2 if is_small else 32
+    overrides: dict[str, object] = {"MODEL.DEVICE": "cuda", "PRECISION": precision, "TEST.IMS_PER_BATCH": count}
     if is_small:
         overrides["MODEL.HUB_DETECTOR.IMAGE_SIZE"] = 64
     predictor = Predictor(overrides=overrides)
-    photograph = Image.fromarray(inputs.drawing())
-    return measure.seconds(lambda: predictor(photograph), *_repeats_and_warm_ups(is_small))
+    photographs = [Image.fromarray(inputs.drawing())] * count
+    return measure.seconds(lambda: predictor(photographs), *_repeats_and_warm_ups(is_small)) / count
 
 
 def _repeats_and_warm_ups(is_small: bool) -> tuple[int, int]:
@@ -89,8 +90,9 @@ def main() -> None:
             rate = images_per_second(arguments.folder, scenario, variant, arguments.small)
             print(f"MOTIFS {scenario.title}, {name}: {rate:.1f} images/s", flush=True)
     if not arguments.skip_ready_model:
-        for dtype in ("float32", "float16", "bfloat16"):
-            print(f"The ready model, {dtype}: {1000 * ready_model_seconds(dtype, arguments.small):.1f} ms a photograph")
+        for precision in ("fast", "float32"):
+            seconds = ready_model_seconds(precision, arguments.small)
+            print(f"The ready model, {precision}: {1000 * seconds:.1f} ms a photograph")
     if not arguments.small:
         print(f"Peak memory: {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB")
 

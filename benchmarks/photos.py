@@ -1,142 +1,116 @@
-"""The ready model's time for a photograph, the recall that each speed-up costs, and training from the cache.
+"""The ready model's speed, start-up and memory through the command line, and training from the cache.
 
-python -m benchmarks.photos datasets/vrd_photos [speed] [variants] [cache]
+python -m benchmarks.photos datasets/vrd_photos [speed] [start] [memory] [cache]
 """
 
 import argparse
+import os
+import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from functools import partial
+import time
+from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import torch
 from tabulate import tabulate
 
 from benchmarks import measure
-from maskrcnn_benchmark import Predictor
 from maskrcnn_benchmark.assembly.data import build_training_batches, prepare_training_split
-from maskrcnn_benchmark.assembly.loader import config_for_weights, new_model
-from maskrcnn_benchmark.checkpoint.folder import READY
+from maskrcnn_benchmark.assembly.loader import new_model
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.config.hub_models import with_revisions
 from maskrcnn_benchmark.config.loading import load_config
 from maskrcnn_benchmark.config.settings import training_settings
-from maskrcnn_benchmark.data.readers.images import read_image
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
 from maskrcnn_benchmark.data.statistics import count_statistics
 from maskrcnn_benchmark.engine.optimisation import Optimiser
-from maskrcnn_benchmark.evaluation.evaluator import Evaluator
-from maskrcnn_benchmark.inference.prediction import WantedNames
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
-from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
-from maskrcnn_benchmark.workflows.export import run_export
+from maskrcnn_benchmark.structures.annotations import Split
 
-CPU = {"MODEL.DEVICE": "cpu"}
-_MORE_PHOTOGRAPHS = 65  # of the training split, which the ready model has not seen either. Validation has only 55
-_ROUNDS = 5
-_PHOTOGRAPHS_IN_A_ROUND = 4
+_SGB_UNITS = 12.3  # Scene-Graph-Benchmark's SGDet, in plain passes of ResNeXt-101
+_WITHOUT_VNNI = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+_NO_PICTURES = ["--no-pictures"]
+_FLOAT32 = [*_NO_PICTURES, "MODEL.HUB_DETECTOR.PRECISION", "float32"]
+# The title, the environment, the arguments, and how many photographs a round has.
+_VARIANTS = (
+    ("As shipped", {}, _NO_PICTURES, 60),
+    ("With pictures", {}, [], 30),
+    ("PRECISION float32", {}, _FLOAT32, 12),
+    ("AVX2 without VNNI", _WITHOUT_VNNI, _NO_PICTURES, 24),
+)
+_ROUNDS = 3
 _CACHED_PHOTOGRAPHS = 24
-
-Predict = Callable[[ImageRecord], Prediction]
 
 
 def speed(data: Path) -> str:
-    """From the file to the named graph. A shared machine's speed drifts, so the unit is timed in every round."""
-    split = read_json_split(data / "val.json")
-    predictor = Predictor(overrides=CPU)
-    predictor(split[0].file)
-    network = predictor._model.perception.detector().network
+    """What each further photograph adds to the command. A shared machine drifts, so every round times the unit."""
+    files = _photographs(data)
+    _predict(files[:1], _NO_PICTURES)  # downloads and prepares the detector
     rows = []
-    for first in range(0, _ROUNDS * _PHOTOGRAPHS_IN_A_ROUND, _PHOTOGRAPHS_IN_A_ROUND):
-        files = [split[first + number].file for number in range(_PHOTOGRAPHS_IN_A_ROUND)]
-        times = measure.seconds_by_stage(lambda files=files: [predictor(file) for file in files], {"detector": network})
-        rows.append((times["detector"] / len(files), times["other"] / len(files), measure.unit_seconds(repeats=1)))
-    detector, ours, unit = (statistics.median(column) for column in zip(*rows, strict=True))
+    for title, environment, arguments, count in _VARIANTS:
+        rounds = []
+        for number in range(_ROUNDS):
+            some = files[number * count : (number + 1) * count + 1]
+            (one, _), (many, _) = (_predict(each, arguments, environment) for each in (some[:1], some))
+            seconds, unit = (many - one) / count, _unit_seconds(environment)
+            rounds.append((seconds, unit, _SGB_UNITS * unit / seconds))
+        rows.append((title, *map(statistics.median, zip(*rounds, strict=True))))
+    return "\n" + tabulate(rows, ["", "s", "Unit, s", "Times SGB's speed"], floatfmt=("", ".3f", ".2f", ".0f"))
+
+
+def start(data: Path) -> str:
+    """One photograph with its picture, from the start of the process to its end."""
+    files = _photographs(data)
+    _predict(files[:1], [])
+    rounds = [(*_predict([file], []), _run(["-c", "import torch"])[0]) for file in files[1:8]]
+    seconds, gigabytes, of_torch = map(statistics.median, zip(*rounds, strict=True))
     return (
-        f"{detector + ours:.2f} s, {(detector + ours) / unit:.2f} units of {unit:.2f} s; the detector takes "
-        f"{detector:.2f} s and all else {1000 * ours:.0f} ms, or {ours / detector:.3f} of that"
+        f"{seconds:.2f} s and {gigabytes:.2f} GB; {seconds / of_torch:.2f} times the {of_torch:.2f} s of import torch"
     )
 
 
-def variants(data: Path) -> str:
-    validation, training = (read_json_split(data / f"{name}.json") for name in ("val", "train"))
-    more = [training[image] for image in range(_MORE_PHOTOGRAPHS)]
-    split = Split.of("held out", validation.vocabulary, [*validation, *more])
-    rows = []
-    for side in (768, 672, 576):
-        overrides = CPU | {"MODEL.HUB_DETECTOR.IMAGE_SIZE": side}
-        predictor = Predictor(
-            None, None, overrides, classes=split.vocabulary.objects, predicates=split.vocabulary.predicates
-        )
-        rows.append((f"torch, {side} pixels", *_time_and_recall(partial(_with_torch, predictor), split)))
+def memory(data: Path) -> str:
+    """The detector sees small images here, so that this takes minutes. All else is as shipped."""
+    arguments = [*_NO_PICTURES, "MODEL.HUB_DETECTOR.IMAGE_SIZE", "256"]
+    files = _photographs(data)
+    _predict(files[:1], arguments)
+    peaks = {count: _predict([files[n % len(files)] for n in range(count)], arguments)[1] for count in (500, 10_000)}
+    return ", ".join(f"{gigabytes:.2f} GB for {count:,} photographs" for count, gigabytes in peaks.items())
+
+
+def _photographs(data: Path) -> list[Path]:
+    return [Path(record.file) for record in read_json_split(data / "test.json")]
+
+
+def _predict(files: list[Path], arguments: list[str], environment: Mapping[str, str] = {}) -> tuple[float, float]:
+    """As `_run`, for `sgg predict` on copies of the files. Each copy has its own content, so that none is skipped."""
     with tempfile.TemporaryDirectory() as folder:
-        for name, predict in _onnx_variants(Path(folder), split.vocabulary).items():
-            rows.append((name, *_time_and_recall(predict, split)))
-    return "\n" + tabulate(rows, ["", "s", "R@20", "R@100", "mAP@0.5"], floatfmt=("", ".2f", ".1f", ".1f", ".1f"))
+        photos = Path(folder, "photos")
+        photos.mkdir()
+        for number, file in enumerate(files):
+            with open(shutil.copyfile(file, photos / f"{number}.jpg"), "ab") as copy:
+                copy.write(str(number).encode())
+        command = ["-m", "maskrcnn_benchmark", "predict", "--input", str(photos), "--output", f"{folder}/graphs"]
+        return _run([*command, *arguments, "MODEL.DEVICE", "cpu"], environment)
 
 
-def _time_and_recall(predict: Predict, split: Split) -> tuple[float, ...]:
-    evaluator, times = Evaluator(split, Task.SGDET), []
-    for image, record in enumerate(split):
-        start = measure.now()
-        prediction = predict(record)
-        times.append(measure.now() - start)
-        evaluator.add(image, prediction)
-    metrics = evaluator.result().metrics
-    return statistics.median(times), *(100 * metrics[name] for name in ("R@20", "R@100", "mAP@0.5"))
+def _run(arguments: list[str], environment: Mapping[str, str] = {}) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a Python process. Linux only."""
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], env={**os.environ, **environment}, stderr=subprocess.PIPE)
+    assert process.stderr is not None
+    printed = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(printed.decode())
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
 
 
-def _with_torch(predictor: Predictor, record: ImageRecord) -> Prediction:
-    graph, names = predictor(record.file), predictor.vocabulary
-    return _prediction(
-        boxes=[node.box for node in graph.objects],
-        labels=[names.objects.index(node.name) + 1 for node in graph.objects],
-        scores=[node.score for node in graph.objects],
-        triplets=[(edge.subject, names.predicates.index(edge.predicate) + 1, edge.object) for edge in graph.relations],
-        names=names,
-    )
-
-
-def _onnx_variants(folder: Path, names: Vocabulary) -> dict[str, Predict]:
-    import onnxruntime
-    from onnxruntime.quantization import quantize_dynamic
-
-    run_export(*config_for_weights(READY, None, []), folder, WantedNames(names.objects, names.predicates), True)
-    # Without `reduce_range`, sums of int8 products overflow on a CPU that has AVX2 and no VNNI.
-    quantize_dynamic(
-        folder / "detector.onnx",
-        folder / "int8.onnx",
-        op_types_to_quantize=["MatMul"],
-        per_channel=True,
-        reduce_range=True,
-    )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the two sessions share the cores
-    relations = onnxruntime.InferenceSession(folder / "relations.onnx", options)
-
-    def predict(detector: onnxruntime.InferenceSession, record: ImageRecord) -> Prediction:
-        boxes, labels, scores = detector.run(None, {"image": np.array(read_image(record))})
-        inputs = {"image_size": np.float32(record.size), "boxes": boxes, "labels": labels, "scores": scores}
-        triplets, scores = relations.run(["triplets", "object_scores"], inputs)
-        return _prediction(boxes, labels, scores, triplets[:100], names)
-
-    files = {"ONNX Runtime": "detector.onnx", "ONNX Runtime, int8": "int8.onnx"}
-    return {
-        name: partial(predict, onnxruntime.InferenceSession(folder / file, options)) for name, file in files.items()
-    }
-
-
-def _prediction(
-    boxes: Sequence, labels: Sequence, scores: Sequence, triplets: Sequence, names: Vocabulary
-) -> Prediction:
-    """Ranked triplets as the evaluator takes them."""
-    rows = np.reshape(triplets, (-1, 3)).astype(np.int64)
-    one_hot = np.eye(names.num_predicates)[rows[:, 1]]
-    return Prediction(np.reshape(boxes, (-1, 4)), np.int64(labels), np.float32(scores), rows[:, [0, 2]], one_hot)
+def _unit_seconds(environment: Mapping[str, str]) -> float:
+    script = "from benchmarks import measure; print(measure.unit_seconds(repeats=2))"
+    return float(subprocess.check_output([sys.executable, "-c", script], env={**os.environ, **environment}))
 
 
 def cache(data: Path) -> str:
@@ -182,7 +156,7 @@ def _training_rate(split: Split, overrides: list[str], steps: int, warm_ups: int
     return cfg.SOLVER.IMS_PER_BATCH / measure.seconds(step, steps, warm_ups)
 
 
-SCENARIOS = {"speed": speed, "variants": variants, "cache": cache}
+SCENARIOS = {"speed": speed, "start": start, "memory": memory, "cache": cache}
 
 
 def main() -> None:

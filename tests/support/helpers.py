@@ -67,7 +67,7 @@ def tiny(root, output, *overrides):
 
 
 def photos(root, hub, output, *overrides):
-    """The arguments of a few steps of photos.yaml on the `shapes` fixture, with the `hub` fixture's networks, frozen."""
+    """Arguments for a few steps of photos.yaml on the `shapes` fixture, with the `hub` fixture's frozen networks."""
     return [
         *("--config-file", "configs/photos.yaml", "DATASETS.ROOT", root, "OUTPUT_DIR", output, "MODEL.DEVICE", "cpu"),
         *(
