@@ -191,6 +191,17 @@ def test_the_example_needs_no_torch(exported, kind, tmp_path):
     assert "torch" not in result.stderr and "maskrcnn_benchmark" not in result.stderr
 
 
+def test_the_example_reports_no_usage(exported, tmp_path, monkeypatch):
+    """ONNX Runtime would keep a device id and its events under the home folder."""
+    Image.fromarray(picture(SIZES[1])).save(tmp_path / "photo.png")
+    home = tmp_path / "home"
+    home.mkdir()
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    launch(exported / "model/onnx_example.py", exported / "model", tmp_path / "photo.png", HOME=str(home))
+    assert not list(home.iterdir())
+
+
 def test_what_has_no_graph_is_refused_by_name(shapes, exported, tmp_path):
     export = ["export", "--output", tmp_path / "model", "--onnx", "--weights"]
     sgg("train", "--skip-test", *tiny(shapes, tmp_path / "motifs", *NO_PIXELS))

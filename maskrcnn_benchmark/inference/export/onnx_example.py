@@ -4,8 +4,11 @@ python onnx_example.py EXPORTED_FOLDER photo.jpg
 """
 
 import json
+import os
 import sys
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use, from its import on
 
 import numpy as np
 import onnxruntime

@@ -1,6 +1,7 @@
 """The two ONNX graphs of a model: from an image to its objects, and from those to its triplets."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,6 +66,7 @@ def check_exportable(spec: ModelSpec) -> None:
     for key, value in on_the_host.items():
         if value:
             raise InputError(f"{key} cannot be exported to ONNX; set it to 0")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the exporter may import ONNX Runtime, which reports its use
     for module in ("onnx", "onnxscript"):
         import_extra(module, "onnx", "--onnx")
 
