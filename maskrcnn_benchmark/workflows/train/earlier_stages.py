@@ -97,7 +97,9 @@ class _TrainedModel:
         return list(self.stream(split, keep))
 
     def stream(self, split: Split, keep: Callable[[ImageOutputs], T]) -> Iterator[T]:
-        model = load_model(self.cfg, self.checkpoint, self.stats, self.runtime)
+        # That check is for tests, and a run's record does not have it, so it must not steer the training.
+        unchecked = with_values(self.cfg, {f"{RELATION}.LIGHT.CHECK_GEOMETRY": False})
+        model = load_model(unchecked, self.checkpoint, self.stats, self.runtime)
         assert isinstance(model, TwoStage)
         prepared = PreparedSplit(split, build_resize(self.cfg, training=False))
         with closing(map_images(model, prepared, partial(self._kept, model, keep))) as kept:
