@@ -1,5 +1,6 @@
 """What a config takes over from a checkpoint's."""
 
+import logging
 from dataclasses import dataclass, field
 
 from yacs.config import CfgNode
@@ -8,6 +9,8 @@ from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import with_values
 from maskrcnn_benchmark.config.schema import FUSION, Flat
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,4 +40,13 @@ def with_kept_settings(cfg: CfgNode, kept: KeptSettings) -> CfgNode:
     values = {key: value for key, value in kept.defaults.items() if schema.lookup(cfg, key) == defaults[key]}
     if all(schema.lookup(cfg, key) == value for key, value in kept.instead_of.items()):
         values |= kept.recipe
+        _warn_of_kept_test_options(cfg, kept.recipe)
     return with_values(cfg, values) if values else cfg
+
+
+def _warn_of_kept_test_options(cfg: CfgNode, recipe: Flat) -> None:
+    """A value that the user has typed cannot be told from one that a shipped config has gained."""
+    declared = schema.declarations()
+    for key, value in recipe.items():
+        if declared[key].role is Role.TEST and schema.lookup(cfg, key) != value:
+            logger.warning(f"{key} stays {value}, as when this run began. To change it, test with the run's config.yml")

@@ -55,7 +55,7 @@ def with_revisions(cfg: CfgNode, stored: Flat | None) -> CfgNode:
 
 
 def _precision(cfg: CfgNode, stored: Flat) -> str:
-    if stored.get(HUB_DETECTOR) and stored[PRECISION] != AUTO:
+    if stored.get(PRECISION, AUTO) != AUTO:
         return stored[PRECISION]
     trains_top = cfg.MODEL.HUB_DETECTOR.TRAIN == "top" and schema.detects_with_hub(schema.flatten(cfg))
     return "fast" if trains_top else "float32"

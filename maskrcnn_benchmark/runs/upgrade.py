@@ -35,6 +35,7 @@ _RATE = "SOLVER.BASE_LR"
 _SCHEDULE = "SOLVER.SCHEDULE.TYPE"
 _VAL_AS_TEST = "SOLVER.VAL_AS_TEST"
 _HUB = "MODEL.HUB_DETECTOR"
+_READY = "sgg://ready"
 
 # Settings that format 5 does not have, with the values by which its models ran.
 _UNTRAINED_DETECTOR = {f"{_HUB}.TRAIN": "none", f"{_HUB}.PRECISION": "float32"}
@@ -260,9 +261,10 @@ def _from_format_4(content: Stored) -> None:
 def _from_format_5(content: Stored) -> None:
     """A Hub detector was never trained, and the shipped configs that have one now train its top."""
     config, origin = content["config"], content["origin"]
-    if config.get(f"{_HUB}.NAME") and not origin["kept"]["recipe"]:
+    # configs/photos.yaml names a text encoder, and no paper's recipe does.
+    if config.get("TEXT_ENCODER") or (config.get(f"{_HUB}.NAME") and not origin["kept"]["recipe"]):
         recipe: Stored = {f"{_HUB}.TRAIN": "none"}
-        if config["MODEL.WEIGHT"] == "sgg://ready":  # configs/photos_fine_tune.yaml
+        if config["MODEL.WEIGHT"] and config[_HEAD] == "LightPredictor":  # as under configs/photos_fine_tune.yaml
             recipe[_GEOMETRY] = False
         origin["kept"] |= {"recipe": recipe, "instead_of": {f"{_HUB}.TRAIN": "top"}}
     config |= _UNTRAINED_DETECTOR
@@ -311,7 +313,20 @@ def _upgrade_record(record: Stored | None) -> None:
             settings[f"{_HUB}.TRAIN"] = "none"
     if settings.get(_HEAD) == "LightPredictor" and _RATE not in settings:
         settings[_GEOMETRY] = False
+    _note_former_ready_model(record)
     record["version"] = RECORD_VERSION
+
+
+def _note_former_ready_model(record: Stored) -> None:
+    """Release 0.6 has another model under that name, which is no change to a run that has read the former one.
+
+    The digest moves into the history, so that the run is still not averaged with one that starts from today's.
+    """
+    for key, content in record["inputs"].items():
+        if content["name"] == _READY and "weights" in content["digests"]:
+            note = f"its {key} was an earlier release's ready model ({content['digests']['weights'][:8]})"
+            record["history"] = (*record["history"], note)
+            content["digests"] = {}
 
 
 def _upgrade_result(content: Stored, path: Path) -> None:
