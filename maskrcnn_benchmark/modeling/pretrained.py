@@ -69,7 +69,10 @@ def from_pretrained(auto_class: str, name: str, kind: str, **options: Any) -> An
 
 def pretrained_network(auto_class: str, name: str, kind: str, may_lack: tuple[str, ...] = ()) -> Any:
     """A network in float32. transformers would leave the tensors that the file lacks at random, so that is refused."""
-    network, report = from_pretrained(auto_class, name, kind, dtype=torch.float32, output_loading_info=True)
+    # With `use_kernels`, its default, a network that is trained on a GPU would download code from the Hub and run it.
+    network, report = from_pretrained(
+        auto_class, name, kind, dtype=torch.float32, use_kernels=False, output_loading_info=True
+    )
     missing = sorted(key for key in report["missing_keys"] if not key.startswith(may_lack))
     if missing:
         model, _ = hub.split_revision(name)
