@@ -5,6 +5,7 @@ that list needs no library but torch, which saves the seconds that importing tra
 """
 
 from functools import cache
+from operator import getitem
 from typing import Any
 
 import torch
@@ -30,7 +31,8 @@ def is_supported() -> bool:
 
 @cache
 def _has_fast_bfloat16() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    has_instructions = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    return has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # ONEDNN_MAX_CPU_ISA may forbid them
 
 
 def kernels() -> tuple[bool, bool]:
@@ -132,6 +134,8 @@ def runnable(program: Program) -> nn.Module:
             nodes[name] = graph.call_module(name, (levels[arguments],))
         elif operator == _ATTENTION and len(arguments) == 3 and options.keys() == {"scale"} and _has_fast_bfloat16():
             nodes[name] = graph.call_function(_bfloat16_attention, arguments, options)
+        elif operator == str(getitem):  # one of an operator's several results
+            nodes[name] = graph.call_function(getitem, arguments)
         else:
             _, function, overload = operator.split(".")
             nodes[name] = graph.call_function(getattr(getattr(torch.ops.aten, function), overload), arguments, options)
