@@ -50,6 +50,12 @@ def with_parts_to_train(spec: TwoStageSpec) -> TwoStageSpec:
     return _with(spec, replace(detector, top_widths=widths, has_own_network=has_network))
 
 
+def with_frozen_parts(spec: TwoStageSpec) -> TwoStageSpec:
+    """The spec of a model that will learn nothing more, and so no class that its detector lacks."""
+    detector = spec.hub_detector
+    return spec if detector is None else _with(spec, replace(detector, trains="none"))
+
+
 def _with(spec: TwoStageSpec, detector: HubDetectorSpec) -> TwoStageSpec:
     assert spec.perception_spec.per_object is not None
     per_object = replace(spec.perception_spec.per_object, detector=detector)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.common.limits import MAX_NAMES
-from maskrcnn_benchmark.modeling.models.two_stage.detector_parts import CLASS_ROWS
+from maskrcnn_benchmark.modeling.models.two_stage.detector_parts import CLASS_ROWS, with_frozen_parts
 from maskrcnn_benchmark.modeling.text_vectors import TextEncoder, plain_words
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, labels_of
 
@@ -60,8 +60,9 @@ def renamed(model: M, names: Vocabulary) -> M:
     """A copy with the vectors of other names, whose detector looks for those classes."""
     old, encoder = model.vocabulary, TextEncoder(model.spec.text_encoder)
     check_new_names(old, names, encoder)
+    spec = with_frozen_parts(model.spec.with_stats(model.spec.stats.in_vocabulary(names)))
     with torch.random.fork_rng(devices=[]):
-        copy = model.of(replace(model.spec.with_stats(model.spec.stats.in_vocabulary(names)), is_new=False))
+        copy = model.of(replace(spec, is_new=False))
 
     assert model.relation_model.head.name_tables is not None
     class_table, predicate_table = (f"head.{name}" for name in model.relation_model.head.name_tables)
