@@ -16,6 +16,9 @@ from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.config.compatibility import with_kept_settings
 from maskrcnn_benchmark.config.config_records import result_record
 from maskrcnn_benchmark.config.hub_models import with_revisions
+from maskrcnn_benchmark.config.keys import AUTO
+from maskrcnn_benchmark.config.loading import with_values
+from maskrcnn_benchmark.config.schema import PRECISION
 from maskrcnn_benchmark.config.sweep import Sweep
 from maskrcnn_benchmark.data.catalog import Catalog
 from maskrcnn_benchmark.runs.curve import curve_file
@@ -81,8 +84,8 @@ class SweepProgress:
         if not results:
             return "it has left no result"
         run = read_checkpoint(planned.model, verify=False).run if planned.model.is_file() else None
-        cfg = _as_begun(planned.cfg, run)
-        training = self._training_record(_as_begun(planned.trainer.cfg, run))
+        cfg = _as_begun(planned.cfg, run, results[0])
+        training = self._training_record(_as_begun(planned.trainer.cfg, run, results[0]))
         # People delete checkpoints to free the disk, and keep the results.
         weights = records.weights_content(planned.model, FINAL) if planned.model.is_file() else Content(FINAL)
         for name, result in zip(cfg.DATASETS.TEST, results, strict=True):
@@ -134,8 +137,11 @@ def _results_of(planned: PlannedRun) -> list[Run]:
     return [Run(planned.run.row, file, read_result(file)) for file in files]
 
 
-def _as_begun(cfg: CfgNode, run: SavedRun | None) -> CfgNode:
+def _as_begun(cfg: CfgNode, run: SavedRun | None, result: Run) -> CfgNode:
     """The config with the kept settings, and the revisions of the Hub's networks, that the run began with."""
-    if run is None:
-        return with_revisions(cfg, None)
-    return with_revisions(with_kept_settings(cfg, run.origin.kept), run.config)
+    if run is not None:
+        return with_revisions(with_kept_settings(cfg, run.origin.kept), run.config)
+    trained_with = result.record.training.settings if result.record and result.record.training else {}
+    if cfg.MODEL.HUB_DETECTOR.PRECISION == AUTO and PRECISION in trained_with:  # it would follow the deleted weights
+        cfg = with_values(cfg, {PRECISION: trained_with[PRECISION]})
+    return with_revisions(cfg, None)
