@@ -57,6 +57,9 @@ class UnreadFile:
     is_photograph: bool
     is_mirrored: bool = False
 
+    def exists(self) -> bool:
+        return Path(self.record.file).is_file()
+
     def digest(self) -> str:
         record = self.record
         view = [record.size, record.annotated_as.value, self.is_photograph, self.is_mirrored]

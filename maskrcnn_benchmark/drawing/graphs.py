@@ -73,8 +73,7 @@ def draw_sample(sample: Sample, vocabulary: Vocabulary) -> Image.Image:
     supervised = sample.relations[sample.relations[:, 2] > 0]
     record = ImageRecord(sample.image_id, *sample.size, sample.boxes, sample.labels, supervised)
     graph = NamedGraph.of_truth(record, vocabulary)
-    has_pixels = sample.pixels is not None or sample.unread is not None
-    image = Image.fromarray(sample.read_pixels().numpy()) if has_pixels else None
+    image = Image.fromarray(sample.read_pixels().numpy()) if sample.has_pixels() else None
     return as_picture(_draw(graph, image, graph.relations, range(len(graph.objects))))
 
 

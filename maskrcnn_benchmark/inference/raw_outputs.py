@@ -57,6 +57,8 @@ def _write_tables(file: h5py.File, images: Iterable[Tables]) -> None:
     starts: dict[str, list[int]] = {name: [0] for name in _STARTS}
     datasets: dict[str, h5py.Dataset] = {}  # kept open, or each append would compress its chunk again
     for tables in images:
+        if datasets and ("object_features" in tables) != ("object_features" in datasets):
+            raise InputError("the objects' features come from the images' files, and only some of those are there")
         for name, rows in tables.items():
             if name not in datasets:
                 datasets[name] = _new_table(file, name, rows)

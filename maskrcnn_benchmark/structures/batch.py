@@ -15,6 +15,9 @@ IGNORED = -1  # the predicate of a pair that stays in the graph but has no loss
 class UnreadPixels(Protocol):
     """An image file that is decoded only on demand: it may be large, and what a network makes of it may be cached."""
 
+    def exists(self) -> bool:
+        """Annotations may come without their images."""
+
     def digest(self) -> str:
         """A digest of all that decides the pixels."""
 
@@ -38,6 +41,9 @@ class Sample:
     given_scores: np.ndarray | None = None  # [N] a caller's confidence in `labels`, which the model then keeps
     seed: tuple[int, ...] = ()  # the run's seed, the step and the image's place in the global batch
     unread: UnreadPixels | None = None  # in place of `pixels`, for a perception that works per object
+
+    def has_pixels(self) -> bool:
+        return self.pixels is not None or (self.unread is not None and self.unread.exists())
 
     def read_pixels(self) -> Tensor:
         """`pixels`, which are read now if they have not been."""

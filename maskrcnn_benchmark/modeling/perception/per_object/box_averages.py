@@ -56,8 +56,12 @@ class BoxAverager(nn.Module):
 
     def forward(self, images: Sequence[Tensor], boxes: Sequence[Tensor]) -> list[Tensor]:
         """[N, D] for each [H, W, 3] uint8 image, from its [N, 4] boxes in its pixels."""
-        maps = self._feature_maps(torch.cat([self.normalise(image, self.side, self.side) for image in images])).float()
-        return [_averages(maps[number], boxes[number], size_of(image)) for number, image in enumerate(images)]
+        return list(map(averages_of, self.cells(images), boxes, map(size_of, images)))
+
+    def cells(self, images: Sequence[Tensor]) -> Sequence[Tensor]:
+        """[h, w, D] for each image, in float32."""
+        pixels = torch.cat([self.normalise(image, self.side, self.side) for image in images])
+        return self._feature_maps(pixels).float().unbind()
 
     def _feature_maps(self, pixels: Tensor) -> Tensor:
         """[B, h, w, D]"""
@@ -70,7 +74,7 @@ class BoxAverager(nn.Module):
         return features.permute(0, 2, 3, 1)
 
 
-def _averages(cells: Tensor, boxes: Tensor, size: Tensor) -> Tensor:
+def averages_of(cells: Tensor, boxes: Tensor, size: Tensor) -> Tensor:
     """[N, D] from the [h, w, D] cells of an image of this [2] size."""
     near = boxes[:, :2] / size
     far = (boxes[:, 2:] + 1) / size

@@ -6,7 +6,7 @@ Without training it has no top, and the cache holds only the candidates that are
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import ModuleType
@@ -22,8 +22,13 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Percept
 from maskrcnn_benchmark.modeling.perception.per_object import closed_trunk, int8, open_trunk, selection
 from maskrcnn_benchmark.modeling.perception.per_object.class_names import is_open_vocabulary, unfindable_classes
-from maskrcnn_benchmark.modeling.perception.per_object.perceptions import BoxAverages, Picture, stored_form, with_truth
-from maskrcnn_benchmark.modeling.perception.per_object.pixels import size_of
+from maskrcnn_benchmark.modeling.perception.per_object.perceptions import (
+    BoxAverages,
+    Picture,
+    run_once,
+    stored_form,
+    with_truth,
+)
 from maskrcnn_benchmark.modeling.perception.per_object.top import Top
 from maskrcnn_benchmark.modeling.perception.per_object.top_loss import detection_losses
 from maskrcnn_benchmark.modeling.perception.per_object.trunk import Candidates, Trunk
@@ -98,7 +103,7 @@ class HubDetector(BoxAverages):
         return Candidates.stacked(self._candidates(pictures, with_tokens=True))
 
     def with_tokens(self, batch: Batch, task: Task) -> Percept:
-        has_pixels = all(sample.pixels is not None or sample.unread is not None for sample in batch.samples)
+        has_pixels = all(sample.has_pixels() for sample in batch.samples)
         return self._perceive(batch, task, with_features=has_pixels, for_training=False)
 
     def _perceive(self, batch: Batch, task: Task, with_features: bool, for_training: bool) -> Percept:
@@ -120,13 +125,11 @@ class HubDetector(BoxAverages):
         adds_truth = for_training and self.settings.adds_truth
         features = None
         if with_features:
-            of_candidates = self._features_of(of_trunk, pictures, batch)
-            per_image = [[each[kept]] for each, kept in zip(of_candidates, rows, strict=True)]
+            per_image = [each[kept] for each, kept in zip(self._features_of(of_trunk, pictures), rows, strict=True)]
             if adds_truth:
                 asked = [replace(picture, boxes=each.boxes) for picture, each in zip(pictures, samples, strict=True)]
-                for parts, of_truth in zip(per_image, self._describe(asked, of_trunk), strict=True):
-                    parts.append(of_truth)
-            features = torch.cat([part for parts in per_image for part in parts])
+                per_image = [torch.cat(both) for both in zip(per_image, self._describe(asked, of_trunk), strict=True)]
+            features = torch.cat(per_image)
         samples = [with_truth(sample) if adds_truth else sample for sample in samples]
         return replace(self._percept(replace(batch, samples=tuple(samples)), task, features), losses=losses)
 
@@ -136,8 +139,7 @@ class HubDetector(BoxAverages):
 
         def compute(some: Sequence[Picture]) -> list[Candidates]:
             self._warn_of_unfindable_classes()
-            found = self.trunk().of_each([picture.pixels() for picture in some])
-            return [selection.worth_keeping(candidates, self.detection) for candidates in found]
+            return [selection.worth_keeping(candidates, self.detection) for candidates in self._all_candidates(some)]
 
         @torch.no_grad()
         def to_store(some: Sequence[Picture]) -> list[list[Tensor]]:
@@ -163,43 +165,42 @@ class HubDetector(BoxAverages):
             table = table[:0]  # its loss is not finite either, so float16 skips the step and float32 stops
         return replace(sample, detections=Detections(table[:, :4], table[:, 4].astype(np.int64), table[:, 5]))
 
-    def _features_of(self, candidates: Sequence[Candidates], pictures: Sequence[Picture], batch: Batch) -> list[Tensor]:
+    def _features_of(self, candidates: Sequence[Candidates], pictures: Sequence[Picture]) -> list[Tensor]:
         """[K, D] for each image. They are those of the trunk's boxes, which do not move as a top learns."""
-        asked = list(pictures)
-        if self.settings.timm_name:
-            for image, sample in enumerate(batch.samples):
-                boxes = selection.in_pixels(candidates[image].boxes.detach(), self._size_of(sample))
-                asked[image] = replace(pictures[image], boxes=boxes.cpu().numpy())
-        return self._with_averages([each.tokens for each in candidates], asked, self.detection.trains != "all")
+        tokens = [each.tokens.float() for each in candidates]
+        if not self.settings.timm_name:
+            return tokens
+        asked = []
+        for picture, each in zip(pictures, candidates, strict=True):
+            boxes = selection.in_pixels(each.boxes.detach(), self._size_of(picture)).cpu().numpy()
+            digest = None if self.detection.trains == "all" else picture.digest  # these boxes will not come again
+            asked.append(replace(picture, boxes=boxes, digest=digest))
+        averages = super()._describe(asked)
+        return _joined(tokens, averages) if self.detection.gives_tokens else averages
 
     def _describe(self, pictures: Sequence[Picture], found: Sequence[Candidates] | None = None) -> list[Tensor]:
         """`found` are the pictures' candidates, if those are at hand."""
-        if self.settings.timm_name and not self.detection.gives_tokens:
-            return super()._describe(pictures)
+        if not self.settings.timm_name:
+            return self._tokens(pictures, found)
+        averages = super()._describe(pictures)
+        return _joined(self._tokens(pictures, found), averages) if self.detection.gives_tokens else averages
+
+    def _tokens(self, pictures: Sequence[Picture], found: Sequence[Candidates] | None) -> list[Tensor]:
+        """[N, D] for each picture: a token for each of its boxes."""
+
+        def chosen(some: Sequence[Picture], candidates: Sequence[Candidates]) -> Iterator[Tensor]:
+            return map(selection.tokens_of, candidates, self._boxes_on_device(some), map(self._size_of, some))
 
         @torch.no_grad()
-        def compute(some: Sequence[Picture]) -> list[list[Tensor]]:
-            images = [picture.pixels() for picture in some]
-            each = zip(self.trunk().of_each(images), self._boxes_on_device(some), map(size_of, images), strict=True)
-            return [[stored_form(selection.tokens_of(*arguments))] for arguments in each]
+        def to_store(some: Sequence[Picture]) -> list[list[Tensor]]:
+            return [[stored_form(rows)] for rows in chosen(some, self._all_candidates(some))]
 
         if self.top is None:  # the cache has too few candidates to choose from
-            tokens = [rows.float() for [rows] in self._cached("tokens", self._identity, pictures, compute)]
-        else:
-            found = found or self._candidates(pictures, with_tokens=True)
-            sizes = [self._size_of(picture) for picture in pictures]
-            each = zip(found, self._boxes_on_device(pictures), sizes, strict=True)
-            tokens = [selection.tokens_of(*arguments) for arguments in each]
-        return self._with_averages(tokens, pictures, is_cached=True)
+            return [rows.float() for [rows] in self._cached("tokens", self._identity, pictures, to_store)]
+        return [rows.float() for rows in chosen(pictures, found or self._candidates(pictures, with_tokens=True))]
 
-    def _with_averages(self, tokens: list[Tensor], pictures: Sequence[Picture], is_cached: bool) -> list[Tensor]:
-        """[N, D] for each picture: the features of its boxes, whose tokens are given."""
-        if not self.settings.timm_name:
-            return [rows.float() for rows in tokens]
-        averages = super()._describe(pictures if is_cached else [replace(each, digest=None) for each in pictures])
-        if not self.detection.gives_tokens:
-            return averages
-        return [torch.cat([rows.float(), more], 1) for rows, more in zip(tokens, averages, strict=True)]
+    def _all_candidates(self, pictures: Sequence[Picture]) -> list[Candidates]:
+        return run_once("detector", self.trunk().of_each, pictures)
 
     def _size_of(self, image: Sample | Picture) -> Tensor:
         return to_device(np.array(image.size, np.float32), self.device)
@@ -223,3 +224,7 @@ class HubDetector(BoxAverages):
         if self.top is not None:  # the selection comes after the cache
             spec = replace(spec, score_threshold=0, nms_threshold=0, max_detections=0)
         return spec, self.spec.vocabulary.objects, spec.is_fast and int8.kernels()
+
+
+def _joined(tokens: Sequence[Tensor], averages: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.cat(both, 1) for both in zip(tokens, averages, strict=True)]

@@ -1,7 +1,7 @@
 """Features from a pretrained network that sees each image at its own size, and the cache of such networks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,13 @@ from maskrcnn_benchmark.common.devices import to_device
 from maskrcnn_benchmark.common.digests import arrays_digest, data_digest
 from maskrcnn_benchmark.modeling.perception.base import PERCEPTIONS, Percept, Perception
 from maskrcnn_benchmark.modeling.perception.cache import FeatureCache
-from maskrcnn_benchmark.modeling.perception.per_object.box_averages import BoxAverager, feature_width, hub_name
+from maskrcnn_benchmark.modeling.perception.per_object.box_averages import (
+    BoxAverager,
+    averages_of,
+    feature_width,
+    hub_name,
+)
+from maskrcnn_benchmark.modeling.perception.per_object.pixels import size_of
 from maskrcnn_benchmark.modeling.perception.spec import PerceptionSpec
 from maskrcnn_benchmark.modeling.pretrained import LOADING
 from maskrcnn_benchmark.structures.annotations import Task
@@ -31,6 +37,7 @@ class Picture:
     digest: Callable[[], str] | None  # of its file; None if its outputs are not to be cached
     pixels: Callable[[], Tensor]  # [H, W, 3] uint8, on the device
     boxes: np.ndarray | None = None  # [N, 4]
+    outputs: dict[str, Any] = field(default_factory=dict)  # by network. Copies with other boxes share them
 
 
 @PERCEPTIONS.register("box_averages", title="box averages")
@@ -52,7 +59,7 @@ class BoxAverages(Perception):
         self._identities: dict[str, str] = {}
         self._cache = FeatureCache(self.settings.cache_folder, self.settings.cache_bytes)
 
-    def averager(self) -> nn.Module:
+    def averager(self) -> BoxAverager:
         settings = self.settings
         return self._network("backbone", lambda: BoxAverager(settings.timm_name, settings.image_size, self.device))
 
@@ -81,8 +88,9 @@ class BoxAverages(Perception):
 
         @torch.no_grad()
         def compute(some: Sequence[Picture]) -> list[list[Tensor]]:
-            averages = self.averager()([picture.pixels() for picture in some], self._boxes_on_device(some))
-            return [[stored_form(rows)] for rows in averages]
+            cells = run_once("backbone", self.averager().cells, some)
+            sizes = [size_of(picture.pixels()) for picture in some]
+            return [[stored_form(rows)] for rows in map(averages_of, cells, self._boxes_on_device(some), sizes)]
 
         return [averages.float() for [averages] in self._cached("backbone", identity, pictures, compute)]
 
@@ -134,6 +142,14 @@ class BoxAverages(Perception):
         network = data_digest([_CACHE_VERSION, role, self._identities[role], device_type, precision])
         boxes = None if picture.boxes is None else arrays_digest([picture.boxes])
         return network, data_digest([picture.digest(), boxes])
+
+
+def run_once(name: str, network: Callable[[list[Tensor]], Sequence[Any]], pictures: Sequence[Picture]) -> list[Any]:
+    """The network's output for each picture. Training asks about detected and then true boxes, for one pass."""
+    if new := [picture for picture in pictures if name not in picture.outputs]:
+        for picture, output in zip(new, network([picture.pixels() for picture in new]), strict=True):
+            picture.outputs[name] = output
+    return [picture.outputs[name] for picture in pictures]
 
 
 def stored_form(features: Tensor) -> Tensor:
