@@ -7,7 +7,7 @@ import torch
 
 from maskrcnn_benchmark.data.shapes import draw_shapes
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("helpers", "onnx_runs")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before a test imports ONNX Runtime, which reports its use
 
 if "PYTEST_XDIST_WORKER" in os.environ:

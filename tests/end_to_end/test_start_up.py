@@ -1,6 +1,9 @@
 """`sgg predict` starts quickly only as long as it does without the libraries that are slow to import."""
 
-from helpers import launch
+import pytest
+from helpers import launch, photos, read, sgg, words
+
+from maskrcnn_benchmark.modeling.perception.per_object import int8
 
 SLOW = {
     "h5py",
@@ -31,3 +34,15 @@ def test_predicting_and_the_registries_import_no_slow_library():
     )
     assert "maskrcnn_benchmark.modeling.heads.dt2" in imported  # the registries have found their parts
     assert not imported & SLOW
+
+
+@pytest.mark.skipif(not int8.is_supported(), reason="needs an x86 processor with AVX2")
+def test_a_prepared_fast_detector_predicts_without_them(shapes, hub, tmp_path):
+    sgg("train", "--skip-test", *photos(shapes, hub, tmp_path / "run", "MODEL.HUB_DETECTOR.TRAIN", "top"))
+    photo = shapes / "shapes/images/val_0000.png"
+    predict = words("predict", "--weights", tmp_path / "run", "--input", photo, "--no-pictures", "--output")
+    sgg(*predict, tmp_path / "first")
+    again = [*predict, str(tmp_path / "again")]
+    imported = imported_by(f"from maskrcnn_benchmark.cli.main import main\nassert main({again}) == 0")
+    assert not imported & {"transformers", "torchvision", "sympy", "torch._dynamo"}
+    assert read(tmp_path / "again/predictions.json") == read(tmp_path / "first/predictions.json")
