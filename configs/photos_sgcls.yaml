@@ -4,6 +4,5 @@ OUTPUT_DIR: checkpoints/photos_sgcls
 MODEL:
   HUB_DETECTOR:
     TOKENS: true
-    TRAIN: none  # it finds no boxes here
   ROI_RELATION_HEAD:
     USE_GT_BOX: true

@@ -35,31 +35,28 @@ on, parked on, riding, sitting on, standing on, under, using, walking on, wearin
 
 
 @dataclass(frozen=True)
-class Source:
-    """What there is under one vocabulary."""
-
-    names: tuple[str, str]  # of the two data sets
-    annotations: Split  # without pixels
-    photographs: Split
+class Data:
+    names: list[str]  # of the folders and files that it comes from
+    annotations: list[Split]  # one for each vocabulary. They include those of the photographs
+    photographs: list[Split]  # likewise
 
 
-def read_sources(root: Path, with_vrd: bool) -> list[Source]:
-    """Without the images that are reserved for validation and tests."""
+def read_data(root: Path, with_vrd: bool) -> Data:
+    """Without the images of Visual Genome that are reserved for validation and tests."""
     reserved = set(read_json(root / "more_photos/reserved_ids.json"))
-    annotated = {
-        ("vg150_boxes", "more_photos/vg_train.json"): read_json_split(root / "vg150_boxes/train.json"),
-        ("gqa200", "more_photos/gqa_train.json"): read_gqa(root / "gqa200"),
-    }
-    if with_vrd:
-        annotated = {("vrd_train", "vrd_photos/train.json"): read_vrd_train(root / "vrd_train")} | annotated
-    sources = []
-    for names, annotations in annotated.items():
-        splits = annotations, read_json_split(root / names[1])
-        kept = (
-            Split.of(each.name, each.vocabulary, [one for one in each if one.id not in reserved]) for each in splits
-        )
-        sources.append(Source(names, *kept))
-    return sources
+
+    def allowed(split: Split) -> Split:
+        return Split.of(split.name, split.vocabulary, [image for image in split if image.id not in reserved])
+
+    files = ["more_photos/vg_train.json", "more_photos/gqa_train.json"]
+    names = ["vg150_boxes", "gqa200", *files]
+    annotations = [allowed(read_json_split(root / "vg150_boxes/train.json")), allowed(read_gqa(root / "gqa200"))]
+    photographs = [allowed(read_json_split(root / file)) for file in files]
+    if not with_vrd:
+        return Data(names, annotations, photographs)
+    vrd, vrd_photos = read_vrd_train(root / "vrd_train"), read_json_split(root / "vrd_photos/train.json")
+    all_of_vrd = Split.of(vrd.name, vrd.vocabulary, [*vrd, *vrd_photos.in_vocabulary(vrd.vocabulary)])
+    return Data(["vrd_train", "vrd_photos/train.json", *names], [all_of_vrd, *annotations], [vrd_photos, *photographs])
 
 
 def read_vrd_train(folder: Path) -> Split:

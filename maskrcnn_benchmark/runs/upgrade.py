@@ -40,6 +40,8 @@ _READY = "sgg://ready"
 # Settings that format 5 does not have, with the values by which its models ran.
 _UNTRAINED_DETECTOR = {f"{_HUB}.TRAIN": "none", f"{_HUB}.PRECISION": "float32"}
 _GEOMETRY = f"{_RELATION}.LIGHT.CHECK_GEOMETRY"
+# Where else configs/photos.yaml has changed since: the value then, and the value now.
+_CHANGED_PHOTOS = {"MODEL.ROI_HEADS.SCORE_THRESH": (0.01, 0.001), "MODEL.ROI_HEADS.NMS": (0.4, 0.5)}
 
 # Options that format 2 does not have, with the values that its models were built with.
 _ADDED_OPTIONS = {
@@ -266,7 +268,11 @@ def _from_format_5(content: Stored) -> None:
         recipe: Stored = {f"{_HUB}.TRAIN": "none"}
         if config["MODEL.WEIGHT"] and config[_HEAD] == "LightPredictor":  # as under configs/photos_fine_tune.yaml
             recipe[_GEOMETRY] = False
-        origin["kept"] |= {"recipe": recipe, "instead_of": {f"{_HUB}.TRAIN": "top"}}
+        instead_of: Stored = {f"{_HUB}.TRAIN": "top"}
+        for key, (then, now) in _CHANGED_PHOTOS.items():
+            if config[key] == then:
+                recipe[key], instead_of[key] = then, now
+        origin["kept"] |= {"recipe": recipe, "instead_of": instead_of}
     config |= _UNTRAINED_DETECTOR
     _upgrade_record(origin["record"])
     _upgrade_record(content["training"].get("validation"))

@@ -56,6 +56,7 @@ class Teacher(nn.Module):
         super().__init__()
         self._student = model
         self.copy = deepcopy(model.module).requires_grad_(False).eval()
+        self.copy.head.uses_test_options = False  # a run's record does not have them
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
