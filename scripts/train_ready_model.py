@@ -1,4 +1,4 @@
-"""Trains the ready model on three public data sets. It takes about 20 minutes on one core, and 5 from the cache.
+"""Trains the ready model on three public data sets. It takes about 15 minutes on one core, and 4 from the cache.
 
 python scripts/train_ready_model.py datasets maskrcnn_benchmark/ready_model
 
@@ -63,6 +63,7 @@ GIVEN_OBJECTS = {f"{RELATION}.USE_GT_BOX": True, f"{RELATION}.USE_GT_OBJECT_LABE
 HEAD = {"SOLVER.IMS_PER_BATCH": 24, "SOLVER.BASE_LR": 0.0001, "SOLVER.MAX_ITER": 6000, "SOLVER.WARMUP_ITERS": 100}
 TOP = {"SOLVER.IMS_PER_BATCH": 8, "SOLVER.BASE_LR": 0.00006, "SOLVER.MAX_ITER": 900, "SOLVER.WARMUP_ITERS": 30}
 PRIOR_SHARE = 0.5  # of a class's log frequency, from which the top's offset for it starts
+UNANNOTATED = 0.7  # doubles the odds of every detection, since these data sets leave many objects without a box
 
 
 class WithinDataSet(RelationLoss):
@@ -155,6 +156,7 @@ def main() -> None:
     train_head(cfg, model, data.annotations)
     model.perception.top.add_prior(PRIOR_SHARE * log_rates(vocabulary.objects, data.annotations))
     train_top(cfg, model, data.photographs)
+    model.perception.top.raise_level(UNANNOTATED)
 
     marks = [Images(together).public_marks, *(Images(split).marks for split in data.photographs)]
     seen = Seen(training=np.unique(np.concatenate(marks)))

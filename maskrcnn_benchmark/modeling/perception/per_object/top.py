@@ -46,6 +46,11 @@ class Top(nn.Module):
         """Raise each class's logit by its [C - 1] offset."""
         self.class_rows[:, -1] += offsets / (_CODE_GAIN * _OFFSET_GAIN)
 
+    @torch.no_grad()
+    def raise_level(self, offset: float) -> None:
+        """Raise the logits of all classes, those of new names too."""
+        self.mix[-1] += offset / _MIX_GAIN
+
     def forward(self, candidates: Candidates, queries: Tensor) -> Candidates:
         """A batch of candidates, corrected. `queries` is [C - 1, query_width]."""
         with torch.autocast(queries.device.type, enabled=False):
