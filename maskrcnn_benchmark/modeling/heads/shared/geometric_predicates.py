@@ -17,7 +17,7 @@ from maskrcnn_benchmark.structures.objects import Objects, Pairs
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 _INSIDE_SHARE = 0.5  # of a box, that another must cover. What is inside often sticks out, as flowers do from a vase
-_ODDS_OF_A_FACT = 0.05  # against "no relation": above a far-fetched guess, and below a likely predicate
+_ODDS_OF_A_FACT = 0.003  # against "no relation": above a far-fetched guess. More would crowd out real relations
 
 
 class Meaning(IntEnum):
