@@ -8,13 +8,12 @@ DATASETS:
   TEST: [vrd_photos/test.json]
 DATALOADER:
   NUM_WORKERS: 0
-INPUT:
-  HORIZONTAL_FLIP_PROB_TRAIN: 0  # the detector would have to see each photograph twice
 MODEL:
   RELATION_ON: true
   HUB_DETECTOR:
     NAME: google/owlvit-base-patch32
     TRAIN: top
+    TOP_LR_FACTOR: 0.3
   FEATURE_CACHE:
     LIMIT_GB: 5
   BACKBONE:
@@ -45,7 +44,7 @@ SOLVER:
   BASE_LR: 0.000125
   BIAS_LR_FACTOR: 1
   WEIGHT_DECAY: 0.3
-  MAX_ITER: 400
+  MAX_ITER: 800
   WARMUP_ITERS: 50
   WARMUP_FACTOR: 0.05
   SCHEDULE:

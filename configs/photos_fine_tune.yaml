@@ -3,6 +3,8 @@ _BASE_: photos.yaml
 OUTPUT_DIR: checkpoints/photos_fine_tune
 MODEL:
   WEIGHT: sgg://ready
+  HUB_DETECTOR:
+    TOP_LR_FACTOR: 1.0
   ROI_RELATION_HEAD:
     LIGHT:
       CHECK_GEOMETRY: true

@@ -33,6 +33,10 @@ above, behind, carrying, eating, flying in, hanging from, has, holding, in, in f
 on, parked on, riding, sitting on, standing on, under, using, walking on, wearing
 """
 
+# Where a verb is not simply what is left of it without "ing".
+_INFINITIVES = {stem: stem + "e" for stem in "driv fac graz rid us".split()}
+_INFINITIVES |= {stem: stem[:-1] for stem in "cutt hitt runn sitt swimm".split()} | {"ly": "lie"}
+
 
 @dataclass(frozen=True)
 class Data:
@@ -99,6 +103,15 @@ def with_balanced_counts(stats: DatasetStats, splits: list[Split]) -> DatasetSta
             scaled[name].append(mean_size * count / counts.sum())
     balanced = torch.tensor([round(np.mean(scaled[name])) for name in stats.vocabulary.predicates])
     return replace(stats, predicate_counts=torch.cat([stats.predicate_counts[:1], balanced]))
+
+
+def plain_form(predicate: str) -> str:
+    """ "sit on" for "sitting on". A name that does not start with such a verb stays as it is."""
+    verb, *rest = predicate.split()
+    if not verb.endswith("ing") or len(verb) < 5:
+        return predicate
+    stem = verb.removesuffix("ing")
+    return " ".join([_INFINITIVES.get(stem, stem), *rest])
 
 
 def listed(text: str, known: tuple[str, ...]) -> tuple[str, ...]:

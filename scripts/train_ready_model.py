@@ -19,6 +19,7 @@ from ready_model_data import (
     all_names,
     listed,
     log_rates,
+    plain_form,
     read_data,
     with_balanced_counts,
 )
@@ -45,6 +46,7 @@ from maskrcnn_benchmark.extend import PairTargets, RelationLoss, RelationOutput
 from maskrcnn_benchmark.inference.export.slim import slim_checkpoint
 from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
 from maskrcnn_benchmark.modeling.perception.per_object.top_loss import detection_losses
+from maskrcnn_benchmark.modeling.text_vectors import TextEncoder
 from maskrcnn_benchmark.runs.record import FINAL
 from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import Split, Task
@@ -62,6 +64,7 @@ MODEL = {
 GIVEN_OBJECTS = {f"{RELATION}.USE_GT_BOX": True, f"{RELATION}.USE_GT_OBJECT_LABEL": True}
 HEAD = {"SOLVER.IMS_PER_BATCH": 24, "SOLVER.BASE_LR": 0.0001, "SOLVER.MAX_ITER": 6000, "SOLVER.WARMUP_ITERS": 100}
 TOP = {"SOLVER.IMS_PER_BATCH": 8, "SOLVER.BASE_LR": 0.00006, "SOLVER.MAX_ITER": 900, "SOLVER.WARMUP_ITERS": 30}
+PLAIN_SHARE = 0.3  # of the steps, in which "wearing" is called "wear"
 PRIOR_SHARE = 0.5  # of a class's log frequency, from which the top's offset for it starts
 UNANNOTATED = 0.7  # doubles the odds of every detection, since these data sets leave many objects without a box
 
@@ -92,12 +95,19 @@ def train_head(cfg: CfgNode, model: TwoStage, splits: list[Split]) -> None:
     cfg = with_values(cfg, HEAD | GIVEN_OBJECTS)
     model.objective.loss = within_data_set = WithinDataSet(model.vocabulary, splits)
     loaders = [batches_of(cfg, split, model.vocabulary) for split in splits]
+    vectors = model.relation_model.head.predicate_vectors.weight  # [R, E]
+    as_listed = vectors.clone()
+    plain_forms = [plain_form(name) for name in model.vocabulary.predicates]
+    encode = TextEncoder(cfg.TEXT_ENCODER)
+    as_plain = torch.cat([as_listed[:1], *(encode([name], vectors.shape[1])[1:] for name in plain_forms)])
 
     def loss(batch: Batch, data_set: int) -> Tensor:
         within_data_set.data_set = data_set
+        vectors.copy_(torch.where(torch.rand(len(vectors), 1) < PLAIN_SHARE, as_plain, as_listed))
         return model.objective(model.relation_model, model.perceive(batch, Task.PREDCLS), batch)["predicates"]
 
     take_turns("Training the head", cfg, model, loaders, loss)
+    vectors.copy_(as_listed)
 
 
 def train_top(cfg: CfgNode, model: TwoStage, splits: list[Split]) -> None:

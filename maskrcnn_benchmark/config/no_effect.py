@@ -13,7 +13,7 @@ from maskrcnn_benchmark.config.keys import Role, general_keys
 
 logger = logging.getLogger(__name__)
 
-_CONDITIONS_OF_TASKS = ("relations", "head", "detector_training", "sgdet", "detections", "hub_boxes")
+_CONDITIONS_OF_TASKS = ("relations", "head", "detector_training", "sgdet", "detections", "hub_boxes", "trained_top")
 
 
 def idle_options(cfg: CfgNode, typed: Collection[str]) -> dict[str, str]:

@@ -41,7 +41,12 @@ _READY = "sgg://ready"
 _UNTRAINED_DETECTOR = {f"{_HUB}.TRAIN": "none", f"{_HUB}.PRECISION": "float32"}
 _GEOMETRY = f"{_RELATION}.LIGHT.CHECK_GEOMETRY"
 # Where else configs/photos.yaml has changed since: the value then, and the value now.
-_CHANGED_PHOTOS = {"MODEL.ROI_HEADS.SCORE_THRESH": (0.01, 0.001), "MODEL.ROI_HEADS.NMS": (0.4, 0.5)}
+_CHANGED_PHOTOS = {
+    "MODEL.ROI_HEADS.SCORE_THRESH": (0.01, 0.001),
+    "MODEL.ROI_HEADS.NMS": (0.4, 0.5),
+    "INPUT.HORIZONTAL_FLIP_PROB_TRAIN": (0, "auto"),
+    "SOLVER.MAX_ITER": (400, 800),
+}
 
 # Options that format 2 does not have, with the values that its models were built with.
 _ADDED_OPTIONS = {
