@@ -8,6 +8,8 @@ DATASETS:
   TEST: [vrd_photos/test.json]
 DATALOADER:
   NUM_WORKERS: 0
+INPUT:
+  HORIZONTAL_FLIP_PROB_TRAIN: 0  # the detector would have to see each photograph twice
 MODEL:
   RELATION_ON: true
   HUB_DETECTOR:

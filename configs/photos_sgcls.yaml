@@ -1,8 +1,6 @@
 # SGCls on photographs: the boxes are given, and are named from the tokens of the untrained detector.
 _BASE_: photos.yaml
 OUTPUT_DIR: checkpoints/photos_sgcls
-INPUT:
-  HORIZONTAL_FLIP_PROB_TRAIN: 0  # the detector would have to see each photograph twice
 MODEL:
   HUB_DETECTOR:
     TOKENS: true

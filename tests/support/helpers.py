@@ -82,7 +82,6 @@ def photos(root, hub, output, *overrides):
         *("MODEL.ROI_HEADS.DETECTIONS_PER_IMG", 8, "MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM", 16, "RH.EMBED_DIM", 16),
         *("SOLVER.MAX_ITER", 3, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.WARMUP_ITERS", 1, "SOLVER.TO_VAL", False),
         *("MODEL.HUB_DETECTOR.TRAIN", "none", "MODEL.ROI_HEADS.SCORE_THRESH", 0.01, "MODEL.ROI_HEADS.NMS", 0.4),
-        *("INPUT.HORIZONTAL_FLIP_PROB_TRAIN", 0),
         *overrides,
     ]
 
