@@ -1,17 +1,22 @@
 """The model inside the package. The slow tests download the real networks, and repeat our results."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 import transformers
 from figures import assert_percentages
-from helpers import SCR, edited, metrics, read, refusal, sgg, write
+from helpers import SCR, TRAIN, edited, identical, logged, metrics, read, refusal, sgg, torchrun, weights, write
 from PIL import Image
 
 from maskrcnn_benchmark import Predictor
+from maskrcnn_benchmark.checkpoint.folder import checkpoint_at
 
 PHOTOS = ["--config-file", "configs/photos.yaml"]
 READY = ["MODEL.WEIGHT", "sgg://ready"]
+AS_SHIPPED = ["--config-file", "configs/photos_fine_tune.yaml", *READY]
 PREDCLS = ["RH.USE_GT_BOX", True, "RH.USE_GT_OBJECT_LABEL", True]
 
 
@@ -60,10 +65,24 @@ def test_it_is_not_tested_on_the_benchmarks_images(tmp_path):
     sgg(*test)
 
 
-def test_it_has_seen_no_image_of_vrd_photos(real_data, tmp_path):
-    splits = [f"vrd_photos/{name}.json" for name in ("train", "val", "test")]
-    sgg("test", *PHOTOS, *READY, *PREDCLS, "DATASETS.ROOT", real_data, "OUTPUT_DIR", tmp_path, "DATASETS.TEST", splits)
-    assert_percentages(metrics(tmp_path), {"R@100": 56.7}, within=0.3)
+def test_it_has_seen_the_training_photographs_and_no_others(real_data, tmp_path):
+    test = ["test", *AS_SHIPPED, *PREDCLS, "DATASETS.ROOT", real_data, "OUTPUT_DIR", tmp_path, "DATASETS.TEST"]
+    held_out = [f"more_photos/{data}_{part}.json" for data in ("vg", "gqa") for part in ("val", "test")]
+    sgg(*test, ["vrd_photos/val.json", "vrd_photos/test.json", *held_out])
+    assert_percentages(metrics(tmp_path), {"R@100": 56.9}, within=0.3)
+    for name in ("vrd_photos/train.json", "more_photos/vg_train.json", "more_photos/gqa_train.json"):
+        assert "is also in the training set" in refusal(*test, name)
+
+
+def test_it_follows_the_boxes_by_default():
+    predictor = Predictor(predicates=["bigger than", "smaller than"])
+    graph = predictor(Image.new("RGB", (400, 512)), [[20, 10, 150, 500], [300, 460, 350, 505]], ["person", "helmet"])
+    expected = {("person", "bigger than", "helmet"), ("helmet", "smaller than", "person")}
+    assert {triplet[:3] for triplet in graph.triplets()} == expected
+
+
+def test_it_is_small_enough_for_the_package():
+    assert sum(file.stat().st_size for file in Path(checkpoint_at("sgg://ready")).parent.iterdir()) <= 5e6
 
 
 def trained(real_data, output, *overrides, config="photos"):
@@ -74,16 +93,25 @@ def trained(real_data, output, *overrides, config="photos"):
 
 
 @pytest.mark.slow
-def test_its_recall_without_training(real_data, tmp_path):
-    sgg("test", *PHOTOS, *READY, "DATASETS.ROOT", real_data, "OUTPUT_DIR", tmp_path)
-    assert_percentages(metrics(tmp_path), {"R@20": 20.6, "R@100": 30.4, "mR@100": 6.2}, within=0.3)
+@pytest.mark.parametrize(
+    ("data", "figures"),
+    [
+        ("vrd_photos/test", {"R@20": 25.5, "R@100": 35.9, "mR@100": 6.9}),
+        ("more_photos/vg_test", {"R@20": 22.2, "R@100": 29.9, "mR@100": 8.1}),
+        ("more_photos/gqa_test", {"R@20": 13.6, "R@100": 19.8, "mR@100": 4.6}),
+    ],
+)
+def test_its_recall_without_training(real_data, data, figures, tmp_path):
+    """int8 rounds otherwise on another kind of processor."""
+    sgg("test", *AS_SHIPPED, "DATASETS.ROOT", real_data, "DATASETS.TEST", f"{data}.json", "OUTPUT_DIR", tmp_path)
+    assert_percentages(read(tmp_path / "inference" / Path(data).name / "metrics.json")["metrics"], figures, within=0.5)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "overrides", "figures"),
     [
-        ("photos", [], {"R@20": 21.3, "R@100": 29.0, "mR@100": 4.0}),
+        ("photos", [], {"R@20": 24.2, "R@100": 33.2, "mR@100": 4.9}),
         ("photos", SCR, {"R@20": 16.4, "R@100": 23.5, "mR@100": 6.2}),
         ("photos_sgcls", [], {"R@20": 25.9, "R@100": 28.2}),
     ],
@@ -127,3 +155,31 @@ def test_the_real_detr_finds_what_transformers_does(real_data):
     sure = sorted((node for node in graph.objects if node.score > 0.9), key=lambda node: node.box[0])
     assert [node.name for node in sure] == [detr.config.id2label[label] for label in found["labels"][order].tolist()]
     np.testing.assert_allclose([node.box for node in sure], found["boxes"][order], atol=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("detector", ["google/owlvit-base-patch32", "facebook/detr-resnet-50"])
+def test_a_real_detector_trains_whole(real_data, detector, tmp_path):
+    """On the same two photographs at every step. The top stays as it is, so a lower loss is the network's doing."""
+
+    def first_two(content):
+        del content["images"][2:]
+
+    few = edited(real_data / "vrd_photos/train.json", tmp_path / "few.json", first_two)
+    run = [*PHOTOS, "--skip-test", "DATASETS.TRAIN", few, "TO_VAL", False, "HUB_DETECTOR.NAME", detector]
+    run += ["HUB_DETECTOR.TRAIN", "all", "HUB_DETECTOR.IMAGE_SIZE", 256, "TOP_LR_FACTOR", 0, "SOLVER.IMS_PER_BATCH", 2]
+    run += ["SOLVER.WARMUP_ITERS", 0, "LOG_PERIOD", 1, "CHECKPOINT_PERIOD", 6, "MAX_ITER", 8, "BASE_LR", 0.00075]
+    sgg("train", *run, "OUTPUT_DIR", tmp_path / "whole")
+    losses = logged(tmp_path / "whole", "train/detector_scores")
+    print(losses)
+    assert losses[8] < 0.9 * losses[1]
+
+    (tmp_path / "resumed").mkdir()
+    shutil.copy(tmp_path / "whole/model_0000006.pth", tmp_path / "resumed")
+    assert "at step 6" in sgg("train", *run, "OUTPUT_DIR", tmp_path / "resumed")
+    identical(tmp_path / "whole", tmp_path / "resumed")
+
+    run += ["MAX_ITER", 1, "OPTIMIZER", "SGD", "TRUNK_LR_FACTOR", 1, "CONTEXT_DROPOUT_RATE", 0]
+    sgg("train", *run, "OUTPUT_DIR", tmp_path / "one")
+    torchrun(2, TRAIN, *run, "OUTPUT_DIR", tmp_path / "two")
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-6, rtol=1e-5)
