@@ -99,7 +99,12 @@ def _predict(files: list[Path], arguments: list[str], environment: Mapping[str, 
 def _run(arguments: list[str], environment: Mapping[str, str] = {}) -> tuple[float, float]:
     """The seconds and the peak gigabytes of a Python process. Linux only."""
     began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], env={**os.environ, **environment}, stderr=subprocess.PIPE)
+    process = subprocess.Popen(
+        [sys.executable, *arguments],
+        env={**os.environ, **environment},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+    )
     assert process.stderr is not None
     printed = process.stderr.read()
     _, status, usage = os.wait4(process.pid, 0)

@@ -112,7 +112,7 @@ def test_its_recall_without_training(real_data, data, figures, tmp_path):
     ("config", "overrides", "figures"),
     [
         ("photos", [], {"R@20": 24.2, "R@100": 33.2, "mR@100": 4.9}),
-        ("photos", SCR, {"R@20": 16.4, "R@100": 23.5, "mR@100": 6.2}),
+        ("photos", SCR, {"R@20": 17.7, "R@100": 25.4, "mR@100": 8.1}),
         ("photos_sgcls", [], {"R@20": 25.9, "R@100": 28.2}),
     ],
     ids=["plain", "scr", "sgcls"],
@@ -126,8 +126,8 @@ def test_training_on_photographs(real_data, config, overrides, figures, tmp_path
 @pytest.mark.parametrize(
     ("config", "overrides", "figures"),
     [
-        ("photos_fine_tune", [], {"R@20": 21.0, "R@100": 30.3, "mR@100": 5.5}),
-        ("photos", ["SOLVER.MAX_ITER", 100], {"R@20": 15.3, "R@100": 22.4, "mR@100": 2.6}),
+        ("photos_fine_tune", [], {"R@20": 24.7, "R@100": 33.7, "mR@100": 5.9}),
+        ("photos", ["SOLVER.MAX_ITER", 100], {"R@20": 16.2, "R@100": 24.3, "mR@100": 3.1}),
     ],
     ids=["fine_tuned", "from_nothing"],
 )
