@@ -162,7 +162,7 @@ class HubDetector(BoxAverages):
         if not np.isfinite(table).all():
             if self.detection.trains == "none" or not torch.is_grad_enabled():
                 raise InputError(f"image {sample.image_id}: the detector's output is NaN; check its weights and DTYPE")
-            table = table[:0]  # its loss is not finite either, so float16 skips the step and float32 stops
+            table = np.nan_to_num(table)  # its loss is not finite either: float16 skips the step, and float32 stops
         return replace(sample, detections=Detections(table[:, :4], table[:, 4].astype(np.int64), table[:, 5]))
 
     def _features_of(self, candidates: Sequence[Candidates], pictures: Sequence[Picture]) -> list[Tensor]:

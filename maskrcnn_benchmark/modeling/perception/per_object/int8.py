@@ -53,8 +53,8 @@ class Int8Linear(nn.Module):
         """`weight` is [outputs, inputs] int8, and the others are [outputs]."""
         super().__init__()
         self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
-        self.scales = scales
-        self.bias = bias
+        self.scales = scales.clone()
+        self.bias = bias.clone()
         self.zero_points = torch.zeros(len(scales), dtype=torch.int64)
 
     def forward(self, tokens: tuple[Tensor, Tensor]) -> Tensor:
@@ -116,7 +116,7 @@ def _plain(value: Any) -> Any:
 
 def runnable(program: Program) -> nn.Module:
     """The module that takes and returns what the quantised network did."""
-    # Once glibc has freed a block this large, it keeps smaller ones. Otherwise a third of the time goes on page faults.
+    # Once glibc has freed a block this large, it keeps smaller ones. Otherwise every layer pays for fresh pages.
     torch.empty(_KEPT_BYTES, dtype=torch.uint8)
     graph = fx.Graph()
     nodes = {program["input"]: graph.placeholder(program["input"])}
@@ -141,4 +141,6 @@ def runnable(program: Program) -> nn.Module:
             nodes[name] = graph.call_function(getattr(getattr(torch.ops.aten, function), overload), arguments, options)
     graph.output(tuple(nodes[name] for name in program["outputs"]))
     layers = {name: Int8Linear(*tensors) for name, tensors in program["layers"].items()}
-    return fx.GraphModule(program["constants"] | layers, graph)
+    # With copies of all tensors, the program's file need not stay mapped into memory.
+    constants = {name: tensor.clone() for name, tensor in program["constants"].items()}
+    return fx.GraphModule(constants | layers, graph)
