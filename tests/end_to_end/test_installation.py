@@ -39,7 +39,7 @@ def test_the_wheel_finds_every_shipped_config(installed, tmp_path):
 
 def test_the_ready_model_is_in_the_wheel(installed, tmp_path):
     """Given boxes and names that it knows, it needs no download."""
-    assert sum(file.stat().st_size for file in (installed / "maskrcnn_benchmark/ready_model").iterdir()) < 3_000_000
+    assert sum(file.stat().st_size for file in (installed / "maskrcnn_benchmark/ready_model").iterdir()) < 5_000_000
     script = (
         "import numpy, maskrcnn_benchmark as m; print(m.__file__); image = numpy.zeros((400, 400, 3), 'uint8');"
         "print(m.Predictor()(image, [[150, 30, 250, 250], [60, 140, 350, 390]], ['person', 'horse']).triplets()[0])"

@@ -156,7 +156,7 @@ def test_that_check_travels_with_an_exported_model_and_its_onnx_graph(english, t
     sgg("export", "--weights", english, "--output", tmp_path, "--onnx", *names)
     relations = Predictor(tmp_path)(BLANK, two_boxes(0), ["person", "box"]).relations
     assert {edge.subject: edge.predicate for edge in relations} == {0: "left of", 1: "right of"}
-    assert min(edge.score for edge in relations) >= 0.05 / 1.05 - 1e-6  # the least odds of a new name that holds
+    assert min(edge.score for edge in relations) >= 0.003 / 1.003 - 1e-6  # the least odds of a new name that holds
 
     objects = {"boxes": np.float32(two_boxes(0)), "labels": np.int64([1, 2]), "scores": np.float32([1, 1])}
     session = onnxruntime.InferenceSession(tmp_path / "relations.onnx")

@@ -12,7 +12,6 @@ from helpers import SCR, TRAIN, edited, identical, logged, metrics, read, refusa
 from PIL import Image
 
 from maskrcnn_benchmark import Predictor
-from maskrcnn_benchmark.checkpoint.folder import checkpoint_at
 
 PHOTOS = ["--config-file", "configs/photos.yaml"]
 READY = ["MODEL.WEIGHT", "sgg://ready"]
@@ -79,10 +78,6 @@ def test_it_follows_the_boxes_by_default():
     graph = predictor(Image.new("RGB", (400, 512)), [[20, 10, 150, 500], [300, 460, 350, 505]], ["person", "helmet"])
     expected = {("person", "bigger than", "helmet"), ("helmet", "smaller than", "person")}
     assert {triplet[:3] for triplet in graph.triplets()} == expected
-
-
-def test_it_is_small_enough_for_the_package():
-    assert sum(file.stat().st_size for file in Path(checkpoint_at("sgg://ready")).parent.iterdir()) <= 5e6
 
 
 def trained(real_data, output, *overrides, config="photos"):

@@ -125,7 +125,8 @@ def test_a_closed_detector_learns_a_class_that_it_lacks(run, shapes, photo, part
 
     data = edited(shapes / "shapes/train.json", tmp_path / "train.json", a_square_at_the_centre)
     output = tmp_path / "run"
-    assert "cannot find" not in sgg("train", *run(output, "detr", parts, *LEARNING, "DATASETS.TRAIN", data))
+    settings = [*LEARNING, "TOP_LR_FACTOR", 1, "DATASETS.TRAIN", data]  # photos.yaml's factor is for 800 steps
+    assert "cannot find" not in sgg("train", *run(output, "detr", parts, *settings))
     assert Predictor(output)(photo).objects[0].name == "square"
     predict = ["predict", "--weights", output, "--input", photo, "--no-pictures", "--output", tmp_path / "out"]
     assert "cannot find" not in sgg(*predict) + sgg(*predict, "--classes", "square", "unicorn")  # it came with that one
