@@ -57,6 +57,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_of
 MODEL = {
     f"{RELATION}.CONTEXT_DROPOUT_RATE": 0.1,
     f"{RELATION}.LIGHT.CHECK_GEOMETRY": True,
+    "MODEL.HUB_DETECTOR.TOP_LR_FACTOR": 1.0,  # the top has a stage, and so a rate, of its own
     "INPUT.HORIZONTAL_FLIP_PROB_TRAIN": 0.5,
     "SOLVER.WEIGHT_DECAY": 0.1,
     "SOLVER.TO_VAL": False,
@@ -147,7 +148,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--without-vrd", action="store_true", help="to measure it on a vocabulary that it never saw")
-    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for all stages")
+    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="other than those in HEAD and TOP")
     arguments = parser.parse_intermixed_args()
 
     data = read_data(arguments.data, with_vrd=not arguments.without_vrd)
