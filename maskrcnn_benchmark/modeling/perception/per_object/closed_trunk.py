@@ -27,7 +27,7 @@ class ClosedTrunk(Trunk):
 
     def __init__(self, spec: HubDetectorSpec, classes: Sequence[str], device: torch.device, trained: nn.Module | None):
         """`trained` is the model's own copy of the network, if it has one."""
-        super().__init__(in_half_precision=spec.is_fast and device.type == "cuda")
+        super().__init__(spec, device)
         self.network = trained or _network(spec.name, device)
         processor = from_pretrained("AutoImageProcessor", spec.name, KIND)
         self.normalise = Normaliser(*preparation_of(processor))

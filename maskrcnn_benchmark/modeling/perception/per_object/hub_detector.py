@@ -114,13 +114,15 @@ class HubDetector(BoxAverages):
         pictures = [self._picture(sample) for sample in batch.samples]
         of_trunk = self._candidates(pictures, with_tokens=with_features)
         final, losses = of_trunk, {}
-        if self.top is not None:
+        if self.top is None:  # only the detections were worth keeping
+            rows = [torch.arange(len(candidates.boxes), device=self.device) for candidates in final]
+        else:
             corrected = self.top(Candidates.stacked(of_trunk), self.queries)
             final = [corrected.rows(image) for image in range(len(pictures))]
+            rows = [selection.detected_rows(candidates.detached(), self.detection) for candidates in final]
             if for_training and self.trained_parts():
                 losses = detection_losses(corrected, batch)
 
-        rows = [selection.detected_rows(candidates.detached(), self.detection) for candidates in final]
         samples = [self._with_detections(*each) for each in zip(batch.samples, final, rows, strict=True)]
         adds_truth = for_training and self.settings.adds_truth
         features = None

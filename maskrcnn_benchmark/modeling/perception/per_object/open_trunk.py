@@ -29,7 +29,7 @@ class OpenTrunk(Trunk):
 
     def __init__(self, spec: HubDetectorSpec, classes: Sequence[str], device: torch.device, trained: nn.Module | None):
         """`trained` is the model's own copy of the network, if it has one."""
-        super().__init__(in_half_precision=spec.is_fast and device.type == "cuda")
+        super().__init__(spec, device)
         settings = _settings(spec.name)
         self.side = spec.image_size or settings["side"]
         if self.side % settings["patch"]:

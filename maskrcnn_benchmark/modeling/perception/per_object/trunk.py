@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
+
 KIND = "an object detector"
 
 
@@ -34,9 +36,9 @@ class Trunk(nn.Module):
 
     reads_aspect_ratio: bool  # what it computes depends on the image's shape
 
-    def __init__(self, in_half_precision: bool):
+    def __init__(self, spec: HubDetectorSpec, device: torch.device):
         super().__init__()
-        self.in_half_precision = in_half_precision
+        self.in_half_precision = spec.is_fast and device.type == "cuda"
 
     def input_size(self, image: Tensor) -> tuple[int, int]:
         """The height and the width at which the network sees an [H, W, 3] image."""
