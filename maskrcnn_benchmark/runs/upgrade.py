@@ -40,8 +40,9 @@ _READY = "sgg://ready"
 # Settings that format 5 does not have, with the values by which its models ran.
 _UNTRAINED_DETECTOR = {f"{_HUB}.TRAIN": "none", f"{_HUB}.PRECISION": "float32"}
 _GEOMETRY = f"{_RELATION}.LIGHT.CHECK_GEOMETRY"
-# Where else configs/photos.yaml has changed since: the value then, and the value now.
+# Where configs/photos.yaml has changed since: the value then, and the value now.
 _CHANGED_PHOTOS = {
+    f"{_HUB}.TRAIN": ("none", "top"),
     "MODEL.ROI_HEADS.SCORE_THRESH": (0.01, 0.001),
     "MODEL.ROI_HEADS.NMS": (0.4, 0.5),
     "SOLVER.MAX_ITER": (400, 800),
@@ -258,7 +259,6 @@ def _from_format_4(content: Stored) -> None:
     origin = content["origin"]
     content["config"][_KIND] = "auto"
     _upgrade_training_record(origin["record"])
-    _upgrade_record(content["training"].get("validation"))
     origin["seen"] = {"names": {"objects": (), "predicates": ()}}
     if (marks := origin.pop("training_images")) is not None:
         origin["seen"]["training"] = marks
@@ -269,13 +269,9 @@ def _from_format_5(content: Stored) -> None:
     config, origin = content["config"], content["origin"]
     # configs/photos.yaml names a text encoder, and no paper's recipe does.
     if config.get("TEXT_ENCODER") or (config.get(f"{_HUB}.NAME") and not origin["kept"]["recipe"]):
-        recipe: Stored = {f"{_HUB}.TRAIN": "none"}
+        recipe, instead_of = _former_values(config, _CHANGED_PHOTOS)
         if config["MODEL.WEIGHT"] and config[_HEAD] == "LightPredictor":  # as under configs/photos_fine_tune.yaml
             recipe[_GEOMETRY] = False
-        instead_of: Stored = {f"{_HUB}.TRAIN": "top"}
-        for key, (then, now) in _CHANGED_PHOTOS.items():
-            if config[key] == then:
-                recipe[key], instead_of[key] = then, now
         origin["kept"] |= {"recipe": recipe, "instead_of": instead_of}
     config |= _UNTRAINED_DETECTOR
     _upgrade_record(origin["record"])
@@ -478,13 +474,19 @@ def _validated_with_test_options(config: Mapping[str, Any]) -> bool:
 
 
 def _former_recipe(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The run's values that its shipped recipe no longer has, and what that has instead."""
-    recipe, instead_of = {}, {}
-    for key, (then, now) in _CHANGED_RECIPES.get(config[_HEAD], {}).items():
-        if config.get(key, then) == then:
-            recipe[key], instead_of[key] = then, now
+    """The `_former_values` under the paper's recipe for the run's head."""
+    recipe, instead_of = _former_values(config, _CHANGED_RECIPES.get(config[_HEAD], {}))
     if recipe:
         recipe["MODEL.WEIGHT"] = config["MODEL.WEIGHT"]  # KERN's tasks now start from one another
+    return recipe, instead_of
+
+
+def _former_values(config: Mapping[str, Any], changes: Mapping[str, tuple[Any, Any]]) -> tuple[Stored, Stored]:
+    """The run's values that a shipped config no longer has, and what that has instead."""
+    recipe, instead_of = {}, {}
+    for key, (then, now) in changes.items():
+        if config.get(key, then) == then:
+            recipe[key], instead_of[key] = then, now
     return recipe, instead_of
 
 
