@@ -1,5 +1,7 @@
 """The process: its device, its precision, its place among the others, and its log."""
 
+import gc
+import importlib
 import logging
 import os
 import sys
@@ -67,13 +69,21 @@ def start_runtime(machine: MachineSettings) -> Iterator[Runtime]:
         _join_processes("nccl" if device.type == "cuda" else "gloo")
     yield runtime
     if distributed:
-        # The handle outlives the group. Otherwise gloo's thread may free it, and in torch 2.6 wait for the GIL forever.
-        barrier = dist.barrier(async_op=True)
-        barrier.wait()
-        dist.destroy_process_group()
+        _leave_processes()
+
+
+def _leave_processes() -> None:
+    """Free the group, which ends its threads. One that still frees a tensor while Python exits aborts the process."""
+    gc.collect()  # DistributedDataParallel holds the group, in a cycle
+    # The handle outlives the group. Otherwise gloo's thread may free it, and in torch 2.6 wait for the GIL forever.
+    barrier = dist.barrier(async_op=True)
+    barrier.wait()
+    dist.destroy_process_group()
 
 
 def _join_processes(backend: str) -> None:
+    # Imported later, as it is by any optimiser, it would keep the group for ever as its functions' default argument.
+    importlib.import_module("torch.distributed.nn.functional")
     if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0")) == 0:
         dist.init_process_group(backend, timeout=_PATIENCE)
         return

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import sys
 
 import pytest
 import torch
@@ -185,6 +186,15 @@ def test_the_same_updates_on_one_process_and_on_two(shapes, settings, tmp_path):
     # The same weights, since rounding alone reorders the nearly equal scores of so young a model.
     sgg("test", *tiny(shapes, tmp_path / "retested", *settings, "MODEL.WEIGHT", tmp_path / "two/model_final.pth"))
     assert metrics(tmp_path / "two") == pytest.approx(metrics(tmp_path / "retested"), abs=1e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_thread_of_the_process_group_outlives_a_run(shapes, tmp_path):
+    """Now and then, one that did would abort a finished run as Python exits."""
+    run = tiny(shapes, tmp_path, *NO_PIXELS, "SOLVER.MAX_ITER", 1)
+    printed = torchrun(2, "tests/support/threads_left.py", "train", "--skip-test", *run).stdout
+    assert printed.count("threads:") == 2
+    assert "pt_gloo" not in printed
 
 
 def without_dropout(head):
