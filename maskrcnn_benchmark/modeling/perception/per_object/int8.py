@@ -45,7 +45,8 @@ def _as_levels(tokens: Tensor) -> tuple[Tensor, Tensor]:
     largest = torch.maximum(tokens.amax(-1, keepdim=True), -tokens.amin(-1, keepdim=True))
     steps = largest.clamp(min=1e-8) / _INPUT_LEVELS
     offset = torch.full(tokens.shape[-1:], _INPUT_ZERO + 0.5)  # a scalar would take a slower kernel
-    return torch.addcmul(offset, tokens, 1 / steps).to(torch.uint8), steps
+    levels = torch.addcmul(offset, tokens, 1 / steps).to(torch.int16)  # straight to uint8 is not vectorised
+    return levels.to(torch.uint8), steps
 
 
 class Int8Linear(nn.Module):
