@@ -40,7 +40,7 @@ _VARIANTS = (
     ("PRECISION float32", {}, _FLOAT32, 12),
     ("AVX2 without VNNI", _WITHOUT_VNNI, _NO_PICTURES, 24),
 )
-_ROUNDS = 3
+_ROUNDS = 5
 _CACHED_PHOTOGRAPHS = 24
 
 
@@ -52,7 +52,7 @@ def speed(data: Path) -> str:
     for title, environment, arguments, count in _VARIANTS:
         rounds = []
         for number in range(_ROUNDS):
-            some = files[number * count : (number + 1) * count + 1]
+            some = [files[(number * count + place) % len(files)] for place in range(count + 1)]
             (one, _), (many, _) = (_predict(each, arguments, environment) for each in (some[:1], some))
             seconds, unit = (many - one) / count, _unit_seconds(environment)
             rounds.append((seconds, unit, _SGB_UNITS * unit / seconds))

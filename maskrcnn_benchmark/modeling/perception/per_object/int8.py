@@ -69,11 +69,13 @@ class Int8Linear(nn.Module):
 
 def _bfloat16_attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
     """Twice as fast as torch's fused kernel. A few heads go at a time, so that their scores stay in the cache."""
-    heads = (
-        each.to(torch.bfloat16, memory_format=torch.contiguous_format).split(_HEADS_AT_ONCE, 1)
-        for each in (queries * scale, keys, values)
-    )
-    return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in zip(*heads, strict=True)], 1).float()
+    batch, num_heads, length, width = queries.shape
+    result = queries.new_empty(batch, length, num_heads, width).transpose(1, 2)  # laid out as the next layer reads it
+    halves = [each.to(torch.bfloat16, memory_format=torch.contiguous_format) for each in (queries, keys, values)]
+    halves[0].mul_(scale)
+    for q, k, v, part in zip(*(each.split(_HEADS_AT_ONCE, 1) for each in (*halves, result)), strict=True):
+        part.copy_((q @ k.mT).softmax(-1) @ v)
+    return result
 
 
 def quantised(network: nn.Module, example: Tensor) -> Program:

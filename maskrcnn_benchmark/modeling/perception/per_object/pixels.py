@@ -27,7 +27,7 @@ class Normaliser(nn.Module):
         """[H, W, 3] uint8 to [1, 3, height, width]."""
         pixels = image[None].permute(0, 3, 1, 2).float()
         pixels = F.interpolate(pixels, (height, width), mode=self.mode, antialias=self.antialias)
-        return (pixels.clamp(0, 255) - self.mean) / self.std
+        return pixels.clamp_(0, 255).sub_(self.mean).div_(self.std)
 
 
 def preparation_of(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...], str, bool]:
