@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.evaluation.ceiling import both_found
 from maskrcnn_benchmark.evaluation.detection import DetectionEvaluator
 from maskrcnn_benchmark.evaluation.groups import GROUP_NAMES, PredicateGroups, predicate_groups
 from maskrcnn_benchmark.evaluation.matching import Matcher, Matching, open_images_triplets, unconstrained_triplets
+from maskrcnn_benchmark.evaluation.merged_boxes import merge_boxes
 from maskrcnn_benchmark.evaluation.object_sizes import recall_by_size
 from maskrcnn_benchmark.evaluation.open_images import OpenImagesEvaluator
 from maskrcnn_benchmark.evaluation.outcomes import Outcomes
@@ -16,6 +17,7 @@ from maskrcnn_benchmark.evaluation.recall import Recalls
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.runs.result import Metrics, Result
 from maskrcnn_benchmark.structures.annotations import Protocol, Split, Task, annotations_digest
+from maskrcnn_benchmark.structures.novel import Novel
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.psg import is_psg
 
@@ -31,6 +33,15 @@ def check_evaluable(split: Split, task: Task, matching: Matching = Matching.MANY
         raise InputError(f"{split.name}: has no relations to score against")
 
 
+def check_lists_novel(split: Split, novel: Novel) -> None:
+    """Refuse novel names that the split does not list. Without a list, it has only the names that happen to occur."""
+    names = split.vocabulary
+    with blame(split.name):
+        novel.check_names(
+            names.objects if split.lists_objects else None, names.predicates if split.lists_predicates else None
+        )
+
+
 class Evaluator:
     """Computes the metrics of a split that has passed `check_evaluable`. Add every image, in any order."""
 
@@ -41,13 +52,20 @@ class Evaluator:
         zero_shot: ZeroShot | None = None,
         groups: PredicateGroups | None = None,
         matching: Matching = Matching.MANY_TO_ONE,
+        novel: Novel | None = None,
     ):
         vocabulary = split.vocabulary
+        self._digest = annotations_digest(split)
+        self.novel = novel
+        if novel is not None and novel.merges_true_boxes(matching):
+            split, _ = merge_boxes(split)
         self.split = split
         self.task = task
         self.zero_shot = zero_shot
         self.matching = matching
         self.outcomes = Outcomes.before_any_image(split)
+        if novel is not None:
+            self.outcomes = self.outcomes.with_novel(novel, split)
         self._predicate_counts = np.bincount(self.outcomes.predicates, minlength=vocabulary.num_predicates)[1:]
         self._groups = groups or predicate_groups(vocabulary.predicates, self._predicate_counts, "the scored split")
         self._saw_all_pairs = True  # no list was cut above a pair that has the objects of a true relation
@@ -94,7 +112,7 @@ class Evaluator:
     def result(self) -> Result:
         split = self.split
         of_boxes = {"mAP@0.5": self._detection.mean_average_precision()}
-        result = Result(of_boxes, self.task, split.protocol, split.name, len(split), annotations_digest(split))
+        result = Result(of_boxes, self.task, split.protocol, split.name, len(split), self._digest)
         if self.task is Task.DETECTION:
             return result
 
@@ -124,5 +142,6 @@ class Evaluator:
             images_scored=recalls.images,
             images_scored_zero_shot=recalls.zero_shot_images,
             zero_shot_source=self.zero_shot.source if self.zero_shot else None,
+            novel=self.novel,
             psg_on_boxes=is_psg(split.vocabulary),
         )

@@ -4,7 +4,7 @@ import base64
 import io
 import zipfile
 import zlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from maskrcnn_benchmark.evaluation.matching import (
     constrained_triplets,
 )
 from maskrcnn_benchmark.structures.annotations import Split, first_of_each_pair
+from maskrcnn_benchmark.structures.novel import Novel
+from maskrcnn_benchmark.structures.subsets import related_rows
 
 NO_PAIR = -1
 
@@ -37,6 +39,9 @@ class Outcomes:
     annotated_ranks: np.ndarray  # among the annotated pairs alone, where boxes are given
     taken_for: np.ndarray  # the best predicate of the best pair that has its objects, or NO_PAIR
     predicate_places: np.ndarray  # how many predicates that pair prefers to the true one, or NO_PAIR
+    # Each of these two is there only if names of its kind are novel.
+    joins_novel_objects: np.ndarray | None = None  # its subject and its object both are
+    novel_predicates: np.ndarray | None = None  # [K] their labels, also of those that no relation has
 
     @classmethod
     def before_any_image(cls, split: Split) -> "Outcomes":
@@ -50,6 +55,15 @@ class Outcomes:
         ranks = np.full((4, len(in_split)), LIST_LENGTH, np.int32)
         of_best_pairs = np.full((2, len(in_split)), NO_PAIR, np.int32)
         return cls(images, predicates, is_zero_shot, stands_for_pair, *ranks, *of_best_pairs)
+
+    def with_novel(self, novel: Novel, split: Split) -> "Outcomes":
+        is_novel = np.isin(split.labels.rows, novel.object_labels(split.vocabulary))  # [N]
+        subjects, objects = related_rows(split).T
+        return replace(
+            self,
+            joins_novel_objects=is_novel[subjects] & is_novel[objects] if novel.objects else None,
+            novel_predicates=novel.predicate_labels(split.vocabulary) if novel.predicates else None,
+        )
 
     def fill(self, rows: slice, matcher: Matcher, unconstrained: Triplets, ranks_annotated: bool) -> None:
         """Enter what became of one image's relations, which are in these rows."""
@@ -72,14 +86,14 @@ class Outcomes:
     def to_text(self) -> str:
         """Compressed, to go into a JSON file."""
         stream = io.BytesIO()
-        np.savez_compressed(stream, **vars(self))
+        np.savez_compressed(stream, **{name: array for name, array in vars(self).items() if array is not None})
         return base64.b64encode(stream.getvalue()).decode()
 
     @classmethod
     def from_text(cls, text: str) -> "Outcomes":
         try:
             with np.load(io.BytesIO(base64.b64decode(text))) as arrays:
-                return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+                return cls(**{field.name: arrays[field.name] for field in fields(cls) if field.name in arrays})
         except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
             raise InputError("its outcomes are damaged") from None
 

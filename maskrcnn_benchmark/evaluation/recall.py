@@ -1,4 +1,4 @@
-"""The recall metrics: R, mR, zR, their unconstrained forms, F and pair recall. Also A and the predicate rank."""
+"""The recall metrics: R, mR, zR, their unconstrained forms, F, pair and novel recall. Also A and the predicate rank."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ class Recalls:
 
     def estimates(self, protocol: Protocol) -> dict[str, Estimate | None]:
         """The protocol's recall metrics by name. One that has nothing to average is None."""
-        return self._open_images() if protocol is Protocol.OPEN_IMAGES else self._visual_genome()
+        return (self._open_images() if protocol is Protocol.OPEN_IMAGES else self._visual_genome()) | self._novel()
 
     def _visual_genome(self) -> dict[str, Estimate | None]:
         outcomes = self.outcomes
@@ -112,6 +112,23 @@ class Recalls:
             f"mR@{k}": self._by_predicate.estimate(outcomes.ranks < k),
             f"present-mR@{k}": self._by_predicate.estimate(outcomes.ranks < k, self._by_predicate.counts > 0),
         }
+
+    def _novel(self) -> dict[str, Estimate | None]:
+        """As for zR, only the ground truth is restricted. Triplets of base names use up places among the K."""
+        outcomes = self.outcomes
+        estimates: dict[str, Estimate | None] = {}
+        subsets = {}  # [M] masks, by metric
+        if outcomes.joins_novel_objects is not None:
+            subsets["novel_object_R"] = outcomes.joins_novel_objects
+        if outcomes.novel_predicates is not None:
+            subsets["novel_relation_R"] = np.isin(outcomes.predicates, outcomes.novel_predicates)
+        for name, in_subset in subsets.items():
+            cells = self._in_one_group(outcomes.images[in_subset])
+            estimates |= {f"{name}@{k}": cells.estimate(outcomes.ranks[in_subset] < k) for k in RANKS}
+        if outcomes.novel_predicates is not None:
+            is_novel = np.isin(np.arange(len(self._predicate_groups)) + 1, outcomes.novel_predicates)
+            estimates |= {f"novel_mR@{k}": self._by_predicate.estimate(outcomes.ranks < k, is_novel) for k in RANKS}
+        return estimates
 
     def main_recall(self, protocol: Protocol) -> tuple[str, np.ndarray]:
         """The name of the protocol's R at its largest K, and [M] whether that recalls each relation."""

@@ -31,6 +31,15 @@ class ResultMarks:
         0, "detections missing", "Too low: {:,} of these images had no detections, and score 0", counts_images=True
     )
     random_backbone: bool = _mark(False, "random backbone", "Too low: the frozen backbone had no pretrained weights")
+    novel_names_seen: int = _mark(
+        0, "saw novel names", "Too high: the model, or one that it comes from, was trained with {:,} of the novel names"
+    )
+    names_lacking: int = _mark(
+        0, "lacks names", "The model lacks {:,} of the classes and predicates, and their relations count as missed"
+    )
+    images_left_out: int = _mark(
+        0, "seen images left out", "Not the whole test set: {:,} images that the model has seen are left out"
+    )
 
     @classmethod
     def from_fields(cls, content: Mapping[str, Any]) -> "ResultMarks":
@@ -57,8 +66,8 @@ class ResultMarks:
 
     @property
     def is_held_out(self) -> bool:
-        """Whether none of the images has shaped the model."""
-        return not self.training_images and not self.validation_images
+        """Whether none of the images, and no novel name, has shaped the model."""
+        return not (self.training_images or self.validation_images or self.novel_names_seen)
 
     def together_with(self, other: "ResultMarks") -> "ResultMarks":
         """The marks of the images of both."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.record import ResultRecord
 from maskrcnn_benchmark.structures.annotations import Protocol, Task
+from maskrcnn_benchmark.structures.novel import Novel
 
 Metrics = dict[str, float | None]  # fractions, by name. One that has nothing to average is None
 
@@ -28,7 +29,7 @@ class Benchmark(NamedTuple):
     matching: str
     images: int
     relations: frozenset[tuple[str, int]]  # each predicate with its count
-    content: str  # the digest of its annotations, or else its file's name
+    content: str  # the digest of its annotations, or else its file's name; after that of the novel names, if any
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Result:
     images_scored_zero_shot: int = 0
     zero_shot_source: str | None = None
     psg_on_boxes: bool = False
+    novel: Novel | None = None  # the names that the novel recalls are over
 
     # Of SGDet. They explain the metrics, and stand beside them so that no table or comparison takes them for some.
     recall_ceiling: float | None = None  # the share of the relations whose two objects were found
@@ -72,6 +74,7 @@ class Result:
     step: int | None = None  # None for another framework's checkpoint
     seed: int | None = None
     training_counts: Sequence[int] | None = None  # of each predicate
+    lacking: Sequence[str] = ()  # the split's classes and predicates that the model cannot predict
     parts: Mapping[str, Any] = field(default_factory=dict)  # a few settings, for scripts that read the file
 
     @classmethod
@@ -80,6 +83,7 @@ class Result:
         values["task"], values["protocol"] = Task(content["task"]), Protocol(content["protocol"])
         values["marks"] = ResultMarks.from_fields(content)
         values["record"] = ResultRecord.from_dict(content["record"]) if "record" in content else None
+        values["novel"] = Novel.from_dict(content["novel"]) if "novel" in content else None
         return cls(**values)
 
     def to_dict(self) -> dict[str, Any]:
@@ -89,10 +93,12 @@ class Result:
             names += _OF_RELATIONS
         if self.recall_ceiling is not None:
             names += ["recall_ceiling", "by_size"]
-        names += [name for name in ("psg_on_boxes", "outcomes") if getattr(self, name)]
+        names += [name for name in ("psg_on_boxes", "outcomes", "lacking") if getattr(self, name)]
         if self.pairs_cut_to is not None:
             names.append("pairs_cut_to")
         content = {name: getattr(self, name) for name in names} | self.marks.to_fields()
+        if self.novel is not None:
+            content["novel"] = asdict(self.novel)
         if self.record is None:
             return content
         content |= {"method": self.method, "weights": self.weights, "step": self.step, "seed": self.seed}
@@ -117,9 +123,9 @@ class Result:
 
     @cached_property
     def benchmark(self) -> Benchmark:
-        return (
-            self.benchmark_by_name._replace(content=self.split_digest) if self.split_digest else self.benchmark_by_name
-        )
+        if not self.split_digest:
+            return self.benchmark_by_name
+        return self.benchmark_by_name._replace(content=(self.novel.digest() if self.novel else "") + self.split_digest)
 
     @property
     def benchmark_by_name(self) -> Benchmark:

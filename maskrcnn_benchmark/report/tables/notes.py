@@ -18,9 +18,22 @@ _ENOUGH_IMAGES = 100
 def notes_on_runs(runs: Sequence[Run]) -> list[str]:
     """The notes on the measured runs of one table."""
     notes = _cautions(runs) + _histories(runs) + _copies(runs) + _equal_rows(runs)
+    notes += [f"{note}." for run in runs for note in novel_notes(run.result)]
     if any(run.result.psg_on_boxes for run in runs):
         notes.append(f"{ON_BOXES}.")
     return list(dict.fromkeys(notes))
+
+
+def novel_notes(result: Result) -> list[str]:
+    """Which names are novel, if any, and what else that means for the figures."""
+    if result.novel is None:
+        return []
+    notes = [f"The novel names are those of {result.novel}"]
+    if result.novel.merges_true_boxes(result.matching):
+        notes.append("As in OvSGTR, near-duplicate true boxes are merged for every recall")
+    if result.record is None and not result.marks.novel_names_seen:
+        notes.append("A file of predictions may not tell whether its model was trained with the novel names")
+    return notes
 
 
 def few_images_notes(result: Result) -> list[str]:

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 from maskrcnn_benchmark.common.errors import first_few
 from maskrcnn_benchmark.report.tables import percent, protocol_in_words, text_table
+from maskrcnn_benchmark.report.tables.notes import novel_notes
 from maskrcnn_benchmark.runs.curve import SCORER_KEYS, Curve
 from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.structures.prediction import RANKS
 from maskrcnn_benchmark.structures.psg import ON_BOXES
 
-METRIC_ORDER = "R mR F zR ng-R ng-mR ng-F ng-zR pR A head-mR body-mR tail-mR present-mR".split()
+METRIC_ORDER = """
+R mR F zR novel_object_R novel_relation_R novel_mR ng-R ng-mR ng-F ng-zR pR A head-mR body-mR tail-mR present-mR
+""".split()
 
 
 def format_result(result: Result) -> str:
@@ -35,7 +38,9 @@ def format_result(result: Result) -> str:
         lines.append(ON_BOXES)
     if result.absent_predicates:
         lines.append(f"Not in this split, and so 0 in mR: {first_few(result.absent_predicates, 12)}")
-    lines += result.marks.cautions
+    lines += novel_notes(result) + result.marks.cautions
+    if result.lacking:
+        lines.append(f"It lacks: {first_few(result.lacking, 12)}")
     if result.pairs_cut_to is not None:
         lines.append(f"The predictions were cut to {result.pairs_cut_to} pairs, so metrics at a larger K are left out")
     return "\n".join(lines)
