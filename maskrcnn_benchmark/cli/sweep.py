@@ -1,5 +1,7 @@
 """Train every run of a sweep file that is not finished, then print one table of means and standard deviations.
 
+With SELECT in the file, the grid's points are compared on the validation set, and only the best is tested.
+
 example:
   sgg sweep configs/sweeps/ablation_estimate.yaml DATASETS.ROOT ~/datasets --jobs 2
   sgg sweep configs/sweeps/ablation_estimate.yaml --slurm partition=gpu gpus-per-node=1 time=600
@@ -27,23 +29,31 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.runs.stored import note_sweep_row
     from maskrcnn_benchmark.workflows.sweep.launch import start_runs
     from maskrcnn_benchmark.workflows.sweep.progress import SweepProgress
+    from maskrcnn_benchmark.workflows.sweep.selection import check_selection, choose
 
     sweep = read_sweep(arguments.file, overrides_of(arguments))
     progress = SweepProgress(sweep)
+    check_selection(progress)
     if not arguments.dry_run:  # so that `sgg report` calls the rows as the sweep does
         rows = {run.row: run.folder.parent for run in sweep.runs if run.row != UNNAMED}
         for place, (name, folder) in enumerate(rows.items()):
             note_sweep_row(folder, name, place)
-    start_runs(progress, arguments.nproc or 1, arguments.jobs, arguments.slurm, arguments.dry_run)
+    how = (arguments.nproc or 1, arguments.jobs, arguments.slurm, arguments.dry_run)
+    start_runs(progress, progress.plan, *how)
+    choices = choose(progress)
+    if winners := [planned for choice in choices.values() for planned in choice.tests]:
+        progress.plan += winners
+        start_runs(progress, winners, *how)
 
     results = progress.results()
     try:
         columns = columns_named(sweep.metrics, results) if results else []
     except InputError as error:
         raise InputError(f"METRICS: {error} The runs are kept") from None
-    summary = Summary.of_sweep(results, columns, sweep.baseline)
+    baseline = choices[sweep.baseline].winner if sweep.baseline in choices else sweep.baseline
+    summary = Summary.of_sweep(results, columns, baseline, [choice.table for choice in choices.values()])
     saved = [] if arguments.dry_run else save_summary(summary, sweep.output)
-    if results:
+    if summary.tables:
         print(f"\n{terminal(summary.tables)}")
     if saved:
         print(f"Saved in {sweep.output}: {', '.join(saved)}")

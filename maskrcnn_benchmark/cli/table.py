@@ -64,7 +64,7 @@ def _train(table: "PublishedTable", arguments: argparse.Namespace) -> None:
     if missing:
         logger.warning(missing)
     processes = arguments.nproc or share_of_gpus(arguments.jobs, arguments.slurm)
-    start_runs(progress, processes, arguments.jobs, arguments.slurm, arguments.dry_run)
+    start_runs(progress, progress.plan, processes, arguments.jobs, arguments.slurm, arguments.dry_run)
 
     if not arguments.dry_run:
         print()

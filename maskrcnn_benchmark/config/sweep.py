@@ -7,20 +7,23 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.common.values import coerce, refuse_separators
+from maskrcnn_benchmark.config import schema
+from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.config.loading import command_line_values, find_config, with_full_keys
 from maskrcnn_benchmark.config.schema import Flat
 from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping, sections
 
 _SECTIONS = ("SET", "GRID", "ROWS")
-_KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", "BASELINE", *_SECTIONS)
+_KEYS = ("CONFIG", "OUTPUT_DIR", "SEEDS", "METRICS", "BASELINE", "SELECT", *_SECTIONS)
 _ROW_KEYS = ("CONFIG", "SEEDS", "CURVES")  # beside the config's own
 UNNAMED = "run"  # the row of a sweep that has neither rows nor a grid
+
+_Axes = dict[str, tuple[str, ...]]  # a grid's values, by key as typed
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class SweepRun:
     telling_keys: tuple[str, ...]  # those of its row and of the grid, which tell it from the other runs
     parent: "SweepRun | None" = None  # its model is this run's start or first stage, or else the model to test
     curves: tuple[str, ...] = ()  # the scorers whose curves are traced
+    on_validation: bool = False  # it is scored on the validation set, and not tested
 
     @property
     def overrides(self) -> list[str]:
@@ -53,7 +57,9 @@ class Sweep:
     output: Path  # the folder that holds the runs' folders
     metrics: tuple[str, ...]  # the columns of its table
     baseline: str | None  # the row that the others are compared with; None is the first
+    select: str = ""  # the metric that chooses on validation
     runs: list[SweepRun] = field(default_factory=list)
+    candidates: dict[str, list[str]] = field(default_factory=dict)  # the rows that SELECT chooses among, by ROWS' names
 
 
 def read_sweep(name: str, overrides: Sequence[str]) -> Sweep:
@@ -71,22 +77,21 @@ def read_sweep(name: str, overrides: Sequence[str]) -> Sweep:
         output = command_line.pop("OUTPUT_DIR", output)
         metrics = coerce(top_level.get("METRICS", ()), ())
         baseline = coerce(top_level.get("BASELINE", ""), "") or None
-        sweep = Sweep(Path(coerce(output, "")).expanduser(), metrics, baseline)
+        select = coerce(top_level.get("SELECT", ""), "")
+        if "SELECT" in nodes and not select:
+            raise InputError("SELECT takes the metric to choose by, such as F@100")
+        sweep = Sweep(Path(coerce(output, "")).expanduser(), metrics, baseline, select)
 
         shared = flat_values(nodes.get("SET"))
         shared |= {key: top_level[key] for key in ("CONFIG", "SEEDS") if key in top_level}
         rows = {row: flat_values(node) for row, node in sections(nodes.get("ROWS")).items()}
-        if not rows:
-            rows = {"": {}}
-        grid = _grid(flat_values(nodes.get("GRID")))
-        for row, row_values in rows.items():
-            for point, point_values in grid:
-                with blame(f"row {row}" if row else "the sweep"):
-                    _add_row(sweep, path, row, point, shared, row_values | point_values, command_line)
+        reader = _RowReader(sweep, path, shared, command_line)
+        reader.add_rows(rows or {"": {}}, _axes(flat_values(nodes.get("GRID"))))
         _refuse_shared_folders(sweep)
-        names = [run.row for run in sweep.runs]
+        names = [*sweep.candidates, *(run.row for run in sweep.runs if not run.on_validation)]
         if baseline and baseline not in names:
-            raise InputError(f"BASELINE {baseline} names no row.{suggestion(baseline, names)}")
+            problem = "names no row that is sure to be tested" if select else "names no row"
+            raise InputError(f"BASELINE {baseline} {problem}.{suggestion(baseline, names)}")
     return sweep
 
 
@@ -97,21 +102,14 @@ def _refuse_unknown_keys(keys: list[str]) -> None:
         raise InputError(f"unknown key {unknown[0]}.{hint}")
 
 
-def _grid(axes: Flat) -> list[tuple[str, Flat]]:
-    """The name and the values of each point. Without axes, there is one point, which has neither."""
-    choices = {key: coerce(values, ()) for key, values in axes.items()}
-    if empty := [key for key, values in choices.items() if not values]:
+def _axes(grid: Flat) -> _Axes:
+    axes = {key: coerce(values, ()) for key, values in grid.items()}
+    if empty := [key for key, values in axes.items() if not values]:
         raise InputError(f"GRID has no values for {empty[0]}")
-    for key, items in choices.items():
+    for key, items in axes.items():
         with blame(f"GRID {key}"):
             refuse_separators(list(items))
-    short_keys = _short_keys(list(axes))
-    points = []
-    for combination in itertools.product(*choices.values()):
-        values = dict(zip(axes, combination, strict=True))
-        name = ", ".join(f"{short_keys[key]} {value}" for key, value in values.items())
-        points.append((name, values))
-    return points
+    return axes
 
 
 def _short_keys(keys: list[str]) -> dict[str, str]:
@@ -127,65 +125,117 @@ def _short_keys(keys: list[str]) -> dict[str, str]:
     return short_keys
 
 
-def _run_name(row: str, point: str) -> str:
-    if row and point:
-        return f"{row}, {point}"
-    return row or point or UNNAMED
+def _run_name(row: str, point: Flat) -> str:
+    short_keys = _short_keys(list(point))
+    parts = [row, *(f"{short_keys[key]} {value}" for key, value in point.items())]
+    return ", ".join(filter(None, parts)) or UNNAMED
 
 
-def _add_row(
-    sweep: Sweep, path: Path, row: str, point: str, shared: Flat, row_values: Flat, command_line: Flat
-) -> None:
-    """Add a run for each seed of one row at one grid point. `row_values` include the point's."""
-    source = row_values.pop("FROM", None)
-    parents = _parents(sweep, source, point) if source else {}
-    inherits_config = bool(parents) and "CONFIG" not in row_values
-    config = row_values.get("CONFIG") or shared.get("CONFIG")
-    if not config and not inherits_config:
-        raise InputError("has no CONFIG")
-    config_file = next(iter(parents.values())).config if inherits_config else find_config(coerce(config, ""), path)
-    shared, row_values, command_line = with_full_keys(config_file, [shared, row_values, command_line], _ROW_KEYS)
-    if overruled := sorted(row_values.keys() & command_line.keys()):
-        raise InputError(f"the command line sets {overruled[0]}, which is what tells this row from the others")
+@dataclass(frozen=True)
+class _RowReader:
+    """Adds the runs of a file's rows to its sweep."""
 
-    values = shared | row_values
-    with blame("SEEDS"):
-        seeds = coerce(values.pop("SEEDS", "0"), (0,))
-    values.pop("CONFIG", None)
-    curves = coerce(values.pop("CURVES", ()), ())
-    if not seeds or any(key in values or key in command_line for key in ("SEED", "OUTPUT_DIR")):
-        raise InputError("each run's SEED comes from SEEDS, and its folder from the sweep's OUTPUT_DIR")
+    sweep: Sweep
+    path: Path
+    shared: Flat  # the file's values for every run
+    command_line: Flat
 
-    name = _run_name(row, point)
-    folder_name = re.sub(r"[^\w.+-]+", "_", name.replace(" + ", "+")).strip("._") or "run"
-    telling_values = {key: value for key, value in values.items() if key in row_values}
-    for seed in seeds:
-        if parents and seed not in parents:
-            raise InputError(f"FROM {source}, which has no seed {seed}")
-        parent = parents.get(seed)
-        run_values = parent.values | telling_values if parent else values
-        run = SweepRun(
-            row=name,
-            seed=seed,
-            folder=sweep.output / folder_name / f"seed_{seed}",
-            config=config_file,
-            values=run_values | command_line,
-            telling_keys=tuple(telling_values),
-            parent=parent,
-            curves=curves if seed == seeds[0] else (),
-        )
-        sweep.runs.append(run)
+    def add_rows(self, rows: dict[str, Flat], grid: _Axes) -> None:
+        """A row's axes are the sweep's, or those of the row that it is FROM, and then its own."""
+        rows_compete = not grid and not any(key.startswith("GRID.") for values in rows.values() for key in values)
+        axes_of: dict[str, _Axes] = {}
+        for row, values in rows.items():
+            with blame(f"row {row}" if row else "the sweep"):
+                source = values.pop("FROM", "")
+                if not isinstance(source, str):
+                    raise InputError(f"FROM takes the name of one row, not {source!r}")
+                own = {key.removeprefix("GRID."): values.pop(key) for key in list(values) if key.startswith("GRID.")}
+                inherited = axes_of.get(source, grid)
+                axes = axes_of[row] = inherited | _axes(own)
+                competes = bool(self.sweep.select and (axes or rows_compete))
+                for combination in itertools.product(*axes.values()):
+                    point = dict(zip(axes, combination, strict=True))
+                    parents = self._parents(source, {key: point[key] for key in inherited}) if source else {}
+                    self._add_point(row, point, values, parents, competes)
+                    if competes:
+                        self.sweep.candidates.setdefault("" if rows_compete else row, []).append(_run_name(row, point))
+
+    def _add_point(self, row: str, point: Flat, of_row: Flat, parents: dict[int, SweepRun], competes: bool) -> None:
+        """Add a run for each seed of one row at one grid point."""
+        config_file = self._config_file(of_row | point, parents)
+        layers = [self.shared, of_row | point, self.command_line]
+        shared, row_values, command_line = with_full_keys(config_file, layers, _ROW_KEYS)
+        if overruled := sorted(row_values.keys() & command_line.keys()):
+            raise InputError(f"the command line sets {overruled[0]}, which is what tells this row from the others")
+
+        values = shared | row_values
+        with blame("SEEDS"):
+            seeds = coerce(values.pop("SEEDS", "0"), (0,))
+        values.pop("CONFIG", None)
+        curves = coerce(values.pop("CURVES", ()), ())
+        if not seeds or any(key in values or key in command_line for key in ("SEED", "OUTPUT_DIR")):
+            raise InputError("each run's SEED comes from SEEDS, and its folder from the sweep's OUTPUT_DIR")
+        telling_values = {key: value for key, value in values.items() if key in row_values}
+        if parents and (absent := [seed for seed in seeds if seed not in parents]):
+            raise InputError(f"FROM {next(iter(parents.values())).row}, which has no seed {absent[0]}")
+
+        # Candidates that differ only at test time share a model. It is trained under a name without those axes, so
+        # that it stays when their values change.
+        of_training = {key: value for key, value in point.items() if key in _ROW_KEYS or not _only_tests_read(key)}
+        if competes and of_training != point and not _can_test(parents, config_file, telling_values):
+            if not self._runs_named(_run_name(row, of_training)):
+                self._add_point(row, of_training, of_row, parents, competes)
+            parents = self._runs_named(_run_name(row, of_training))
+
+        name = _run_name(row, point)
+        folder_name = re.sub(r"[^\w.+-]+", "_", name.replace(" + ", "+")).strip("._") or "run"
+        for seed in seeds:
+            parent = parents.get(seed)
+            run_values = parent.values | telling_values if parent else values
+            run = SweepRun(
+                row=name,
+                seed=seed,
+                folder=self.sweep.output / folder_name / f"seed_{seed}",
+                config=config_file,
+                values=run_values | command_line,
+                telling_keys=tuple(telling_values),
+                parent=parent,
+                curves=curves if seed == seeds[0] else (),
+                on_validation=competes,
+            )
+            self.sweep.runs.append(run)
+
+    def _config_file(self, row_values: Flat, parents: dict[int, SweepRun]) -> Path:
+        if parents and "CONFIG" not in row_values:
+            return next(iter(parents.values())).config
+        config = row_values.get("CONFIG") or self.shared.get("CONFIG")
+        if not config:
+            raise InputError("has no CONFIG")
+        return find_config(coerce(config, ""), self.path)
+
+    def _parents(self, source: str, point: Flat) -> dict[int, SweepRun]:
+        """The runs that `FROM: source` names: those of that row at the same grid point, or of that full name."""
+        parents = self._runs_named(_run_name(source, point)) or self._runs_named(source)
+        if not parents:
+            raise InputError(f"FROM {source} names no row above it" + f" with {_run_name('', point)}" * bool(point))
+        return parents
+
+    def _runs_named(self, name: str) -> dict[int, SweepRun]:
+        """By seed."""
+        return {run.seed: run for run in self.sweep.runs if run.row == name}
 
 
-def _parents(sweep: Sweep, source: Any, point: str) -> dict[int, SweepRun]:
-    """By seed, the runs that `FROM: source` names: those of that row at the same grid point, or of that full name."""
-    if not isinstance(source, str):
-        raise InputError(f"FROM takes the name of one row, not {source!r}")
-    names = (_run_name(source, point), source)
-    parents = {run.seed: run for run in sweep.runs if run.row in names}
-    if not parents:
-        raise InputError(f"FROM {source} names no row above it")
-    return parents
+def _only_tests_read(key: str) -> bool:
+    declared = schema.declarations().get(schema.full_key(key))
+    return declared is not None and declared.role is Role.TEST
+
+
+def _can_test(parents: dict[int, SweepRun], config_file: Path, values: Flat) -> bool:
+    """Whether a row with these values is sure to test the models of those parents, and to train none."""
+    parent = next(iter(parents.values()), None)
+    if parent is None or parent.config != config_file:
+        return False
+    return all(parent.values.get(key) == value or _only_tests_read(key) for key, value in values.items())
 
 
 def _refuse_shared_folders(sweep: Sweep) -> None:

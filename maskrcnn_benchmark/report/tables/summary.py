@@ -39,11 +39,14 @@ class Summary:
         return cls(runs, [_with_gaps(table, baselines, tests) for table in tables], baselines, tests)
 
     @classmethod
-    def of_sweep(cls, found: Sequence[Run], columns: Sequence[str], baseline: str | None) -> "Summary":
+    def of_sweep(
+        cls, found: Sequence[Run], columns: Sequence[str], baseline: str | None, choices: Sequence[Table]
+    ) -> "Summary":
+        """The tables of its tests, and then those of its `choices` on validation."""
         runs, tests = with_shared_groups(told_apart(found)), StoredTests()
         baselines = list(by_name(run for run in runs if run.label == baseline))
-        tables = summary_tables(runs, columns)
-        return cls(runs, [_with_gaps(table, baselines, tests) for table in tables], baselines, tests)
+        tables = [_with_gaps(table, baselines, tests) for table in summary_tables(runs, columns)]
+        return cls(runs, [*tables, *choices], baselines, tests)
 
 
 def _rows_meant(given: str, runs: Sequence[Run]) -> list[str]:

@@ -17,22 +17,29 @@ _SECONDS_BETWEEN_STOP_CHECKS = 0.1
 _Commands = Generator[list[str], str, None]  # yields the arguments of `sgg`, and is sent why that failed, if it did
 
 
-def start_runs(progress: SweepProgress, processes: int, jobs: int, slurm: Sequence[str] | None, dry_run: bool) -> None:
+def start_runs(
+    progress: SweepProgress,
+    runs: Sequence[PlannedRun],
+    processes: int,
+    jobs: int,
+    slurm: Sequence[str] | None,
+    dry_run: bool,
+) -> None:
     """On this machine, `jobs` at a time, or on Slurm with those options of sbatch. A dry run only lists them."""
     from maskrcnn_benchmark.workflows.sweep.slurm import submit  # each of its jobs comes back here
 
     if dry_run:
-        _list_commands(progress, processes)
+        _list_commands(progress, runs, processes)
     elif slurm is not None:
-        submit(progress, processes, slurm)
+        submit(progress, runs, processes, slurm)
     else:
         with stop_requests() as stop:
-            run_in_slots(progress, progress.plan, divide_machine(jobs, processes), stop)
+            run_in_slots(progress, runs, divide_machine(jobs, processes), stop)
 
 
-def _list_commands(progress: SweepProgress, processes: int) -> None:
+def _list_commands(progress: SweepProgress, runs: Sequence[PlannedRun], processes: int) -> None:
     """The dry run: log the commands that are left, and start none."""
-    for planned in progress.plan:
+    for planned in runs:
         try:
             is_finished, _ = progress.check(planned)
             commands = progress.curve_commands(planned, is_finished)
@@ -42,7 +49,7 @@ def _list_commands(progress: SweepProgress, processes: int) -> None:
         if is_finished:
             progress.finished.add(planned.name)
         else:
-            commands.insert(0, [planned.command, *planned.arguments])
+            commands = planned.commands + commands
         for arguments in commands:
             logger.info(f"  {shown_command(arguments, processes)}")
 
@@ -89,7 +96,7 @@ def run_in_slots(progress: SweepProgress, runs: Sequence[PlannedRun], slots: lis
 
 
 def _commands_of(progress: SweepProgress, planned: PlannedRun) -> _Commands:
-    """The run's own command, and then one for each curve.
+    """The run's own commands, and then one for each curve.
 
     A run that is out of date is tested again or resumed where that brings it up to date, and refused otherwise.
     """
@@ -97,7 +104,9 @@ def _commands_of(progress: SweepProgress, planned: PlannedRun) -> _Commands:
     if planned.parent and not progress.has_parents_model(planned):
         raise InputError(f"needs the model of {planned.parent.name}")
     if not is_finished:
-        error = yield [planned.command, *planned.arguments]
+        for arguments in planned.commands:
+            if error := (yield arguments):
+                break
         if not error:
             change = progress.out_of_date(planned)
         if change:

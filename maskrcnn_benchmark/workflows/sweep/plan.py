@@ -36,6 +36,24 @@ class PlannedRun:
         return ["--config-file", str(self.run.config), *self.overrides]
 
     @property
+    def commands(self) -> list[list[str]]:
+        """The arguments of `sgg` for each command that it takes, its curves aside."""
+        if not self.run.on_validation:
+            return [[self.command, *self.arguments]]
+        validation = ["test", *self.arguments, "DATASETS.TO_TEST", "val"]
+        if self.command == "test":
+            return [validation]
+        return [["train", "--skip-test", *self.arguments], [*validation, "MODEL.WEIGHT", str(self.model)]]
+
+    @property
+    def scored_sets(self) -> tuple[str, ...]:
+        return self.cfg.DATASETS.VAL if self.run.on_validation else self.cfg.DATASETS.TEST
+
+    def as_winner(self) -> "PlannedRun":
+        """The run as it would be without SELECT. Its model is trained by then, so its command only tests."""
+        return replace(self, run=replace(self.run, on_validation=False))
+
+    @property
     def trainer(self) -> "PlannedRun":
         """The run that trains the model which this one tests: itself, or a row above it."""
         if self.parent and self.command == "test":
@@ -48,7 +66,7 @@ class PlannedRun:
 
 
 def name_of(run: SweepRun) -> str:
-    return f"{run.row}, seed {run.seed}"
+    return f"{run.row}, seed {run.seed}" + ", on validation" * run.on_validation
 
 
 def plan_sweep(sweep: Sweep) -> tuple[list[PlannedRun], list[str]]:

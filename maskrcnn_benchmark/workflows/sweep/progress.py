@@ -44,16 +44,18 @@ class SweepProgress:
         self.finished: set[str] = set()
 
     def results(self) -> list[Run]:
-        """Those that are up to date, in the sweep's order."""
-        finished = [planned for planned in self.plan if planned.name in self.finished]
-        return [result for planned in finished for result in _results_of(planned)]
+        """The tests that are up to date, in the sweep's order."""
+        tested = [planned for planned in self.plan if planned.name in self.finished and not planned.run.on_validation]
+        folders = [run.folder for run in self.sweep.runs]
+        tested.sort(key=lambda planned: folders.index(planned.run.folder))  # the winners were planned last
+        return [result for planned in tested for result in results_of(planned)]
 
     def has_parents_model(self, planned: PlannedRun) -> bool:
         return planned.parent is None or planned.parent.name in self.finished
 
     def check(self, planned: PlannedRun) -> tuple[bool, str]:
         """Log and return whether the run's results are up to date, and if it has others, what has changed."""
-        results = _results_of(planned)
+        results = results_of(planned)
         change = self.out_of_date(planned) if results else ""
         if results and not change and planned.parent and not self.has_parents_model(planned):
             change = f"it needs the model of {planned.parent.name}"
@@ -65,9 +67,9 @@ class SweepProgress:
 
     def curve_commands(self, planned: PlannedRun, is_finished: bool) -> list[list[str]]:
         """The arguments of `sgg` for each curve that the run still lacks."""
-        scorers = list(planned.run.curves)
+        scorers = [] if planned.run.on_validation else list(planned.run.curves)  # a curve reads the test set
         if is_finished:
-            [result, *_] = _results_of(planned)
+            [result, *_] = results_of(planned)
             scorers = [scorer for scorer in scorers if not self._has_curve(planned, scorer, result)]
         return [["curve", "--scorer", scorer, *planned.arguments] for scorer in scorers]
 
@@ -80,7 +82,7 @@ class SweepProgress:
 
     def out_of_date(self, planned: PlannedRun) -> str:
         """How the results differ from what the run would give, or nothing. Raises if its data cannot be read."""
-        results = _results_of(planned)
+        results = results_of(planned)
         if not results:
             return "it has left no result"
         run = read_checkpoint(planned.model, verify=False).run if planned.model.is_file() else None
@@ -88,10 +90,10 @@ class SweepProgress:
         training = self._training_record(_as_begun(planned.trainer.cfg, run, results[0]))
         # People delete checkpoints to free the disk, and keep the results.
         weights = records.weights_content(planned.model, FINAL) if planned.model.is_file() else Content(FINAL)
-        for name, result in zip(cfg.DATASETS.TEST, results, strict=True):
+        for name, result in zip(planned.scored_sets, results, strict=True):
             if result.record is None or result.record.training is None:
                 return "its result has no record"
-            inputs = records.test_inputs(cfg, weights, self._split(cfg, (name,)))
+            inputs = records.test_inputs(cfg, weights, self.split(cfg, (name,)))
             test = records.test_record(cfg, inputs)
             for difference in result.record.differences(result_record(training, test)):
                 if difference.key != HISTORY:  # the table names it
@@ -109,29 +111,34 @@ class SweepProgress:
         tested_on = curve.record.test.inputs[TEST_SET]
         if not curve.belongs_to(result.record) or validated_on is None:
             return False
-        validation_split = self._split(cfg, cfg.DATASETS.VAL)
+        validation_split = self.split(cfg, cfg.DATASETS.VAL)
         if validated_on.differing_aspects(records.data_content(cfg, [validation_split])):
             return False
-        test_splits = [self._split(cfg, (name,)) for name in cfg.DATASETS.TEST]
+        test_splits = [self.split(cfg, (name,)) for name in cfg.DATASETS.TEST]
         return not tested_on.differing_aspects(records.data_content(cfg, test_splits))
 
-    def _training_record(self, cfg: CfgNode) -> Record:
+    def training_split(self, cfg: CfgNode) -> Split:
+        """Numbered as the model is."""
         split = self._read(build_catalog(cfg, for_training=True), dataset_names(cfg, "TRAIN"))
         with suppress(InputError):  # the starting weights may be gone
             start = starting_point(cfg, verify=False)
             split = split.in_vocabulary(start.vocabulary(cfg, split))
+        return split
+
+    def _training_record(self, cfg: CfgNode) -> Record:
+        split = self.training_split(cfg)
         validation = None
         if cfg.SOLVER.TO_VAL and cfg.DATASETS.VAL:
-            validation = self._split(cfg, cfg.DATASETS.VAL)
+            validation = self.split(cfg, cfg.DATASETS.VAL)
         return records.training_record(cfg, split, validation)
 
-    def _split(self, cfg: CfgNode, names: tuple[str, ...]) -> Split:
+    def split(self, cfg: CfgNode, names: tuple[str, ...]) -> Split:
         return self._read(build_catalog(cfg), names)
 
 
-def _results_of(planned: PlannedRun) -> list[Run]:
-    """The run's result on each test set, or an empty list unless all are there."""
-    files = [folder / METRICS for folder in result_folders(planned.cfg, planned.cfg.DATASETS.TEST)]
+def results_of(planned: PlannedRun) -> list[Run]:
+    """The run's result on each set that it is scored on, or an empty list unless all are there."""
+    files = [folder / METRICS for folder in result_folders(planned.cfg, planned.scored_sets)]
     if not all(file.is_file() for file in files):
         return []
     return [Run(planned.run.row, file, read_result(file)) for file in files]

@@ -37,6 +37,7 @@ class RunJob:
 
     def __call__(self) -> None:
         progress = SweepProgress(self.sweep)
+        progress.plan += [planned.as_winner() for planned in progress.plan if planned.run.on_validation]
         runs = [planned for planned in progress.plan if planned.name == self.name]
         if not runs:
             raise InputError("; ".join(progress.failures))
@@ -57,7 +58,7 @@ class RunJob:
         return import_extra("submitit", "slurm", "--slurm").helpers.DelayedSubmission(self)
 
 
-def submit(progress: SweepProgress, processes: int, words: Sequence[str]) -> None:
+def submit(progress: SweepProgress, runs: Sequence[PlannedRun], processes: int, words: Sequence[str]) -> None:
     """Submit each run that is neither finished nor in the queue. `words` are sbatch's options, as NAME=VALUE."""
     options = _options(words)
     import_extra("submitit", "slurm", "--slurm")
@@ -69,7 +70,7 @@ def submit(progress: SweepProgress, processes: int, words: Sequence[str]) -> Non
         queued = _queued_jobs()
         earlier = read_json(file) if file.is_file() else {}
         jobs = {name: job for name, job in earlier.items() if job in queued}
-        for planned in progress.plan:
+        for planned in runs:
             try:
                 if planned.name in jobs:
                     logger.info(f"{planned.name}: job {jobs[planned.name]} is {queued[jobs[planned.name]].lower()}")
