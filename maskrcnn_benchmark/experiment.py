@@ -17,7 +17,6 @@ from maskrcnn_benchmark.assembly.first_state import StageResults, first_state
 from maskrcnn_benchmark.assembly.loader import (
     config_for_weights,
     load_model,
-    refuse_testing_on_seen,
     refuse_validating_on_seen,
     seen_by,
     statistics_for_testing,
@@ -25,6 +24,7 @@ from maskrcnn_benchmark.assembly.loader import (
 )
 from maskrcnn_benchmark.assembly.run_data import overfitted_images, read_run_data
 from maskrcnn_benchmark.assembly.start import starting_point
+from maskrcnn_benchmark.assembly.unseen_images import unseen_part
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
@@ -166,7 +166,7 @@ class Experiment:
         if top_k is not None and top_k < 0:
             raise InputError(f"top_k must be at least 0, not {top_k}")
         evaluation_set = self._evaluation_set(split)
-        model = self._two_stage().for_names(evaluation_set.split.vocabulary)
+        model = self._two_stage().for_names(evaluation_set.names)
         write_raw_outputs(model, evaluation_set.prepared, Path(path).expanduser(), features, top_k)
 
     def save(self, path: File) -> None:
@@ -225,6 +225,6 @@ class Experiment:
         if split == "val":
             refuse_validating_on_seen(images, self._seen, "this model")
         elif split != "train":
-            refuse_testing_on_seen(images, self._seen, "this model")
+            images = unseen_part(self.cfg, images, self.stats.vocabulary, self._seen, "this model")
         self._evaluation_sets[split] = build_evaluation_set(self.cfg, images, self.stats, self._seen)
         return self._evaluation_sets[split]

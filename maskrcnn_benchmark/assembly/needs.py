@@ -15,6 +15,8 @@ from maskrcnn_benchmark.config.loading import SHIPPED
 from maskrcnn_benchmark.data import sources
 from maskrcnn_benchmark.data.readers.word_vectors import word_vector_file
 from maskrcnn_benchmark.data.sources import Need
+from maskrcnn_benchmark.runs.record import NOVEL
+from maskrcnn_benchmark.structures.novel import OVSGTR
 
 
 def needs_of(cfg: CfgNode, with_tests: bool = True) -> list[Need]:
@@ -28,6 +30,8 @@ def needs_of(cfg: CfgNode, with_tests: bool = True) -> list[Need]:
     for key in ("DATASETS.DETECTIONS", "TEST.ZERO_SHOT_TRIPLETS"):
         if key in in_use and values[key]:
             needs.append(_named_by(key, catalog.file_of(values[key])))
+    if cfg.DATASETS.NOVEL and cfg.DATASETS.NOVEL.lower() not in OVSGTR:
+        needs.append(_named_by(NOVEL, catalog.file_of(cfg.DATASETS.NOVEL)))
     has_begun = any(Path(cfg.OUTPUT_DIR).expanduser().glob("model_*.pth"))
     if not has_begun:
         needs += _needs_of_first_step({key: values[key] for key in in_use}, cfg)

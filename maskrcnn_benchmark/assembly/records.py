@@ -12,7 +12,7 @@ import torch
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark import __version__
-from maskrcnn_benchmark.assembly.data import build_catalog, build_flip
+from maskrcnn_benchmark.assembly.data import build_catalog, build_flip, novel_of
 from maskrcnn_benchmark.checkpoint import folder
 from maskrcnn_benchmark.checkpoint.files import read_checkpoint
 from maskrcnn_benchmark.common import hub
@@ -25,6 +25,7 @@ from maskrcnn_benchmark.config.schema import DETECTIONS, FIRST_MODEL, HUB_DETECT
 from maskrcnn_benchmark.data.readers.word_vectors import word_vector_file
 from maskrcnn_benchmark.runs.image_digests import image_digests
 from maskrcnn_benchmark.runs.record import (
+    NOVEL,
     SOURCE,
     TEST_SET,
     TRAINING_SET,
@@ -43,7 +44,7 @@ _SAMPLED_FILES = 100
 
 
 def training_record(cfg: CfgNode, training: Split, validation: Split | None) -> Record:
-    """The record of a new run with this config. `training` is numbered as the model is."""
+    """The record of a new run with this config. `training` is numbered as the model is, and has any novel names."""
     record = named_training_record(schema.flatten(cfg))
     data = {TRAINING_SET: _training_set(cfg, training)}
     data[VALIDATION_SET] = UNSET if validation is None else _validation_set(cfg, validation)
@@ -103,6 +104,8 @@ def _with_digests(cfg: CfgNode, key: str, named: Content) -> Content:
     name = named.name
     if not name or named.digests:
         return named
+    if key == NOVEL:
+        return Content(name, {"lists": _novel_digest(cfg)})
     if key in (DETECTIONS, ZERO_SHOT):
         return Content(name, {"contents": file_digest(build_catalog(cfg).locate(name))})
     if key in (TEXT_ENCODER, HUB_DETECTOR):  # the config has pinned its revision
@@ -117,6 +120,12 @@ def _with_digests(cfg: CfgNode, key: str, named: Content) -> Content:
     except (InputError, OSError):
         return named
     return Content(name, digests | _recipe(path, cfg.SEED) if key == FIRST_MODEL else digests)
+
+
+def _novel_digest(cfg: CfgNode) -> str:
+    novel = novel_of(cfg)
+    assert novel is not None
+    return data_digest([novel.digest(), dict(novel.objects)])
 
 
 def _recipe(first_model: Path, seed: int) -> dict[str, str]:
@@ -147,6 +156,8 @@ def _training_set(cfg: CfgNode, split: Split) -> Content:
         "class names": data_digest(split.vocabulary.as_json()),
         "image sizes": arrays_digest([split.sizes]),
     }
+    if cfg.DATASETS.NOVEL:  # the model lacks those, so its numbers say nothing of the whole set
+        digests = {"annotations": annotations_digest(split), "novel names": _novel_digest(cfg)}
     return Content(shown(cfg.DATASETS.TRAIN), digests | _image_aspects(split) if schema.reads_pixels(cfg) else digests)
 
 

@@ -16,6 +16,7 @@ from maskrcnn_benchmark.assembly.data import (
     dataset_names,
     prepare_training_split,
     result_folders,
+    without_novel,
 )
 from maskrcnn_benchmark.assembly.loader import (
     CHOSEN_ON_TRAINING_IMAGES,
@@ -24,6 +25,7 @@ from maskrcnn_benchmark.assembly.loader import (
     seen_by,
 )
 from maskrcnn_benchmark.assembly.start import Start, first_model
+from maskrcnn_benchmark.assembly.unseen_images import unseen_part
 from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.in_use import validation_metric
@@ -35,6 +37,7 @@ from maskrcnn_benchmark.runs.record import VALIDATION_SET, Record
 from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.subsets import united
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -43,7 +46,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class RunData:
     training: PreparedSplit
-    stats: DatasetStats  # of the whole training set, also if DATASETS.OVERFIT has cut that
+    stats: DatasetStats  # of the whole training set, less any novel names, also if DATASETS.OVERFIT has cut that
     names_of_start: Vocabulary  # what the rows of the starting weights stand for
     validation: Validation | None
     tests: dict[Path, EvaluationSet]  # by the folder of their results
@@ -54,10 +57,11 @@ class RunData:
 def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
     """The splits, numbered as the model's classes are."""
     as_read = build_catalog(cfg, for_training=True).read_together(dataset_names(cfg, "TRAIN"))
-    vocabulary = start.vocabulary(cfg, as_read)
+    base = without_novel(cfg, as_read)
+    vocabulary = start.vocabulary(cfg, base)
     with blame(f"with {start.checkpoint.path}") if start.checkpoint else nullcontext():
-        whole = as_read.in_vocabulary(vocabulary)
-        stats = count_statistics(whole)
+        stats = count_statistics(base.in_vocabulary(vocabulary))
+    whole = as_read.in_vocabulary(united(vocabulary, as_read.vocabulary))
 
     catalog, few = build_catalog(cfg), overfitted_images(cfg, as_read)
     training = Images(few or as_read)
@@ -70,10 +74,16 @@ def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
             validating = Images(catalog.read_together(cfg.DATASETS.VAL))
         testing = {name: Images(catalog.read(name)) for name in cfg.DATASETS.TEST if with_tests}
 
-    ancestors = _ancestors(cfg, start)
+    names_of_start = start.names_of_weights(cfg, as_read.vocabulary)
+    ancestors = _ancestors(cfg, start, names_of_start)
+    seen = Seen(training.marks, validating.marks) if validating else Seen(training.marks)
+    for of_ancestor in ancestors.values():
+        seen |= of_ancestor
     training_title = f"the training set {as_read.name}"
     if few is None:  # DATASETS.OVERFIT tests on its training images on purpose
-        for images in testing.values():
+        for name, images in testing.items():
+            if cfg.DATASETS.ACROSS:
+                images = testing[name] = unseen_part(cfg, images, vocabulary, seen, "this run")
             images.refuse(images.shared_with(training), training_title)
             for weights, of_ancestor in ancestors.items():
                 refuse_testing_on_seen(images, of_ancestor, weights)
@@ -81,21 +91,18 @@ def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
         validating.refuse(validating.shared_with(training), training_title, CHOSEN_ON_TRAINING_IMAGES)
         for weights, of_ancestor in ancestors.items():
             refuse_validating_on_seen(validating, of_ancestor, weights)
-    seen = Seen(training.marks, validating.marks) if validating else Seen(training.marks)
-    for of_ancestor in ancestors.values():
-        seen |= of_ancestor
 
     tests = [build_evaluation_set(cfg, images, stats, seen) for images in testing.values()]
-    prepared = prepare_training_split(cfg, training.split, vocabulary)
+    prepared = prepare_training_split(cfg, without_novel(cfg, few) if few else base, vocabulary, training.split)
     validation = _validation(cfg, validating, stats, seen)
     return RunData(
         training=prepared,
         stats=stats,
-        names_of_start=start.names_of_weights(cfg, as_read.vocabulary),
+        names_of_start=names_of_start,
         validation=validation,
         tests=dict(zip(result_folders(cfg, tuple(testing)), tests, strict=True)),
         seen=seen,
-        record=records.training_record(cfg, whole, validation.evaluation_set.split if validation else None),
+        record=records.training_record(cfg, whole, validation.evaluation_set.recorded if validation else None),
     )
 
 
@@ -108,15 +115,16 @@ def overfitted_images(cfg: CfgNode, training: Split) -> Split | None:
     return replace(training.only(rows), name=f"{len(rows):,} images of {training.name}")
 
 
-def _ancestors(cfg: CfgNode, start: Start) -> dict[Path, Seen]:
+def _ancestors(cfg: CfgNode, start: Start, names_of_start: Vocabulary) -> dict[Path, Seen]:
     """What each model that shapes this run has seen: the starting weights, and a first stage that is given."""
     if start.checkpoint is not None and start.resumed is not None:
         return {start.checkpoint.path: start.resumed.origin.seen}
     ancestors = {}
     for checkpoint in filter(None, (start.checkpoint, first_model(cfg, verify=False))):
-        seen = seen_by(cfg, checkpoint) if checkpoint.run else Seen()
-        learned_no_triplets = checkpoint is start.checkpoint and start.detector_only
-        ancestors[checkpoint.path] = Seen(seen.training, seen.validation) if learned_no_triplets else seen
+        seen = seen_by(cfg, checkpoint) if checkpoint.run else Seen(names=names_of_start)
+        if checkpoint is start.checkpoint and start.detector_only:  # it has learned no predicates
+            seen = Seen(seen.training, seen.validation, replace(seen.names, predicates=()))
+        ancestors[checkpoint.path] = seen
     return ancestors
 
 
@@ -134,7 +142,7 @@ def _validation(cfg: CfgNode, images: Images | None, stats: DatasetStats, seen: 
                 "the plateau schedule needs SOLVER.TO_VAL True and a DATASETS.VAL, or it would never decay"
             )
         return None
-    evaluation_set = build_evaluation_set(cfg, images, stats, seen)
+    evaluation_set = build_evaluation_set(cfg, images, stats, seen, chooses=True)
     metric = validation_metric(schema.flatten(cfg))
     names = evaluation_set.evaluator().metric_names()
     if metric not in names:

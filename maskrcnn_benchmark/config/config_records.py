@@ -19,8 +19,12 @@ from maskrcnn_benchmark.config.schema import (
     Flat,
 )
 from maskrcnn_benchmark.runs.record import (
+    ACROSS,
     BEST,
+    NOVEL,
+    TEST_SET,
     TRAINING_SET,
+    UNLESS_SET,
     UNSET,
     VALIDATION_SET,
     WEIGHTS,
@@ -32,7 +36,7 @@ from maskrcnn_benchmark.runs.record import (
 
 _IMAGENET = Content("ImageNet", {"weights": "ImageNet"})
 _FILES_OF_A_RUN = (
-    *(TRAINING_SET, VALIDATION_SET, DETECTIONS, "GLOVE_DIR", TEXT_ENCODER, HUB_DETECTOR),
+    *(TRAINING_SET, VALIDATION_SET, NOVEL, DETECTIONS, "GLOVE_DIR", TEXT_ENCODER, HUB_DETECTOR),
     *(WEIGHT, DETECTOR_WEIGHTS, BODY_WEIGHTS, FIRST_MODEL),
 )
 
@@ -49,8 +53,10 @@ def named_training_record(values: Flat) -> Record:
 def named_test_record(values: Flat, data: Mapping[str, Content]) -> Record:
     """`data` has the weights and the splits."""
     record = _named_record(
-        schema.defaults() | values, Role.OF_WEIGHTS | Role.TEST, (DETECTIONS, ZERO_SHOT, HUB_DETECTOR)
+        schema.defaults() | values, Role.OF_WEIGHTS | Role.TEST, (NOVEL, DETECTIONS, ZERO_SHOT, HUB_DETECTOR)
     )
+    if data.keys().isdisjoint([TEST_SET, VALIDATION_SET]):  # nothing is scored
+        record = record.without([NOVEL, ACROSS])
     return replace(record, inputs={**data, **record.inputs})
 
 
@@ -58,7 +64,7 @@ def for_validation(test: Record, values: Flat) -> Record:
     """What a validation metric depends on, besides the weights."""
     metric = validation_metric(values)
     of_validation = {"SOLVER.VAL_METRIC": metric, "SOLVER.VAL_AS_TEST": values.get("SOLVER.VAL_AS_TEST", False)}
-    record = replace(test, settings={**test.settings, **of_validation}, plugins=())
+    record = replace(test, settings={**test.settings, **of_validation}, plugins=()).without([ACROSS])
     return record if "zR" in metric else record.without([ZERO_SHOT])
 
 
@@ -85,4 +91,5 @@ def _named_record(values: Flat, roles: Role, file_keys: tuple[str, ...]) -> Reco
     in_use = keys_in_use(values, roles)
     inputs = {key: named(values[key]) for key in file_keys if key in in_use}
     plugins = tuple(Content(Path(plugin).name) for plugin in values["PLUGINS"])
-    return Record(settings_in_use(values, roles), inputs, plugins)
+    record = Record(settings_in_use(values, roles), inputs, plugins)
+    return record.without([key for key in UNLESS_SET if not values[key]])

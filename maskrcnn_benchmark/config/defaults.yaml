@@ -21,6 +21,8 @@ DATASETS:
   TEST: {default: [], file: true, role: test, help: "The test sets, each scored alone"}
   OVERFIT: {default: 0, role: training, help: "Train, validate and test on only this many training images, to see whether a model can learn at all. 0 is off"}
   TO_TEST: {default: "", choices: ["", train, val, test], file: true, role: test, help: "`sgg test` reads that split instead of TEST"}
+  NOVEL: {default: "", file: true, role: [training, test], help: "Names to withhold from training, and to score apart: ovd, ovr, ovdr, or a file of your own lists"}
+  ACROSS: {default: false, role: test, help: "The test sets may be other data sets. Images that the model has seen are left out, and names that it lacks count as missed"}
   DETECTIONS: {default: "", file: true, role: [training, test], when: head, help: "A COCO results file: SGDet on another detector's boxes"}
   PROTOCOL: {default: "", choices: ["", vg, open_images], role: test, help: "The metrics. Empty goes by the data set"}
   VG_VAL_IMAGES: {default: 5000, range: [1], file: true, role: [training, test], help: "How many training images of Visual Genome, GQA-200 or PSG validate"}

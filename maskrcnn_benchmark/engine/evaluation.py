@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from maskrcnn_benchmark.evaluation.details import example_images, example_of
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matching, pairs_near_truth
+from maskrcnn_benchmark.evaluation.widening import Widening
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.modeling.layers.fourier import fourier_convolutions
 from maskrcnn_benchmark.modeling.models.base import Model
@@ -29,8 +30,10 @@ from maskrcnn_benchmark.runs.stored import DETAILS, PREDICTIONS
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
 from maskrcnn_benchmark.structures.batch import Batch
+from maskrcnn_benchmark.structures.novel import Novel
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 _BATCHES_PER_EXCHANGE = 8  # processes wait for each other only this often
 _IMAGES_PER_STOP_CHECK = 16
@@ -44,16 +47,27 @@ class EvaluationSet:
     """A validation or test split, checked and ready to score."""
 
     prepared: PreparedSplit  # numbered as the model reads it
-    split: Split  # numbered by the names that are predicted and scored, which may be a part of the model's
+    split: Split  # numbered by the names that are scored
     stats: DatasetStats  # of the training set, for those names
     task: Task
     zero_shot: ZeroShot | None
     groups: PredicateGroups | None
     matching: Matching
     marks: ResultMarks  # what a reader must know of any result on it
+    names: Vocabulary  # those of the split that the model predicts. It lacks any others
+    novel: Novel | None
+    recorded: Split  # what a record knows it by: the split before any image or name was left out
 
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.split, self.task, self.zero_shot, self.groups, self.matching)
+        return Evaluator(self.split, self.task, self.zero_shot, self.groups, self.matching, self.novel)
+
+    def as_scored(self, image: int, prediction: Prediction) -> Prediction:
+        """A prediction for the `prepared` image, in the `names`, as one for the split's."""
+        return prediction if self._widening is None else self._widening(image, prediction)
+
+    @cached_property
+    def _widening(self) -> Widening | None:
+        return None if self.names == self.split.vocabulary else Widening(self.names, self.split, self.task)
 
 
 def map_images(
@@ -87,7 +101,7 @@ def evaluate(
     It raises Interrupted soon after `stop` gains an entry on any process.
     """
     split, task, marks = evaluation_set.split, evaluation_set.task, evaluation_set.marks
-    model = model.for_names(split.vocabulary)
+    model = model.for_names(evaluation_set.names)
     timings: _Timings = []
     predictions = map_images(model, evaluation_set.prepared, partial(_best_pairs, model, timings))
     evaluator = evaluation_set.evaluator() if rank() == 0 else None
@@ -100,7 +114,8 @@ def evaluate(
             from maskrcnn_benchmark.evaluation.formats.h5_predictions import prediction_writer
 
             write = stack.enter_context(prediction_writer(keep_in / PREDICTIONS, split.vocabulary, task, marks))
-        for image, prediction in predictions:
+        for image, predicted in predictions:
+            prediction = evaluation_set.as_scored(image, predicted)
             if image % _IMAGES_PER_STOP_CHECK == 0 and any(gather(bool(stop))):
                 raise Interrupted
             if evaluator is not None:

@@ -14,6 +14,8 @@ SOURCE = "source"  # of the built-in parts in use
 TRAINING_SET = "DATASETS.TRAIN"
 VALIDATION_SET = "DATASETS.VAL"
 TEST_SET = "DATASETS.TEST"
+NOVEL = "DATASETS.NOVEL"
+ACROSS = "DATASETS.ACROSS"
 FINAL, BEST = "model_final.pth", "model_best.pth"  # the names of the weights that a run keeps
 RECORD_VERSION = 4  # it rises when a setting comes to mean something else
 
@@ -36,6 +38,7 @@ class Content:
 
 
 UNSET = Content("")
+UNLESS_SET = {NOVEL: UNSET, ACROSS: False}  # a record holds these keys only if they have other values
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Record:
 
     def entries(self) -> dict[str, Any]:
         """All that is compared, by key."""
-        return {**self.settings, **self.inputs, PLUGINS: self.plugins, HISTORY: self.history}
+        return {**UNLESS_SET, **self.settings, **self.inputs, PLUGINS: self.plugins, HISTORY: self.history}
 
     def differences(self, new: "Record") -> list[Difference]:
         """The entries that differ in `new`.

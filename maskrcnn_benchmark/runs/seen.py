@@ -6,7 +6,7 @@ A checkpoint keeps a few 64-bit marks for each image, so the answer does not nee
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -17,7 +17,8 @@ from maskrcnn_benchmark.common.digests import mark_of
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.runs.image_digests import image_digests
 from maskrcnn_benchmark.structures.annotations import Split
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
+from maskrcnn_benchmark.structures.subsets import united
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 _NONE = 0  # in place of a mark, for an image without boxes or without a file
 _SAME_BOX = 1.0  # pixels; conversions round and clip
@@ -34,14 +35,11 @@ class Seen:
 
     training: np.ndarray = field(default_factory=_nothing)  # [K] `Images.marks`
     validation: np.ndarray = field(default_factory=_nothing)  # [K] likewise, of those that chose among checkpoints
-    names: Vocabulary = field(default_factory=lambda: Vocabulary((), ()))
+    names: Vocabulary = field(default_factory=lambda: Vocabulary((), ()))  # those that it was trained with
     triplets: np.ndarray = field(default_factory=_nothing)  # [K] those trained on, as `names.triplet_codes`
 
     def __or__(self, other: "Seen") -> "Seen":
-        names = Vocabulary(
-            (*self.names.objects, *absent_names(other.names.objects, self.names.objects)),
-            (*self.names.predicates, *absent_names(other.names.predicates, self.names.predicates)),
-        )
+        names = united(self.names, other.names)
         return Seen(
             training=_distinct(self.training, other.training),
             validation=_distinct(self.validation, other.validation),
@@ -62,8 +60,12 @@ class Images:
     sizes agree beyond chance.
     """
 
-    def __init__(self, split: Split):
+    def __init__(self, split: Split, whole: Split | None = None):
         self.split = split
+        self.whole = whole or split  # before any images were left out
+
+    def without(self, ids: Collection[str]) -> "Images":
+        return Images(self.split.only(np.flatnonzero([each not in ids for each in self._ids])), self.whole)
 
     @cached_property
     def marks(self) -> np.ndarray:

@@ -11,14 +11,16 @@ import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names
+from maskrcnn_benchmark.assembly.data import build_catalog, build_evaluation_set, dataset_names
 from maskrcnn_benchmark.assembly.loader import (
     WeightSource,
     checkpoint_for_config,
-    refuse_testing_on_seen,
+    load_model,
     refuse_validating_on_seen,
     seen_by,
 )
+from maskrcnn_benchmark.assembly.unseen_images import unseen_part
+from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.common.distributed import from_first_process, rank
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.files import write_json
@@ -45,7 +47,8 @@ from maskrcnn_benchmark.runs.stored import read_curve
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split
 from maskrcnn_benchmark.structures.batch import Batch
 from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.workflows.test import TestedWeights, load_for_testing
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.workflows.test import TestedWeights, statistics_of
 
 logger = logging.getLogger(__name__)
 
@@ -76,12 +79,14 @@ def run_curve(cfg: CfgNode, weight_source: WeightSource, span: Range, goal: Goal
 
     with start_runtime(machine_settings(cfg)) as runtime, logging_to(output):
         seen = seen_by(cfg, checkpoint)
-        splits = _read_splits(cfg, seen, checkpoint.path)
+        stats, splits = _read_splits(cfg, seen, checkpoint)
         weights = TestedWeights.of(checkpoint)
-        record = _record(cfg, weights, [images.split for images in splits], key)
+        record = _record(cfg, weights, [images.whole for images in splits], key)
         if path.exists():
             read_curve(path)  # refuse now if it is a file of the user's
-        model, evaluation_sets = load_for_testing(cfg, checkpoint, splits, seen, runtime)
+        logger.info(f"Testing {checkpoint.path}")
+        evaluation_sets = [build_evaluation_set(cfg, each, stats, seen, chooses=each is splits[0]) for each in splits]
+        model = load_model(cfg, checkpoint, stats, runtime)
         validation, *tests = (weights.marking(cfg, evaluation_set) for evaluation_set in evaluation_sets)
         goal.check(validation.evaluator().metric_names())
 
@@ -108,17 +113,19 @@ def _option_key(cfg: CfgNode, wanted: str | None) -> str:
     raise InputError(f"the scorer {cfg.TEST.RELATION.SCORER.NAME}: {problem}")
 
 
-def _read_splits(cfg: CfgNode, seen: Seen, weights: Path) -> list[Images]:
-    """The validation split, and then the test splits."""
-    catalog = build_catalog(cfg)
+def _read_splits(cfg: CfgNode, seen: Seen, checkpoint: Checkpoint) -> tuple[DatasetStats, list[Images]]:
+    """The model's statistics; the validation split, and then the test splits."""
+    catalog, weights = build_catalog(cfg), checkpoint.path
     validation = Images(catalog.read_together(dataset_names(cfg, "VAL")))
-    tests = [Images(catalog.read(name)) for name in cfg.DATASETS.TEST]
+    stats = statistics_of(cfg, checkpoint, validation)
+    tests = [
+        unseen_part(cfg, Images(catalog.read(name)), stats.vocabulary, seen, weights) for name in cfg.DATASETS.TEST
+    ]
     for test in tests:
         other_set = f"the validation set {validation.split.name}"
         test.refuse(test.shared_with(validation), other_set, ", so a value would be chosen on test images")
-        refuse_testing_on_seen(test, seen, weights)
     refuse_validating_on_seen(validation, seen, weights)
-    return [validation, *tests]
+    return stats, [validation, *tests]
 
 
 def _record(cfg: CfgNode, weights: TestedWeights, splits: Sequence[Split], varied_key: str) -> ResultRecord:
@@ -133,7 +140,7 @@ def _record(cfg: CfgNode, weights: TestedWeights, splits: Sequence[Split], varie
 
 def _evaluate_each(loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set: EvaluationSet) -> list[Result]:
     """The split's result under each scorer."""
-    model = loaded.for_names(evaluation_set.split.vocabulary)
+    model = loaded.for_names(evaluation_set.names)
     assert isinstance(model, TwoStage)
     scorers = [part.build(model.spec.stats).to(model.device) for part in parts]
     if model.scorer.observes:
@@ -145,7 +152,7 @@ def _evaluate_each(loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set:
     with closing(map_images(model, evaluation_set.prepared, compute)) as images:
         for image, predictions in images:
             for number, evaluator in enumerate(evaluators):
-                evaluator.add(image, predictions[number])
+                evaluator.add(image, evaluation_set.as_scored(image, predictions[number]))
     return from_first_process([replace(evaluator.result(), marks=evaluation_set.marks) for evaluator in evaluators])
 
 

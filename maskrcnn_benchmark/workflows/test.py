@@ -14,13 +14,12 @@ from maskrcnn_benchmark.assembly.loader import (
     checkpoint_for_config,
     load_model,
     model_vocabulary,
-    refuse_testing_on_seen,
     seen_by,
     statistics_for_testing,
 )
 from maskrcnn_benchmark.assembly.start import has_random_backbone
+from maskrcnn_benchmark.assembly.unseen_images import unseen_part
 from maskrcnn_benchmark.checkpoint.content import Checkpoint
-from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.distributed import rank
 from maskrcnn_benchmark.common.files import write_json, write_text
 from maskrcnn_benchmark.config import schema
@@ -35,8 +34,10 @@ from maskrcnn_benchmark.report.tables.results import format_per_predicate, forma
 from maskrcnn_benchmark.runs.record import Content, Record
 from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.result_folders import new_result
-from maskrcnn_benchmark.runs.seen import Images, Seen
+from maskrcnn_benchmark.runs.seen import Images
 from maskrcnn_benchmark.runs.stored import CONFIG, METRICS
+from maskrcnn_benchmark.structures.statistics import DatasetStats
+from maskrcnn_benchmark.structures.subsets import lacked_by
 
 logger = logging.getLogger(__name__)
 
@@ -70,23 +71,20 @@ def run_testing(cfg: CfgNode, weight_source: WeightSource) -> None:
         names = dataset_names(cfg, cfg.DATASETS.TO_TEST.upper() or "TEST")
         tests = [Images(build_catalog(cfg).read(name)) for name in names]
         seen = seen_by(cfg, checkpoint)
+        stats = statistics_of(cfg, checkpoint, tests[0])
         if cfg.DATASETS.TO_TEST not in ("train", "val"):
-            for images in tests:
-                refuse_testing_on_seen(images, seen, checkpoint.path)
-        model, evaluation_sets = load_for_testing(cfg, checkpoint, tests, seen, runtime)
+            tests = [unseen_part(cfg, images, stats.vocabulary, seen, checkpoint.path) for images in tests]
+        logger.info(f"Testing {checkpoint.path}")
+        evaluation_sets = [build_evaluation_set(cfg, images, stats, seen) for images in tests]
+        model = load_model(cfg, checkpoint, stats, runtime)  # after the splits, since checking those is quicker
         for evaluation_set, output in zip(evaluation_sets, result_folders(cfg, names), strict=True):
             test_and_save(cfg, model, weights, evaluation_set, output)
 
 
-def load_for_testing(
-    cfg: CfgNode, checkpoint: Checkpoint, tests: list[Images], seen: Seen, runtime: Runtime
-) -> tuple[Model, list[EvaluationSet]]:
-    """The model, and the splits in its vocabulary. The splits are checked first, since that is quicker."""
-    logger.info(f"Testing {checkpoint.path}")
-    vocabulary = model_vocabulary(checkpoint, tests[0].split.vocabulary, schema.has_relations(cfg))
-    stats = statistics_for_testing(cfg, checkpoint, vocabulary)
-    evaluation_sets = [build_evaluation_set(cfg, images, stats, seen) for images in tests]
-    return load_model(cfg, checkpoint, stats, runtime), evaluation_sets
+def statistics_of(cfg: CfgNode, checkpoint: Checkpoint, images: Images) -> DatasetStats:
+    """The model's names and counts. Another framework's file takes its names from the `images`."""
+    vocabulary = model_vocabulary(checkpoint, images.split.vocabulary, schema.has_relations(cfg))
+    return statistics_for_testing(cfg, checkpoint, vocabulary)
 
 
 def test_and_save(
@@ -96,7 +94,7 @@ def test_and_save(
     model.check_ready()
     if rank() > 0:
         return evaluate(model, evaluation_set)
-    test_record = records.test_record(cfg, records.test_inputs(cfg, weights.content, evaluation_set.split))
+    test_record = records.test_record(cfg, records.test_inputs(cfg, weights.content, evaluation_set.recorded))
     record = result_record(weights.training, test_record)
     counts = evaluation_set.stats.predicate_counts[1:]
     with new_result(output) as staging:
@@ -108,6 +106,7 @@ def test_and_save(
             step=weights.step,
             seed=cfg.SEED,
             training_counts=counts.tolist() if counts.any() else None,
+            lacking=lacked_by(evaluation_set.names, evaluation_set.split.vocabulary),
             parts=_parts_of(cfg) if schema.has_head(cfg) else {},
         )
         write_text(staging / CONFIG, dump_config(cfg))

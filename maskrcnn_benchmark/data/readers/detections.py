@@ -36,6 +36,14 @@ class SplitDetections:
     def __getitem__(self, image: int) -> Detections:
         return Detections(self.boxes[image], self.labels[image], self.scores[image])
 
+    def only(self, images: np.ndarray, num_classes: int) -> "SplitDetections":
+        """Those of the images in the [I] mask, whose labels are below `num_classes`."""
+        is_kept = images[self.labels.images] & (self.labels.rows < num_classes)
+        starts = self.labels.where(is_kept).starts[np.append(images, True)]
+        return SplitDetections(
+            *(Ragged(table.rows[is_kept], starts) for table in (self.boxes, self.labels, self.scores))
+        )
+
 
 def read_detections(path: Path, split: Split, file_vocabulary: Vocabulary, limit: int) -> SplitDetections:
     """Each image's `limit` most confident detections, labelled as `split` is.
