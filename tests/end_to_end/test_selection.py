@@ -186,6 +186,7 @@ def test_on_slurm_the_next_command_submits_the_winners_test(sweep, output, monke
         ("SELECT: F@100\nSET: {DATASETS.VAL: shapes/test.json}", "would be chosen on test images"),
         ("SELECT: F@100\nSET: {DATASETS.VAL: shapes/train.json}", "is also in the training set"),
         ("SELECT: F@100\nSET: {DATASETS.VAL: [shapes/val.json, shapes/test.json]}", "one validation set"),
+        ("SELECT: F@100\nSET: {DATASETS.NOVEL: ovr}", "DATASETS.NOVEL would choose the model"),
         ("SELECT: F@100\nGRID: {DATASETS.VAL: [shapes/val.json, other.json]}", "differ in DATASETS.VAL"),
         ("SELECT: F@100\nGRID: {USE_GT_OBJECT_LABEL: [true, false]}", "differ in the task"),
         ("SELECT: F@100\nGRID: {MATCHING: [many_to_one, one_to_one]}", "differ in TEST.RELATION.MATCHING"),
@@ -210,3 +211,16 @@ def test_a_changed_validation_set_is_scored_again(sweep, shapes, tmp_path, outpu
     edited(shapes / "shapes/val.json", root / "shapes/val.json", lambda content: content["images"].pop())
     sgg(*command)
     assert len(table(output, "(4 images", "R@20")) == 2
+
+
+def test_across_data_sets_the_images_that_chose_are_left_out(sweep, shapes, tmp_path, output):
+    def annotated_again(content):
+        content["predicate_classes"][0] = "akin to"
+        content["images"] += read(validation)["images"]
+
+    validation = edited(shapes / "shapes/val.json", tmp_path / "val.json", lambda content: None)
+    other = edited(shapes / "shapes/test.json", tmp_path / "test.json", annotated_again)
+    command = [*sweep("SELECT: R@20"), "DATASETS.TEST", other, "DATASETS.ACROSS", True]
+    assert "would be chosen on test images" in refusal(*command)  # without TO_VAL, the model does not know them
+    sgg(*command, "TO_VAL", True)
+    assert read(output / "run/seed_0/inference/test/metrics.json")["images_left_out"] == 5

@@ -10,6 +10,7 @@ from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly.data import build_evaluation_set, dataset_names, result_folders
 from maskrcnn_benchmark.assembly.loader import CHOSEN_ON_TRAINING_IMAGES
+from maskrcnn_benchmark.assembly.scored_names import for_task, has_other_names
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.report.rows import benchmark_title, grouped, with_shared_groups
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 # With the task, these say what a figure measures. A choice among their values would only find the easiest.
 _KEYS_OF_THE_MEASURE = (
-    *(f"DATASETS.{key}" for key in ("ROOT", "VAL", "TEST", "VG_VAL_IMAGES", "PROTOCOL", "NOVEL")),
+    *(f"DATASETS.{key}" for key in ("ROOT", "VAL", "TEST", "VG_VAL_IMAGES", "PROTOCOL", "NOVEL", "ACROSS")),
     *("TEST.RELATION.MATCHING", schema.ZERO_SHOT, f"{schema.RELATION}.LONGTAIL_PART_DICT"),
 )
 
@@ -56,7 +57,7 @@ def _refuse_unlike_candidates(runs: Sequence[PlannedRun]) -> None:
     measures = [{"the task": schema.task_of(planned.cfg), **schema.flatten(planned.cfg)} for planned in runs]
     for key in ("the task", *_KEYS_OF_THE_MEASURE):
         for planned, measure in zip(runs, measures, strict=True):
-            if measure.get(key) != measures[0].get(key):
+            if measure[key] != measures[0][key]:
                 raise InputError(
                     f"{runs[0].run.row!r} and {planned.run.row!r} differ in {key}, so their figures do not compare. "
                     "Set that in ROWS: each row chooses within its own GRID"
@@ -64,12 +65,17 @@ def _refuse_unlike_candidates(runs: Sequence[PlannedRun]) -> None:
 
 
 def _check_validation_set(progress: SweepProgress, cfg: CfgNode) -> None:
+    if cfg.DATASETS.NOVEL:
+        raise InputError("it scores all names of the validation set, so those of DATASETS.NOVEL would choose the model")
     names = dataset_names(cfg, "VAL")
     if len(names) > 1:
         raise InputError(f"it chooses on one validation set, and DATASETS.VAL names {len(names)}")
     validation, training = Images(progress.split(cfg, names)), progress.training_split(cfg)
     for name in cfg.DATASETS.TEST:
         test = Images(progress.split(cfg, (name,)))
+        is_other_data = has_other_names(for_task(cfg, test.split, training.vocabulary), training.vocabulary, None)
+        if is_other_data and cfg.DATASETS.ACROSS and cfg.SOLVER.TO_VAL:
+            continue  # its test leaves out the images that the model was validated on
         other_set = f"the validation set {validation.split.name}"
         test.refuse(test.shared_with(validation), other_set, ", so the winner would be chosen on test images")
     shared = validation.shared_with(Images(training))
