@@ -6,6 +6,7 @@ example:
   sgg convert vrd annotations_test.json --images sg_test_images --output datasets/vrd/test.json
   sgg convert open-images validation-vrd.csv --sizes sizes.csv --output datasets/oi/val.json
   sgg convert coco all.json --images photos --split 70 10 20 --output datasets/mine
+  sgg convert psg psg.json --panoptic coco --output datasets/psg_masks
   sgg convert visual-genome relationships.json --most-frequent 300 80 --output datasets/vg300.json
 """
 
@@ -42,6 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--classes", type=Path, metavar="FILE", help="the class names, as text, CSV or JSON")
     parser.add_argument("--predicates", type=Path, metavar="FILE", help="likewise. COCO: a rel.json with the relations")
     parser.add_argument(
+        "--panoptic", type=Path, metavar="DIR", help="PSG: keep the masks; pan_seg_file_name starts here"
+    )
+    parser.add_argument(
         "--most-frequent",
         nargs=2,
         type=positive_integer,
@@ -74,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
     if left_out:
         write_text(listing, "".join(f"{problem}\n" for problem in left_out))
     for path, records in zip(outputs, parts, strict=True):
-        write_json_split(path, conversion.vocabulary, records, conversion.category_ids)
+        write_json_split(path, conversion.vocabulary, records, conversion.category_ids, conversion.mask_fields)
         relations = sum(len(record.relations) for record in records)
         _say(f"Wrote {path}: {len(records):,} images, {relations:,} relations")
     left_out_counts = {}
@@ -133,6 +137,8 @@ def _read(arguments: argparse.Namespace) -> "Conversion":
             raise InputError(f"the {arguments.format} format names its own {option}, so it takes no --{option}")
     if arguments.most_frequent and arguments.format != "visual-genome":
         raise InputError("--most-frequent is for the visual-genome format, whose names are free text")
+    if arguments.panoptic and arguments.format != "psg":
+        raise InputError("--panoptic is for the psg format, which names a file of masks for each image")
     file = arguments.file
     view = View(arguments.annotated_as or "")
     if arguments.format == "json":
@@ -153,11 +159,11 @@ def _read_drafts(arguments: argparse.Namespace) -> "Conversion":
     from maskrcnn_benchmark.data.convert.coco import read_coco
     from maskrcnn_benchmark.data.convert.drafts import Conversion
     from maskrcnn_benchmark.data.convert.open_images import read_open_images
+    from maskrcnn_benchmark.data.convert.psg import read_psg_drafts
     from maskrcnn_benchmark.data.convert.visual_genome import read_raw_visual_genome
     from maskrcnn_benchmark.data.convert.vrd import read_vrd
-    from maskrcnn_benchmark.data.readers.benchmarks import read_gqa, read_psg
+    from maskrcnn_benchmark.data.readers.benchmarks import read_gqa
     from maskrcnn_benchmark.data.sources import GQA_NAMES_FILE
-    from maskrcnn_benchmark.structures.psg import ON_BOXES
 
     file, classes, predicates = arguments.file, arguments.classes, arguments.predicates
     match arguments.format:
@@ -170,7 +176,7 @@ def _read_drafts(arguments: argparse.Namespace) -> "Conversion":
         case "gqa200":
             return Conversion.of_benchmark(partial(read_gqa, file, classes or file.with_name(GQA_NAMES_FILE)))
         case "psg":
-            return Conversion.of_benchmark(partial(read_psg, file), remarks=[f"{ON_BOXES}."])
+            return read_psg_drafts(file, arguments.panoptic)
         case _:
             return read_raw_visual_genome(file, classes, predicates, arguments.most_frequent or _MOST_FREQUENT)
 

@@ -76,8 +76,8 @@ class Evaluator:
         if split.protocol is Protocol.OPEN_IMAGES and task is not Task.DETECTION:
             self._open_images = OpenImagesEvaluator(vocabulary.num_predicates)
 
-    def add(self, image: int, prediction: Prediction) -> None:
-        """Count one image, which is given as a row of the split."""
+    def add(self, image: int, prediction: Prediction, overlap: np.ndarray | None = None) -> None:
+        """Count one image, which is given as a row of the split. `overlap` is as for a Matcher."""
         record = self.split[image]
         has_relations = len(record.relations) > 0
         if self.task is Task.PREDCLS:  # the objects are given, whatever a prediction says of them
@@ -89,7 +89,7 @@ class Evaluator:
         if not has_relations or self.task is Task.DETECTION:
             return
 
-        matcher = Matcher(record, prediction, self.matching)
+        matcher = Matcher(record, prediction, self.matching, overlap)
         if self._open_images is None:
             unconstrained, _ = unconstrained_triplets(prediction)
         else:

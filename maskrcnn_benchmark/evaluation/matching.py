@@ -12,6 +12,7 @@ from maskrcnn_benchmark.structures.prediction import RANKS, Prediction
 MATCH_IOU = 0.5
 _NEAR_IOU = 0.45  # a little less, for rounding and for the IoU without the +1
 LIST_LENGTH = max(RANKS)  # no metric reads further down a ranked list
+NOT_OFFERED = -1.0  # the score of a predicate that is no guess at all, unlike one that scores 0
 _OPEN_IMAGES_PREDICATES_PER_PAIR = 2
 _OPEN_IMAGES_MIN_SCORE = 1e-5
 
@@ -51,9 +52,10 @@ def unconstrained_triplets(prediction: Prediction, per_pair: int | None = None) 
     triplet_scores = prediction.pair_scores()[rows, None] * predicate_scores  # [P, R - 1]
     if per_pair is not None:
         weaker_predicates = np.argsort(-predicate_scores, axis=1, kind="stable")[:, per_pair:]
-        np.put_along_axis(triplet_scores, weaker_predicates, -1.0, axis=1)
+        np.put_along_axis(triplet_scores, weaker_predicates, NOT_OFFERED, axis=1)
 
     best = _top(triplet_scores.ravel())
+    best = best[triplet_scores.ravel()[best] >= 0]
     best_rows, best_columns = np.divmod(best, triplet_scores.shape[1])
     return Triplets(pairs[best_rows], best_columns + 1), triplet_scores[best_rows, best_columns]
 
@@ -99,11 +101,14 @@ def object_matches(overlap: np.ndarray, same_label: np.ndarray, matching: Matchi
 class Matcher:
     """Compares one image's predicted objects with the true ones, once for all its lists of triplets."""
 
-    def __init__(self, record: ImageRecord, prediction: Prediction, matching: Matching):
+    def __init__(
+        self, record: ImageRecord, prediction: Prediction, matching: Matching, overlap: np.ndarray | None = None
+    ):
+        """`overlap` has the [true, predicted] IoUs of masks, where those count in place of the boxes."""
         self.record = record
         self.prediction = prediction
         self.boxes = prediction.boxes.astype(np.float32)  # single precision, as in the reference evaluators
-        self.overlap = overlaps(record.boxes, self.boxes, matching)  # [true, predicted]
+        self.overlap = overlaps(record.boxes, self.boxes, matching) if overlap is None else overlap
         self.same_label = record.labels[:, None] == prediction.labels  # [true, predicted]
         self.matches = object_matches(self.overlap, self.same_label, matching)  # [true, predicted]
         self._subject_matches = self.matches[record.relations[:, 0]]  # [M, N]

@@ -1,43 +1,37 @@
 """Scoring a file of predictions from any model."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from maskrcnn_benchmark.common import parsing
+from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
+from maskrcnn_benchmark.evaluation.formats.answers import LAYOUT
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
-from maskrcnn_benchmark.evaluation.formats.json_predictions import read_json_predictions
-from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, MATCH_IOU, Matching
+from maskrcnn_benchmark.evaluation.formats.json_predictions import output_in, read_json_predictions
+from maskrcnn_benchmark.evaluation.formats.output import Layout, Output, Outputs, Table, UnusableAnswer
+from maskrcnn_benchmark.evaluation.formats.psg_submission import read_submission, submission_at
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matching
+from maskrcnn_benchmark.evaluation.preparation import Preparation, Reading, check_output
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.runs.result import Result
-from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task
+from maskrcnn_benchmark.structures.annotations import Split, Task
 from maskrcnn_benchmark.structures.image_keys import BOXES_COMPARED, Keys, check_not_mixed_up, keys_of_images
+from maskrcnn_benchmark.structures.novel import Novel
 from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_MarkedPredictions = Iterator[tuple[str, Prediction | InputError, ResultMarks]]  # with each image's id
-_ROUNDING = 2  # pixels by which a model may move a box that it was given
-
-
-@dataclass
-class _Scoring:
-    """What one pass through a predictions file has found."""
-
-    evaluator: Evaluator
-    marks: ResultMarks
-    shortest_cut: int = LIST_LENGTH
-    best_boxes: dict[str, np.ndarray] = field(default_factory=dict)  # [N, 4] for every key of the file
-    faults: dict[str, str] = field(default_factory=dict)  # by key, for the images of the split
+_MISSING = "is not in the file"
 
 
 def evaluate_file(
@@ -47,6 +41,8 @@ def evaluate_file(
     zero_shot: ZeroShot | None,
     matching: Matching,
     passed_over: dict[str, int] | None = None,
+    novel: Novel | None = None,
+    reading: Reading | None = None,
 ) -> Result:
     """The metrics of a predictions file, the marks that it carries, and the outcomes, for comparing it with others.
 
@@ -54,57 +50,133 @@ def evaluate_file(
     their number. Every image of the split must be scored, since the figures of a part would be taken for the whole's.
     """
     check_evaluable(split, task, matching)
+    reading = reading or Reading()
     ids: Keys = split.ids.tolist()
-    scoring = _score(Evaluator(split, task, zero_shot, matching=matching), path, ids)
+    new_evaluator = partial(Evaluator, task=task, zero_shot=zero_shot, matching=matching, novel=novel)
+    scoring = _Scoring(path, ids, Preparation(split, task, matching, reading), new_evaluator)
     keys = keys_of_images(split, scoring.best_boxes)
-    if None not in keys and keys != ids:  # only the whole file shows that it has other keys
+    keys_by_id = [image_id if image_id in scoring.best_boxes else None for image_id in ids]
+    if keys != keys_by_id and (None not in keys or scoring.may_lack_images):  # only the whole file shows other keys
         logger.info(f"{path}: has other keys than the ids of {split.name}, and is matched by file name or number")
-        scoring = _score(Evaluator(split, task, zero_shot, matching=matching), path, keys)
+        scoring = _Scoring(path, keys, Preparation(split, task, matching, reading), new_evaluator)
     with blame(path):
-        _refuse_faults(scoring.faults)
-        if None in keys:
-            _refuse_missing(split, keys, scoring)
-        check_not_mixed_up(split, keys, scoring.best_boxes)
+        scoring.preparation.check_box_convention()
+        scoring.settle_failures(keys)
+        answered = [image for image, key in enumerate(keys) if len(scoring.best_boxes.get(key or "", ()))]
+        if scoring.has_scores or len(answered) == len(split):
+            check_not_mixed_up(split, keys, scoring.best_boxes)
+        elif answered:  # a failed answer is no sign that its boxes are under another id
+            check_not_mixed_up(split.only(np.array(answered)), [keys[image] for image in answered], scoring.best_boxes)
 
     if passed_over is not None:
-        passed_over["predictions for other images"] = len(scoring.best_boxes) - len(split)
+        passed_over["predictions for other images"] = len(scoring.best_boxes.keys() - keys)
         if task is not Task.DETECTION:
             passed_over["images without relations"] = int((split.relations.counts == 0).sum())
-    result = replace(scoring.evaluator.result(), marks=scoring.marks)
-    if task is Task.DETECTION:
-        return result
-    result = replace(result, outcomes=scoring.evaluator.outcomes.to_text())
-    return _cut_to(scoring.shortest_cut, result) if scoring.shortest_cut < LIST_LENGTH else result
+    return scoring.result()
 
 
-def _score(evaluator: Evaluator, path: Path, keys: Keys) -> _Scoring:
-    """Give the evaluator the prediction under each image's key."""
-    split, task = evaluator.split, evaluator.task
-    row_of = {key: row for row, key in enumerate(keys)}
-    predictions, marks = _read(path, split, task)
-    scoring = _Scoring(evaluator, marks)
-    bar = progress(predictions, "Scoring", len(split), "image")
-    for position, (key, prediction, image_marks) in enumerate(bar):
-        with blame(path), blame(f"image {key}"):
-            if key in scoring.best_boxes:
-                raise InputError("is given twice")
-            if key == str(position) and isinstance(prediction, Prediction):
-                _refuse_custom_prediction(prediction)
-        scoring.best_boxes[key] = _best_boxes(prediction)
-        if key not in row_of:
-            continue
+class _Scoring:
+    """One pass through a predictions file, which gives the evaluator the prediction under each image's key."""
+
+    def __init__(self, path: Path, keys: Keys, preparation: Preparation, new_evaluator: Callable[[Split], Evaluator]):
+        self.preparation = preparation
+        self.evaluator = new_evaluator(preparation.split)
+        self.has_scores = False  # the file has rows of scores, and not only lists of triplets
+        self.best_boxes: dict[str, np.ndarray] = {}  # [N, 4] for every key of the file
+        self._faults: dict[int, str] = {}  # by row of the split
+        self._shortest_cut = LIST_LENGTH
+        outputs, self._marks = _read(path, preparation.split, self.evaluator.task, preparation.reading)
+        row_of = {key: row for row, key in enumerate(keys)}
+        for position, (key, output) in enumerate(progress(outputs, "Scoring", len(keys), "image")):
+            with blame(path), blame(f"image {key}"):
+                if key in self.best_boxes:
+                    raise InputError("is given twice")
+                if key == str(position) and isinstance(output, Output):
+                    _refuse_custom_prediction(output.prediction)
+            is_answer = output.layout is Layout.LIST if isinstance(output, Output) else type(output) is UnusableAnswer
+            self.has_scores |= not is_answer
+            self.best_boxes[key] = _best_boxes(output.prediction if isinstance(output, Output) else output)
+            if key in row_of:
+                with blame(path):
+                    self._add(row_of[key], key, output)
+
+    def _add(self, image: int, key: str, output: Output | InputError) -> None:
         try:
-            if isinstance(prediction, InputError):
-                raise prediction
-            _check_prediction(prediction, split[row_of[key]], split, task)
+            if isinstance(output, InputError):
+                raise output
+            check_output(output)
         except InputError as error:
-            scoring.faults[key] = str(error)
-            continue
-        evaluator.add(row_of[key], prediction)
-        scoring.marks = scoring.marks.together_with(image_marks)
+            self._faults[image] = str(error)
+            return
+        prediction = self.preparation.in_true_names(output)
+        prediction = self.preparation.in_pixels(prediction, output.layout, image)
+        self.best_boxes[key] = _best_boxes(prediction)
+        try:
+            self.evaluator.add(image, *self.preparation.for_evaluator(prediction, output, image))
+        except InputError as error:
+            self._faults[image] = str(error)
+            return
+        self._marks = self._marks.together_with(output.marks)
         if prediction.is_cut:
-            scoring.shortest_cut = min(scoring.shortest_cut, len(prediction.pairs))
-    return scoring
+            self._shortest_cut = min(self._shortest_cut, len(prediction.pairs))
+
+    @property
+    def may_lack_images(self) -> bool:
+        """A language model may not answer, a table has no row for an empty graph, and the mask protocols allow it."""
+        return not self.has_scores or self.preparation.true_masks is not None
+
+    def settle_failures(self, keys: Keys) -> None:
+        """Refuse a fault among scores, which is a program's. An answer that is malformed or missing scores 0."""
+        split = self.preparation.split
+        missing = [image for image, key in enumerate(keys) if key is None]
+        has_nothing = len(self._faults) + len(missing) == len(split)
+        is_json_of_answers = not self.has_scores and self.preparation.reading.table is None
+        layout = f"\nNo answer can be read. Each image has 'rel_all_scores', or is like {LAYOUT}" * is_json_of_answers
+        if self._faults and (self.has_scores or has_nothing):
+            ids = split.ids[list(self._faults)].tolist()
+            more = f"\n{len(ids):,} images have a fault: {first_few(ids, 20)}" if len(ids) > 1 else ""
+            raise InputError(f"image {ids[0]}: {next(iter(self._faults.values()))}{layout or more}")
+        if missing and (has_nothing or not self.may_lack_images):
+            hint = ""
+            if has_nothing and "0" in self.best_boxes:
+                hint = "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids"
+            raise InputError(f"has no prediction for image {first_few(split.ids[missing].tolist())}{hint}{layout}")
+
+        boxes, pairs = np.zeros((0, 4)), np.zeros((0, 2), int)
+        nothing = Prediction(
+            boxes, np.zeros(0, int), np.zeros(0), pairs, np.zeros((0, split.vocabulary.num_predicates))
+        )
+        self._faults |= dict.fromkeys(missing, _MISSING)
+        for image in self._faults:
+            self.evaluator.add(image, nothing)
+        if self.evaluator.task is not Task.DETECTION:  # an image without relations is in no recall
+            self._faults = {image: cause for image, cause in self._faults.items() if len(split.relations[image])}
+
+    def result(self) -> Result:
+        preparation = self.preparation
+        marks = self._marks.together_with(replace(preparation.marks(), images_without_answer=len(self._faults)))
+        account = preparation.account()
+        if self._faults:
+            ids = preparation.split.ids
+            account["scored_as_zero"] = {str(ids[image]): cause for image, cause in sorted(self._faults.items())}
+        result = replace(self.evaluator.result(), marks=marks, reading=account)
+        if result.task is Task.DETECTION:
+            return result
+
+        result = replace(result, outcomes=self.evaluator.outcomes.to_text())
+        if not self.has_scores:  # a list has no confidences, and says nothing of the predicates that it leaves out
+            result = _without(lambda name: name == "mAP@0.5", replace(result, predicate_rank=None))
+        if preparation.reading.table and preparation.reading.table.has_best_predicates_only:
+            result = _without(lambda name: name.startswith("ng-"), result)
+        if self._shortest_cut < LIST_LENGTH:
+            result = _without(
+                partial(_reads_past, self._shortest_cut), replace(result, pairs_cut_to=self._shortest_cut)
+            )
+        if preparation.true_masks:
+            metrics = result.metrics | {"mAP@0.5": None, "InstR": preparation.instance_recall()}
+            digest = data_digest([result.split_digest, preparation.true_masks.digest()])
+            result = replace(result, metrics=metrics, split_digest=digest, on_masks=True, psg_on_boxes=False)
+        return result
 
 
 def _best_boxes(prediction: Prediction | InputError) -> np.ndarray:
@@ -115,77 +187,29 @@ def _best_boxes(prediction: Prediction | InputError) -> np.ndarray:
     return prediction.boxes[order[:BOXES_COMPARED]].astype(np.float32)
 
 
-def _refuse_missing(split: Split, keys: Keys, scoring: _Scoring) -> None:
-    missing = [image_id for image_id, key in zip(split.ids.tolist(), keys, strict=True) if key is None]
-    hint = ""
-    if len(missing) == len(split) and "0" in scoring.best_boxes:
-        hint = "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids"
-    raise InputError(f"has no prediction for image {first_few(missing)}{hint}")
-
-
-def _refuse_faults(faults: dict[str, str]) -> None:
-    if faults:
-        key, cause = next(iter(faults.items()))
-        others = f"\n{len(faults):,} images have a fault: {first_few(list(faults), 20)}" if len(faults) > 1 else ""
-        raise InputError(f"image {key}: {cause}{others}")
-
-
-def _read(path: Path, split: Split, task: Task) -> tuple[_MarkedPredictions, ResultMarks]:
-    """The predictions in the split's vocabulary, and the marks of the whole file. JSON marks each image instead."""
+def _read(path: Path, split: Split, task: Task, reading: Reading) -> tuple[Outputs, ResultMarks]:
+    """Each image's output, and the marks of the whole file. The other formats than HDF5 mark each image instead."""
+    truth = split.vocabulary
+    if reading.table is not None:
+        return _read_table(path, reading.table, truth, task), ResultMarks()
+    if submission := submission_at(path):
+        return read_submission(submission, split), ResultMarks()
     if not (path.is_file() and h5py.is_hdf5(path)):
-        return read_json_predictions(path, split.vocabulary, task), ResultMarks()
+        return read_json_predictions(path, truth, task), ResultMarks()
     stored = StoredPredictions(path)
     if stored.task is not task:
         raise InputError(f"{path}: holds {stored.task} predictions, not {task}")
-    with blame(split.name):
-        split.vocabulary.translation(stored.vocabulary)  # refuses other class names
-    predictions = (
-        (image_id, prediction.translated(stored.vocabulary, split.vocabulary), ResultMarks())
-        for image_id, prediction in stored
-    )
-    return predictions, stored.marks.of_subset(len(split))
+    if not (reading.synonyms or reading.encoder):
+        with blame(split.name):
+            truth.translation(stored.vocabulary)  # refuses other class names
+    outputs = ((image_id, Output(prediction, stored.vocabulary, Layout.STORED)) for image_id, prediction in stored)
+    return outputs, stored.marks.of_subset(len(split))
 
 
-def _check_prediction(prediction: Prediction, record: ImageRecord, split: Split, task: Task) -> None:
-    num_boxes = len(prediction.boxes)
-    num_pairs = len(prediction.pairs)
-    if not num_boxes == len(prediction.labels) == len(prediction.scores):
-        raise InputError(
-            f"has {num_boxes} boxes, {len(prediction.labels)} labels and {len(prediction.scores)} box scores"
-        )
-    parsing.check_box_count(num_boxes)
-    if num_pairs != len(prediction.predicate_scores):
-        raise InputError(f"has {num_pairs} pairs but {len(prediction.predicate_scores)} rows of scores")
-    if prediction.scores.min(initial=0) < 0 or prediction.predicate_scores.min(initial=0) < 0:
-        raise InputError("has a negative score; scores are multiplied, so logits must become probabilities first")
-    parsing.check_labels(prediction.labels, len(split.vocabulary.objects), "label")
-    parsing.check_box_rows(prediction.pairs, num_boxes, "pair")
-    _check_no_pair_repeats(prediction.pairs, num_boxes)
-    if not task.boxes_given:
-        parsing.check_boxes(prediction.boxes, record.width, record.height, predicted=True)
-    elif num_boxes:
-        _check_are_true_boxes(prediction.boxes, record, task)
-
-
-def _check_no_pair_repeats(pairs: np.ndarray, num_boxes: int) -> None:
-    subjects, objects = pairs.T
-    counts = np.bincount(subjects * num_boxes + objects)
-    if counts.max(initial=0) > 1:
-        subject, object_ = divmod(int(counts.argmax()), num_boxes)
-        raise InputError(f"lists the pair [{subject}, {object_}] more than once")
-
-
-def _check_are_true_boxes(boxes: np.ndarray, record: ImageRecord, task: Task) -> None:
-    """Refuse other boxes than the given ones. A model may hand them back clipped or rounded."""
-    if len(boxes) != len(record.boxes):
-        raise InputError(f"has {len(boxes)} boxes, but in {task} they are the {len(record.boxes)} true ones")
-    predicted = box_ops.clip(boxes.astype(float), record.width, record.height)
-    true = box_ops.clip(record.boxes.astype(float), record.width, record.height)
-    overlaps_too_little = box_ops.iou(predicted, true) < MATCH_IOU
-    is_beyond_rounding = abs(predicted - true).max(1) > _ROUNDING
-    moved = np.flatnonzero(overlaps_too_little & is_beyond_rounding)
-    if len(moved):
-        raise InputError(f"box {moved[0]} is not true box {moved[0]}; in {task} they keep their order and pixels")
+def _read_table(path: Path, table: Table, truth: Vocabulary, task: Task) -> Outputs:
+    with blame(path):
+        for image_id, graph in table.graphs():
+            yield image_id, output_in(graph, truth, truth, task)
 
 
 def _refuse_custom_prediction(prediction: Prediction) -> None:
@@ -210,14 +234,14 @@ def _is_descending(scores: np.ndarray) -> bool:
     return bool((scores[1:] <= scores[:-1] * (1 + 1e-4)).all())
 
 
-def _cut_to(num_pairs: int, result: Result) -> Result:
-    """The result without the metrics that would be too low, since the lists were cut to `num_pairs`."""
-    metrics = {name: None if _reads_past(num_pairs, name) else value for name, value in result.metrics.items()}
+def _without(is_left_out: Callable[[str], bool], result: Result) -> Result:
+    """The result without the metrics of some names, which would be too low."""
+    metrics = {name: None if is_left_out(name) else value for name, value in result.metrics.items()}
     by_size = result.by_size
-    if num_pairs < result.main_rank:
-        by_size = {size: figures | {f"R@{result.main_rank}": None} for size, figures in by_size.items()}
-    per_predicate = {name: values for name, values in result.per_predicate.items() if not _reads_past(num_pairs, name)}
-    return replace(result, metrics=metrics, per_predicate=per_predicate, by_size=by_size, pairs_cut_to=num_pairs)
+    if is_left_out(main_recall := f"R@{result.main_rank}"):
+        by_size = {size: figures | {main_recall: None} for size, figures in by_size.items()}
+    per_predicate = {name: values for name, values in result.per_predicate.items() if not is_left_out(name)}
+    return replace(result, metrics=metrics, per_predicate=per_predicate, by_size=by_size)
 
 
 def _reads_past(num_pairs: int, metric: str) -> bool:

@@ -21,6 +21,7 @@ import numpy as np
 from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.common.escaping import csv_text
 from maskrcnn_benchmark.common.files import atomic_path, read_json, write_json
+from maskrcnn_benchmark.data.readers.triplet_table import SCORING_COLUMNS, scoring_cells
 from maskrcnn_benchmark.evaluation.formats.json_predictions import json_entry, json_prediction_writer, prediction_in
 from maskrcnn_benchmark.inference.entries import Entry, merged
 from maskrcnn_benchmark.inference.predictor import Predicted
@@ -113,6 +114,7 @@ class Archive:
             features = {"objects": prediction.object_features, "pairs": prediction.pair_features}
             _save_features(self._store / f"new/{entry.key}{frame}.npz", predicted.id, features)
         head = {"frame": frame, "size": predicted.source.record.size, "rows": _table_rows(predicted.graph)}
+        head["scoring"] = scoring_cells(prediction, meaning)
         with (self._store / f"{entry.key}.part").open("ab") as file:
             file.write(json.dumps(head).encode() + b"\t" + json_entry(prediction, meaning) + b"\n")
             file.flush()
@@ -156,15 +158,20 @@ class Archive:
             (self._store / _TABLE).open("w", encoding="utf-8-sig", errors="replace", newline="") as table,
             json_prediction_writer(self._store / _PREDICTIONS) as write_entry,
         ):
-            table.write(csv_text([_COLUMNS]))
+            table.write(csv_text([_COLUMNS + SCORING_COLUMNS]))
             for entry in entries:
-                last_cell = csv_text([("", entry.picture if has_pictures else "")])
+                picture_cell = csv_text([("", entry.picture if has_pictures else "", "")]).removesuffix("\n")
                 for line in self._lines(entry):
                     tab = line.index(b"\t")
                     head = json.loads(line[:tab])
                     image_id = entry.id + head["frame"]
                     first_cell = csv_text([(image_id, "")]).removesuffix("\n")
-                    table.write("".join([first_cell + row + last_cell for row in head["rows"]]))
+                    if "scoring" not in head:  # release 0.5 stored it
+                        fields = json.loads(line[tab + 1 :])
+                        prediction = prediction_in(fields, len(fields["predicate_classes"]) + 1)
+                        head["scoring"] = scoring_cells(prediction, fields)
+                    rows = zip(head["rows"], head["scoring"], strict=True)
+                    table.write("".join([f"{first_cell}{row}{picture_cell}{cells}\n" for row, cells in rows]))
                     write_entry(image_id, line[tab + 1 : -1])
                     count += 1
         return count

@@ -10,10 +10,14 @@ import h5py
 
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.data.catalog import Catalog, short_name
+from maskrcnn_benchmark.data.convert.psg import read_true_masks
+from maskrcnn_benchmark.data.readers.triplet_table import read_table
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
+from maskrcnn_benchmark.evaluation.formats.psg_submission import submission_at
 from maskrcnn_benchmark.evaluation.intervals import Gap
 from maskrcnn_benchmark.evaluation.matching import Matching
 from maskrcnn_benchmark.evaluation.prediction_file import evaluate_file
+from maskrcnn_benchmark.evaluation.preparation import Reading
 from maskrcnn_benchmark.evaluation.zero_shot import zero_shot_for
 from maskrcnn_benchmark.report.gaps import Method, gaps, what_differs
 from maskrcnn_benchmark.report.rows import by_name, column_title, told_apart, with_shared_groups
@@ -21,6 +25,7 @@ from maskrcnn_benchmark.report.stored_tests import StoredTests
 from maskrcnn_benchmark.report.tables import percent, text_table
 from maskrcnn_benchmark.report.tables.notes import few_images_notes, notes_on_columns, notes_on_runs
 from maskrcnn_benchmark.report.tables.results import METRIC_ORDER
+from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.result_folders import was_moved_aside
 from maskrcnn_benchmark.runs.seeds import without_copies
 from maskrcnn_benchmark.runs.stored import METRICS, PREDICTIONS, Run, find_runs
@@ -88,17 +93,23 @@ def compare(first: Path, second: Path, scoring: Scoring) -> Comparison:
     for path in files.keys() - sides.keys():
         sides[path] = [_scored(file, path, scoring, beside, tests) for file in files[path]]
 
-    if differences := what_differs(sides[first][0].result, sides[second][0].result):
+    if differences := _what_differs(sides[first][0].result, sides[second][0].result):
         raise InputError(f"{first} and {second} cannot be compared: {'; '.join(differences)}")
     runs, num_first = with_shared_groups([*sides[first], *sides[second]]), len(sides[first])
     a, b = Method.of(runs[:num_first], tests), Method.of(runs[num_first:], tests)
     return Comparison(a, b, gaps(a, b))
 
 
+def _what_differs(a: Result, b: Result) -> list[str]:
+    return ["one is scored on masks and one on boxes"] if a.on_masks != b.on_masks else what_differs(a, b)
+
+
 def _prediction_files(path: Path) -> list[Path]:
     """The predictions at the path. There are none if it holds results."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
+    if submission := submission_at(path):
+        return [submission]
     if path.is_dir():
         has_results = any(path.rglob(METRICS))
         return [] if has_results else sorted(path.rglob("predictions.json")) or sorted(path.rglob(PREDICTIONS))
@@ -148,15 +159,23 @@ def _on_shared_test_sets(sides: dict[Path, list[Run]]) -> dict[Path, list[Run]]:
 def _one_method(path: Path, runs: Sequence[Run]) -> list[Run]:
     """The runs, which must be seeds of one method on one test set."""
     for run in runs:
-        if differences := what_differs(runs[0].result, run.result):
+        if differences := _what_differs(runs[0].result, run.result):
             raise InputError(f"{path}: holds several tests, as {differences[0]}; choose one with --test-set or --task")
     if all(run.record is None for run in runs):  # files of `sgg score`, which say nothing of their training
+        if len({_rules(run) for run in runs}) > 1:
+            files = first_few([run.result.marks.on_name(str(run.file)) for run in runs], 3, "; ")
+            raise InputError(f"{path}: holds results under different rules, and not seeds of one method: {files}")
         return [replace(run, label=str(path)) for run in runs] if len(runs) > 1 else list(runs)
     seeds = told_apart(without_copies(runs))
     names = list(by_name(seeds))
     if len(names) > 1:
         raise InputError(f"{path}: holds several methods, and not seeds of one: {first_few(names, 3, '; ')}")
     return seeds
+
+
+def _rules(run: Run) -> tuple[object, ...]:
+    """The user's choices in `sgg score` that change a figure."""
+    return run.result.marks.copies_kept, tuple(run.result.reading.get("names_matched_by", ()))
 
 
 def _scored(file: Path, given: Path, scoring: Scoring, beside: Run | None, tests: StoredTests) -> Run:
@@ -168,9 +187,11 @@ def _scored(file: Path, given: Path, scoring: Scoring, beside: Run | None, tests
     if protocol := scoring.protocol or (beside and beside.result.protocol):
         split = replace(split, protocol=Protocol(protocol))
     matching = Matching(scoring.matching or (beside.result.matching if beside else Matching.MANY_TO_ONE))
-    return Run(
-        str(given), file, evaluate_file(split, file, Task(task), zero_shot_for(split, scoring.zero_shot), matching)
-    )
+    reading = Reading(table=read_table(file))
+    if beside and beside.result.on_masks:
+        reading = replace(reading, true_masks=read_true_masks(Catalog(scoring.root or Path("datasets")), split.name))
+    zero_shot, novel = zero_shot_for(split, scoring.zero_shot), beside.result.novel if beside else None
+    return Run(str(given), file, evaluate_file(split, file, Task(task), zero_shot, matching, None, novel, reading))
 
 
 def _ground_truth(file: Path, scoring: Scoring, beside: Run | None, tests: StoredTests) -> Split:

@@ -40,6 +40,13 @@ class ResultMarks:
     images_left_out: int = _mark(
         0, "seen images left out", "Not the whole test set: {:,} images that the model has seen are left out"
     )
+    # Of another model's output
+    images_without_answer: int = _mark(
+        0, "answers missing", "Too low: {:,} of these images have no usable answer, and score 0", counts_images=True
+    )
+    copies_kept: bool = _mark(False, "copies kept", "Copies of a box count as objects, so no graph constraint holds")
+    names_by_synonyms: bool = _mark(False, "synonyms", "Synonyms count as the true names")
+    names_by_encoder: bool = _mark(False, "similar names", "Names that a text encoder finds similar count as true")
 
     @classmethod
     def from_fields(cls, content: Mapping[str, Any]) -> "ResultMarks":

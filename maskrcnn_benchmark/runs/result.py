@@ -27,6 +27,7 @@ class Benchmark(NamedTuple):
 
     protocol: Protocol
     matching: str
+    on_masks: bool
     images: int
     relations: frozenset[tuple[str, int]]  # each predicate with its count
     content: str  # the digest of its annotations, or else its file's name; after that of the novel names, if any
@@ -64,6 +65,8 @@ class Result:
     by_size: Mapping[str, Metrics] = field(default_factory=dict)  # as `recall_by_size`
 
     # Of a file of predictions
+    on_masks: bool = False  # objects are matched by their masks
+    reading: Mapping[str, Any] = field(default_factory=dict)  # the rules by which it was read, and what they did
     pairs_cut_to: int | None = None
     outcomes: str = ""  # as `Outcomes.to_text`. A test keeps them with its details
 
@@ -93,7 +96,9 @@ class Result:
             names += _OF_RELATIONS
         if self.recall_ceiling is not None:
             names += ["recall_ceiling", "by_size"]
-        names += [name for name in ("psg_on_boxes", "outcomes", "lacking") if getattr(self, name)]
+        names += [
+            name for name in ("psg_on_boxes", "on_masks", "reading", "outcomes", "lacking") if getattr(self, name)
+        ]
         if self.pairs_cut_to is not None:
             names.append("pairs_cut_to")
         content = {name: getattr(self, name) for name in names} | self.marks.to_fields()
@@ -132,7 +137,7 @@ class Result:
         """As it would be without a digest of the split."""
         relations = frozenset(zip(self.predicates, self.predicate_counts, strict=True))
         name = PureWindowsPath(self.split).name  # it splits at either kind of slash
-        return Benchmark(self.protocol, self.matching, self.images, relations, name)
+        return Benchmark(self.protocol, self.matching, self.on_masks, self.images, relations, name)
 
     def positions_of(self, predicates: Sequence[str]) -> list[int]:
         """Where each of these predicates stands in the lists."""

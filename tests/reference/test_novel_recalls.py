@@ -37,8 +37,8 @@ def truth():
 def evaluator_of(split, novel, matching=Matching.MANY_TO_ONE):
     evaluator = Evaluator(split, Task.SGDET, matching=matching, novel=novel)
     row_of = {image_id: row for row, image_id in enumerate(split.ids.tolist())}
-    for image_id, prediction, _ in read_json_predictions(FOLDER / "predictions.json", split.vocabulary, Task.SGDET):
-        evaluator.add(row_of[image_id], prediction)
+    for image_id, output in read_json_predictions(FOLDER / "predictions.json", split.vocabulary, Task.SGDET):
+        evaluator.add(row_of[image_id], output.prediction.translated(output.names, split.vocabulary))
     return evaluator
 
 

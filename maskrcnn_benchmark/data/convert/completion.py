@@ -15,7 +15,7 @@ from maskrcnn_benchmark.data.convert.image_search import find_files
 from maskrcnn_benchmark.data.convert.sizes import Sizes
 from maskrcnn_benchmark.data.image_checks import noted_headers
 from maskrcnn_benchmark.data.readers.images import Header, Size, UnsettledOrientation
-from maskrcnn_benchmark.data.readers.json_format import check_lists, read_annotations, split_from_json
+from maskrcnn_benchmark.data.readers.json_format import check_lists, mask_fields_in, read_annotations, split_from_json
 from maskrcnn_benchmark.data.readers.problems import Problem, record_faults
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 
@@ -76,6 +76,7 @@ def from_json(path: Path, view: View) -> Conversion:
         raise
     check_lists(content, path)
     conversion = Conversion(split.vocabulary, category_ids=split.category_ids, faulty=faulty)
+    conversion.mask_fields = mask_fields_in(content)
     files = split.file_names()
     if any(os.path.isfile(file) for file in files):
         for record, header in zip(split, noted_headers(str(path), files, decode=True), strict=True):

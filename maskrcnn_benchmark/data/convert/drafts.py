@@ -61,6 +61,7 @@ class Conversion:
     test_ids: frozenset[str] = frozenset()  # if the file holds training and test images together
     remarks: Sequence[str] = ()  # for the user
     passed_over: dict[str, int] = field(default_factory=dict)  # how many, by what they are
+    mask_fields: dict[str, dict[str, Any]] = field(default_factory=dict)  # by image id, as our format has them
     records: list[ImageRecord] = field(default_factory=list)
     faulty: list[Problem] = field(default_factory=list)  # images, and records that belong to no image
     missing: list[Problem] = field(default_factory=list)  # any number may be: people convert the part that they have

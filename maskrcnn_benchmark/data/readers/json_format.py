@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -81,15 +82,31 @@ def split_from_json(content: Any, path: Path, on_problem: OnProblem = refuse, *,
         )
 
 
+def mask_fields_in(content: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By id, the fields that only scoring on masks reads. A split goes without them, and so does not check them."""
+    found: dict[str, dict[str, Any]] = {}
+    for image in content["images"]:
+        if isinstance(image, dict) and "masks" in image:
+            with suppress(InputError):  # reading the split reports a faulty id
+                fields = {key: image[key] for key in ("masks", "repeated_relations") if key in image}
+                found.setdefault(parsing.image_id(image.get("id")), fields)
+    return found
+
+
 def write_json_split(
-    path: Path, vocabulary: Vocabulary, records: Sequence[ImageRecord], category_ids: Mapping[str, int] | None = None
+    path: Path,
+    vocabulary: Vocabulary,
+    records: Sequence[ImageRecord],
+    category_ids: Mapping[str, int] | None = None,
+    mask_fields: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
     """Write a split, one image a line. Files are named relative to `path`, so the two can move together."""
     opening: dict[str, Any] = dict(vocabulary.as_json())
     if category_ids:
         opening["category_ids"] = [category_ids[name] for name in vocabulary.objects]
     folder = path.resolve().parent
-    lines = ",\n".join(json.dumps(_fields(record, folder), ensure_ascii=False) for record in records)
+    images = ({**_fields(record, folder), **(mask_fields or {}).get(record.id, {})} for record in records)
+    lines = ",\n".join(json.dumps(image, ensure_ascii=False) for image in images)
     unclosed_opening = json.dumps(opening, ensure_ascii=False).removesuffix("}")
     write_text(path, f'{unclosed_opening}, "images": [\n{lines}\n]}}\n')
 

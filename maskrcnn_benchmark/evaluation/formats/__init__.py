@@ -1,1 +1,1 @@
-"""The two file formats of predictions."""
+"""The file formats of predictions."""

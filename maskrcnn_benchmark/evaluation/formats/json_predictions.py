@@ -1,16 +1,23 @@
 """Predictions as JSON, read and written one image at a time."""
 
 import json
+import struct
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, blame
-from maskrcnn_benchmark.common.files import atomic_path, open_text, read_json
+from maskrcnn_benchmark.common.files import atomic_path, read_json
+from maskrcnn_benchmark.evaluation.formats.answers import answer_in
 from maskrcnn_benchmark.evaluation.formats.json_stream import images_in
+from maskrcnn_benchmark.evaluation.formats.output import Layout, Output, Outputs, UnusableAnswer
 from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.prediction import Prediction
@@ -21,6 +28,8 @@ from maskrcnn_benchmark.structures.vocabulary import (
     labels_in_any_spelling,
     name_key,
 )
+
+_OF_SCORES = ("rel_all_scores", "rel_pairs", "bbox_labels")  # any of these shows an image to be in our own layout
 
 
 @contextmanager
@@ -55,27 +64,35 @@ def json_entry(prediction: Prediction, meaning: Mapping[str, Any]) -> bytes:
     return json.dumps({**fields, **meaning}, allow_nan=False).encode()
 
 
-def read_json_predictions(
-    path: Path, vocabulary: Vocabulary, task: Task
-) -> Iterator[tuple[str, Prediction | InputError, ResultMarks]]:
-    """Each image's id, its prediction with the labels of `vocabulary` or else its fault, and its marks.
+def read_json_predictions(path: Path, truth: Vocabulary, task: Task) -> Outputs:
+    """Each image's id, and its output or else its fault."""
+    default_names = _vocabulary_beside(path, truth)
+    for image_id, content in images_in(path):
+        with blame(path):
+            output = output_in(content, default_names, truth, task)
+        yield image_id, output
 
-    Where the file names its classes they are matched by name. Where it names its task, that must be `task`.
-    """
-    default_vocabulary = _vocabulary_beside(path, vocabulary)
-    with open_text(path) as file:
-        for image_id, fields in images_in(file):
-            try:
-                file_vocabulary = _vocabulary_in(fields, default_vocabulary, vocabulary)
-                prediction = prediction_in(fields, file_vocabulary.num_predicates)
-                parsing.check_labels(prediction.labels, len(file_vocabulary.objects), "label")
-                marks = ResultMarks.from_fields(fields)
-            except InputError as error:
-                yield image_id, error, ResultMarks()
-                continue
-            if name_key(str(fields.get("task", task))) != task and task is not Task.DETECTION:
-                raise InputError(f"holds {fields['task']} predictions, not {task}")
-            yield image_id, prediction.translated(file_vocabulary, vocabulary), marks
+
+def output_in(content: Any, default_names: Vocabulary, truth: Vocabulary, task: Task) -> Output | InputError:
+    """One image's output in either layout, or else its fault. Where it names its task, that must be `task`."""
+    if isinstance(content, InputError):
+        return content
+    fields = content if isinstance(content, dict) else {}
+    has_scores = not fields.keys().isdisjoint(_OF_SCORES)
+    stated_task = name_key(str(fields.get("task", task)))
+    if stated_task != task and task is not Task.DETECTION and (has_scores or stated_task in tuple(Task)):
+        raise InputError(f"holds {fields['task']} predictions, not {task}")
+    try:
+        names, marks = _vocabulary_in(fields, default_names, truth), ResultMarks.from_fields(fields)
+        if not has_scores:
+            answer = answer_in(content, names)
+            return replace(answer, prediction=replace(answer.prediction, is_cut=_is_cut(fields)), marks=marks)
+        prediction = prediction_in(fields, names.num_predicates)
+        parsing.check_labels(prediction.labels, len(names.objects), "label")
+    except InputError as error:
+        return error if has_scores else UnusableAnswer(str(error))
+    layout = Layout.OURS if fields.keys() >= {"rel_labels", "rel_pairs_cut"} else Layout.SCORES
+    return Output(prediction, names, layout, marks, fields.get("masks"))
 
 
 def _vocabulary_in(content: Any, default: Vocabulary, truth: Vocabulary) -> Vocabulary:
@@ -117,13 +134,26 @@ def _vocabulary_beside(path: Path, truth: Vocabulary) -> Vocabulary:
 
 def prediction_in(fields: Any, num_predicates: int) -> Prediction:
     with blame("each row has the background's score, then one for each predicate of the ground truth"):
-        predicate_scores = parsing.numbers(parsing.required(fields, "rel_all_scores"), "rel_all_scores", num_predicates)
-    is_cut = fields.get("rel_pairs_cut")
+        predicate_scores = _table(fields, "rel_all_scores", num_predicates)
     return Prediction(
-        boxes=parsing.numbers(parsing.required(fields, "bbox"), "bbox", columns=4),
+        boxes=_table(fields, "bbox", columns=4),
         labels=parsing.whole_numbers(parsing.required(fields, "bbox_labels"), "bbox_labels"),
         scores=parsing.numbers(parsing.required(fields, "bbox_scores"), "bbox_scores"),
         pairs=parsing.whole_numbers(parsing.required(fields, "rel_pairs"), "rel_pairs", columns=2),
         predicate_scores=predicate_scores,
-        is_cut=bool(is_cut) and str(is_cut).casefold() != "false",
+        is_cut=_is_cut(fields),
     )
+
+
+def _table(fields: Any, key: str, columns: int) -> np.ndarray:
+    """[K, columns] numbers. Packing the rows takes a third of the time of NumPy, which is left to name any fault."""
+    rows = parsing.required(fields, key)
+    with suppress(struct.error, TypeError):
+        if rows:
+            rows = np.frombuffer(b"".join(starmap(struct.Struct(f"{columns}d").pack, rows))).reshape(-1, columns)
+    return parsing.numbers(rows, key, columns)
+
+
+def _is_cut(fields: dict[str, Any]) -> bool:
+    is_cut = fields.get("rel_pairs_cut")
+    return bool(is_cut) and str(is_cut).casefold() != "false"

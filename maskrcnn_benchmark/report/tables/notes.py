@@ -19,6 +19,7 @@ def notes_on_runs(runs: Sequence[Run]) -> list[str]:
     """The notes on the measured runs of one table."""
     notes = _cautions(runs) + _histories(runs) + _copies(runs) + _equal_rows(runs)
     notes += [f"{note}." for run in runs for note in novel_notes(run.result)]
+    notes += [f"{run.name}: {note}." for run in runs for note in reading_notes(run.result)]
     if any(run.result.psg_on_boxes for run in runs):
         notes.append(f"{ON_BOXES}.")
     return list(dict.fromkeys(notes))
@@ -33,6 +34,16 @@ def novel_notes(result: Result) -> list[str]:
         notes.append("As in OvSGTR, near-duplicate true boxes are merged for every recall")
     if result.record is None and not result.marks.novel_names_seen:
         notes.append("A file of predictions may not tell whether its model was trained with the novel names")
+    return notes
+
+
+def reading_notes(result: Result) -> list[str]:
+    """The rules by which another model's output was read."""
+    notes = []
+    if result.reading.get("copies") == "merged":
+        notes.append("Copies of a box are one object")
+    if ways := result.reading.get("names_matched_by"):
+        notes.append(f"Names are matched by {', then by '.join(ways)}")
     return notes
 
 

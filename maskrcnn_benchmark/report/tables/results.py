@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from maskrcnn_benchmark.common.errors import first_few
 from maskrcnn_benchmark.report.tables import percent, protocol_in_words, text_table
-from maskrcnn_benchmark.report.tables.notes import novel_notes
+from maskrcnn_benchmark.report.tables.notes import novel_notes, reading_notes
 from maskrcnn_benchmark.runs.curve import SCORER_KEYS, Curve
 from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.structures.prediction import RANKS
@@ -18,12 +18,13 @@ R mR F zR novel_object_R novel_relation_R novel_mR ng-R ng-mR ng-F ng-zR pR A he
 def format_result(result: Result) -> str:
     """One evaluation, with what is needed to read it right."""
     metrics = result.metrics
-    lines = [f"{result.task} on {result.split}: {result.images:,} images, {protocol_in_words(result)}"]
+    protocol = protocol_in_words(result) + ", on masks" * result.on_masks
+    lines = [f"{result.task} on {result.split}: {result.images:,} images, {protocol}"]
     if "R@100" in metrics:
         names = [name for name in METRIC_ORDER if f"{name}@100" in metrics]
         rows = [[name] + [percent(metrics[f"{name}@{k}"]) for k in RANKS] for name in names]
         lines.append(text_table([""] + [f"@{k}" for k in RANKS], rows))
-        lines.append(f"mAP@0.5: {percent(metrics['mAP@0.5'])}")
+        lines += [f"{name}: {percent(metrics[name])}" for name in ("mAP@0.5", "InstR") if metrics.get(name) is not None]
         if result.predicate_rank is not None:
             lines.append(f"Predicate rank: {result.predicate_rank:.2f}")
         if result.zero_shot_source:
@@ -38,12 +39,27 @@ def format_result(result: Result) -> str:
         lines.append(ON_BOXES)
     if result.absent_predicates:
         lines.append(f"Not in this split, and so 0 in mR: {first_few(result.absent_predicates, 12)}")
-    lines += novel_notes(result) + result.marks.cautions
+    lines += novel_notes(result) + reading_notes(result) + _format_reading(result) + result.marks.cautions
     if result.lacking:
         lines.append(f"It lacks: {first_few(result.lacking, 12)}")
     if result.pairs_cut_to is not None:
         lines.append(f"The predictions were cut to {result.pairs_cut_to} pairs, so metrics at a larger K are left out")
     return "\n".join(lines)
+
+
+def _format_reading(result: Result) -> list[str]:
+    """What became of another model's names and answers. The saved result has the whole lists."""
+    lines = []
+    for way in ("synonym", "encoder"):
+        for kind, names in result.reading.get(f"matched_by_{way}", {}).items():
+            if matches := [f"{name!r} as {true_name!r}" for name, true_name in names.items()]:
+                lines.append(f"{kind.capitalize()} matched by {way}: {first_few(matches, 12)}")
+    for kind, counts in result.reading.get("unmatched", {}).items():
+        if unmatched := [f"{name!r} ({count:,})" for name, count in counts.items()]:
+            lines.append(f"{kind.capitalize()} that matched nothing: {first_few(unmatched, 12)}")
+    if failures := [f"image {image}: {cause}" for image, cause in result.reading.get("scored_as_zero", {}).items()]:
+        lines.append(f"Scored as 0: {first_few(failures, 10, '; ')}")
+    return lines
 
 
 def _format_by_size(result: Result) -> str:

@@ -1,0 +1,42 @@
+"""What a file of predictions holds for one image, in whichever format."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.runs.marks import ResultMarks
+from maskrcnn_benchmark.structures.prediction import Prediction
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+
+
+class Layout(Enum):
+    STORED = auto()  # a run's predictions.h5
+    OURS = auto()  # JSON as `sgg predict` writes it
+    SCORES = auto()  # the same from another program: a score for every predicate of each pair
+    LIST = auto()  # ranked triplets without scores. Each is a row that offers one predicate
+
+
+@dataclass(frozen=True)
+class Output:
+    prediction: Prediction
+    names: Vocabulary  # of the prediction's labels and columns
+    layout: Layout
+    marks: ResultMarks = field(default_factory=ResultMarks)
+    masks: Any = None  # as the file has them; they are checked only if they are scored
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of triplets that has been read."""
+
+    graphs: Callable[[], Iterator[tuple[str, Any]]]  # each image's id, and its graph as a data set has it
+    has_best_predicates_only: bool  # of a model that had scores for the others too
+
+
+class UnusableAnswer(InputError):
+    """An image's answer is no scene graph. Unlike a fault in a table of scores, that is the model's own failure."""
+
+
+Outputs = Iterator[tuple[str, Output | InputError]]  # with each image's key
