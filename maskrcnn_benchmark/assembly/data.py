@@ -269,7 +269,7 @@ def build_training_batches(cfg: CfgNode, prepared: PreparedSplit, stats: Dataset
     views = Views(
         flip=build_flip(cfg, prepared.split.vocabulary),
         count=cfg.INPUT.VIEWS,
-        augments=cfg.INPUT.AUGMENTATION == "strong",
+        augmentation=cfg.INPUT.AUGMENTATION,
         pair_predicate=cfg.MODEL.ROI_RELATION_HEAD.PAIR_PREDICATE,
         predicate_counts=stats.predicate_counts.numpy(),
     )

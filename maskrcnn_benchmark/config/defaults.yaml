@@ -38,7 +38,7 @@ INPUT:
   MAX_SIZE_TEST: {default: 1333, range: [1, 10000], role: test, when: resized, help: "The limit of the long side at test time"}
   HORIZONTAL_FLIP_PROB_TRAIN: {default: auto, auto: 0.5, range: [0, 1], role: training, help: "The share of training images that are mirrored. auto is 0.5 on the published benchmarks, and 0 on other data"}
   MIRRORED_NAMES: {default: [], role: training, help: "Classes or predicates that swap in a mirror, such as [west of = east of]"}
-  AUGMENTATION: {default: none, choices: [none, strong], role: training, help: "strong is DRM's: changes of colour, shifts, shears, a rotation and erased squares"}
+  AUGMENTATION: {default: none, choices: [none, strong, crop], role: training, help: "strong is DRM's: changes of colour, shifts, shears, a rotation and erased squares. crop is DETR's: half of the images are a random part"}
   VIEWS: {default: 1, range: [1, 16], role: training, help: "How often each training image is in its batch, each time with its own size, flip and augmentation"}
   PIXEL_MEAN: {default: [102.9801, 115.9465, 122.7717], length: 3, role: detector, when: pixels, help: "Subtracted from the pixels. timm backbones bring their own"}
   PIXEL_STD: {default: [1.0, 1.0, 1.0], length: 3, range: [1.0e-6], role: detector, when: pixels, help: "Divides the pixels. timm backbones bring their own"}
@@ -46,7 +46,7 @@ INPUT:
 
 MODEL:
   DEVICE: {default: auto, role: machine, help: "auto, cpu, cuda or cuda:N"}
-  NAME: {default: auto, role: model, help: "The kind of model: two_stage, faster_rcnn or a plug-in's. auto lets RELATION_ON choose"}
+  NAME: {default: auto, role: model, help: "The kind of model: two_stage, faster_rcnn, egtr or a plug-in's. auto lets RELATION_ON choose"}
   RELATION_ON: {default: false, role: [training, test], when: sgb_kind, help: "True is a two-stage model. False trains or tests the detector alone"}
   WEIGHT: {default: "", file: true, role: [start, test], help: "A checkpoint, a run's folder, an exported folder, hf://owner/name or sgg://ready. catalog://... means ImageNet weights from timm"}
   PRETRAINED_DETECTOR_CKPT: {default: "", file: true, role: [start, test], when: perception, help: "Where relation training takes its detector from"}

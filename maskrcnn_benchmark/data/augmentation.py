@@ -1,4 +1,4 @@
-"""The strong augmentation that DRM trains with: colours, shifts, shears, a rotation, and erased squares."""
+"""Random changes of a training image: DRM's strong augmentation, and DETR's crops."""
 
 import math
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageOps
 
+from maskrcnn_benchmark.data.transforms import resized_size
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.batch import Sample
 from maskrcnn_benchmark.structures.prediction import Detections
@@ -17,10 +18,13 @@ _ERASE_CHANCE = 0.5
 _MAX_SHIFT = 0.1  # of the image's side
 _MAX_ANGLE = math.radians(30)
 _GREY = (125, 125, 125)
+_CROP_CHANCE = 0.5
+_SHORT_SIDES = (400, 500, 600)  # of the image from which a crop is cut
+_CROP_SIDES = (384, 600)  # the least and the most
 
 
 def augmented(sample: Sample, rng: np.random.Generator) -> Sample:
-    """The sample at the same size. Boxes that leave it are removed, with their relations."""
+    """The sample at the same size, with other colours, shifts, shears, a rotation, and erased squares."""
     matrix = _random_move(sample.size, rng)
     pixels = None
     if sample.pixels is not None or sample.unread is not None:
@@ -29,7 +33,33 @@ def augmented(sample: Sample, rng: np.random.Generator) -> Sample:
         inverse = np.linalg.inv(matrix)[:2].ravel().tolist()
         image = image.transform(image.size, Image.Transform.AFFINE, inverse, Image.Resampling.BILINEAR, fillcolor=_GREY)
         pixels = torch.from_numpy(np.array(_erased(image, rng)))
+    return _with_moved_boxes(sample, pixels, matrix)
 
+
+def cropped(sample: Sample, max_size: int, rng: np.random.Generator) -> Sample:
+    """Half of the time a random part of the sample, enlarged to the same short side."""
+    if rng.random() >= _CROP_CHANCE:
+        return sample
+    size = np.array(sample.size)
+    scale = rng.choice(_SHORT_SIDES) / size.min()
+    least, most = _CROP_SIDES
+    sides = np.minimum(size, rng.uniform(least, np.minimum(most, size * scale)) / scale)  # [2]
+    corner = rng.uniform(0, size - sides)
+    width, height = np.ceil(sides).astype(int).tolist()
+    new_size = resized_size((width, height), min(sample.size), max_size)
+
+    pixels = None
+    if sample.pixels is not None or sample.unread is not None:
+        part = (*corner, *np.minimum(size, corner + sides))
+        image = Image.fromarray(sample.read_pixels().numpy()).resize(new_size, Image.Resampling.BILINEAR, part)
+        pixels = torch.from_numpy(np.array(image))
+    matrix = np.diag([*(new_size / sides), 1])
+    matrix[:2, 2] = -corner * new_size / sides
+    return _with_moved_boxes(replace(sample, size=new_size), pixels, matrix)
+
+
+def _with_moved_boxes(sample: Sample, pixels: torch.Tensor | None, matrix: np.ndarray) -> Sample:
+    """Boxes that leave the image are removed, with their relations."""
     detections = sample.detections
     if detections is not None:
         found, kept = _moved(detections.boxes, matrix, sample.size)

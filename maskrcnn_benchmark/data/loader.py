@@ -18,7 +18,7 @@ from maskrcnn_benchmark.common.distributed import rank, world_size
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.returned import wrong_return
 from maskrcnn_benchmark.common.signals import STOP_SIGNALS
-from maskrcnn_benchmark.data.augmentation import augmented
+from maskrcnn_benchmark.data.augmentation import augmented, cropped
 from maskrcnn_benchmark.data.mirroring import Flip
 from maskrcnn_benchmark.data.readers.detections import SplitDetections
 from maskrcnn_benchmark.data.transforms import PairPredicate, Resize, training_view
@@ -49,7 +49,7 @@ class Views:
 
     flip: Flip
     count: int  # of each image in a step, each with its own size, flip and augmentation
-    augments: bool
+    augmentation: str  # none, strong or crop
     pair_predicate: PairPredicate  # what a pair with several predicates trains on
     predicate_counts: np.ndarray  # [R]
 
@@ -162,8 +162,10 @@ class TrainingBatches(_Batches):
             sample = replace(resize(record, self.prepared.detections_of(image), min_size), seed=seed)
             if rng.random() < flip.probability:
                 sample = flip(sample)
-            if self.views.augments:
+            if self.views.augmentation == "strong":
                 sample = augmented(sample, rng)
+            elif self.views.augmentation == "crop":
+                sample = cropped(sample, resize.max_size, rng)
             samples.append(sample)
         return samples
 
