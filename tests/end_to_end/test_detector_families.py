@@ -13,6 +13,7 @@ from tiny_hub import CLOSED_FAMILIES, DETR_CLASSES, save_closed_detector
 
 from maskrcnn_benchmark.modeling.perception.per_object.closed_trunk import ClosedTrunk, widths
 from maskrcnn_benchmark.modeling.perception.per_object.open_trunk import OpenTrunk
+from maskrcnn_benchmark.modeling.perception.per_object.pixels import Normaliser
 from maskrcnn_benchmark.modeling.perception.per_object.selection import best_classes
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
 
@@ -36,7 +37,8 @@ def noise(width, height):
 def run(network, image):
     """The pixels that it prepares, and its candidates."""
     prepared = []
-    hook = network.normalise.register_forward_hook(lambda module, inputs, pixels: prepared.append(pixels))
+    [normalise] = [module for module in network.modules() if isinstance(module, Normaliser)]
+    hook = normalise.register_forward_hook(lambda module, inputs, pixels: prepared.append(pixels))
     candidates = network([torch.tensor(image)]).rows(0)
     hook.remove()
     return prepared[0], candidates

@@ -1,8 +1,8 @@
 """The lower part of a Hub detector, from images to a fixed number of candidate boxes. Its output can be cached."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
 
 KIND = "an object detector"
+
+T = TypeVar("T")
 
 
 class Candidates(NamedTuple):
@@ -49,19 +51,32 @@ class Trunk(nn.Module):
         raise NotImplementedError
 
     def of_each(self, images: Sequence[Tensor]) -> list[Candidates]:
-        """The candidates of any images. Padding would change them, so only those of one input size share a pass."""
-        groups: dict[tuple[int, int], list[int]] = {}
-        for number, image in enumerate(images):
-            groups.setdefault(self.input_size(image), []).append(number)
-        found: dict[int, Candidates] = {}
-        for numbers in groups.values():
-            batch = self([images[number] for number in numbers])
-            found |= {number: batch.rows(row) for row, number in enumerate(numbers)}
-        return [found[number] for number in range(len(images))]
+        """The candidates of any images."""
+
+        def of_one_size(some: Sequence[Tensor]) -> list[Candidates]:
+            batch = self(some)
+            return [batch.rows(row) for row in range(len(some))]
+
+        return by_input_size(of_one_size, images, self.input_size)
 
     def precision(self) -> AbstractContextManager[Any]:
         """The context in which the network runs."""
         return torch.autocast("cuda", torch.float16) if self.in_half_precision else nullcontext()
+
+
+def by_input_size(
+    network: Callable[[Sequence[Tensor]], Sequence[T]],
+    images: Sequence[Tensor],
+    input_size: Callable[[Tensor], tuple[int, int]],
+) -> list[T]:
+    """The network's result for each image. Padding would change it, so only images of one input size share a pass."""
+    groups: dict[tuple[int, int], list[int]] = {}
+    for number, image in enumerate(images):
+        groups.setdefault(input_size(image), []).append(number)
+    found: dict[int, T] = {}
+    for numbers in groups.values():
+        found |= zip(numbers, network([images[number] for number in numbers]), strict=True)
+    return [found[number] for number in range(len(images))]
 
 
 def corners(centres_and_sides: Tensor) -> Tensor:
