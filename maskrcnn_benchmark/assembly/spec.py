@@ -46,7 +46,10 @@ def model_spec(cfg: CfgNode, stats: DatasetStats) -> ModelSpec:
         "bias_rate_factor": cfg.SOLVER.BIAS_LR_FACTOR,
     }
     if not schema.has_perception(cfg):
-        return ModelSpec(**fields)
+        seams = [seam for seam in schema.SEAMS if seam.key in schema.KIND.entry(cfg).part.borrowed_keys]
+        # A test does without the plug-in of a part that only training needs.
+        seams = [seam for seam in seams if seam not in schema.TRAINING_SEAMS or seam.is_loaded(cfg)]
+        return ModelSpec(**fields, parts={seam.key: seam.part(cfg) for seam in seams})
     fields |= {
         "perception": schema.PERCEPTION.part(cfg),
         "perception_spec": _perception(cfg, stats),

@@ -106,7 +106,7 @@ def _checkpoint(path: Path, config: dict[str, Any], tensors: Mapping[str, Tensor
     )
     run = SavedRun(
         config={key: _setting(value, path.parent) for key, value in config["settings"].items()},
-        stats=DatasetStats(_vocabulary(config), **_under(_STATISTICS, tensors), original=None),
+        stats=DatasetStats(_vocabulary(config), **_under(_STATISTICS, tensors), original=None, triplet_counts=None),
         step=int(config["step"]),
         training={"scorers": scorers},
         origin=origin,

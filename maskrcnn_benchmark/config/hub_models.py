@@ -15,10 +15,9 @@ _TIMM = "timm/"
 
 def hub_models(cfg: CfgNode) -> dict[str, str]:
     """The name of each network that the config takes from the Hub or from a folder, by its key."""
-    if not schema.has_head(cfg):
-        return {}
-    names = {HUB_DETECTOR: cfg.MODEL.HUB_DETECTOR.NAME, TEXT_ENCODER: cfg.TEXT_ENCODER}
-    if schema.works_per_object(cfg) and schema.has_backbone(cfg):
+    values = schema.flatten(cfg)
+    names = {key: values[key] for key in (HUB_DETECTOR, TEXT_ENCODER) if schema.uses(values, key)}
+    if schema.has_head(cfg) and schema.works_per_object(cfg) and schema.has_backbone(cfg):
         with blame(BODY):
             names[BODY] = hub_name(cfg.MODEL.BACKBONE.CONV_BODY.removeprefix(_TIMM))
     return {key: name for key, name in names.items() if name}

@@ -52,6 +52,10 @@ def _has_fpn(values: Flat) -> bool:
     return _has_perception(values) and values[BODY].endswith("-FPN")
 
 
+def _perceives_with_hub(values: Flat) -> bool:
+    return _has_perception(values) and schema.runs_hub_detector(values)
+
+
 def _may_have_maps(values: Flat) -> bool:
     if not _has_perception(values) or _works_per_object(values):
         return False
@@ -91,11 +95,11 @@ CONDITIONS = {
     ),
     "detector": Condition("a backbone with an FPN", _has_fpn),
     "hub": Condition(schema.HUB_DETECTOR, lambda values: _perception(values) == "hub"),
-    "hub_detector": Condition("a Hub detector that finds the boxes or gives its tokens", schema.runs_hub_detector),
+    "hub_detector": Condition("a two-stage model's Hub detector that finds boxes or gives tokens", _perceives_with_hub),
     "hub_boxes": Condition("SGDet with a Hub detector's boxes", schema.detects_with_hub),
     "trained_top": _trains("top", "all"),
     "trained_trunk": _trains("all"),
-    "any_detector": Condition("a detector", lambda values: _has_fpn(values) or schema.runs_hub_detector(values)),
+    "any_detector": Condition("a detector", lambda values: _has_fpn(values) or _perceives_with_hub(values)),
     "pooled_relations": Condition(
         "a relation model with a backbone", lambda values: _has_head(values) and _may_have_maps(values)
     ),
@@ -110,16 +114,23 @@ CONDITIONS = {
 }
 
 
+def _unmet_condition(values: Flat, name: str) -> Condition | None:
+    condition = CONDITIONS.get(general_keys()[name].when)
+    if condition is None or condition.holds(values) or name in schema.kind_in(values).borrowed_keys:
+        return None
+    return condition
+
+
 def unused_options(values: Flat) -> dict[str, str]:
     """The options of the parts that are not in use, each with the setting that would put it to use."""
     unused: dict[str, str] = {}
     for seam in schema.SEAMS:
-        condition = CONDITIONS.get(general_keys()[seam.key].when)
+        condition = _unmet_condition(values, seam.key)
         for name in seam.registry:
             options = seam.options(seam.registry[name])
             if name != seam.name_in(values):
                 unused |= dict.fromkeys(options, f"{seam.key} {name}")
-            elif condition and not condition.holds(values):
+            elif condition:
                 unused |= dict.fromkeys(options, condition.need)
     return unused
 
@@ -127,9 +138,9 @@ def unused_options(values: Flat) -> dict[str, str]:
 def unused_keys(values: Flat) -> dict[str, str]:
     """The `unused_options`, and the general keys whose condition does not hold, each with what it needs."""
     unused = unused_options(values)
-    for name, key in general_keys().items():
-        if key.when and not CONDITIONS[key.when].holds(values):
-            unused[name] = CONDITIONS[key.when].need
+    for name in general_keys():
+        if condition := _unmet_condition(values, name):
+            unused[name] = condition.need
     return unused
 
 
@@ -177,9 +188,14 @@ def validation_metric(values: Flat) -> str:
         return "mAP@0.5"
     if validates_on_open_images(values):
         return "score_wtd"
-    debiasing = (schema.LOSS, schema.SAMPLER, schema.SCORER, schema.STAGES) if _has_head(values) else (schema.SAMPLER,)
-    is_plain = all(values[seam.key] == general_keys()[seam.key].default for seam in debiasing)
+    is_plain = all(values[seam.key] == general_keys()[seam.key].default for seam in _debiasing_seams(values))
     return "R@100" if is_plain else "F@100"
+
+
+def _debiasing_seams(values: Flat) -> list[schema.Seam]:
+    """Those that this model of relations has."""
+    of_heads = (schema.STAGES, schema.LOSS, schema.SCORER)
+    return [schema.SAMPLER, *(seam for seam in of_heads if schema.uses(values, seam.key))]
 
 
 def validates_on_open_images(values: Flat) -> bool:
@@ -194,9 +210,9 @@ def validates_on_open_images(values: Flat) -> bool:
 def method_name(settings: Flat) -> str:
     """The head, or else the kind of model, and each other part that is not the default, such as "MOTIFS + SCR"."""
     if _has_head(settings):
-        seams = [schema.HEAD, schema.SAMPLER, schema.STAGES, schema.LOSS, schema.SCORER]
+        seams = [schema.HEAD, *_debiasing_seams(settings)]
     else:
-        seams = [schema.KIND, schema.SAMPLER] if _has_relations(settings) else [schema.KIND]
+        seams = [schema.KIND, *_debiasing_seams(settings)] if _has_relations(settings) else [schema.KIND]
         settings = settings | {schema.KIND.key: schema.KIND.name_in(settings)}
     declared = schema.declarations()
     titles = []

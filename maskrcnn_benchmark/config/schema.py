@@ -181,6 +181,12 @@ def kind_in(values: Flat) -> type[Model]:
     return MODELS[name].part if name in MODELS else Model
 
 
+def uses(values: Flat, key: str) -> bool:
+    """Whether the kind of model has this key of a two-stage model."""
+    kind = kind_in(values)
+    return kind.has_head or key in kind.borrowed_keys
+
+
 def has_head(cfg: CfgNode) -> bool:
     return KIND.entry(cfg).part.has_head
 
@@ -247,6 +253,8 @@ def works_per_object(cfg: CfgNode) -> bool:
 
 def runs_hub_detector(values: Flat) -> bool:
     """Whether training and testing run a detector of the Hub, for its boxes or for its tokens."""
+    if HUB_DETECTOR in kind_in(values).borrowed_keys:
+        return bool(values[HUB_DETECTOR])
     return detects_with_hub(values) or (_has_hub_detector(values) and values[TOKENS])
 
 

@@ -44,10 +44,12 @@ def validate(cfg: CfgNode) -> None:
 
 def validate_for_training(cfg: CfgNode) -> None:
     """Refuse a config whose loss, sampler or staged method is unknown, or does not go with its other keys."""
+    values = schema.flatten(cfg)
+    for seam in schema.TRAINING_SEAMS:
+        if schema.uses(values, seam.key):
+            seam.entry(cfg)  # raises for an unknown name
     if not schema.has_head(cfg):
         return
-    for seam in schema.TRAINING_SEAMS:
-        seam.entry(cfg)  # raises for an unknown name
     relation = cfg.MODEL.ROI_RELATION_HEAD
     if not schema.has_first_stage(cfg) and relation.STAGES.FIRST_MODEL:
         raise InputError(f"{RELATION}.STAGES.FIRST_MODEL is set, but this method has no first stage")

@@ -36,14 +36,16 @@ def count_statistics(split: Split) -> DatasetStats:
     predicate_counts[0] = unannotated_pairs
     frequency_codes, frequency_counts = np.unique(np.concatenate(for_frequency), return_counts=True)
     together_codes, together_counts = np.unique(np.concatenate(together), return_counts=True)
+    seen_triplets, triplet_counts = np.unique(np.concatenate(seen), return_counts=True)
     return DatasetStats(
         vocabulary=vocabulary,
         predicate_counts=torch.from_numpy(predicate_counts),
-        seen_triplets=torch.from_numpy(np.unique(np.concatenate(seen))),
+        seen_triplets=torch.from_numpy(seen_triplets),
         frequency_codes=torch.from_numpy(frequency_codes),
         frequency_counts=torch.from_numpy(frequency_counts),
         together_codes=torch.from_numpy(together_codes),
         together_counts=torch.from_numpy(together_counts),
+        triplet_counts=triplet_counts,
     )
 
 

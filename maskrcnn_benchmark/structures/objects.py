@@ -108,6 +108,13 @@ class Pairs:
             draws=None if self.draws is None else self.draws[index],
         )
 
+    def ranked_triplets(self, predicate_scores: Tensor, object_scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[P, 3] subject row, best predicate and object row, best first; their [P] scores and their predicates' [P]."""
+        best, columns = predicate_scores[:, 1:].max(1)
+        scores = self.of_subject(object_scores) * self.of_object(object_scores) * best
+        order = scores.argsort(descending=True)
+        return torch.stack([self.subjects, columns + 1, self.objects], 1)[order], scores[order], best[order]
+
     def within_images(self, objects: Objects) -> Tensor:
         """[P, 2] the subject and the object, counted from their image's first."""
         return torch.stack([self.of_subject(objects.segments.slot), self.of_object(objects.segments.slot)], 1)

@@ -40,6 +40,10 @@ class RelationOutput:
     object_logits: Tensor = _ABSENT  # [N, C] the head's own, or the detector's
     model_input: object = None  # from which a model runs again
 
+    def probabilities(self, shift: Tensor | None = None) -> Tensor:
+        """[P, R] as the model was trained to give them, after adding the [R] `shift` to the logits."""
+        return (self.predicate_logits if shift is None else self.predicate_logits + shift).softmax(1)
+
     def rows(self, index: Tensor) -> "RelationOutput":
         """The output for the pairs in the [K] `index` alone, in which the images must keep their order."""
         return replace(

@@ -28,6 +28,7 @@ class DatasetStats:
     together_codes: Tensor  # [K] a x C + b, for the classes a and b of two boxes in one image
     together_counts: Tensor  # [K] in how many images. With b = 0, the images that have class a at all
     original: "DatasetStats | None" = None  # the training set's own, if these are its counts for other names
+    triplet_counts: np.ndarray | None = None  # [K] of the `seen_triplets`. Training counts them; no checkpoint has them
 
     @classmethod
     def unknown(cls, vocabulary: Vocabulary) -> "DatasetStats":
@@ -110,6 +111,15 @@ class DatasetStats:
         counts.view(-1)[self.frequency_codes.to(counts.device)] = self.frequency_counts.to(counts)
         counts[..., 0] += 1
         return counts
+
+    def relation_counts(self) -> Tensor:
+        """[C - 1, C - 1, R - 1] counts of all relations, without the backgrounds. FREQ's may need boxes to overlap."""
+        classes, predicates = self._checked_sizes()
+        counts = torch.zeros(classes, classes, predicates)
+        if len(self.seen_triplets):
+            assert self.triplet_counts is not None
+            counts.view(-1)[self.seen_triplets] = torch.from_numpy(self.triplet_counts).float()
+        return counts[1:, 1:, 1:].contiguous()
 
     def frequency_logits(self) -> Tensor:
         """[C, C, R] the `frequency_table` in full."""

@@ -35,7 +35,6 @@ from maskrcnn_benchmark.engine.evaluation import EvaluationSet, in_original_pixe
 from maskrcnn_benchmark.engine.runtime import logging_to, start_runtime
 from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH
 from maskrcnn_benchmark.modeling.models.base import Model
-from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
 from maskrcnn_benchmark.report.plots.trade_off import curve_figure
 from maskrcnn_benchmark.report.tables.results import format_curve
 from maskrcnn_benchmark.runs.curve import Curve, Goal, Trace, curve_file
@@ -66,7 +65,7 @@ class Range:
 
 def run_curve(cfg: CfgNode, weight_source: WeightSource, span: Range, goal: Goal) -> Curve:
     """Choose a value on the validation split, and only then trace the test splits."""
-    if not schema.has_head(cfg):
+    if not schema.uses(schema.flatten(cfg), schema.SCORER.key):
         raise InputError(f"a curve needs a relation model with a scorer, and {schema.KIND.entry(cfg).name} has none")
     checkpoint, cfg = checkpoint_for_config(cfg, weight_source)
     scorer = span.scorer or (cfg.TEST.RELATION.SCORER.NAME if schema.SCORER.entry(cfg).options else "mixture")
@@ -141,11 +140,10 @@ def _record(cfg: CfgNode, weights: TestedWeights, splits: Sequence[Split], varie
 def _evaluate_each(loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set: EvaluationSet) -> list[Result]:
     """The split's result under each scorer."""
     model = loaded.for_names(evaluation_set.names)
-    assert isinstance(model, TwoStage)
     scorers = [part.build(model.spec.stats).to(model.device) for part in parts]
-    if model.scorer.observes:
-        for scorer in scorers:
-            scorer.load_state_dict(model.scorer.state_dict())
+    for scorer in scorers:
+        if scorer.observes:
+            scorer.load_state_dict(model.get_submodule("scorer").state_dict())
 
     evaluators = [evaluation_set.evaluator() for _ in scorers] if rank() == 0 else []
     compute = partial(_predictions_by_image, model, scorers)
@@ -157,7 +155,7 @@ def _evaluate_each(loaded: Model, parts: Sequence[Part[Scorer]], evaluation_set:
 
 
 def _predictions_by_image(
-    model: TwoStage, scorers: Sequence[Scorer], batch: Batch, image_records: list[ImageRecord]
+    model: Model, scorers: Sequence[Scorer], batch: Batch, image_records: list[ImageRecord]
 ) -> list[list[Prediction]]:
     """For each image, its prediction under each scorer."""
     by_image: list[list[Prediction]] = [[] for _ in image_records]

@@ -13,6 +13,7 @@ from maskrcnn_benchmark.checkpoint.content import Checkpoint
 from maskrcnn_benchmark.checkpoint.model_folder import CONFIG_FILE, WEIGHTS_FILE, write_model_folder
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.files import read_json, write_text
+from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.data.readers import pixels
 from maskrcnn_benchmark.inference.export import onnx_graphs
 from maskrcnn_benchmark.inference.export.card import model_card
@@ -34,7 +35,7 @@ def run_export(checkpoint: Checkpoint, cfg: CfgNode, folder: Path, wanted: Wante
     spec = model_spec(cfg, stored_statistics(checkpoint, setup.of_weights))
     names = [WEIGHTS_FILE, CONFIG_FILE, _CARD]
     if with_onnx:
-        onnx_graphs.check_exportable(spec)
+        onnx_graphs.check_exportable(schema.KIND.entry(cfg), schema.SCORER.part(cfg), spec)
         names += [onnx_graphs.DETECTOR_FILE, onnx_graphs.RELATIONS_FILE, *(file.name for file in _EXAMPLE_FILES)]
     output = OutputFolder(folder, "model")
     output.check_free(names, inputs=[checkpoint.path])

@@ -135,7 +135,19 @@ def _make_room(loss: nn.Module, state: Mapping[str, Tensor], prefix: str, *unuse
             setattr(loss.get_submodule(owner), attribute, buffer.new_empty(saved.shape))
 
 
-class ClassWeighted(RelationLoss):
+class PairWeighted(RelationLoss):
+    """Cross-entropy averaged with a weight for each pair. A model with a loss of its own can take the weights alone."""
+
+    def pair_weights(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        """[P] without gradient. Their scale does not matter."""
+        raise NotImplementedError
+
+    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        errors = F.cross_entropy(output.predicate_logits, targets.predicates, reduction="none")
+        return weighted_mean(errors, self.pair_weights(output, targets))
+
+
+class ClassWeighted(PairWeighted):
     """Cross-entropy averaged with a fixed weight for each predicate. The weights' scale does not matter."""
 
     weights: Tensor  # [R], with the background's first
@@ -144,9 +156,8 @@ class ClassWeighted(RelationLoss):
         super().__init__()
         self.register_buffer("weights", (weights / weights.max()).float(), persistent=False)
 
-    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
-        errors = F.cross_entropy(output.predicate_logits, targets.predicates, reduction="none")
-        return weighted_mean(errors, self.weights[targets.predicates])
+    def pair_weights(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        return self.weights[targets.predicates]
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:

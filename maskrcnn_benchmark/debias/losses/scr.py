@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from maskrcnn_benchmark.common.distributed import global_sum
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.registry import Count, Setup, Share
-from maskrcnn_benchmark.debias.losses.base import LOSSES, RelationLoss, class_sums, weighted_mean
+from maskrcnn_benchmark.debias.losses.base import LOSSES, PairWeighted, class_sums, weighted_mean
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 
@@ -82,7 +82,7 @@ def _weights_and_skews(
 
 
 @LOSSES.register("scr", title="SCR", keys={"lam": "LAMBDA"})
-class SkewClassBalanced(RelationLoss):
+class SkewClassBalanced(PairWeighted):
     """Weighs each pair by its predicate's sample size, which it estimates from the priors of the batch.
 
     Sample sizes are summed over all processes and scaled to a batch of `reference_images`, so the loss is the same for
@@ -120,12 +120,12 @@ class SkewClassBalanced(RelationLoss):
                 "and 'freq' needs PREDICT_USE_BIAS and a head that uses FREQ"
             )
 
-    def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+    def pair_weights(self, output: RelationOutput, targets: PairTargets) -> Tensor:
+        """The loss is the mean with these (Eq. 14)."""
         labels = targets.predicates
         weights, skew = self._weights(self._prior_logits(output), labels, self.lam, targets.num_images)
         self._record(weights, skew, labels)
-        errors = F.cross_entropy(output.predicate_logits, labels, reduction="none")
-        return weighted_mean(errors, weights)  # Eq. 14
+        return weights
 
     def by_predicate(self) -> dict[str, Tensor]:
         weight_sums, skew_sums, counts = self.recent.unbind(1)
@@ -145,6 +145,8 @@ class SkewClassBalanced(RelationLoss):
             terms.append(output.frequency)
         if "emb" in wanted and output.embedding is not None:
             terms.append(output.embedding)
+        if not terms:
+            raise InputError(f"SCR's ESTIMATE {self.estimate} has nothing to read in this model")
         return torch.stack(terms).sum(0)
 
     def _weights(self, prior: Tensor, labels: Tensor, lam: float, num_images: int) -> tuple[Tensor, Tensor]:

@@ -77,7 +77,7 @@ class ImageMixture(Scorer):
 
     def forward(self, output: RelationOutput) -> Tensor:
         pairs, confidence = output.pairs, output.objects.scores
-        background, foreground = output.predicate_logits.softmax(1).tensor_split([1], dim=1)
+        background, foreground = output.probabilities().tensor_split([1], dim=1)
         related = foreground.sum(1)  # [P]
         logits = output.predicate_logits[:, 1:]
         if self.counted is not None:

@@ -13,7 +13,7 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class LogitAdjustment(Scorer):
     """Scores with softmax(logits - tau ln share), from each predicate's share of the training relations.
 
-    The background's logit stays as it is.
+    The background's logit stays as it is. A model that has a sigmoid for each predicate, as EGTR does, keeps that.
     """
 
     shift: Tensor  # [R]
@@ -23,4 +23,4 @@ class LogitAdjustment(Scorer):
         self.register_buffer("shift", F.pad(tau * foreground_shares(stats).log(), (1, 0)))
 
     def forward(self, output: RelationOutput) -> Tensor:
-        return (output.predicate_logits - self.shift).softmax(1)
+        return output.probabilities(-self.shift)

@@ -26,4 +26,4 @@ class Mixture(Scorer):
         self.register_buffer("worth", F.pad(foreground_worth, (1, 0), value=1))
 
     def forward(self, output: RelationOutput) -> Tensor:
-        return output.predicate_logits.softmax(1) * self.worth
+        return output.probabilities() * self.worth

@@ -11,4 +11,4 @@ class Softmax(Scorer):
     """Ranks by the model's probabilities, as they are."""
 
     def forward(self, output: RelationOutput) -> Tensor:
-        return output.predicate_logits.softmax(1)
+        return output.probabilities()

@@ -1,196 +1,76 @@
-"""The two ONNX graphs of a model: from an image to its objects, and from those to its triplets."""
+"""Writing the two ONNX graphs of a model: from an image to its objects, and from those to its triplets."""
 
 import logging
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
+from torch.overrides import TorchFunctionMode
 from torch.torch_version import TorchVersion
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.extras import import_extra
-from maskrcnn_benchmark.modeling.heads.base import HEADS
-from maskrcnn_benchmark.modeling.layers.labels import single_label_logits
+from maskrcnn_benchmark.common.registry import Entry, Part
+from maskrcnn_benchmark.debias.scorers.base import Scorer
+from maskrcnn_benchmark.inference.export import two_stage_graphs
 from maskrcnn_benchmark.modeling.models.base import Model
 from maskrcnn_benchmark.modeling.models.spec import ModelSpec
 from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
 from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
-from maskrcnn_benchmark.modeling.perception.base import Percept
-from maskrcnn_benchmark.modeling.perception.per_object import HubDetector, selection
-from maskrcnn_benchmark.modeling.perception.per_object.perceptions import stored_form
-from maskrcnn_benchmark.modeling.perception.per_object.pixels import size_of
-from maskrcnn_benchmark.modeling.perception.per_object.trunk import Candidates
-from maskrcnn_benchmark.modeling.relation.model import ModelInput
-from maskrcnn_benchmark.structures import boxes as box_ops
-from maskrcnn_benchmark.structures.annotations import Task
-from maskrcnn_benchmark.structures.objects import Objects, Pairs, Segments
 
 DETECTOR_FILE = "detector.onnx"
 RELATIONS_FILE = "relations.onnx"
 
 _FOLLOWS_SHAPES_FROM = "2.14"  # the oldest torch on which it has been checked
 _OPSET = 18  # the first whose Resize has antialiasing
-_EXTRA_OBJECTS = 2
 
 
-def check_exportable(spec: ModelSpec) -> None:
+def check_exportable(kind: Entry[Model], scorer: Part[Scorer], spec: ModelSpec) -> None:
     """Refuse, by name, the part that has no place in a graph."""
-    if not isinstance(spec, TwoStageSpec):
-        raise InputError("Faster R-CNN cannot be exported to ONNX; leave out --onnx")
-    head = spec.relations.head
-    if not head.cls.exports_to_onnx:
-        able = ", ".join(name for name in HEADS if HEADS[name].part.exports_to_onnx)
-        raise InputError(f"the head {head.name} cannot be exported to ONNX; {able} can. Without --onnx, any head can")
-    scorer = spec.inference.scorer
+    if isinstance(spec, TwoStageSpec):
+        two_stage_graphs.check_exportable(spec)
+    elif kind.part.onnx_graphs is Model.onnx_graphs:
+        raise InputError(f"{kind.title} cannot be exported to ONNX; leave out --onnx")
     if not scorer.cls.exports_to_onnx:
         raise InputError(f"the scorer {scorer.name} cannot be exported to ONNX; mixture can")
-    perception = spec.perception
-    has_no_pixels = perception.name == "backbone" and spec.perception_spec.backbone is None
-    if perception.cls is not HubDetector and (not has_no_pixels or spec.task is Task.SGCLS):
-        raise InputError(
-            f"the perception {perception.name} cannot be exported to ONNX for {spec.task}; "
-            "a Hub detector can, and a model that is given boxes and labels and reads no pixels"
-        )
-    on_the_host = {
-        "TEST.RELATION.RELATION_NMS": spec.inference.decoder.relation_nms,
-        "TEST.RELATION.PAIR_SHORTLIST": spec.inference.pairs.shortlist,
-        "MODEL.ROI_RELATION_HEAD.MAX_PROPOSAL_PAIR": spec.inference.pairs.limit,
-    }
-    for key, value in on_the_host.items():
-        if value:
-            raise InputError(f"{key} cannot be exported to ONNX; set it to 0")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the exporter may import ONNX Runtime, which reports its use
     for module in ("onnx", "onnxscript"):
         import_extra(module, "onnx", "--onnx")
 
 
-class DetectorGraph(nn.Module):
-    """In float32, whatever the model's PRECISION."""
-
-    def __init__(self, perception: HubDetector):
-        super().__init__()
-        self.settings = replace(perception.detection, is_fast=False)
-        self.trunk = perception.new_trunk(self.settings)
-        self.top = perception.top
-        self.queries = nn.Buffer(perception.queries)
-        self.averager = perception.averager() if perception.settings.timm_name else None
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        """[H, W, 3] uint8 RGB to [N, 4] boxes, [N] labels, [N] scores and, if the model has any, [N, D] features."""
-        of_trunk = final = self.trunk([image]).rows(0)
-        if self.top is not None:
-            of_trunk = selection.worth_keeping(of_trunk, self.settings)
-            as_cached = of_trunk._replace(tokens=stored_form(of_trunk.tokens).float())
-            final = self.top(Candidates.stacked([as_cached]), self.queries).rows(0)
-        rows, size = selection.detected_rows(final, self.settings), size_of(image)
-        found = selection.in_pixels(final.boxes[rows], size), *selection.best_classes(final.rows(rows))
-
-        features = [of_trunk.tokens[rows]] if self.settings.gives_tokens else []
-        if self.averager is not None:
-            features += self.averager([image], [selection.in_pixels(of_trunk.boxes[rows], size)])
-        return (*found, stored_form(torch.cat(features, 1)).float()) if features else found
-
-
-class RelationGraph(nn.Module):
-    def __init__(self, model: TwoStage):
-        super().__init__()
-        self.relation_model = model.relation_model
-        self.scorer = model.scorer
-        self.decoder = model.spec.inference.decoder
-        self.num_classes = model.vocabulary.num_objects
-        # Without a detector, a PredCls model is given its objects, as in its tests.
-        self.takes_detections = model.spec.task is Task.SGDET or isinstance(model.perception, HubDetector)
-        self.require_overlap = model.spec.inference.pairs.require_overlap and self.takes_detections
-        self.resizes = not model.perception.works_per_object
-        self.min_size = model.spec.settings["INPUT.MIN_SIZE_TEST"]
-        self.max_size = model.spec.settings["INPUT.MAX_SIZE_TEST"]
-
-    def forward(
-        self, image_size: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor, features: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """[P, 3] subject row, predicate and object row, best first; their [P] scores and their predicates' [P].
-
-        Last come the [N] scores of the objects, which the head may have corrected.
-        """
-        # Two made-up objects come first, and their pair, so that no operator meets an empty tensor.
-        boxes = torch.minimum(_padded(boxes, 0).clamp(min=0), image_size.repeat(2) - 1)
-        if self.resizes:
-            new_size = self._resized(image_size.long()).float()
-            boxes, image_size = boxes * (new_size / image_size).repeat(2), new_size
-        objects = self._objects(image_size, boxes, _padded(labels, 1), _padded(scores, 1))
-        box_features = None if features is None else _padded(features, 0)
-        pairs = self._pairs(objects)
-        percept = Percept(objects, has_labels=True, maps=None, pixels=(), box_features=box_features)
-        output = self.relation_model(ModelInput(percept, pairs))
-        _, _, object_scores = self.decoder.final_objects(output)
-
-        predicate_scores, columns = self.scorer(output.relations)[:, 1:].max(1)
-        triplet_scores = pairs.of_subject(object_scores) * pairs.of_object(object_scores) * predicate_scores
-        triplets = torch.stack([pairs.subjects - _EXTRA_OBJECTS, columns + 1, pairs.objects - _EXTRA_OBJECTS], 1)
-        is_made_up = pairs.subjects < _EXTRA_OBJECTS
-        order = torch.where(is_made_up, torch.inf, triplet_scores).argsort(descending=True)[1:]
-        return triplets[order], triplet_scores[order], predicate_scores[order], object_scores[_EXTRA_OBJECTS:]
-
-    def _resized(self, size: Tensor) -> Tensor:
-        """[2] the loader's `resized_size`, in tensors. The model has seen boxes only in images of such a size."""
-        short, long = size.min(), size.max()
-        limited = ((2 * self.max_size * short + long) // (2 * long)).clamp(min=1)
-        new_short = torch.where(long * self.min_size > self.max_size * short, limited, self.min_size)
-        return size * new_short // short
-
-    def _objects(self, image_size: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor) -> Objects:
-        count = boxes.shape[0]
-        return Objects(
-            segments=_one_image(count),
-            boxes=boxes,
-            image_sizes=image_size.expand(count, 2),
-            logits=single_label_logits(labels, scores, self.num_classes),
-            labels=labels,
-            scores=scores,
-            class_boxes=boxes[:, None].expand(-1, self.num_classes, -1) if self.takes_detections else None,
-        )
-
-    def _pairs(self, objects: Objects) -> Pairs:
-        rows = objects.segments.slot
-        is_real = rows >= _EXTRA_OBJECTS
-        allowed = is_real[:, None] & is_real & (rows[:, None] != rows)
-        if self.require_overlap:
-            allowed = allowed & (box_ops.intersection(objects.boxes[:, None], objects.boxes[None]) > 0)
-        chosen = (allowed | ((rows[:, None] == 0) & (rows == 1))).nonzero()
-        torch._check(chosen.shape[0] >= 3)  # only for tracing, which would branch on fewer; one pair runs as well
-        return Pairs(_one_image(chosen.shape[0]), chosen[:, 0], chosen[:, 1])
-
-
 def write_graphs(model: Model, folder: Path) -> None:
     """The model is on the CPU, and `check_exportable` has passed."""
-    assert isinstance(model, TwoStage)
     if model.narrowing is not None:
         raise InputError("an ONNX graph has all the classes and predicates of this model; leave out the two lists")
-    detector = DetectorGraph(model.perception) if isinstance(model.perception, HubDetector) else None
-    if detector is not None and detector.trunk.reads_aspect_ratio:
+    image = torch.zeros(240, 320, 3, dtype=torch.uint8)
+    detector: nn.Module | None
+    relations: nn.Module
+    if isinstance(model, TwoStage):
+        detector, relations, objects = two_stage_graphs.graphs_of(model)
+        count = {0: Dim.DYNAMIC}
+        if detector is not None and detector.trunk.reads_aspect_ratio:
+            _check_follows_shapes()
+    else:
         _check_follows_shapes()
-    names = ["boxes", "labels", "scores"]
-    count = 5
-    objects = [torch.ones(count, 4).cumsum(1), torch.ones(count, dtype=torch.int64), torch.full((count,), 0.5)]
-    if model.perception.box_channels:
-        names.append("features")
-        objects.append(torch.ones(count, model.perception.box_channels))
+        detector, relations = model.onnx_graphs()
+        with torch.no_grad():
+            objects, count = list(detector(image)), None
 
+    names = ["boxes", "labels", "scores", "features"][: len(objects)]
     outputs = ["triplets", "triplet_scores", "predicate_scores", "object_scores"]
     inputs = (torch.tensor([64.0, 48.0]), *objects)
-    shapes = [None, *({0: Dim.DYNAMIC} for _ in objects)]
-    _export(RelationGraph(model), inputs, shapes, ["image_size", *names], outputs, folder / RELATIONS_FILE)
+    shapes = [None, *(count for _ in objects)]
+    _export(relations, inputs, shapes, ["image_size", *names], outputs, folder / RELATIONS_FILE)
     if detector is not None:
-        image = torch.zeros(240, 320, 3, dtype=torch.uint8)
         sides = [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}]
-        _export(detector, (image,), sides, ["image"], names, folder / DETECTOR_FILE)
+        exported = _export(detector, (image,), sides, ["image"], names, folder / DETECTOR_FILE)
+        _check_takes_other_shapes(detector, exported)
 
 
 def _check_follows_shapes() -> None:
@@ -202,6 +82,16 @@ def _check_follows_shapes() -> None:
         )
 
 
+def _check_takes_other_shapes(detector: nn.Module, exported: ExportedProgram) -> None:
+    """A network may have fixed a size at the example's. Its graph would then be wrong for others, and not say so."""
+    image = torch.randint(256, (350, 210, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    try:
+        with torch.no_grad():
+            torch.testing.assert_close(exported.module()(image), detector(image), atol=0.01, rtol=0.01)
+    except (AssertionError, RuntimeError):
+        raise InputError(f"{DETECTOR_FILE} cannot be made, since it would suit only one shape of image") from None
+
+
 def _export(
     graph: nn.Module,
     inputs: tuple[Tensor, ...],
@@ -209,8 +99,8 @@ def _export(
     input_names: list[str],
     output_names: list[str],
     path: Path,
-) -> None:
-    with torch.no_grad(), _quiet_exporter():
+) -> ExportedProgram:
+    with torch.no_grad(), _quiet_exporter(), _AnySizes():
         try:
             program = torch.onnx.export(
                 graph.eval(),
@@ -225,9 +115,23 @@ def _export(
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise InputError(f"{path.name} cannot be made, since torch cannot export its network: {cause}") from None
-    assert program is not None
+    assert program is not None and program.exported_program is not None
     _remove_source_lines(program.model)
     program.save(path)
+    return program.exported_program
+
+
+class _AnySizes(TorchFunctionMode):
+    """Two functions that would fix the sizes of Deformable DETR's maps at those of the example."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.linspace and len(args) == 3 and isinstance(args[2], torch.SymInt):
+            start, end, steps = args
+            return start + torch.arange(steps, **kwargs) * ((end - start) / torch.sym_max(1, steps - 1))
+        if func is torch.as_tensor and isinstance(args[0], list) and isinstance(args[0][0], tuple):  # of sizes
+            return torch.stack([torch.cat([torch.full((1,), side, **kwargs) for side in size]) for size in args[0]])
+        return func(*args, **kwargs)
 
 
 def _remove_source_lines(model: Any) -> None:
@@ -251,11 +155,3 @@ def _quiet_exporter() -> Iterator[None]:
             yield
     finally:
         logging.disable(disabled)
-
-
-def _padded(rows: Tensor, value: int) -> Tensor:
-    return torch.cat([rows.new_full((_EXTRA_OBJECTS, *rows.shape[1:]), value), rows])
-
-
-def _one_image(count: int) -> Segments:
-    return Segments((count,), torch.zeros(count, dtype=torch.int64), torch.arange(count))

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.registry import Configurable, Registry
+from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.modeling.models.checks import check_prediction_list, without_answers
 from maskrcnn_benchmark.modeling.models.fine_tuning import carry_over
 from maskrcnn_benchmark.modeling.models.shapes_only import shapes_only
@@ -51,6 +52,8 @@ class Model(nn.Module, Configurable):
     # Whether it uses the config's keys of a perception; and those of a head, its loss, its stages and its scorer.
     has_perception: ClassVar[bool] = False
     has_head: ClassVar[bool] = False
+    # Keys of a two-stage model that it uses too. A part that one names, such as the scorer, is in `spec.parts`.
+    borrowed_keys: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, spec: ModelSpec):
         super().__init__()
@@ -214,9 +217,20 @@ class Model(nn.Module, Configurable):
             raise InputError(f"{self.registered_as} finds its own objects in {task}, and takes no given ones")
         predictions = self.predict(without_answers(batch, task), task)
         check_prediction_list(self, predictions, batch, task, self.vocabulary)
+        return self.narrowed_and_ranked(predictions)
+
+    def narrowed_and_ranked(self, predictions: list[Prediction]) -> list[Prediction]:
         if self.narrowing is not None:
             predictions = [self.narrowing(prediction) for prediction in predictions]
         return [prediction.ranked() for prediction in predictions]
+
+    def predict_with_each(self, batch: Batch, scorers: Sequence[Scorer]) -> Iterator[list[Prediction]]:
+        """For `sgg curve`, of a model that has a scorer: the ranked predictions under each of these, from one pass."""
+        raise InputError(f"a curve needs `predict_with_each`, which {self.registered_as} does not define")
+
+    def onnx_graphs(self) -> tuple[nn.Module, nn.Module]:
+        """For `sgg export --onnx`: from an image to a fixed number of objects, and from those to triplets."""
+        raise NotImplementedError
 
     def for_names(self, names: Vocabulary) -> Self:
         """The model that predicts only these of its names, and numbers its output by them. This one does not change."""

@@ -1,9 +1,10 @@
 """What a model is built from, and what it may start from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
+from maskrcnn_benchmark.common.registry import Part
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -20,6 +21,7 @@ class ModelSpec:
     stats: DatasetStats  # the class names, and the counts of the training set
     options: Mapping[str, Any]  # the keyword-only arguments of its constructor
     settings: Mapping[str, Any]  # the whole config, by dotted key. A checkpoint saves it
+    parts: Mapping[str, Part[Any]] = field(default_factory=dict)  # those that its `borrowed_keys` name, by key
     weight_decay: float
     bias_weight_decay: float
     bias_rate_factor: float
