@@ -29,7 +29,10 @@ pytestmark = pytest.mark.xdist_group("docs")
 
 def shorten(configs, hub):
     """Fewer steps, and for the tutorial's config no download and no cache."""
-    for path in (configs / "demo/relations.yaml", configs / "demo/detector.yaml", configs / "photos.yaml"):
+    for path in (
+        *(configs / f"demo/{name}.yaml" for name in ("relations", "detector", "egtr")),
+        configs / "photos.yaml",
+    ):
         config = yaml.safe_load(path.read_text())
         config["SOLVER"] |= {"MAX_ITER": 3, "IMS_PER_BATCH": 4}
         if path.name == "photos.yaml":

@@ -74,6 +74,12 @@ def in_float16_on_given_boxes():
     return sorted(set(chosen.values()))
 
 
+def small_egtr(cfg, hub):
+    if cfg.MODEL.HUB_DETECTOR.NAME:
+        return ["MODEL.HUB_DETECTOR.NAME", hub / "detr", "MIN_SIZE_TRAIN", 64]
+    return ["IMAGENET", False, "EGTR.BACKBONE", "test_convnext2", "EGTR.WIDTH", 64, "QUERIES", 10, "ENCODER_LAYERS", 1]
+
+
 def in_miniature(config, root, shapes, hub):
     """The arguments that train a narrow form of a config's model, from nothing and on a few small images."""
     cfg = load_config(config)
@@ -82,7 +88,9 @@ def in_miniature(config, root, shapes, hub):
     if cfg.DATASETS.TRAIN[0].endswith(".json"):
         data = ["DATASETS.ROOT", shapes, "DATASETS.TRAIN", "shapes/train.json", "MODEL.FEATURE_CACHE.LIMIT_GB", 0]
     settings = ["SOLVER.IMS_PER_BATCH", 2, "SOLVER.TO_VAL", False, "GLOVE_DIR", "", "INPUT.MIN_SIZE_TEST", 64]
-    if cfg.MODEL.HUB_DETECTOR.NAME:
+    if cfg.MODEL.NAME == "egtr":
+        settings += small_egtr(cfg, hub)
+    elif cfg.MODEL.HUB_DETECTOR.NAME:
         settings += ["MODEL.HUB_DETECTOR.NAME", hub / "owlvit", "PRECISION", "float32"]  # int8 rounds by processor
     elif cfg.MODEL.RELATION_ON and task_of(cfg) == "sgdet":
         settings += KEEP_TRUE_BOXES

@@ -89,9 +89,9 @@ def assert_as_expected(request, steady_dropout):
 
 @pytest.fixture(scope="session")
 def fixed_hub(hub, tmp_path_factory):
-    """The `hub` fixture's owlvit and text, with weights that do not depend on how transformers initialises them."""
+    """Three of the `hub` fixture's models, with weights that do not depend on how transformers initialises them."""
     root = tmp_path_factory.mktemp("fixed_hub")
-    for name in ("owlvit", "text"):
+    for name in ("owlvit", "detr", "text"):
         fix_weights(shutil.copytree(hub / name, root / name))
     return root
 
@@ -100,7 +100,7 @@ def fix_weights(folder):
     tensors = load_file(folder / "model.safetensors")
     for name, tensor in tensors.items():
         if tensor.is_floating_point():
-            is_scale = tensor.ndim == 1 and name.endswith("weight")
+            is_scale = tensor.ndim == 1 and name.endswith(("weight", "running_var"))
             drawn = np.random.default_rng(zlib.crc32(name.encode())).normal(is_scale, 0.2, tensor.shape)
             tensors[name] = torch.tensor(drawn, dtype=tensor.dtype)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})

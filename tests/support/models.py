@@ -79,4 +79,4 @@ def inference_output(model, batch):
 
 @torch.no_grad()
 def predicted(model, batch, with_features=False):
-    return model.eval().predict(batch, model.spec.task, with_features)
+    return model.eval().checked_predictions(batch, model.spec.task, with_features)
