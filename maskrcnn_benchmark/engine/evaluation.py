@@ -121,7 +121,8 @@ def evaluate(
             if evaluator is not None:
                 evaluator.add(image, prediction)
             if write is not None:
-                write(str(split.ids[image]), prediction.top(LIST_LENGTH))
+                kept = prediction.top(LIST_LENGTH)  # in a file, a predicate that is not offered has the score 0
+                write(str(split.ids[image]), replace(kept, predicate_scores=kept.predicate_scores.clip(min=0)))
             if image in example_rows:
                 examples.append(example_of(split[image], prediction, split.vocabulary))
     if keep_in is not None and evaluator is not None and keeps_details:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from maskrcnn_benchmark.evaluation.matching import NOT_OFFERED
 from maskrcnn_benchmark.structures.annotations import Split, Task
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.subsets import in_known_names, with_boxes
@@ -25,7 +26,7 @@ class Widening:
         self._columns = np.append(0, labels_of(part.predicates, split.vocabulary.predicates))
 
     def __call__(self, image: int, prediction: Prediction) -> Prediction:
-        scores = np.zeros((len(prediction.pairs), self._split.vocabulary.num_predicates), np.float32)
+        scores = np.full((len(prediction.pairs), self._split.vocabulary.num_predicates), NOT_OFFERED, np.float32)
         scores[:, self._columns] = prediction.predicate_scores
         prediction = replace(prediction, labels=self._labels[prediction.labels], predicate_scores=scores)
         if self._task is not Task.PREDCLS:

@@ -42,7 +42,7 @@ def test_seen_images_are_left_out_and_lacking_names_are_missed(folder):
     assert (after_training["images"], after_training["images_left_out"]) == (6, 6)
     assert after_training["training_images"] == 0 and "validation_images" not in after_training
     assert after_training["lacking"] == ["cat", "near"] and after_training["predicates"] == OTHER["predicate_classes"]
-    assert after_training["metrics"]["R@100"] == pytest.approx(2 / 5)
+    assert after_training["metrics"]["R@100"] == after_training["metrics"]["ng-R@100"] == pytest.approx(2 / 5)
     assert after_training["per_predicate"]["R@100"] == pytest.approx([0, 1 / 2, 1])
     assert "Not the whole test set: 6 images" in printed and "It lacks: cat, near" in printed
 

@@ -179,6 +179,12 @@ def test_any_kind_of_model(novel, shapes, tmp_path):
     assert metrics(tmp_path)["novel_relation_R@100"] == 0 and result_of(tmp_path)["names_lacking"] == 4
 
 
+def test_a_one_stage_model(novel, shapes, tmp_path):
+    short = ["SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 2, "DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path]
+    sgg("train", "--config-file", "configs/demo/egtr.yaml", *short, *novel)
+    assert metrics(tmp_path)["novel_object_R@100"] == 0 and result_of(tmp_path)["names_lacking"] == 4
+
+
 def test_sweeps_reports_and_comparisons(novel, shapes, hub, tmp_path, monkeypatch):
     commands = run_sweeps_in_this_process(monkeypatch)
     sweep = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import REFERENCE, read, write
+from helpers import REFERENCE, read, sgg, write
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.json_format import read_json_split
@@ -55,8 +55,10 @@ def test_the_lists_are_the_authors():
 @pytest.mark.parametrize(
     ("name", "expected"), [("ovdr", EXPECTED), (str(FOLDER / "splits.json"), EXPECTED["variants"]["boxes_not_merged"])]
 )
-def test_a_protocol_merges_boxes_and_a_file_does_not(name, expected, truth):
-    result = evaluator_of(truth, read_novel(name)).result()
+def test_a_protocol_merges_boxes_and_a_file_does_not(name, expected, tmp_path):
+    files = ["--ground-truth", FOLDER / "ground_truth.json", "--predictions", FOLDER / "predictions.json"]
+    sgg("score", *files, "--task", "sgdet", "--novel", name, "--output", tmp_path / "scores.json")
+    result = Result.from_dict(read(tmp_path / "scores.json"))
     assert {metric: result.metrics[metric] for metric in expected["metrics"]} == exactly(expected["metrics"])
     for k in RANKS:
         recalls = dict(zip(VG150.predicates, expected["per_predicate"][f"R@{k}"], strict=True))
