@@ -84,13 +84,20 @@ def _graph(columns: Mapping[str, tuple[str, ...]]) -> dict[str, Any]:
         objects = zip(columns[end], numbers, *(columns[title] for title in corners), strict=True)
         ends.append([row_of.setdefault(each, len(row_of)) for each in objects])
     graph: dict[str, Any] = {
-        "boxes": [[number(cell) for cell in corners] for _, _, *corners in row_of],
+        "boxes": [_numbers(each[2:]) for each in row_of],
         "labels": [_unescaped(name) for name, *_ in row_of],
         "relations": [[ends[0][row], ends[1][row], _unescaped(columns["predicate"][row])] for row in order],
     }
     if task := columns.get("task", [""])[0]:
         graph["task"] = task
     return dict(mark.partition("=")[::2] for mark in columns.get("marks", [""])[0].split()) | graph
+
+
+def _numbers(cells: tuple[str, ...]) -> list[float]:
+    try:
+        return list(map(float, cells))
+    except ValueError:  # decimal commas, or a fault
+        return list(map(number, cells))
 
 
 def _unescaped(cell: str) -> str:

@@ -36,7 +36,7 @@ _PREDICATES = ("predicate", "relation", "relationship", "rel", "label", "type", 
 _SCORES = ("score", "confidence")
 _SUBJECT = ("subject", "subjectid", "sub", "subj", "source", "from", "head")
 _OBJECT = ("object", "objectid", "obj", "target", "to", "tail")
-_BOX_OF = {end: tuple(word + box for word in end for box in _BOXES) for end in (_SUBJECT, _OBJECT)}
+_SUBJECT_BOXES, _OBJECT_BOXES = (tuple(word + box for word in end for box in _BOXES) for end in (_SUBJECT, _OBJECT))
 
 _THOUGHTS = re.compile(r".*</think>", re.DOTALL)
 _FENCED = re.compile(r"```[a-zA-Z]*\s*([{\[].*?)(?:```|\Z)", re.DOTALL)
@@ -115,11 +115,16 @@ def _key_among(keys: tuple[str, ...], titles: tuple[str, ...]) -> str | None:
     return next((by_title[title] for title in titles if title in by_title), None)
 
 
+@lru_cache(maxsize=256)
+def _keys_of_relation(keys: tuple[str, ...]) -> list[str | None]:
+    return [_key_among(keys, titles) for titles in (_SUBJECT, _PREDICATES, _OBJECT, _SUBJECT_BOXES, _OBJECT_BOXES)]
+
+
 def _ranked(relations: list[Any]) -> list[Any]:
     """By score if all have one, and else as they are."""
-    scores = [_get(relation, _SCORES) for relation in relations]
-    if not all(isinstance(score, int | float) for score in scores):
+    if not all(isinstance(_get(relation, _SCORES), int | float) for relation in relations):
         return relations
+    scores = [_get(relation, _SCORES) for relation in relations]
     return [relations[row] for row in np.argsort(-parsing.numbers(scores, "score"), kind="stable")]
 
 
@@ -158,15 +163,15 @@ class _Graph:
             self._rows.setdefault(("name", _reference(self.objects[row] if name is None else name)), []).append(row)
 
     def add_relation(self, relation: Any) -> None:
-        if isinstance(relation, list) and len(relation) == 3:
+        subject = predicate = object_ = subject_box = object_box = None
+        if isinstance(relation, dict):
+            subject, predicate, object_, subject_box, object_box = map(relation.get, _keys_of_relation(tuple(relation)))
+        elif isinstance(relation, list) and len(relation) == 3:
             subject, predicate, object_ = relation
             if not isinstance(predicate, str) or (self._called(predicate) and not self._called(object_)):
                 predicate, object_ = object_, predicate
-        else:
-            subject, predicate, object_ = (_get(relation, titles) for titles in (_SUBJECT, _PREDICATES, _OBJECT))
         if subject is None or predicate is None or object_ is None:
             raise InputError(f"a relationship lacks its subject, predicate or object: {repr(relation)[:60]}")
-        subject_box, object_box = _get(relation, _BOX_OF[_SUBJECT]), _get(relation, _BOX_OF[_OBJECT])
         self.pairs.append((self._row_of(subject, subject_box), self._row_of(object_, object_box)))
         self.predicates.append(_name(predicate, self.names.predicates))
 

@@ -139,7 +139,7 @@ def prediction_in(fields: Any, num_predicates: int) -> Prediction:
         boxes=_table(fields, "bbox", columns=4),
         labels=parsing.whole_numbers(parsing.required(fields, "bbox_labels"), "bbox_labels"),
         scores=parsing.numbers(parsing.required(fields, "bbox_scores"), "bbox_scores"),
-        pairs=parsing.whole_numbers(parsing.required(fields, "rel_pairs"), "rel_pairs", columns=2),
+        pairs=parsing.whole_numbers(_table(fields, "rel_pairs", columns=2), "rel_pairs", columns=2),
         predicate_scores=predicate_scores,
         is_cut=_is_cut(fields),
     )
