@@ -20,6 +20,7 @@ from maskrcnn_benchmark.assembly.data import (
 )
 from maskrcnn_benchmark.assembly.loader import (
     CHOSEN_ON_TRAINING_IMAGES,
+    detector_classes,
     refuse_testing_on_seen,
     refuse_validating_on_seen,
     seen_by,
@@ -74,7 +75,10 @@ def read_run_data(cfg: CfgNode, start: Start, with_tests: bool) -> RunData:
             validating = Images(catalog.read_together(cfg.DATASETS.VAL))
         testing = {name: Images(catalog.read(name)) for name in cfg.DATASETS.TEST if with_tests}
 
-    names_of_start = start.names_of_weights(cfg, as_read.vocabulary)
+    # Another framework's file has no names. They are the data's, or only the base ones if its size says so.
+    has_base_size = start.checkpoint is not None and detector_classes(start.checkpoint) == base.vocabulary.num_objects
+    of_data = base.vocabulary if has_base_size and start.detector_only else as_read.vocabulary
+    names_of_start = start.names_of_weights(cfg, of_data)
     ancestors = _ancestors(cfg, start, names_of_start)
     seen = Seen(training.marks, validating.marks) if validating else Seen(training.marks)
     for of_ancestor in ancestors.values():

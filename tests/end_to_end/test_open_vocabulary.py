@@ -25,6 +25,7 @@ from helpers import (
     weights,
     write,
 )
+from test_checkpoints import in_upstream_names
 
 from maskrcnn_benchmark import Experiment
 from maskrcnn_benchmark.config import plugins
@@ -165,6 +166,17 @@ def test_a_detector_has_seen_its_classes_and_no_predicate(novel, shapes, tmp_pat
         sgg("train", *tiny(shapes, tmp_path / f"on_{name}", *TASKS["sgdet"], *start, *novel))
     assert [len(weights(tmp_path / name)["detector.box_head.classifier.bias"]) for name in ("all", "base")] == [6, 4]
     assert [result_of(tmp_path / name).get("novel_names_seen") for name in ("on_all", "on_base")] == [2, None]
+
+
+def test_another_frameworks_weights_are_judged_by_their_size(novel, shapes, tmp_path):
+    for name, lists, seen in (("all", [], 2), ("base", novel, None)):
+        sgg("train", "--skip-test", *tiny(shapes, tmp_path / name, "MODEL.RELATION_ON", False, *lists))
+        torch.save({"model": in_upstream_names(weights(tmp_path / name))}, tmp_path / f"{name}.pth")
+        start = ["MODEL.PRETRAINED_DETECTOR_CKPT", tmp_path / f"{name}.pth"]
+        sgg("train", *tiny(shapes, tmp_path / f"on_{name}", *start, *novel))
+        assert result_of(tmp_path / f"on_{name}").get("novel_names_seen") == seen
+    classifier = "detector.box_head.classifier.weight"
+    assert torch.equal(weights(tmp_path / "base")[classifier], weights(tmp_path / "on_base")[classifier])
 
 
 def test_any_kind_of_model(novel, shapes, tmp_path):
