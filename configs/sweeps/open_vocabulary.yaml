@@ -11,3 +11,4 @@ ROWS:
     SEEDS: [0, 1, 2]
     TEXT_ENCODER: sentence-transformers/all-MiniLM-L6-v2
     MODEL.ROI_RELATION_HEAD: {PREDICTOR: LightPredictor, EMBED_DIM: 384}
+  Light with names + mixture: {FROM: Light with names, SEEDS: [0, 1, 2], TEST.RELATION.SCORER.NAME: mixture}
