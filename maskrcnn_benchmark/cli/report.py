@@ -2,7 +2,7 @@
 
 example:
   sgg report checkpoints/motifs checkpoints/motifs_scr --output report
-  sgg report checkpoints/sweep --baseline MOTIFS --metrics R@100 mR@100 parameters time --images 2343729
+  sgg report checkpoints/sweep --baseline MOTIFS --metrics R@100 mR@100 parameters time operations --images 2343729
 """
 
 import argparse

@@ -190,6 +190,7 @@ LOGGER:
 TEST:
   IMS_PER_BATCH: {default: 8, range: [1], role: none, help: "Images at a time, of all processes together"}
   ZERO_SHOT_TRIPLETS: {default: "", file: true, role: test, when: relations, help: "A fixed list. Empty takes the triplets that training lacks"}
+  COUNT_OPERATIONS: {default: false, role: none, help: "Also count the multiply-adds of an image, for the operations column of tables"}
   CUSTUM_EVAL: {default: false, role: none, help: "Scene-Graph-Benchmark's way to predict, as it spells it; see `sgg predict`"}
   CUSTUM_PATH: {default: ., role: none, help: "Its input: a folder of images, or a JSON list of their paths"}
   RELATION:

@@ -84,6 +84,8 @@ def read_sweep(name: str, overrides: Sequence[str]) -> Sweep:
 
         shared = flat_values(nodes.get("SET"))
         shared |= {key: top_level[key] for key in ("CONFIG", "SEEDS") if key in top_level}
+        if "operations" in map(str.lower, metrics):
+            shared["TEST.COUNT_OPERATIONS"] = "True"
         rows = {row: flat_values(node) for row, node in sections(nodes.get("ROWS")).items()}
         reader = _RowReader(sweep, path, shared, command_line)
         reader.add_rows(rows or {"": {}}, _axes(flat_values(nodes.get("GRID"))))

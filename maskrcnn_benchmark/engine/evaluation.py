@@ -127,7 +127,12 @@ def evaluate(
                 examples.append(example_of(split[image], prediction, split.vocabulary))
     if keep_in is not None and evaluator is not None and keeps_details:
         confusion = evaluator.outcomes.confusion(split.vocabulary.num_predicates).tolist()
-        details = Details(confusion, examples, evaluator.outcomes.to_text(), _cost(model, timings))
+        cost = _cost(model, timings)
+        if model.spec.settings["TEST.COUNT_OPERATIONS"]:
+            from maskrcnn_benchmark.engine.operations import with_operations  # torch's counter is slow to import
+
+            cost = with_operations(cost, model, evaluation_set.prepared)
+        details = Details(confusion, examples, evaluator.outcomes.to_text(), cost)
         write_json(keep_in / DETAILS, asdict(details), indent=None)
     result = from_first_process(evaluator.result() if evaluator else None)
     assert result is not None

@@ -171,6 +171,9 @@ class Cost:
     parameters_with_frozen: int | None = None  # all above the perception, where only that count was stored
     seconds_per_image: float | None = None  # from a loaded image to its ranked pairs
     timed_on: str = ""
+    multiply_adds: float | None = None  # of an image
+    images_counted: int = 0  # over which that is the mean
+    why_not_counted: str = ""  # if the counter was tried, and would have missed some
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ PREDICATE_RANK = "PRank"
 PARAMETERS = "params (M)"
 WITH_FROZEN = "params with frozen (M)"  # it stands beside PARAMETERS, for results that have only this count
 TIME = "ms/image"
-_TYPED_AS = {"prank": PREDICATE_RANK, "parameters": PARAMETERS, "time": TIME}
-_DECIMALS = {PREDICATE_RANK: 2, PARAMETERS: 2, WITH_FROZEN: 2, TIME: 1}
+OPERATIONS = "GMACs/image"
+_TYPED_AS = {"prank": PREDICATE_RANK, "parameters": PARAMETERS, "time": TIME, "operations": OPERATIONS}
+_DECIMALS = {PREDICATE_RANK: 2, PARAMETERS: 2, WITH_FROZEN: 2, TIME: 1, OPERATIONS: 3}
 
 
 def columns_named(names: Sequence[str], runs: Sequence[Run]) -> list[str]:
@@ -43,6 +44,24 @@ def value_in(column: str, run: Run) -> float | None:
             PARAMETERS: (cost.parameters, 1e-6),
             WITH_FROZEN: (cost.parameters_with_frozen, 1e-6),
             TIME: (cost.seconds_per_image, 1000),
+            OPERATIONS: (cost.multiply_adds, 1e-9),
         }
         value, factor = figures[column]
     return None if value is None else value * factor
+
+
+def notes_on_operations(runs: Sequence[Run]) -> list[str]:
+    """What that column counts, and why a row has no figure in it."""
+    notes = []
+    for run in runs:
+        cost = run.cost or Cost()
+        if cost.multiply_adds is not None:
+            notes.append(
+                "GMACs are billions of multiply-adds, each two FLOPs, in matrix products, convolutions, attention and "
+                f"recurrent layers: the mean over {cost.images_counted} test images."
+            )
+        elif cost.why_not_counted:
+            notes.append(f"{run.name}: no operations are counted, since {cost.why_not_counted}.")
+        elif run.record and run.result.predicates:
+            notes.append("Operations are counted in a test with TEST.COUNT_OPERATIONS True and no feature cache.")
+    return list(dict.fromkeys(notes))

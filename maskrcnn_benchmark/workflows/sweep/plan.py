@@ -41,6 +41,8 @@ class PlannedRun:
         if not self.run.on_validation:
             return [[self.command, *self.arguments]]
         validation = ["test", *self.arguments, "DATASETS.TO_TEST", "val"]
+        if self.cfg.TEST.COUNT_OPERATIONS:  # only the winner's are shown
+            validation += ["TEST.COUNT_OPERATIONS", "False"]
         if self.command == "test":
             return [validation]
         return [["train", "--skip-test", *self.arguments], [*validation, "MODEL.WEIGHT", str(self.model)]]

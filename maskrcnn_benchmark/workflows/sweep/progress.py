@@ -23,6 +23,7 @@ from maskrcnn_benchmark.config.sweep import Sweep
 from maskrcnn_benchmark.data.catalog import Catalog
 from maskrcnn_benchmark.runs.curve import curve_file
 from maskrcnn_benchmark.runs.record import FINAL, HISTORY, TEST_SET, VALIDATION_SET, Content, Record
+from maskrcnn_benchmark.runs.result import Cost
 from maskrcnn_benchmark.runs.stored import METRICS, Run, read_curve, read_result
 from maskrcnn_benchmark.structures.annotations import Split
 from maskrcnn_benchmark.workflows.sweep.plan import PlannedRun, plan_sweep
@@ -98,7 +99,7 @@ class SweepProgress:
             for difference in result.record.differences(result_record(training, test)):
                 if difference.key != HISTORY:  # the table names it
                     return str(difference)
-        return ""
+        return "its operations were not counted" if _lacks_operations(planned, results) else ""
 
     def _has_curve(self, planned: PlannedRun, scorer: str, result: Run) -> bool:
         """Whether the scorer's curve is stored, and is of this result and of today's validation and test sets."""
@@ -142,6 +143,16 @@ def results_of(planned: PlannedRun) -> list[Run]:
     if not all(file.is_file() for file in files):
         return []
     return [Run(planned.run.row, file, read_result(file)) for file in files]
+
+
+def _lacks_operations(planned: PlannedRun, results: list[Run]) -> bool:
+    """Whether a test would add the count that the run asks for. It is not worth training a deleted model again."""
+    if not planned.cfg.TEST.COUNT_OPERATIONS or planned.run.on_validation:
+        return False
+    if planned.cfg.MODEL.FEATURE_CACHE.LIMIT_GB or not planned.model.is_file():
+        return False
+    costs = [result.cost or Cost() for result in results if result.details]
+    return any(cost.multiply_adds is None and not cost.why_not_counted for cost in costs)
 
 
 def _as_begun(cfg: CfgNode, run: SavedRun | None, result: Run) -> CfgNode:
