@@ -18,7 +18,7 @@ from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictio
 from maskrcnn_benchmark.evaluation.formats.json_predictions import output_in, read_json_predictions
 from maskrcnn_benchmark.evaluation.formats.output import Layout, Output, Outputs, Table, UnusableAnswer
 from maskrcnn_benchmark.evaluation.formats.psg_submission import read_submission, submission_at
-from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matching
+from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, NOT_OFFERED, Matching
 from maskrcnn_benchmark.evaluation.preparation import Preparation, Reading, check_output
 from maskrcnn_benchmark.evaluation.zero_shot import ZeroShot
 from maskrcnn_benchmark.runs.marks import ResultMarks
@@ -109,6 +109,9 @@ class _Scoring:
             self._faults[image] = str(error)
             return
         prediction = self.preparation.in_true_names(output)
+        if self._marks.names_lacking:  # its test wrote 0 for the predicates that the model lacks
+            scores = prediction.predicate_scores
+            prediction = replace(prediction, predicate_scores=np.where(scores.any(0), scores, NOT_OFFERED))
         prediction = self.preparation.in_pixels(prediction, output.layout, image)
         self.best_boxes[key] = _best_boxes(prediction)
         try:

@@ -65,7 +65,9 @@ def what_differs(a: Result, b: Result) -> list[str]:
         differences.append(f"the matchings are {a.matching} and {b.matching}")
     names = set(a.predicates) ^ set(b.predicates)
     first, second = split_title(a), split_title(b)
-    if a.images != b.images:
+    if (a.novel and a.novel.digest()) != (b.novel and b.novel.digest()):
+        differences.append(f"the novel names are {a.novel or 'none'} and {b.novel or 'none'}")
+    elif a.images != b.images:
         differences.append(f"the test sets are {first}, of {a.images:,} images, and {second}, of {b.images:,}")
     elif names:
         differences.append(f"only one of them has the predicate {first_few(sorted(names))}")

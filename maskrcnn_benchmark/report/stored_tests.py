@@ -63,6 +63,8 @@ class StoredTests:
         for place in self._places(run, name):
             try:
                 split, digest = self._read(*place)
+                if result.marks.images_left_out:
+                    split, digest = _part_with_digest(split, [image_id for image_id, _ in self.predictions(run)])
                 split = split.in_vocabulary(vocabulary)
             except InputError as error:
                 cause = f"cannot be read: {error}"
@@ -121,6 +123,12 @@ class StoredTests:
 def _read_with_digest(catalog: Catalog, name: str) -> tuple[Split, str]:
     split = catalog.read(name)
     return split, annotations_digest(split)
+
+
+def _part_with_digest(split: Split, ids: list[str]) -> tuple[Split, str]:
+    rows = np.flatnonzero(np.isin(split.ids, ids))
+    part = split.only(rows) if len(rows) else split
+    return part, annotations_digest(part)
 
 
 def _catalog_of(run: Run) -> Catalog:

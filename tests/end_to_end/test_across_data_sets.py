@@ -50,6 +50,7 @@ def test_seen_images_are_left_out_and_lacking_names_are_missed(folder):
     assert [path.name for path in (folder / "run/inference").iterdir()] == ["test"]  # it is the same result
     assert Experiment(weights=folder / "run").evaluate("test") == after_training["metrics"]
     assert "(lacks names, seen images left out)" in sgg("report", folder / "run", "--no-page")
+    sgg("compare", folder / "run", folder / "run/inference/test/predictions.h5")  # it finds the images that were scored
 
 
 def test_a_head_with_names_lacks_none_and_compares_with_one_that_does(folder, hub, monkeypatch):

@@ -102,7 +102,8 @@ def test_a_head_without_names_misses_all_that_is_novel(task, novel, shapes, tmp_
 
     files = ["--ground-truth", shapes / "shapes/test.json", "--predictions", tmp_path / "inference/test/predictions.h5"]
     sgg("score", *files, "--task", task, "--output", tmp_path / "scores.json")
-    assert read(tmp_path / "scores.json")["metrics"]["R@100"] == result["metrics"]["R@100"]
+    scored = read(tmp_path / "scores.json")["metrics"]
+    assert (scored["R@100"], scored["ng-R@100"]) == (result["metrics"]["R@100"], result["metrics"]["ng-R@100"])
 
 
 def test_training_gets_only_the_detections_of_its_images_and_classes(novel, shapes, tmp_path):
@@ -202,17 +203,16 @@ def test_sweeps_reports_and_comparisons(novel, shapes, hub, tmp_path, monkeypatc
     sweep = {
         "CONFIG": str(REPOSITORY / "tests/support/tiny.yaml"),
         "SEEDS": [0, 1],
-        "METRICS": ["R@100", "novel_relation_R@100", "novel_mR@100"],
         "SET": {"DATASETS.ROOT": str(shapes), NO_PIXELS[0]: "none", novel[0]: str(novel[1])},
         "ROWS": {"closed": {}, "open": {"PREDICTOR": "LightPredictor", "TEXT_ENCODER": str(hub / "text")}},
     }
     command = ["sweep", write(tmp_path / "sweep.yaml", sweep), "OUTPUT_DIR", tmp_path / "out"]
     assert "The novel names are those of novel.json (classes: 2, predicates: 2)" in sgg(*command)
-    sgg(*command)
+    assert "novel_relation_R@100" in sgg(*command)
     assert commands == ["train"] * 4
 
-    table = sgg("report", tmp_path / "out", "--metrics", "novel_mR@100", "--format", "csv", "--no-page")
-    assert "closed (lacks names)" in table
+    table = sgg("report", tmp_path / "out", "--format", "csv", "--no-page")
+    assert "closed (lacks names)" in table and "novel_mR@20" in table
     sgg("compare", tmp_path / "out/closed", tmp_path / "out/open", "--output", tmp_path / "gaps.json")
     gaps = read(tmp_path / "gaps.json")["metrics"]
     for name in ("novel_object_R@100", "novel_relation_R@100", "novel_mR@100"):
@@ -220,7 +220,7 @@ def test_sweeps_reports_and_comparisons(novel, shapes, hub, tmp_path, monkeypatc
         assert gaps[name]["low"] <= gaps[name]["difference"] == pytest.approx(mean) and mean <= gaps[name]["high"]
 
     sgg("train", *tiny(shapes, tmp_path / "all", *NO_PIXELS))
-    assert "cannot be compared" in refusal("compare", tmp_path / "all", tmp_path / "out/open")
+    assert "the novel names are none and novel.json" in refusal("compare", tmp_path / "all", tmp_path / "out/open")
     write(novel[1], {"novel_predicates": ["above"]})
     assert "out of date" in sgg("sweep", "--dry-run", *command[1:])
 

@@ -17,11 +17,14 @@ from maskrcnn_benchmark.report.tables.columns import (
 )
 from maskrcnn_benchmark.report.tables.notes import notes_on_columns, notes_on_runs, timed_on
 from maskrcnn_benchmark.report.tables.paper import ZERO_SHOT_LIST
+from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.stored import Run
 from maskrcnn_benchmark.structures.annotations import Protocol
+from maskrcnn_benchmark.structures.prediction import RANKS
 
 _RECALLS = ("mR@20", "mR@50", "mR@100", "R@20", "R@50", "R@100", "F@100")
 _SUMMARY = ("R@20", "R@100", "mR@20", "mR@100", "F@100", "zR@100")
+_NOVEL = ("novel_object_R", "novel_relation_R", "novel_mR")
 _ZERO_SHOT = ("zR@20", "zR@50", "zR@100")
 _OPEN_IMAGES = ("mR@50", "R@50", "wmAP_rel", "wmAP_phr", "score_wtd")
 _DETECTION = ("mAP@0.5",)
@@ -62,6 +65,8 @@ def paper_tables(runs: Sequence[Run]) -> Iterator[Table]:
             yield table_of(f"Recall and mean recall on {title}", benchmark_runs, _RECALLS)
             for (source, _), group in _by_zero_shot(benchmark_runs).items():
                 yield table_of(f"Zero-shot recall on {title}, over {source}", group, _ZERO_SHOT)
+        if result.novel:
+            yield table_of(f"Novel recall on {title}", benchmark_runs, _novel_columns(result, RANKS))
         if any(run.cost for run in benchmark_runs):
             of_pairs = [] if result.protocol is Protocol.OPEN_IMAGES else ["pR@100"]
             columns = [*of_pairs, PREDICATE_RANK, PARAMETERS, TIME]
@@ -73,10 +78,15 @@ def summary_tables(runs: Sequence[Run], columns: Sequence[str]) -> Iterator[Tabl
     for title, benchmark_runs in by_benchmark(runs):
         result = benchmark_runs[0].result
         of_relations = _OPEN_IMAGES if result.protocol is Protocol.OPEN_IMAGES else _SUMMARY
-        shown = columns or (of_relations if result.predicates else _DETECTION)
+        of_novel = _novel_columns(result, [result.main_rank])
+        shown = columns or ((*of_relations, *of_novel) if result.predicates else _DETECTION)
         if len(_by_zero_shot(benchmark_runs)) != 1:
             shown = [column for column in shown if "zR" not in column]
         yield table_of(title, benchmark_runs, shown)
+
+
+def _novel_columns(result: Result, ranks: Sequence[int]) -> list[str]:
+    return [f"{name}@{k}" for name in _NOVEL for k in ranks if f"{name}@{k}" in result.metrics]
 
 
 def _by_zero_shot(runs: Sequence[Run]) -> dict[tuple[str | None, int], list[Run]]:

@@ -51,7 +51,7 @@ class PublishedTable:
 def paper_setting(result: Result) -> str | None:
     """The paper's setting that a result can be set beside, if it is on a standard benchmark."""
     split = result.split
-    if result.matching == Matching.ONE_TO_ONE:
+    if result.novel or result.marks.images_left_out or result.matching == Matching.ONE_TO_ONE:
         return None
     if split.startswith("VG_stanford") and split.endswith("_test") and result.protocol == "vg":
         return result.task
