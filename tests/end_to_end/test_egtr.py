@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -298,14 +299,28 @@ def test_a_step_with_no_objects_or_with_more_than_queries(shapes, device, dtype)
         assert predicted(model, test_batch)[0].predicate_scores.shape == (6, 9)
 
 
+def peak_bytes(work):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return np.cumsum([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]).max()
+
+
+def test_recomputing_holds_one_image_at_a_time_and_changes_no_gradient(shapes):
+    peaks, gradients = [], []
+    for recomputes in (False, True):
+        model, batch, _ = small_model(shapes, "RECOMPUTE", recomputes)
+        peaks.append(peak_bytes(partial(check_step, model, Batch(batch.samples[:1] * 8))))
+        gradients.append([parameter.grad for parameter in model.parameters() if parameter.grad is not None])
+    assert peaks[1] < peaks[0] / 2
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
 def test_the_head_at_full_size_needs_a_fifth_of_the_authors_memory():
     """Their sources alone take 573 MB an image. This counts all that a forward and a backward pass allocate."""
     head = RelationExtractor(256, 7, VG150)
     sources, classes = torch.randn(1, 200, 7, 256, requires_grad=True), torch.zeros(1, 200, dtype=torch.int64)
-    with torch.profiler.profile(profile_memory=True) as profile:
-        sum(logits.square().mean() for logits in head(sources, sources, classes)).backward()
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    peak = np.cumsum([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]).max()
+    peak = peak_bytes(lambda: sum(logits.square().mean() for logits in head(sources, sources, classes)).backward())
     assert 8e6 < peak < 573e6 / 5  # the logits alone take 8 MB
 
 

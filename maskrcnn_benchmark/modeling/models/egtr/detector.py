@@ -83,13 +83,19 @@ class Detector(nn.Module):
         return self.only_size or sides
 
     def forward(self, images: Sequence[Tensor], every_layer: bool = False, recomputes: bool = False) -> Decoded:
-        """For [H, W, 3] uint8 images of any sizes. None is padded, so none has an influence on another."""
+        """For [H, W, 3] uint8 images of any sizes. None is padded, so none has an influence on another.
+
+        If it `recomputes`, the backward pass runs each image again, and holds the activations of only one at a time.
+        """
 
         def of_one_size(some: Sequence[Tensor]) -> list[Any]:
             pixels = torch.cat([self.normalise(image, *self.input_size(image)) for image in some])
             return list(zip(*recomputed_if(recomputes, self.decode, pixels, every_layer), strict=True))
 
-        by_image = by_input_size(of_one_size, images, self.input_size)
+        if recomputes and torch.is_grad_enabled():
+            by_image = [of_one_size([image])[0] for image in images]
+        else:
+            by_image = by_input_size(of_one_size, images, self.input_size)
         return Decoded(*(torch.stack(tensors) for tensors in zip(*by_image, strict=True)))
 
     def decode(self, pixels: Tensor, every_layer: bool = False) -> Decoded:
