@@ -12,7 +12,8 @@ from PIL import Image
 from torch import nn
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.data import build_catalog, build_evaluation_set, dataset_names
+from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names
+from maskrcnn_benchmark.assembly.evaluation_sets import build_evaluation_set
 from maskrcnn_benchmark.assembly.first_state import StageResults, first_state
 from maskrcnn_benchmark.assembly.loader import (
     config_for_weights,

@@ -12,12 +12,12 @@ from maskrcnn_benchmark.assembly import records
 from maskrcnn_benchmark.assembly.data import (
     annotations_to_train_on,
     build_catalog,
-    build_evaluation_set,
     dataset_names,
     prepare_training_split,
     result_folders,
     without_novel,
 )
+from maskrcnn_benchmark.assembly.evaluation_sets import build_evaluation_set
 from maskrcnn_benchmark.assembly.loader import (
     CHOSEN_ON_TRAINING_IMAGES,
     detector_classes,

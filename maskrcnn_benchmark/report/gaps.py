@@ -56,6 +56,8 @@ def gaps(a: Method, b: Method, only: Collection[str] | None = None) -> dict[str,
 
 def what_differs(a: Result, b: Result) -> list[str]:
     """Why two results cannot be compared, in words. It is empty if they can."""
+    if a.on_masks != b.on_masks:
+        return ["one is scored on masks and one on boxes"]
     differences = []
     if a.task != b.task:
         differences.append(f"the tasks are {TASK_TITLES[a.task]} and {TASK_TITLES[b.task]}")

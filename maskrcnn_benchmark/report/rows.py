@@ -69,8 +69,7 @@ def split_title(result: Result) -> str:
 def benchmark_title(result: Result, with_digest: bool = False) -> str:
     digest = f" #{result.benchmark.content[:6]}" if with_digest else ""
     relations = f", {sum(result.predicate_counts):,} relations" if result.predicates else ""
-    protocol = protocol_in_words(result) + ", on masks" * result.on_masks
-    return f"{split_title(result)}{digest} ({result.images:,} images{relations}, {protocol})"
+    return f"{split_title(result)}{digest} ({result.images:,} images{relations}, {protocol_in_words(result)})"
 
 
 def column_title(runs: Sequence[Run]) -> str:

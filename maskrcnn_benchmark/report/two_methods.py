@@ -25,7 +25,6 @@ from maskrcnn_benchmark.report.stored_tests import StoredTests
 from maskrcnn_benchmark.report.tables import percent, text_table
 from maskrcnn_benchmark.report.tables.notes import few_images_notes, notes_on_columns, notes_on_runs
 from maskrcnn_benchmark.report.tables.results import METRIC_ORDER
-from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.result_folders import was_moved_aside
 from maskrcnn_benchmark.runs.seeds import without_copies
 from maskrcnn_benchmark.runs.stored import METRICS, PREDICTIONS, Run, find_runs
@@ -93,15 +92,11 @@ def compare(first: Path, second: Path, scoring: Scoring) -> Comparison:
     for path in files.keys() - sides.keys():
         sides[path] = [_scored(file, path, scoring, beside, tests) for file in files[path]]
 
-    if differences := _what_differs(sides[first][0].result, sides[second][0].result):
+    if differences := what_differs(sides[first][0].result, sides[second][0].result):
         raise InputError(f"{first} and {second} cannot be compared: {'; '.join(differences)}")
     runs, num_first = with_shared_groups([*sides[first], *sides[second]]), len(sides[first])
     a, b = Method.of(runs[:num_first], tests), Method.of(runs[num_first:], tests)
     return Comparison(a, b, gaps(a, b))
-
-
-def _what_differs(a: Result, b: Result) -> list[str]:
-    return ["one is scored on masks and one on boxes"] if a.on_masks != b.on_masks else what_differs(a, b)
 
 
 def _prediction_files(path: Path) -> list[Path]:
@@ -159,7 +154,7 @@ def _on_shared_test_sets(sides: dict[Path, list[Run]]) -> dict[Path, list[Run]]:
 def _one_method(path: Path, runs: Sequence[Run]) -> list[Run]:
     """The runs, which must be seeds of one method on one test set."""
     for run in runs:
-        if differences := _what_differs(runs[0].result, run.result):
+        if differences := what_differs(runs[0].result, run.result):
             raise InputError(f"{path}: holds several tests, as {differences[0]}; choose one with --test-set or --task")
     if all(run.record is None for run in runs):  # files of `sgg score`, which say nothing of their training
         if len({_rules(run) for run in runs}) > 1:

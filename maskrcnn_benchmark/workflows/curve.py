@@ -11,7 +11,8 @@ import numpy as np
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.assembly.data import build_catalog, build_evaluation_set, dataset_names
+from maskrcnn_benchmark.assembly.data import build_catalog, dataset_names
+from maskrcnn_benchmark.assembly.evaluation_sets import build_evaluation_set
 from maskrcnn_benchmark.assembly.loader import (
     WeightSource,
     checkpoint_for_config,

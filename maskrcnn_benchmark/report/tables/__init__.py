@@ -27,7 +27,8 @@ def text_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def protocol_in_words(result: Result) -> str:
     """The usual matching goes without saying."""
-    return f"{result.protocol} protocol" + ", one-to-one matching" * (result.matching == Matching.ONE_TO_ONE)
+    matching = ", one-to-one matching" * (result.matching == Matching.ONE_TO_ONE)
+    return f"{result.protocol} protocol{matching}" + ", on masks" * result.on_masks
 
 
 def format_counts(splits: Sequence[Split]) -> str:

@@ -48,20 +48,3 @@ def value_in(column: str, run: Run) -> float | None:
         }
         value, factor = figures[column]
     return None if value is None else value * factor
-
-
-def notes_on_operations(runs: Sequence[Run]) -> list[str]:
-    """What that column counts, and why a row has no figure in it."""
-    notes = []
-    for run in runs:
-        cost = run.cost or Cost()
-        if cost.multiply_adds is not None:
-            notes.append(
-                "GMACs are billions of multiply-adds, each two FLOPs, in matrix products, convolutions, attention and "
-                f"recurrent layers: the mean over {cost.images_counted} test images."
-            )
-        elif cost.why_not_counted:
-            notes.append(f"{run.name}: no operations are counted, since {cost.why_not_counted}.")
-        elif run.record and run.result.predicates:
-            notes.append("Operations are counted in a test with TEST.COUNT_OPERATIONS True and no feature cache.")
-    return list(dict.fromkeys(notes))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from maskrcnn_benchmark.evaluation.intervals import Gap
 from maskrcnn_benchmark.report.rows import TASK_TITLES, by_benchmark, by_name, grouped
 from maskrcnn_benchmark.report.tables.columns import (
+    OPERATIONS,
     PARAMETERS,
     PREDICATE_RANK,
     TIME,
@@ -70,6 +71,8 @@ def paper_tables(runs: Sequence[Run]) -> Iterator[Table]:
         if any(run.cost for run in benchmark_runs):
             of_pairs = [] if result.protocol is Protocol.OPEN_IMAGES else ["pR@100"]
             columns = [*of_pairs, PREDICATE_RANK, PARAMETERS, TIME]
+            if any(run.cost and run.cost.multiply_adds is not None for run in benchmark_runs):
+                columns.append(OPERATIONS)
             yield table_of(f"Pairs, size and speed on {title}", benchmark_runs, columns)
 
 

@@ -7,8 +7,8 @@ from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.evaluation.groups import group_of
 from maskrcnn_benchmark.report.rows import TASK_TITLES, grouped
 from maskrcnn_benchmark.report.short_paths import short_file, without_folders
-from maskrcnn_benchmark.report.tables.columns import PARAMETERS, PREDICATE_RANK, TIME, WITH_FROZEN
-from maskrcnn_benchmark.runs.result import Result
+from maskrcnn_benchmark.report.tables.columns import OPERATIONS, PARAMETERS, PREDICATE_RANK, TIME, WITH_FROZEN
+from maskrcnn_benchmark.runs.result import Cost, Result
 from maskrcnn_benchmark.runs.stored import Run
 from maskrcnn_benchmark.structures.psg import ON_BOXES
 
@@ -74,6 +74,8 @@ def notes_on_columns(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:
             notes.append(f"Timed during the test, from a loaded image to its ranked pairs, on {places[0]}.")
         if any(run.cost and not run.cost.timed_on for run in runs):
             notes.append("A test with the feature cache has no time; MODEL.FEATURE_CACHE.LIMIT_GB 0 turns that off.")
+    if OPERATIONS in columns:
+        notes += _notes_on_operations(runs)
     if result.predicates and any(group_of(column) for column in columns):
         notes.append(f"Head, body and tail predicates are the same for all rows, from {result.groups_source}.")
     if result.absent_predicates and any("mR" in column for column in columns):
@@ -141,3 +143,20 @@ def _equal_rows(runs: Sequence[Run]) -> list[str]:
 def _is_all_or_nothing(run: Run) -> bool:
     """Whether every metric is 0 or 1, as those of quite different models can be."""
     return all(value in (None, 0, 1) for value in run.result.metrics.values())
+
+
+def _notes_on_operations(runs: Sequence[Run]) -> list[str]:
+    """What that column counts, and why a row has no figure in it."""
+    notes = []
+    for run in runs:
+        cost = run.cost or Cost()
+        if cost.multiply_adds is not None:
+            notes.append(
+                "GMACs are billions of multiply-adds, each two FLOPs, in matrix products, convolutions, attention and "
+                f"recurrent layers: the mean over {cost.images_counted} test images."
+            )
+        elif cost.why_not_counted:
+            notes.append(f"{run.name}: no operations are counted, since {cost.why_not_counted}.")
+        elif run.record and run.result.predicates:
+            notes.append("Operations are counted in a test with TEST.COUNT_OPERATIONS True and no feature cache.")
+    return list(dict.fromkeys(notes))

@@ -18,8 +18,7 @@ R mR F zR novel_object_R novel_relation_R novel_mR ng-R ng-mR ng-F ng-zR pR A he
 def format_result(result: Result) -> str:
     """One evaluation, with what is needed to read it right."""
     metrics = result.metrics
-    protocol = protocol_in_words(result) + ", on masks" * result.on_masks
-    lines = [f"{result.task} on {result.split}: {result.images:,} images, {protocol}"]
+    lines = [f"{result.task} on {result.split}: {result.images:,} images, {protocol_in_words(result)}"]
     if "R@100" in metrics:
         names = [name for name in METRIC_ORDER if f"{name}@100" in metrics]
         rows = [[name] + [percent(metrics[f"{name}@{k}"]) for k in RANKS] for name in names]

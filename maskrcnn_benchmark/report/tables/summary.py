@@ -1,6 +1,6 @@
 """From runs to their tables, with each row's gap to a baseline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from maskrcnn_benchmark.report.gaps import Method, gaps
 from maskrcnn_benchmark.report.rows import TASK_TITLES, by_column, by_name, grouped, told_apart, with_shared_groups
 from maskrcnn_benchmark.report.short_paths import without_folders
 from maskrcnn_benchmark.report.stored_tests import StoredTests
-from maskrcnn_benchmark.report.tables.columns import OPERATIONS, columns_named, notes_on_operations
+from maskrcnn_benchmark.report.tables.columns import columns_named
 from maskrcnn_benchmark.report.tables.comparison import Cell, Table, paper_tables, summary_tables
 from maskrcnn_benchmark.report.tables.paper import quoted_runs
 from maskrcnn_benchmark.runs.seeds import without_copies
@@ -35,7 +35,7 @@ class Summary:
         runs = with_shared_groups(told_apart(without_copies(found)))
         baselines = _rows_meant(baseline, runs) if baseline else []
         rows = [*runs, *quoted_runs(runs)]
-        tables = _tables_of(rows, columns_named(metrics, runs)) if metrics else paper_tables(rows)
+        tables = summary_tables(rows, columns_named(metrics, runs)) if metrics else paper_tables(rows)
         return cls(runs, [_with_gaps(table, baselines, tests) for table in tables], baselines, tests)
 
     @classmethod
@@ -45,13 +45,8 @@ class Summary:
         """The tables of its tests, and then those of its `choices` on validation."""
         runs, tests = with_shared_groups(told_apart(found)), StoredTests()
         baselines = list(by_name(run for run in runs if run.label == baseline))
-        tables = [_with_gaps(table, baselines, tests) for table in _tables_of(runs, columns)]
+        tables = [_with_gaps(table, baselines, tests) for table in summary_tables(runs, columns)]
         return cls(runs, [*tables, *choices], baselines, tests)
-
-
-def _tables_of(runs: Sequence[Run], columns: Sequence[str]) -> Iterator[Table]:
-    for table in summary_tables(runs, columns):
-        yield replace(table, notes=table.notes + notes_on_operations(table.runs)) if OPERATIONS in columns else table
 
 
 def _rows_meant(given: str, runs: Sequence[Run]) -> list[str]:

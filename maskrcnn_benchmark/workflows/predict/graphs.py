@@ -13,7 +13,7 @@ from PIL import Image
 from yacs.config import CfgNode
 
 from maskrcnn_benchmark.assembly import records
-from maskrcnn_benchmark.assembly.data import marks_of_config
+from maskrcnn_benchmark.assembly.evaluation_sets import marks_of_config
 from maskrcnn_benchmark.assembly.loader import seen_by
 from maskrcnn_benchmark.assembly.start import has_random_backbone
 from maskrcnn_benchmark.checkpoint.content import Checkpoint

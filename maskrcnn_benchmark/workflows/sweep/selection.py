@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from yacs.config import CfgNode
 
-from maskrcnn_benchmark.assembly.data import build_evaluation_set, dataset_names, result_folders
+from maskrcnn_benchmark.assembly.data import dataset_names, result_folders
+from maskrcnn_benchmark.assembly.evaluation_sets import build_evaluation_set
 from maskrcnn_benchmark.assembly.loader import CHOSEN_ON_TRAINING_IMAGES
 from maskrcnn_benchmark.assembly.scored_names import for_task, has_other_names
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few, suggestion
