@@ -25,7 +25,7 @@ from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import Split, Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.subsets import in_common, lacked_by, united
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, respelt
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,13 @@ def build_evaluation_set(
     """
     of_model, task, novel = stats.vocabulary, schema.task_of(cfg), novel_of(cfg)
     as_read = for_task(cfg, images.split, of_model)
-    scored = in_scored_names(cfg, as_read, of_model, novel, is_across=cfg.DATASETS.ACROSS and not chooses)
+    is_across = cfg.DATASETS.ACROSS and not chooses
+    names_as_read = as_read.vocabulary
+    if is_across:  # "Square" is the model's "square"
+        objects, predicates = names_as_read.objects, names_as_read.predicates
+        spelling = Vocabulary(respelt(objects, of_model.objects), respelt(predicates, of_model.predicates))
+        as_read = replace(as_read, vocabulary=spelling)
+    scored = in_scored_names(cfg, as_read, of_model, novel, is_across)
     given_groups = cfg.MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT
     if chooses and novel is not None:
         scored = withheld(scored, novel, cfg.SEED, needs_relations=task is not Task.DETECTION)
@@ -64,7 +70,7 @@ def build_evaluation_set(
     )
     stats = stats.in_vocabulary(scored.vocabulary)
     listable = united(of_model if cfg.DATASETS.ACROSS else prepared.split.vocabulary, as_read.vocabulary)
-    is_changed = cfg.DATASETS.NOVEL or marks.images_left_out
+    is_changed = cfg.DATASETS.NOVEL or marks.images_left_out or as_read.vocabulary != names_as_read
     return EvaluationSet(
         prepared=prepared,
         split=scored,

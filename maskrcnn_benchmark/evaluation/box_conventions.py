@@ -1,6 +1,7 @@
 """What the four numbers of a predicted box mean, and whether a file fits another reading better."""
 
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.evaluation.matching import MATCH_IOU
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
+
+logger = logging.getLogger(__name__)
 
 ORDERS = ("xyxy", "yxyx", "xywh", "cxcywh")
 PIXELS = 0.0  # as a scale
@@ -42,21 +45,26 @@ class BoxConvention:
     def check_fits(self, sample: Sample) -> None:
         """Refuse where an unstated part is in doubt, since a good model's figures would be near 0."""
         scales = _COMMON_SCALES if self.scale is None else [self.scale]
-        others = [BoxConvention(*each) for each in itertools.product(scales, [self.order] if self.order else ORDERS)]
-        total, found = sum(len(boxes) for _, boxes in sample), self._found(sample)
-        best = max(others, key=lambda other: other._found(sample))
-        if best._found(sample) >= max(total / 10, found + 2 + 3 * math.sqrt(found)):
-            taken = BoxConvention(self.scale or PIXELS, self.order or ORDERS[0])
-            raise InputError(
-                f"of {total:,} boxes, {best._found(sample):,} lie on a true one with {best}, and {found:,} with "
-                f"{taken}. Give these options, to say what the model has written"
-            )
+        if doubt := self._better_fit(sample, scales, [self.order] if self.order else ORDERS):
+            raise InputError(f"{doubt}. Give these options, to say what the model has written")
+        if self != BoxConvention() and (doubt := self._better_fit(sample, _COMMON_SCALES, ORDERS)):
+            logger.warning(f"Check the options: {doubt}")
         is_outside = [self._is_outside(record, boxes) for record, boxes in sample]
         if self.scale is None and sum(is_outside) > max(1, len(sample) / 4):
             raise InputError(
                 f"in {sum(is_outside)} of {len(sample)} answers, boxes reach well outside the image. "
                 "Give --box-scale: pixels, or the number that stands for the image's whole width and height"
             )
+
+    def _better_fit(self, sample: Sample, scales: Sequence[float], orders: Sequence[str]) -> str:
+        """Words that name one of these other readings, if it fits far better."""
+        others = [BoxConvention(*each) for each in itertools.product(scales, orders)]
+        total, found = sum(len(boxes) for _, boxes in sample), self._found(sample)
+        best = max(others, key=lambda other: other._found(sample))
+        if best._found(sample) < max(total / 10, found + 2 + 3 * math.sqrt(found)):
+            return ""
+        taken = BoxConvention(self.scale or PIXELS, self.order or ORDERS[0])
+        return f"of {total:,} boxes, {best._found(sample):,} lie on a true one with {best}, and {found:,} with {taken}"
 
     def _found(self, sample: Sample) -> int:
         """How many boxes lie on a true one, whatever its class."""

@@ -13,7 +13,7 @@ from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
-from maskrcnn_benchmark.evaluation.formats.answers import LAYOUT
+from maskrcnn_benchmark.evaluation.formats.answers import COUNTS_FROM_ONE, LAYOUT
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
 from maskrcnn_benchmark.evaluation.formats.json_predictions import output_in, read_json_predictions
 from maskrcnn_benchmark.evaluation.formats.output import Layout, Output, Outputs, Table, UnusableAnswer
@@ -135,6 +135,9 @@ class _Scoring:
         has_nothing = len(self._faults) + len(missing) == len(split)
         is_json_of_answers = not self.has_scores and self.preparation.reading.table is None
         layout = f"\nNo answer can be read. Each image has 'rel_all_scores', or is like {LAYOUT}" * is_json_of_answers
+        # The other answers of such a model would be read without a fault, and with the wrong objects.
+        if (count := list(self._faults.values()).count(COUNTS_FROM_ONE)) > max(2, len(split) / 10):
+            raise InputError(f"in {count:,} answers, {COUNTS_FROM_ONE}. Give each object its number as its 'id'")
         if self._faults and (self.has_scores or has_nothing):
             ids = split.ids[list(self._faults)].tolist()
             more = f"\n{len(ids):,} images have a fault: {first_few(ids, 20)}" if len(ids) > 1 else ""
@@ -143,6 +146,10 @@ class _Scoring:
             hint = ""
             if has_nothing and "0" in self.best_boxes:
                 hint = "; its keys are positions, as in SGB's custom_prediction.json, and must be image ids"
+            elif has_nothing and self.best_boxes:
+                hint, layout = f"; its own ids are {first_few(list(self.best_boxes))}", ""
+            elif self._marks.images_left_out:
+                hint = "; its test left out the images that the model had seen"
             raise InputError(f"has no prediction for image {first_few(split.ids[missing].tolist())}{hint}{layout}")
 
         boxes, pairs = np.zeros((0, 4)), np.zeros((0, 2), int)
@@ -169,7 +176,7 @@ class _Scoring:
         result = replace(result, outcomes=self.evaluator.outcomes.to_text())
         if not self.has_scores:  # a list has no confidences, and says nothing of the predicates that it leaves out
             result = _without(lambda name: name == "mAP@0.5", replace(result, predicate_rank=None))
-        if preparation.reading.table and preparation.reading.table.has_best_predicates_only:
+        if preparation.reading.table and preparation.reading.table.is_ours:
             result = _without(lambda name: name.startswith("ng-"), result)
         if self._shortest_cut < LIST_LENGTH:
             result = _without(
@@ -212,7 +219,8 @@ def _read(path: Path, split: Split, task: Task, reading: Reading) -> tuple[Outpu
 def _read_table(path: Path, table: Table, truth: Vocabulary, task: Task) -> Outputs:
     with blame(path):
         for image_id, graph in table.graphs():
-            yield image_id, output_in(graph, truth, truth, task)
+            output = output_in(graph, truth, truth, task)
+            yield image_id, replace(output, has_shared_objects=table.is_ours) if isinstance(output, Output) else output
 
 
 def _refuse_custom_prediction(prediction: Prediction) -> None:

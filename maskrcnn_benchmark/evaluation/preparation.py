@@ -83,9 +83,12 @@ class Preparation:
             return self._on_masks(prediction, output, record, self.true_masks[image])
         if not is_list and not self._task.boxes_given:
             parsing.check_boxes(prediction.boxes, record.width, record.height, predicted=True)
-        return self._without_copies(prediction, output.layout), None
+        return self._without_copies(prediction, output), None
 
-    def _without_copies(self, prediction: Prediction, layout: Layout) -> Prediction:
+    def _without_copies(self, prediction: Prediction, output: Output) -> Prediction:
+        layout = output.layout
+        if output.has_shared_objects and not _repeated_pair(prediction):
+            layout = Layout.OURS
         has_own_boxes = layout is Layout.LIST
         if not has_own_boxes:
             repeated = _repeated_pair(prediction)

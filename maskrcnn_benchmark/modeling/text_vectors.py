@@ -96,7 +96,7 @@ class TextEncoder:
         table = self._as_read(names, width)
         if confused := self._confused(names):
             logger.warning(
-                f"{self._cannot_read(confused)}. These get vectors of their own, whose meaning is learned in training"
+                f"{self._cannot_read(confused)}. These get vectors of their own, which mean nothing until a model is trained"
             )
             row_of = {name: row for row, name in enumerate(names, 1)}
             for name in confused:

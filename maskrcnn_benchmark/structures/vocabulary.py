@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -100,6 +101,14 @@ def labels_in_any_spelling(names: Sequence[str], target: Sequence[str]) -> np.nd
         if len(fitting) == 1:
             label_of[name] = fitting[0]
     return np.array([label_of[name] for name in names], np.int64)
+
+
+@lru_cache(maxsize=2)  # every image of a file repeats its two lists
+def respelt(names: tuple[str, ...], target: tuple[str, ...]) -> tuple[str, ...]:
+    """The names as `target` spells them where it has them, unless two would become one."""
+    labels = labels_in_any_spelling(names, target).tolist()
+    spelt = tuple(target[label - 1] if label else name for name, label in zip(names, labels, strict=True))
+    return spelt if len(set(spelt)) == len(names) else names
 
 
 def _labels_or_absent(names: Sequence[str], target: Sequence[str]) -> np.ndarray:

@@ -53,6 +53,15 @@ def test_seen_images_are_left_out_and_lacking_names_are_missed(folder):
     sgg("compare", folder / "run", folder / "run/inference/test/predictions.h5")  # it finds the images that were scored
 
 
+def test_case_plays_no_part(folder):
+    capitals = {key: [name.title() for name in names] for key, names in OTHER.items()}
+    data_set(folder / "test.json", map(other_scene, range(6, 18)), capitals)
+    sgg("train", *validated(folder, *ACROSS, "SOLVER.BASE_LR", 0))
+    result = read(folder / "run/inference/test/metrics.json")
+    assert result["lacking"] == ["Cat", "Near"] and result["metrics"]["R@100"] == pytest.approx(2 / 5)
+    sgg("report", folder / "run", "--output", folder / "report")
+
+
 def test_a_head_with_names_lacks_none_and_compares_with_one_that_does(folder, hub, monkeypatch):
     commands = run_sweeps_in_this_process(monkeypatch)
     data = {"ROOT": str(folder), "TRAIN": ["train.json"], "VAL": [], "TEST": ["test.json"], "ACROSS": True}

@@ -253,6 +253,55 @@ def test_a_file_without_any_answer_is_refused_with_the_layout(command):
     assert "no confidences" in refusal(*command({"a": answer()}, task="detection"))
 
 
+def listed(*relationships):
+    """Its objects have no ids."""
+    objects = [{"name": name, "bbox": box} for name, box in zip(NAMES["object_classes"], BOXES, strict=True)]
+    return {"objects": objects, "relationships": list(relationships)}
+
+
+TRUE_GRAPH, HALF_RIGHT = listed([0, "on", 1], [0, "has", 2]), listed([0, "on", 1])
+
+
+@pytest.mark.parametrize("key", ["prediction", "output", "text", "pred", "from_my_model"])
+def test_the_truth_beside_an_answer_is_never_scored_in_its_place(command, score, key):
+    record = {"image_id": "a", "question": f"Like {json.dumps(TRUE_GRAPH)}", key: json.dumps(HALF_RIGHT)}
+    assert f"both 'answer' and {key!r}" in refusal(*command([record | {"answer": TRUE_GRAPH}]))
+    assert score([record | {"answer": HALF_RIGHT, "ground_truth": TRUE_GRAPH}])["R@20"] == 0.5
+
+
+def test_a_thought_is_no_answer(score):
+    result = score({"a": f"<think>Perhaps {json.dumps(TRUE_GRAPH)}, but", "b": HALF_RIGHT}, ids="ab")
+    assert result["R@20"] == 0.25 and "thoughts" in result["reading"]["scored_as_zero"]["a"]
+
+
+def test_scores_in_quotes_rank(score):
+    guesses = [
+        {"subject": 0, "predicate": name, "object": 1, "score": s} for name, s in [("near", "0.2"), ("on", "0.9")]
+    ]
+    assert score({"a": listed(*guesses)})["R@20"] == 0.5
+
+
+def test_a_model_that_counts_from_one_is_refused(command):
+    answers = dict.fromkeys("abc", listed([1, "has", 3])) | {"d": listed([1, "on", 2])}
+    assert "counted from 1" in refusal(*command(answers, ids="abcd"))
+
+
+def test_a_stated_scale_that_fits_badly_is_questioned(score):
+    result = score({"a": TRUE_GRAPH}, "--box-scale", 1000)
+    assert result["R@20"] == 0 and "3 lie on a true one with --box-scale pixels" in result["printed"]
+
+
+def test_the_numbered_objects_of_our_own_table_stay_apart(score):
+    """Two men with nearly one box. Only the second is on the horse, as in the predictions.json of the same model."""
+    corners = [f"{end}_{corner}" for end in ("subject", "object") for corner in ("x1", "y1", "x2", "y2")]
+    header = ["image", "subject", "predicate", "object", *corners, "subject_box", "object_box", "marks"]
+    lines = [header, ["a", "man", "near", "horse", *MAN, *HORSE, 0, 1, ""]]
+    lines.append(["a", "man", "on", "horse", 11, *MAN[1:], *HORSE, 2, 1, ""])
+    for width, recall in [(len(header), 0.5), (len(header) - 3, 0)]:  # another program's has no numbers
+        table = "".join(",".join(map(str, line[:width])) + "\n" for line in lines)
+        assert score(table, name="triplets.csv")["R@20"] == recall
+
+
 def test_a_list_guesses_only_what_it_lists(score):
     result = score({"a": answer([("man.1", "near", "horse.2")]), "b": []}, ids="ab")
     assert (result["ng-R@100"], result["pR@20"], "images_without_answer" in result) == (0, 0.25, False)

@@ -60,6 +60,8 @@ def _names(value: Any, key: str) -> tuple[str, ...]:
     """One name may stand without its list."""
     if value in (None, ""):
         return ()
+    if isinstance(value, str) and "," in value:
+        raise InputError(f"{key} needs brackets around several names, as in [{value}]")
     names = value if isinstance(value, list) else [value]
     if not all(isinstance(name, str) and plain_name(name) for name in names):
         raise InputError(f"{key} must be a list of names")

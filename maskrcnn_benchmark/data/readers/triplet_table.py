@@ -58,7 +58,7 @@ def read_table(path: Path) -> Table | None:
             cells += [""] * len(header)
         if cells != header:  # files that were joined repeat the header
             rows[cells[image_column]].append(pickle.dumps([cells[column] for column in columns.values()]))
-    return Table(partial(_graphs, rows, list(columns)), has_best_predicates_only="marks" in columns)
+    return Table(partial(_graphs, rows, list(columns)), is_ours={"marks", "subject_box"} <= columns.keys())
 
 
 def _graphs(rows: Mapping[str, list[bytes]], titles: list[str]) -> Iterator[tuple[str, Any]]:

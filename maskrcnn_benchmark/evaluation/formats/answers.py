@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from maskrcnn_benchmark.common import parsing
 from maskrcnn_benchmark.common.errors import InputError, printable
-from maskrcnn_benchmark.evaluation.formats.output import Layout, Output
+from maskrcnn_benchmark.evaluation.formats.output import AmbiguousAnswer, Layout, Output
 from maskrcnn_benchmark.evaluation.matching import NOT_OFFERED
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, name_key
@@ -20,12 +21,15 @@ LAYOUT = (
     '"relationships": [{"subject": "mug.1", "predicate": "on", "object": "desk.2"}, ...]}'
 )
 
+COUNTS_FROM_ONE = "a relationship refers to the object after the last, as if they counted from 1 and not from 0"
+
 # The keys under which each thing may stand, in lower case and without gaps. The first that is there counts.
 _WRAPPERS = (
     *("response", "answer", "output", "prediction", "completion", "generatedtext", "scenegraph", "graph", "result"),
-    *("body", "choices", "message"),
+    *("body", "choices", "message", "pred", "predict", "modeloutput", "generation"),
 )
 _TEXTS = ("content", "text")  # beside a graph, they may be its prompt
+_NO_ANSWER = re.compile("prompt|question|instruction|input|messages|system|truth|gt|gold|label|target|ref|reason|think")
 _OBJECTS = ("objects", "entities", "nodes", "instances")
 _RELATIONS = ("relationships", "relations", "triplets", "triples", "edges")
 _IDS = ("id", "objectid")
@@ -77,7 +81,31 @@ def _unwrapped(content: Any) -> dict[str, Any] | list[Any]:
 
 def _wrapping_key(content: dict[str, Any]) -> str | None:
     is_graph = "boxes" in content or _key_among(tuple(content), _RELATIONS)
-    return _key_among(tuple(content), _WRAPPERS if is_graph else _WRAPPERS + _TEXTS)
+    key = _key_among(tuple(content), _WRAPPERS if is_graph else _WRAPPERS + _TEXTS)
+    if key is not None and not is_graph:
+        _refuse_second_answer(content, key)
+    return key
+
+
+def _refuse_second_answer(record: dict[str, Any], key: str) -> None:
+    """A log of an evaluation may have the true graph as its `answer`, beside the model's."""
+    for other, value in record.items():
+        if other == key or not isinstance(value, str | dict | list) or _NO_ANSWER.search(other.lower()):
+            continue
+        graph = _graph_in(value)
+        could_be_answer = graph is not None or _key_among((other,), _WRAPPERS)
+        if could_be_answer and graph != _graph_in(record[key]):
+            raise AmbiguousAnswer(f"a record has both {key!r} and {other!r}; keep only the one that the model wrote")
+
+
+def _graph_in(value: Any) -> Any:
+    """The graph with relations that a field holds, if any."""
+    with suppress(InputError):
+        found = _unwrapped(value)
+        relations = found if isinstance(found, list) else _get(found, _RELATIONS)
+        if isinstance(relations, list) and (relations is not found or any(_get(each, _SUBJECT) for each in found)):
+            return found
+    return None
 
 
 def _is_wrapper(item: Any) -> bool:
@@ -89,6 +117,8 @@ def _json_in(text: str) -> Any:
     """The JSON amid a model's words. Of several fenced blocks, the later ones add to the earlier or replace them."""
     if thoughts := _THOUGHTS.match(text):
         text = text[thoughts.end() :]
+    if "<think>" in text:
+        raise InputError("its text ends before its thoughts do")
     found: Any = None
     for block in _FENCED.findall(text) or [text]:
         start = _GRAPH_START.search(block)
@@ -122,9 +152,10 @@ def _keys_of_relation(keys: tuple[str, ...]) -> list[str | None]:
 
 def _ranked(relations: list[Any]) -> list[Any]:
     """By score if all have one, and else as they are."""
-    if not all(isinstance(_get(relation, _SCORES), int | float) for relation in relations):
+    try:
+        scores = [float(_get(relation, _SCORES)) for relation in relations]  # some models put numbers in quotes
+    except (TypeError, ValueError, OverflowError):
         return relations
-    scores = [_get(relation, _SCORES) for relation in relations]
     return [relations[row] for row in np.argsort(-parsing.numbers(scores, "score"), kind="stable")]
 
 
@@ -139,6 +170,7 @@ class _Graph:
         self.pairs: list[tuple[int, int]] = []
         self.predicates: list[str] = []
         self._rows: dict[Hashable, list[int]] = {}  # by what a relation may call an object
+        self._num_without_id = 0
 
     def add_image_of_data_set(self, image: dict[str, Any]) -> None:
         self.boxes = parsing.required_list(image, "boxes")
@@ -158,6 +190,7 @@ class _Graph:
             raise InputError("its 'objects' must be a list")
         for position, item in enumerate(objects):
             own_id, name = _get(item, _IDS), _get(item, _NAMES)
+            self._num_without_id += own_id is None
             row = self._add(own_id if name is None else name, _get(item, _BOXES), _get(item, _MASKS))
             self._rows.setdefault(_reference(position if own_id is None else own_id), []).append(row)
             self._rows.setdefault(("name", _reference(self.objects[row] if name is None else name)), []).append(row)
@@ -187,6 +220,8 @@ class _Graph:
                 self._rows[key] = [self._add(end, box, mask)]
             return self._rows[key][0]
         rows = self._called(end)
+        if not rows and self._num_without_id and _reference(end) == str(self._num_without_id):
+            raise InputError(COUNTS_FROM_ONE)
         if not rows:
             raise InputError(f"a relationship refers to {repr(end)[:40]}, which is not among the objects with a box")
         if any(self.boxes[row] != self.boxes[rows[0]] for row in rows[1:]):

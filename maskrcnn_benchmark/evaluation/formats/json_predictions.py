@@ -5,7 +5,6 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.common.files import atomic_path, read_json
 from maskrcnn_benchmark.evaluation.formats.answers import answer_in
 from maskrcnn_benchmark.evaluation.formats.json_stream import images_in
-from maskrcnn_benchmark.evaluation.formats.output import Layout, Output, Outputs, UnusableAnswer
+from maskrcnn_benchmark.evaluation.formats.output import AmbiguousAnswer, Layout, Output, Outputs, UnusableAnswer
 from maskrcnn_benchmark.runs.marks import ResultMarks
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.prediction import Prediction
@@ -25,8 +24,8 @@ from maskrcnn_benchmark.structures.vocabulary import (
     Vocabulary,
     checked_names,
     is_background,
-    labels_in_any_spelling,
     name_key,
+    respelt,
 )
 
 _OF_SCORES = ("rel_all_scores", "rel_pairs", "bbox_labels")  # any of these shows an image to be in our own layout
@@ -89,6 +88,8 @@ def output_in(content: Any, default_names: Vocabulary, truth: Vocabulary, task: 
             return replace(answer, prediction=replace(answer.prediction, is_cut=_is_cut(fields)), marks=marks)
         prediction = prediction_in(fields, names.num_predicates)
         parsing.check_labels(prediction.labels, len(names.objects), "label")
+    except AmbiguousAnswer:
+        raise
     except InputError as error:
         return error if has_scores else UnusableAnswer(str(error))
     layout = Layout.OURS if fields.keys() >= {"rel_labels", "rel_pairs_cut"} else Layout.SCORES
@@ -112,14 +113,7 @@ def _listed(content: dict[str, Any], key: str, true_names: tuple[str, ...]) -> t
     names = parsing.required_list(content, key)
     if len(names) == len(true_names) + 1 and is_background(names[0]):
         names = names[1:]
-    return _respelt(checked_names(names, key.replace("_", " ")), true_names)
-
-
-@lru_cache(maxsize=2)  # every image repeats the two lists
-def _respelt(names: tuple[str, ...], true_names: tuple[str, ...]) -> tuple[str, ...]:
-    labels = labels_in_any_spelling(names, true_names).tolist()
-    respelt = [true_names[label - 1] if label else name for name, label in zip(names, labels, strict=True)]
-    return tuple(respelt) if len(set(respelt)) == len(names) else names
+    return respelt(checked_names(names, key.replace("_", " ")), true_names)
 
 
 def _vocabulary_beside(path: Path, truth: Vocabulary) -> Vocabulary:

@@ -137,7 +137,10 @@ def _pieces(start: bytes, file: BinaryIO) -> Iterator[tuple[bytes, int]]:
     """Each member of the file's object or list, in brackets of that kind, and the number of its own fields."""
     text = start.lstrip()
     if not text.startswith((b"{", b"[")):
-        raise InputError("must be JSON: one object that is keyed by image id, a list of images, or a line for each")
+        raise InputError(
+            "must be JSON: one object that is keyed by image id, a list of images, or a line for each. "
+            "The name of a table must end in .csv or .tsv"
+        )
     opener, closer = (b"{", b"}") if text.startswith(b"{") else (b"[", b"]")
     while True:
         commas, num_fields = _members_in(text)

@@ -25,6 +25,7 @@ class Output:
     layout: Layout
     marks: ResultMarks = field(default_factory=ResultMarks)
     masks: Any = None  # as the file has them; they are checked only if they are scored
+    has_shared_objects: bool = False  # although it is a list, it says which of its boxes are one object
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,15 @@ class Table:
     """A table of triplets that has been read."""
 
     graphs: Callable[[], Iterator[tuple[str, Any]]]  # each image's id, and its graph as a data set has it
-    has_best_predicates_only: bool  # of a model that had scores for the others too
+    is_ours: bool  # `sgg predict` wrote it: its objects are numbered, and it has only each pair's best predicate
 
 
 class UnusableAnswer(InputError):
     """An image's answer is no scene graph. Unlike a fault in a table of scores, that is the model's own failure."""
+
+
+class AmbiguousAnswer(InputError):
+    """A record has two fields that could be the model's answer. That is a fault of the whole file."""
 
 
 Outputs = Iterator[tuple[str, Output | InputError]]  # with each image's key

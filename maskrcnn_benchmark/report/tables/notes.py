@@ -32,14 +32,14 @@ def novel_notes(result: Result) -> list[str]:
     notes = [f"The novel names are those of {result.novel}"]
     if result.novel.merges_true_boxes(result.matching):
         notes.append("As in OvSGTR, near-duplicate true boxes are merged for every recall")
-    if result.record is None and not result.marks.novel_names_seen:
-        notes.append("A file of predictions may not tell whether its model was trained with the novel names")
     return notes
 
 
 def reading_notes(result: Result) -> list[str]:
     """The rules by which another model's output was read."""
     notes = []
+    if result.novel is not None and result.record is None and not result.marks.novel_names_seen:
+        notes.append("A file of predictions may not tell whether its model was trained with the novel names")
     if result.reading.get("copies") == "merged":
         notes.append("Copies of a box are one object")
     if ways := result.reading.get("names_matched_by"):
