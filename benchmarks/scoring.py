@@ -1,6 +1,7 @@
 """The processor time of `sgg score`, start-up included, on made-up output of other models.
 
 python -m benchmarks.scoring FOLDER own_boxes 26000      200 triplets an image as RelTR gives them; the file takes 7 GB
+python -m benchmarks.scoring FOLDER named 26000          the same as a list, with one predicate and one score for each
 python -m benchmarks.scoring FOLDER answers 26000        a language model's text, with 15 objects and 30 triplets
 python -m benchmarks.scoring FOLDER masks 2000           100 masks of 640 x 480 pixels an image, under both matchings
 """
@@ -55,6 +56,16 @@ def own_boxes(rng: np.random.Generator, image: Fields) -> Fields:
     return with_scores(rng, image, 400, np.arange(400).reshape(2, 200).T)
 
 
+def named(rng: np.random.Generator, image: Fields) -> list[Fields]:
+    graph = own_boxes(rng, image)
+    names, boxes = [VG150.objects[label - 1] for label in graph["bbox_labels"]], graph["bbox"]
+    return [
+        {"subject": names[subject], "predicate": rng.choice(VG150.predicates), "object": names[object_]}
+        | {"subject_box": boxes[subject], "object_box": boxes[object_], "score": rng.random()}
+        for subject, object_ in graph["rel_pairs"]
+    ]
+
+
 def answers(rng: np.random.Generator, image: Fields) -> str:
     ids = [f"{VG150.objects[label - 1]}.{row}" for row, label in enumerate(image["labels"])]
     objects = [{"id": name, "bbox": box} for name, box in zip(ids, image["boxes"], strict=True)]
@@ -85,7 +96,7 @@ def main() -> None:
     truth, predictions = folder / "truth.json", folder / "predictions.json"
     rng = np.random.default_rng(0)
     images = [true_image(rng) | {"width": _WIDTH, "height": _HEIGHT} for _ in range(_DISTINCT)]
-    model = {"own_boxes": own_boxes, "answers": answers, "masks": masks}[kind]
+    model = {"own_boxes": own_boxes, "named": named, "answers": answers, "masks": masks}[kind]
     texts = [json.dumps(model(rng, image)) for image in images]
     write_json(truth, {**VG150.as_json(), "images": [images[n % _DISTINCT] | {"id": n} for n in range(count)]}, None)
     with predictions.open("w") as file:

@@ -96,7 +96,7 @@ class TextEncoder:
         table = self._as_read(names, width)
         if confused := self._confused(names):
             logger.warning(
-                f"{self._cannot_read(confused)}. These get vectors of their own, which mean nothing until a model is trained"
+                f"{self._cannot_read(confused)}. These get vectors of their own, which only training gives a meaning"
             )
             row_of = {name: row for row, name in enumerate(names, 1)}
             for name in confused:

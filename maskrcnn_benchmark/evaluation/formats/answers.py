@@ -1,6 +1,7 @@
 """Scene graphs with names and no table of scores: a language model's answer, or an image of a data set."""
 
 import json
+import pickle
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -170,6 +171,7 @@ class _Graph:
         self.pairs: list[tuple[int, int]] = []
         self.predicates: list[str] = []
         self._rows: dict[Hashable, list[int]] = {}  # by what a relation may call an object
+        self._row_of_box: dict[bytes, int] = {}  # by the name and the box that a relation has brought
         self._num_without_id = 0
 
     def add_image_of_data_set(self, image: dict[str, Any]) -> None:
@@ -215,10 +217,10 @@ class _Graph:
             own_id, name, box, mask = (_get(end, titles) for titles in (_IDS, _NAMES, _BOXES, _MASKS))
             end = own_id if name is None or (box is None and own_id is not None) else name
         if box is not None:
-            key = str(end), str(box)
-            if key not in self._rows:
-                self._rows[key] = [self._add(end, box, mask)]
-            return self._rows[key][0]
+            key = pickle.dumps((end, box))  # as text, the numbers would take a third of the time of scoring
+            if key not in self._row_of_box:
+                self._row_of_box[key] = self._add(end, box, mask)
+            return self._row_of_box[key]
         rows = self._called(end)
         if not rows and self._num_without_id and _reference(end) == str(self._num_without_id):
             raise InputError(COUNTS_FROM_ONE)
