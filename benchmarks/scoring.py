@@ -1,4 +1,4 @@
-"""The processor time of `sgg score`, start-up included, on made-up output of other models.
+"""The time of `sgg score`, start-up included, on made-up output of other models.
 
 python -m benchmarks.scoring FOLDER own_boxes 26000      200 triplets an image as RelTR gives them; the file takes 7 GB
 python -m benchmarks.scoring FOLDER named 26000          the same as a list, with one predicate and one score for each
@@ -10,6 +10,7 @@ import json
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -106,11 +107,10 @@ def main() -> None:
     command = [sys.executable, "-m", "maskrcnn_benchmark", "score", "--task", "sgdet"]
     command += ["--ground-truth", str(truth), "--predictions", str(predictions)]
     for options in [["--masks"], ["--masks", "--matching", "one_to_one"]] if kind == "masks" else [[]]:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        began = time.perf_counter()
         subprocess.run(command + options, check=True, stdout=subprocess.DEVNULL)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        user, system = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
-        print(*options, f"{user:.1f} s user, {system:.1f} s system, {after.ru_maxrss / 1024:.0f} MB")
+        megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+        print(*options, f"{time.perf_counter() - began:.1f} s, {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

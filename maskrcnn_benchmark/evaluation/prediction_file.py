@@ -12,6 +12,7 @@ import numpy as np
 from maskrcnn_benchmark.common.digests import data_digest
 from maskrcnn_benchmark.common.errors import InputError, blame, first_few
 from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.common.read_ahead import read_ahead
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator, check_evaluable
 from maskrcnn_benchmark.evaluation.formats.answers import COUNTS_FROM_ONE, LAYOUT
 from maskrcnn_benchmark.evaluation.formats.h5_predictions import StoredPredictions
@@ -32,6 +33,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _MISSING = "is not in the file"
+_LARGE_BYTES = 10**8  # parsing such a file takes as long as scoring it
 
 
 def evaluate_file(
@@ -205,7 +207,9 @@ def _read(path: Path, split: Split, task: Task, reading: Reading) -> tuple[Outpu
     if submission := submission_at(path):
         return read_submission(submission, split), ResultMarks()
     if not (path.is_file() and h5py.is_hdf5(path)):
-        return read_json_predictions(path, truth, task), ResultMarks()
+        read = partial(read_json_predictions, path, truth, task)
+        is_large = path.is_file() and path.stat().st_size > _LARGE_BYTES
+        return read_ahead(read) if is_large else read(), ResultMarks()
     stored = StoredPredictions(path)
     if stored.task is not task:
         raise InputError(f"{path}: holds {stored.task} predictions, not {task}")

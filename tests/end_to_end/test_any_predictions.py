@@ -2,6 +2,7 @@
 
 import csv
 import json
+import multiprocessing
 import random
 
 import numpy as np
@@ -267,6 +268,18 @@ def test_the_truth_beside_an_answer_is_never_scored_in_its_place(command, score,
     record = {"image_id": "a", "question": f"Like {json.dumps(TRUE_GRAPH)}", key: json.dumps(HALF_RIGHT)}
     assert f"both 'answer' and {key!r}" in refusal(*command([record | {"answer": TRUE_GRAPH}]))
     assert score([record | {"answer": HALF_RIGHT, "ground_truth": TRUE_GRAPH}])["R@20"] == 0.5
+
+
+def test_a_large_file_gives_the_same_in_a_second_process(command, score, monkeypatch):
+    ids = [f"image_{number}" for number in range(150)]
+    answers = dict(zip(ids, [TRUE_GRAPH, HALF_RIGHT, "I cannot see it"] * 50, strict=True))
+    alone = score(answers, ids=ids)
+    monkeypatch.setattr("maskrcnn_benchmark.evaluation.prediction_file._LARGE_BYTES", 0)
+    ahead = score(answers, ids=ids)
+    assert ahead["R@20"] == 0.5 and (ahead["metrics"], ahead["reading"]) == (alone["metrics"], alone["reading"])
+    assert "cut short" in refusal(*command(json.dumps(answers)[:-9], ids=ids))
+    assert "is given twice" in refusal(*command([{"image_id": ids[0], "answer": TRUE_GRAPH}] * 150, ids=ids))
+    assert not multiprocessing.active_children()
 
 
 def test_a_thought_is_no_answer(score):
