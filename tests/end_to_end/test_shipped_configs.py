@@ -53,7 +53,7 @@ def root(tmp_path_factory):
 def one_config_for_each_method():
     """Loading them checks them all. Of a method's configs, the tasks and data sets take turns."""
     by_method = defaultdict(list)
-    for path in CONFIGS:
+    for path in sorted(CONFIGS, key=lambda path: "egtr" in path):  # later ones last, so that the others keep their turn
         if path not in SWEEPS:
             values = flatten(load_config(path))
             method = method_name(values), str(head_choices(values)) if "/paper/" in path else path
