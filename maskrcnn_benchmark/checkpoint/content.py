@@ -14,6 +14,7 @@ from maskrcnn_benchmark.config.in_use import settings_in_use
 from maskrcnn_benchmark.config.keys import Role
 from maskrcnn_benchmark.runs.record import Record, names_first
 from maskrcnn_benchmark.runs.seen import Seen
+from maskrcnn_benchmark.structures.calibration import UNCALIBRATED, Calibration
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -46,6 +47,11 @@ class SavedRun:
         return Record.from_dict(stored) if stored else None
 
     @property
+    def calibration(self) -> Calibration:
+        """That of the last validation before it was saved, if there was one."""
+        return Calibration(**self.training.get("calibration", {}))
+
+    @property
     def seen(self) -> Seen:
         """All that the weights have seen."""
         return self.origin.seen | Seen(names=self.stats.vocabulary, triplets=self.stats.seen_triplets.numpy())
@@ -68,6 +74,10 @@ class Checkpoint:
     def scorer_states(self) -> dict[str, Any]:
         """What each scorer that watches training has observed, by its name."""
         return {} if self.run is None else self.run.training.get("scorers", {})
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.run.calibration if self.run else UNCALIBRATED
 
     def only(self, prefix: str) -> "Checkpoint":
         """The same with only the tensors whose names start so."""

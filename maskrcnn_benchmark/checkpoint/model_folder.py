@@ -18,6 +18,7 @@ from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.runs.record import Record
 from maskrcnn_benchmark.runs.seen import Seen
 from maskrcnn_benchmark.runs.upgrade import upgrade
+from maskrcnn_benchmark.structures.calibration import Calibration
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -63,6 +64,7 @@ def write_model_folder(folder: Path, checkpoint: Checkpoint) -> None:
         "detector_is_trained": run.origin.detector_is_trained,
         "kept_defaults": run.origin.kept.defaults,
         "seen_names": asdict(run.origin.seen.names),
+        "calibration": asdict(checkpoint.calibration),
         "record": None if run.origin.record is None else asdict(run.origin.record),
     }
     write_json(folder / CONFIG_FILE, config)
@@ -108,12 +110,16 @@ def _checkpoint(path: Path, config: dict[str, Any], tensors: Mapping[str, Tensor
         config={key: _setting(value, path.parent) for key, value in config["settings"].items()},
         stats=DatasetStats(_vocabulary(config), **_under(_STATISTICS, tensors), original=None, triplet_counts=None),
         step=int(config["step"]),
-        training={"scorers": scorers},
+        training={"scorers": scorers, "calibration": _calibration(config)},
         origin=origin,
         saved_as=str(config["saved_as"]),
     )
     weights = {name: tensor for name, tensor in tensors.items() if "/" not in name}
     return Checkpoint(path, weights, run, _vocabulary(config["default_names"]))
+
+
+def _calibration(config: dict[str, Any]) -> dict[str, Any]:
+    return asdict(Calibration(**config.get("calibration", {})))
 
 
 def _vocabulary(content: dict[str, Any]) -> Vocabulary:

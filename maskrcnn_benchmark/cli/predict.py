@@ -37,12 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     add_model_arguments(parser)
     parser.add_argument(
-        "--min-score", type=non_negative_number, metavar="S", help="leave out the relations that score less"
+        "--min-score",
+        type=non_negative_number,
+        metavar="S",
+        help="show the relations and objects that score at least S, in place of the model's own choice",
     )
     parser.add_argument("--top-k", type=positive_integer, default=100, metavar="N", help="pairs per image (100)")
     parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="most relations drawn (20)")
     parser.add_argument("--fps", type=positive_number, default=1.0, metavar="N", help="frames per second of video (1)")
     parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.1 s")
+    parser.add_argument("--all-triplets", action="store_true", help="list all ranked pairs in triplets.csv")
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     add_config_arguments(parser, required=False)
     add_task_argument(parser)
@@ -57,6 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     wanted = wanted_names(arguments)
     draw = 0 if arguments.no_pictures else arguments.draw
-    options = Options(arguments.top_k, arguments.min_score, arguments.fps, draw, arguments.features)
+    options = Options(
+        arguments.top_k, arguments.min_score, arguments.fps, draw, arguments.features, arguments.all_triplets
+    )
     checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, overrides_of(arguments))
     run_prediction(checkpoint, cfg, arguments.input, arguments.output, wanted, options)

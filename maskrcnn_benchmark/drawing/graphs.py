@@ -18,7 +18,7 @@ from maskrcnn_benchmark.drawing.graph_layout import graph_layout
 from maskrcnn_benchmark.drawing.label_placement import LabelPlacer
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.batch import Sample
-from maskrcnn_benchmark.structures.named_graph import LIKELY_OBJECT, NamedGraph, Relation, likely_relations
+from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 # The map alternates strong colours with pale ones. The strong ones are used first.
@@ -43,18 +43,12 @@ class Verdict(Enum):
         self.edge = {"color": ink, "linestyle": line, "linewidth": 1.3}
 
 
-def draw_prediction(graph: NamedGraph, image: Image.Image | None, limit: int, min_score: float | None) -> Figure:
-    """Draw the likely relations of a prediction, with their scores. If there are none, its likely objects."""
-    relations, rows = likely_part(graph, limit, min_score)
-    return _draw(graph, image, relations, rows, with_scores=True)
-
-
-def likely_part(graph: NamedGraph, limit: int, min_score: float | None) -> tuple[Sequence[Relation], list[int]]:
-    """The relations that a picture or a video shows, and the rows of its objects."""
-    relations = likely_relations(graph, limit, min_score)
-    least = LIKELY_OBJECT if min_score is None else min_score
-    num_likely = sum(node.score >= least for node in graph.objects)
-    return relations, shown_objects(graph, relations, limit=min(limit, num_likely))
+def draw_likely(graph: NamedGraph, image: Image.Image | None, limit: int) -> Figure:
+    """Draw a likely graph with its scores: at most `limit` relations, and as many objects without any."""
+    relations = graph.relations[:limit]
+    related = {row for relation in relations for row in (relation.subject, relation.object)}
+    others = sorted(set(range(len(graph.objects))) - related, key=lambda row: -graph.objects[row].score)
+    return _draw(graph, image, relations, sorted([*related, *others[:limit]]), with_scores=True)
 
 
 def draw_graph(
@@ -86,10 +80,10 @@ def _draw(
     verdicts: Sequence[Verdict] = (),
     with_scores: bool = False,
 ) -> Figure:
-    names = object_names(graph, rows)
-    box_labels = names
+    names = box_labels = object_names(graph, rows)
     predicates = [shortened(relation.predicate, _LONGEST_NAME) for relation in shown_relations]
     if with_scores:
+        names = {row: f"{shortened(graph.objects[row].name, _LONGEST_NAME)} {graph.objects[row].id}" for row in rows}
         box_labels = {row: f"{name} ({graph.objects[row].score:.2f})" for row, name in names.items()}
         scores = [relation.score for relation in shown_relations]
         predicates = [f"{name} {score:.2f}" for name, score in zip(predicates, scores, strict=True)]

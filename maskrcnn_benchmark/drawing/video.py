@@ -1,6 +1,6 @@
 """A video with each frame's scene graph drawn on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import lru_cache
@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.drawing.figures import shortened
 from maskrcnn_benchmark.drawing.fonts import font_file_for
-from maskrcnn_benchmark.drawing.graphs import object_colour, object_names
-from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
+from maskrcnn_benchmark.drawing.graphs import object_colour
+from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
 _HEIGHT = 720  # of the video
 _WIDEST_FRAME = 1280
@@ -21,12 +21,12 @@ _FONT_SIZE = 18
 _LINE_HEIGHT = 30
 _MILLISECOND = Fraction(1, 1000)
 
-AddFrame = Callable[[float, Image.Image, NamedGraph, Sequence[Relation], Sequence[int]], None]
+AddFrame = Callable[[float, Image.Image, NamedGraph], None]
 
 
 @contextmanager
 def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
-    """Yield a function that adds a frame at its time, with these relations and objects of its graph. It is an MP4."""
+    """Yield a function that adds a frame at its time, with its likely graph. It is an MP4."""
     av = import_extra("av", "video", "drawing a video")
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
@@ -34,13 +34,11 @@ def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
         stream = container.add_stream("libx264", rate=min(rate, Fraction(1000)), options={"bf": "0"})
         stream.codec_context.time_base = _MILLISECOND
 
-        def add(
-            seconds: float, image: Image.Image, graph: NamedGraph, relations: Sequence[Relation], rows: Sequence[int]
-        ) -> None:
+        def add(seconds: float, image: Image.Image, graph: NamedGraph) -> None:
             if not stream.codec_context.is_open:
                 width, _ = _fitted(image.size, _WIDEST_FRAME)
                 stream.width, stream.height = width + width % 2 + _LIST_WIDTH, _HEIGHT  # the codec needs even sides
-            picture = _drawn_frame(image, graph, relations, rows, stream.width - _LIST_WIDTH)
+            picture = _drawn_frame(image, graph, stream.width - _LIST_WIDTH)
             frame = av.VideoFrame.from_image(picture)
             frame.pts, frame.time_base = round(seconds / _MILLISECOND), _MILLISECOND
             container.mux(stream.encode(frame))
@@ -68,10 +66,8 @@ def _fitted(size: tuple[int, int], widest: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _drawn_frame(
-    image: Image.Image, graph: NamedGraph, relations: Sequence[Relation], rows: Sequence[int], frame_width: int
-) -> Image.Image:
-    """The frame with the boxes of the objects at `rows`, beside the list of the relations.
+def _drawn_frame(image: Image.Image, graph: NamedGraph, frame_width: int) -> Image.Image:
+    """The frame with the boxes of the objects, beside the list of the relations.
 
     `frame_width` is that of the first frame, since the size of a video may change midway.
     """
@@ -80,8 +76,8 @@ def _drawn_frame(
     picture.paste(frame)
     draw = ImageDraw.Draw(picture)
 
-    relations = relations[: _HEIGHT // _LINE_HEIGHT - 1]
-    names = object_names(graph, rows)
+    relations = graph.relations[: _HEIGHT // _LINE_HEIGHT - 1]
+    names = dict(enumerate(graph.labels()))
     for row, name in names.items():
         x1, y1, x2, y2 = (corner * frame.width / graph.width for corner in graph.objects[row].box)
         # By class, so that an object keeps its colour from frame to frame.

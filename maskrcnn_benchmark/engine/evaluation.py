@@ -16,6 +16,7 @@ from maskrcnn_benchmark.common.errors import InputError, Interrupted
 from maskrcnn_benchmark.common.files import write_json
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.loader import InferenceBatches, PreparedSplit
+from maskrcnn_benchmark.evaluation.calibrating import Calibrator
 from maskrcnn_benchmark.evaluation.details import example_images, example_of
 from maskrcnn_benchmark.evaluation.evaluator import Evaluator
 from maskrcnn_benchmark.evaluation.groups import PredicateGroups
@@ -94,11 +95,15 @@ def map_images(
 
 
 def evaluate(
-    model: Model, evaluation_set: EvaluationSet, keep_in: Path | None = None, stop: Sequence[int] = ()
+    model: Model,
+    evaluation_set: EvaluationSet,
+    keep_in: Path | None = None,
+    stop: Sequence[int] = (),
+    calibrator: Calibrator | None = None,
 ) -> Result:
     """The model's metrics. The first process computes them, and keeps predictions and details in `keep_in`.
 
-    It raises Interrupted soon after `stop` gains an entry on any process.
+    It raises Interrupted soon after `stop` gains an entry on any process. The `calibrator` gets every prediction.
     """
     split, task, marks = evaluation_set.split, evaluation_set.task, evaluation_set.marks
     model = model.for_names(evaluation_set.names)
@@ -120,6 +125,8 @@ def evaluate(
                 raise Interrupted
             if evaluator is not None:
                 evaluator.add(image, prediction)
+            if calibrator is not None:
+                calibrator.add(split[image], prediction)
             if write is not None:
                 kept = prediction.top(LIST_LENGTH)  # in a file, a predicate that is not offered has the score 0
                 write(str(split.ids[image]), replace(kept, predicate_scores=kept.predicate_scores.clip(min=0)))

@@ -18,6 +18,7 @@ from maskrcnn_benchmark.modeling.models.base import Model
 from maskrcnn_benchmark.runs.folders import aside_name
 from maskrcnn_benchmark.runs.record import BEST, FINAL, Difference, Record
 from maskrcnn_benchmark.structures.annotations import Ragged
+from maskrcnn_benchmark.structures.calibration import UNCALIBRATED
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class TrainingState:
         self.step = 0
         self.saved_step = 0  # from which the run would resume
         self.best_metric = -math.inf  # the best value of SOLVER.VAL_METRIC so far
+        self.calibration = UNCALIBRATED  # until the first validation
         self.owes_validation = False  # a job has seconds to stop, so it saves first and validates when it resumes
 
     @property
@@ -74,6 +76,7 @@ class TrainingState:
             "best_score": self.best_metric,
             "owes_validation": self.owes_validation,
             "validation": None if self.validated_with is None else asdict(self.validated_with),
+            "calibration": asdict(self.calibration),
             "relations": relations,
             "skips": asdict(self.skips),
             **self.model.training_state(),
@@ -90,6 +93,7 @@ class TrainingState:
         self.skips = Skips(**run.training["skips"])
         self.best_metric = run.training["best_score"]
         self.owes_validation = run.training["owes_validation"]
+        self.calibration = run.calibration
 
         # A metric on other validation data, or under other test settings, cannot be compared with the best so far.
         self.validated_with = self.validated_with or run.validated_with

@@ -23,6 +23,7 @@ from maskrcnn_benchmark.engine.recovery import ADVICE, Diverged
 from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.engine.state import TrainingState
 from maskrcnn_benchmark.engine.training_log import TrainingLog
+from maskrcnn_benchmark.evaluation.calibrating import Calibrator
 from maskrcnn_benchmark.runs.record import BEST, FINAL, Record
 from maskrcnn_benchmark.structures.batch import Batch
 
@@ -187,10 +188,12 @@ def _float16_figures(state: TrainingState) -> dict[str, float]:
 
 
 def _validate(state: TrainingState, validation: Validation, log: TrainingLog, stop: Sequence[int]) -> float:
-    """Log the validation metrics, and return the decisive one."""
+    """Log the validation metrics, and return the decisive one. The same predictions calibrate the scores."""
     _share_buffers(state.model)
+    calibrator = Calibrator()
     with nullcontext() if state.settings.validates_as_test else state.model.without_test_options():
-        metrics = evaluate(state.model, validation.evaluation_set, stop=stop).metrics
+        metrics = evaluate(state.model, validation.evaluation_set, stop=stop, calibrator=calibrator).metrics
+    state.calibration = calibrator.fit()
     log.validation(state.step, metrics, validation.metric)
     return metrics[validation.metric] or 0.0
 

@@ -11,27 +11,27 @@ Work is saved in a hidden store, from which `publish` makes the files that users
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from maskrcnn_benchmark import __version__
-from maskrcnn_benchmark.common.escaping import csv_text
 from maskrcnn_benchmark.common.files import atomic_path, read_json, write_json
-from maskrcnn_benchmark.data.readers.triplet_table import SCORING_COLUMNS, scoring_cells
 from maskrcnn_benchmark.evaluation.formats.json_predictions import json_entry, json_prediction_writer, prediction_in
 from maskrcnn_benchmark.inference.entries import Entry, merged
 from maskrcnn_benchmark.inference.predictor import Predicted
+from maskrcnn_benchmark.inference.tables import OBJECTS, TRIPLETS, Rows, header, table_text
 from maskrcnn_benchmark.runs.folders import OutputFolder
 from maskrcnn_benchmark.runs.record import Difference, Record
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
+from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
-_PREDICTIONS, _TABLE, _CLASSES = _DOCUMENTS = "predictions.json", "triplets.csv", "classes.json"
-_COLUMNS = ("image", "rank", "subject", "predicate", "object", "score", "subject_box", "object_box", "picture")
+_PREDICTIONS, _CLASSES = "predictions.json", "classes.json"
+_DOCUMENTS = (_PREDICTIONS, _CLASSES, TRIPLETS, OBJECTS)
 _STORE = ".sgg-predictions-store"
 
 
@@ -44,13 +44,14 @@ class Archive:
         self._store = output.folder / _STORE
         self._unpublished = self._store / "unpublished"  # it is there from a command's start until it has ended well
         self._draws, self._has_features = bool(record.settings["draw"]), bool(record.settings["features"])
+        self._lists_all = bool(record.settings["all_triplets"])
         # A command that failed before its first graph has left nothing that is worth moving aside.
         has_work = any(next(self._store.glob(pattern), None) for pattern in ("*.done", "*.part", "new/*.npz"))
         self._stored = read_json(self._store / "index.json") if has_work else None
         self.differences: list[Difference] = []  # from the output that is there now
-        if self._stored:
+        if self._stored and "calibration" in self._stored["record"]["settings"]:
             self.differences = Record.from_dict(self._stored["record"]).differences(record)
-        elif output.listed():
+        elif self._stored or output.listed():
             self.differences = [Difference("release", "older", __version__)]
 
         earlier, files = [], set()
@@ -95,26 +96,28 @@ class Archive:
         self._take_back(self._renamed)
         write_json(self._store / "index.json", self._index, indent=None)
 
-    def saved_graphs(self, entry: Entry) -> Iterator[NamedGraph]:
-        """Those that an interrupted command has left of an entry. Read them all before saving more."""
+    def saved_graphs(self, entry: Entry) -> Iterator[tuple[Prediction, NamedGraph]]:
+        """What an interrupted command has left of an entry, with the shown graphs. Read all before saving more."""
         path = self._store / f"{entry.key}.part"
         whole_bytes = 0
         for line in self._lines(entry):
             head, _, fields = line.partition(b"\t")
             whole_bytes += len(line)
             prediction = prediction_in(json.loads(fields), self.names.num_predicates)
-            yield NamedGraph.of(prediction, self.names, json.loads(head)["size"])
+            yield prediction, NamedGraph.from_dict(json.loads(head)["shown"])
         if path.exists():
             os.truncate(path, whole_bytes)  # a kill may have cut the last line short
 
-    def save(self, entry: Entry, predicted: Predicted, meaning: Mapping[str, Any]) -> None:
-        """Add a graph to an entry. It is on the disk when this returns."""
+    def save(self, entry: Entry, predicted: Predicted, shown: NamedGraph, meaning: Mapping[str, Any]) -> None:
+        """Add a prediction to an entry, with the graph that people are shown. It is on the disk when this returns."""
         prediction, frame = predicted.prediction, predicted.id.removeprefix(entry.name)  # such as @12.000
         if prediction.object_features is not None and prediction.pair_features is not None:
             features = {"objects": prediction.object_features, "pairs": prediction.pair_features}
             _save_features(self._store / f"new/{entry.key}{frame}.npz", predicted.id, features)
-        head = {"frame": frame, "size": predicted.source.record.size, "rows": _table_rows(predicted.graph)}
-        head["scoring"] = scoring_cells(prediction, meaning)
+        head = {"frame": frame, "size": predicted.source.record.size, "shown": shown.to_dict()}
+        rows = Rows(predicted.graph, prediction.is_cut, meaning)
+        head[TRIPLETS] = rows.of_ranking() if self._lists_all else rows.of_likely(shown)
+        head[OBJECTS] = rows.of_objects(shown)
         with (self._store / f"{entry.key}.part").open("ab") as file:
             file.write(json.dumps(head).encode() + b"\t" + json_entry(prediction, meaning) + b"\n")
             file.flush()
@@ -153,28 +156,26 @@ class Archive:
 
     def _write_documents(self, entries: Iterable[Entry], has_pictures: bool) -> int:
         count = 0
-        with (
-            # Without the byte-order mark, a spreadsheet garbles accents.
-            (self._store / _TABLE).open("w", encoding="utf-8-sig", errors="replace", newline="") as table,
-            json_prediction_writer(self._store / _PREDICTIONS) as write_entry,
-        ):
-            table.write(csv_text([_COLUMNS + SCORING_COLUMNS]))
+        with ExitStack() as stack:
+            write_entry = stack.enter_context(json_prediction_writer(self._store / _PREDICTIONS))
+            tables = {name: stack.enter_context(_new_table(self._store / name)) for name in (TRIPLETS, OBJECTS)}
+            for name, table in tables.items():
+                table.write(header(name))
             for entry in entries:
-                picture_cell = csv_text([("", entry.picture if has_pictures else "", "")]).removesuffix("\n")
-                for line in self._lines(entry):
-                    tab = line.index(b"\t")
-                    head = json.loads(line[:tab])
+                for head, fields in self._stored_graphs(entry):
                     image_id = entry.id + head["frame"]
-                    first_cell = csv_text([(image_id, "")]).removesuffix("\n")
-                    if "scoring" not in head:  # release 0.5 stored it
-                        fields = json.loads(line[tab + 1 :])
-                        prediction = prediction_in(fields, len(fields["predicate_classes"]) + 1)
-                        head["scoring"] = scoring_cells(prediction, fields)
-                    rows = zip(head["rows"], head["scoring"], strict=True)
-                    table.write("".join([f"{first_cell}{row}{picture_cell}{cells}\n" for row, cells in rows]))
-                    write_entry(image_id, line[tab + 1 : -1])
+                    for name, table in tables.items():
+                        table.write(table_text(head[name], image_id, entry.picture if has_pictures else ""))
+                    write_entry(image_id, fields)
                     count += 1
         return count
+
+    def _stored_graphs(self, entry: Entry) -> Iterator[tuple[dict[str, Any], bytes]]:
+        """For each graph, what `save` has stored of it, and its text in predictions.json."""
+        for line in self._lines(entry):
+            tab = line.index(b"\t")
+            head, fields = json.loads(line[:tab]), line[tab + 1 : -1]
+            yield head if "shown" in head else _upgraded_head(head, json.loads(fields)), fields
 
     def _lines(self, entry: Entry) -> Iterator[bytes]:
         for ending in ("part", "done"):  # in the order in which another process renames it
@@ -209,15 +210,18 @@ class Archive:
                 (folder / name).replace(places[name])
 
 
-def _table_rows(graph: NamedGraph) -> list[str]:
-    """Each relation's row of _COLUMNS as text, without the first and the last cell, which may change later."""
-    rows = []
-    for rank, relation in enumerate(graph.relations, 1):
-        subject, object_ = graph.objects[relation.subject].name, graph.objects[relation.object].name
-        score = float(f"{relation.score:.4g}")
-        cells = rank, subject, relation.predicate, object_, score, relation.subject, relation.object
-        rows.append(csv_text([cells]).removesuffix("\n"))
-    return rows
+def _upgraded_head(head: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A command of release 0.5 stored no tables of today's form, and may have been killed before it published."""
+    names = Vocabulary.from_lists(fields["object_classes"], fields["predicate_classes"])
+    prediction = prediction_in(fields, names.num_predicates)
+    whole = NamedGraph.of(prediction, names, head["size"])
+    rows, shown = Rows(whole, prediction.is_cut, fields), whole.likely()
+    return {**head, "shown": shown.to_dict(), TRIPLETS: rows.of_ranking(), OBJECTS: rows.of_objects(shown)}
+
+
+def _new_table(path: Path) -> TextIO:
+    # Without the byte-order mark, a spreadsheet garbles accents.
+    return path.open("w", encoding="utf-8-sig", errors="replace", newline="")
 
 
 def _save_features(path: Path, image_id: str, features: Mapping[str, Any]) -> None:

@@ -24,6 +24,7 @@ from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
 from maskrcnn_benchmark.runs.image_digests import image_digests
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Split, Task, View
 from maskrcnn_benchmark.structures.batch import Sample
+from maskrcnn_benchmark.structures.calibration import Calibration
 from maskrcnn_benchmark.structures.prediction import Detections
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -41,6 +42,10 @@ class Source:
     detections: Detections | None = None  # another detector's
     scores: np.ndarray | None = None  # [N] with these, the model keeps the record's boxes and labels
     seconds: float | None = None  # of a frame, in its video
+
+    def calibration(self, setup: Setup) -> Calibration:
+        calibration = setup.checkpoint.calibration
+        return calibration if self.scores is None else calibration.for_given_objects()
 
     def sample(self) -> Sample:
         sample = self.resize(self.record, self.detections, self.resize.min_sizes[0], self.image)

@@ -35,6 +35,7 @@ from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
 from maskrcnn_benchmark.modeling.layers.fourier import swap_in_fourier
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
 from maskrcnn_benchmark.structures.batch import Batch, Sample
+from maskrcnn_benchmark.structures.calibration import Calibration
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_of
@@ -54,6 +55,8 @@ class Predicted:
     source: Source
     prediction: Prediction
     names: Vocabulary
+    calibration: Calibration
+    min_score: float = 0.0  # of the graph's objects
 
     @property
     def id(self) -> str:
@@ -61,7 +64,8 @@ class Predicted:
 
     @cached_property
     def graph(self) -> NamedGraph:
-        return NamedGraph.of(self.prediction, self.names, self.source.record.size)
+        graph = NamedGraph.of(self.prediction, self.names, self.source.record.size, self.calibration)
+        return graph.above(self.min_score) if self.min_score else graph
 
 
 class Predictor:
@@ -159,7 +163,8 @@ class Predictor:
             for sources, samples in self._batches(inputs):
                 for source, prediction in zip(sources, self._predict(sources, samples, features), strict=True):
                     best = prediction.top(top_k)
-                    yield Predicted(source, best.above(min_score) if min_score else best, self.vocabulary)
+                    best = best.above(min_score) if min_score else best
+                    yield Predicted(source, best, self.vocabulary, source.calibration(self._setup), min_score)
             return
         _check_fps(fps)
         path = Path(inputs).expanduser()
@@ -192,14 +197,14 @@ class Predictor:
         """
         # matplotlib is slow to import, and many programs never draw.
         from maskrcnn_benchmark.drawing.figures import as_picture, is_our_figure, save_figure
-        from maskrcnn_benchmark.drawing.graphs import draw_prediction
+        from maskrcnn_benchmark.drawing.graphs import draw_likely
 
         target = None if path is None else Path(path).expanduser()
         if target and target.is_file() and target.stat().st_size > 0 and not is_our_figure(target):
             raise InputError(f"{path}: would be overwritten, and is not a picture that was drawn here")
         photograph = as_image(image)
         with _DRAWING:
-            figure = draw_prediction(graph, photograph, relations, min_score)
+            figure = draw_likely(graph.likely(min_score), photograph, relations)
             if target is None:
                 return as_picture(figure)
             save_figure(figure, target)

@@ -40,6 +40,9 @@ class ResultMarks:
     images_left_out: int = _mark(
         0, "seen images left out", "Not the whole test set: {:,} images that the model has seen are left out"
     )
+    only_likely: bool = _mark(
+        False, "likely only", "Too low: this table has only the likely relations; score the predictions.json beside it"
+    )
     # Of another model's output
     images_without_answer: int = _mark(
         0, "answers missing", "Too low: {:,} of these images have no usable answer, and score 0", counts_images=True

@@ -1,25 +1,20 @@
 """A scene graph with names, for people and for other programs."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
+from maskrcnn_benchmark.structures.calibration import UNCALIBRATED, Calibration
+from maskrcnn_benchmark.structures.likely import likely_graph
+from maskrcnn_benchmark.structures.predicate_words import as_verb
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import networkx
-
-# Which relations are worth showing to a person.
-# Each factor is judged alone, since detectors differ in the scale of their scores.
-LIKELY_OBJECT = 0.25
-_LIKELY_PREDICATE = 0.4
-_LEAST_SHARE_OF_BEST = 0.1
-_SAME_OBJECT_COVER = 0.7
 
 
 @dataclass(frozen=True)
@@ -29,6 +24,7 @@ class SceneObject:
     name: str  # of its class
     score: float  # the confidence in that class
     box: tuple[float, ...]  # x1, y1, x2, y2 in the image's own pixels
+    id: int = -1  # its place among all the image's objects, or in a video its track. It survives filtering
 
 
 @dataclass(frozen=True)
@@ -53,9 +49,25 @@ class NamedGraph:
     # On request. Row i belongs to object i, or to relation i.
     object_features: np.ndarray | None = field(default=None, repr=False, compare=False)  # [N, D]
     pair_features: np.ndarray | None = field(default=None, repr=False, compare=False)  # [P, D]
+    # What `likely` chooses by. Row i belongs to relation i, and the columns to `predicates`.
+    predicate_scores: np.ndarray | None = field(default=None, repr=False, compare=False)  # [P, R - 1]
+    predicates: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    calibration: Calibration | None = field(default=UNCALIBRATED, repr=False, compare=False)  # None in a likely graph
+
+    def __post_init__(self) -> None:
+        # A graph that was made by hand has no ids yet.
+        if any(node.id < 0 for node in self.objects):
+            numbered = tuple(replace(node, id=row) for row, node in enumerate(self.objects))
+            object.__setattr__(self, "objects", numbered)
 
     @classmethod
-    def of(cls, prediction: Prediction, vocabulary: Vocabulary, size: tuple[int, int]) -> "NamedGraph":
+    def of(
+        cls,
+        prediction: Prediction,
+        vocabulary: Vocabulary,
+        size: tuple[int, int],
+        calibration: Calibration = UNCALIBRATED,
+    ) -> "NamedGraph":
         """The graph in which each predicted pair has its best foreground predicate."""
         foreground = prediction.predicate_scores[:, 1:]  # [P, R - 1]
         predicates = [vocabulary.predicates[column] for column in foreground.argmax(1).tolist()]
@@ -67,7 +79,8 @@ class NamedGraph:
         ]
         objects = _objects(prediction.boxes, prediction.labels, prediction.scores, vocabulary)
         width, height = size
-        return cls(width, height, objects, tuple(relations), prediction.object_features, prediction.pair_features)
+        features = prediction.object_features, prediction.pair_features
+        return cls(width, height, objects, tuple(relations), *features, foreground, vocabulary.predicates, calibration)
 
     @classmethod
     def of_truth(cls, record: ImageRecord, vocabulary: Vocabulary) -> "NamedGraph":
@@ -81,9 +94,56 @@ class NamedGraph:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "NamedGraph":
-        objects = tuple(SceneObject(entry["name"], entry["score"], tuple(entry["box"])) for entry in content["objects"])
+        objects = tuple(SceneObject(**entry | {"box": tuple(entry["box"])}) for entry in content["objects"])
         relations = tuple(Relation(**entry) for entry in content["relations"])
         return cls(content["width"], content["height"], objects, relations)
+
+    def likely(self, min_score: float | None = None) -> "NamedGraph":
+        """The graph that a person would want to read, with calibrated scores. Pictures and tables show this one.
+
+        It has the pairs that are probably related, the most prominent first, and the confident objects. `min_score`
+        replaces the model's own thresholds.
+        """
+        return likely_graph(self, min_score)
+
+    def above(self, min_score: float) -> "NamedGraph":
+        """Without the relations that score less, and without the objects that do and are in no relation."""
+        relations = [row for row, edge in enumerate(self.relations) if edge.score >= min_score]
+        related = {end for row in relations for end in (self.relations[row].subject, self.relations[row].object)}
+        objects = [row for row, node in enumerate(self.objects) if node.score >= min_score or row in related]
+        return self.part(objects, relations)
+
+    def part(self, objects: Sequence[int], relations: Sequence[int]) -> "NamedGraph":
+        """The graph of the objects and relations at these positions. The objects keep their ids."""
+        position = {row: new_row for new_row, row in enumerate(objects)}
+        edges = [self.relations[row] for row in relations]
+        return replace(
+            self,
+            objects=tuple(self.objects[row] for row in objects),
+            relations=tuple(
+                replace(edge, subject=position[edge.subject], object=position[edge.object]) for edge in edges
+            ),
+            object_features=_rows(self.object_features, objects),
+            pair_features=_rows(self.pair_features, relations),
+            predicate_scores=_rows(self.predicate_scores, relations),
+        )
+
+    def unrelated(self) -> list[int]:
+        """The positions of the objects that are in no relation."""
+        related = {end for edge in self.relations for end in (edge.subject, edge.object)}
+        return [row for row in range(len(self.objects)) if row not in related]
+
+    def labels(self) -> list[str]:
+        """What pictures and sentences call each object: its name and its id, such as "person 3"."""
+        return [f"{node.name} {node.id}" for node in self.objects]
+
+    def sentences(self) -> list[str]:
+        """One for each relation, such as "person 0 is riding horse 2.", and then one for each object without any."""
+        labels = self.labels()
+        sentences = [
+            f"{labels[edge.subject]} {as_verb(edge.predicate)} {labels[edge.object]}." for edge in self.relations
+        ]
+        return sentences + [f"There is {labels[row]}." for row in self.unrelated()]
 
     def triplets(self) -> list[tuple[str, str, str, float]]:
         """Subject, predicate, object and score, best first."""
@@ -91,22 +151,23 @@ class NamedGraph:
         return [(names[edge.subject], edge.predicate, names[edge.object], edge.score) for edge in self.relations]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, ready for JSON. It leaves out the features."""
+        """Plain data, ready for JSON. It leaves out the features, and all but each pair's best predicate."""
         objects = [asdict(node) | {"box": list(node.box)} for node in self.objects]
         relations = [asdict(edge) for edge in self.relations]
         return {"width": self.width, "height": self.height, "objects": objects, "relations": relations}
 
     def to_networkx(self) -> "networkx.MultiDiGraph[int]":
-        """Node i is object i, with its fields as attributes. An edge has `predicate` and the two scores."""
+        """A node is an object's id. All attributes are numbers or text, so that it can be saved as GraphML."""
         import networkx
 
         graph: networkx.MultiDiGraph[int] = networkx.MultiDiGraph(width=self.width, height=self.height)
-        for number, node in enumerate(self.objects):
-            graph.add_node(number, **asdict(node))
+        for node, label in zip(self.objects, self.labels(), strict=True):
+            corners = dict(zip(("x1", "y1", "x2", "y2"), map(float, node.box), strict=True))
+            graph.add_node(node.id, name=node.name, label=label, score=node.score, **corners)
         for edge in self.relations:
             graph.add_edge(
-                edge.subject,
-                edge.object,
+                self.objects[edge.subject].id,
+                self.objects[edge.object].id,
                 predicate=edge.predicate,
                 score=edge.score,
                 predicate_score=edge.predicate_score,
@@ -116,34 +177,10 @@ class NamedGraph:
 
 def _objects(boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray, names: Vocabulary) -> tuple[SceneObject, ...]:
     rows = zip(labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
-    return tuple(SceneObject(names.objects[label - 1], score, tuple(box)) for label, score, box in rows)
+    return tuple(
+        SceneObject(names.objects[label - 1], score, tuple(box), row) for row, (label, score, box) in enumerate(rows)
+    )
 
 
-def likely_relations(graph: NamedGraph, limit: int, min_score: float | None = None) -> list[Relation]:
-    """At most `limit` relations that score at least `min_score`, best first.
-
-    By default they are those whose objects and predicate are likely, in the better of a pair's two directions.
-    """
-    if min_score is not None:
-        return [relation for relation in graph.relations if relation.score >= min_score][:limit]
-    by_pair: dict[frozenset[int], Relation] = {}
-    for relation in graph.relations:
-        if _is_likely(relation, graph):
-            by_pair.setdefault(frozenset((relation.subject, relation.object)), relation)
-    return list(by_pair.values())[:limit]
-
-
-def _is_likely(relation: Relation, graph: NamedGraph) -> bool:
-    subject, object_ = graph.objects[relation.subject], graph.objects[relation.object]
-    if min(subject.score, object_.score) < LIKELY_OBJECT or relation.predicate_score < _LIKELY_PREDICATE:
-        return False
-    is_near_the_best = relation.score >= _LEAST_SHARE_OF_BEST * graph.relations[0].score
-    return is_near_the_best and not _is_one_object_twice(subject, object_)
-
-
-def _is_one_object_twice(first: SceneObject, second: SceneObject) -> bool:
-    """Whether they are doubtful detections of one class, and one lies mostly in the other. NMS keeps such a pair."""
-    if first.name != second.name or min(first.score, second.score) == 1:
-        return False
-    boxes = np.array([first.box, second.box])
-    return box_ops.intersection(boxes[0], boxes[1]) >= _SAME_OBJECT_COVER * box_ops.area(boxes).min()
+def _rows(values: np.ndarray | None, rows: Sequence[int]) -> np.ndarray | None:
+    return None if values is None else values[list(rows)]

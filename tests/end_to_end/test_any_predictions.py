@@ -442,7 +442,7 @@ def test_the_table_of_sgg_predict_scores_as_its_predictions(shapes, tmp_path):
     sgg("train", "--skip-test", *tiny(shapes, tmp_path / "run", *NO_PIXELS))
     predict = ["predict", "--weights", tmp_path / "run", "--input", truth, "--no-pictures", "--output"]
     for folder, options in (("all", []), ("few", ["--top-k", 2])):
-        sgg(*predict, tmp_path / folder, *options)
+        sgg(*predict, tmp_path / folder, "--all-triplets", *options)
         for name in ("predictions.json", "triplets.csv"):
             sgg(*scored(folder, name), "--output", tmp_path / f"{name}.result")
         whole, table = (read(tmp_path / f"{name}.result") for name in ("predictions.json", "triplets.csv"))
@@ -451,15 +451,24 @@ def test_the_table_of_sgg_predict_scores_as_its_predictions(shapes, tmp_path):
         assert table["training_images"] == 24 and (table["metrics"]["R@20"] is None) == (folder == "few")
     assert "holds predcls predictions" in refusal(*scored("all", "triplets.csv", "sgdet"))
 
-    # A folder of release 0.5 has none of the new cells in its store, and gains them.
+    sgg(*predict, tmp_path / "likely", "--min-score", 0)
+    sgg(*scored("likely", "triplets.csv"), "--output", tmp_path / "likely.result")
+    assert read(tmp_path / "likely.result")["only_likely"] and "only_likely" not in table
+
+    # The output of release 0.5 moves aside whole, even if its command was killed before it wrote the table.
     before = (tmp_path / "all/triplets.csv").read_text(encoding="utf-8-sig")
     assert before.startswith("image,rank,subject,predicate,object,score,subject_box,object_box,picture,")
-    for file in (tmp_path / "all").glob(".sgg-predictions-store/*.done"):
+    store = tmp_path / "all/.sgg-predictions-store"
+    for file in store.glob("*.done"):
         head, entry = file.read_text().split("\t")
-        file.write_text(json.dumps({k: v for k, v in json.loads(head).items() if k != "scoring"}) + "\t" + entry)
+        file.write_text(json.dumps({key: json.loads(head)[key] for key in ("frame", "size")}) + "\t" + entry)
+    index = read(store / "index.json")
+    del index["record"]["settings"]["calibration"], index["record"]["settings"]["all_triplets"]
+    (store / "index.json").write_text(json.dumps(index))
+    (store / "unpublished").touch()
     (tmp_path / "all/triplets.csv").unlink()
     sgg(*predict, tmp_path / "all")
-    assert (tmp_path / "all/triplets.csv").read_text(encoding="utf-8-sig") == before
+    assert (tmp_path / "all/earlier/release=older/triplets.csv").read_text(encoding="utf-8-sig") == before
     with (tmp_path / "all/old.csv").open("w", newline="") as file:
         csv.writer(file).writerows(row[:9] for row in csv.reader(before.splitlines()))
     assert "run that command again" in refusal(*scored("all", "old.csv"))

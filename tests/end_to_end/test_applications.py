@@ -12,7 +12,7 @@ from helpers import photos, read, refusal, sgg
 from PIL import Image
 
 from maskrcnn_benchmark import InputError, NamedGraph, Predictor
-from maskrcnn_benchmark.drawing.graphs import draw_prediction
+from maskrcnn_benchmark.drawing.graphs import draw_likely
 from maskrcnn_benchmark.structures.named_graph import Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("applications")
@@ -84,8 +84,11 @@ def test_threads_build_their_own_predictors_while_others_predict(model, files):
 def test_a_threshold(model, files, tmp_path):
     everything = Predictor(model)(files[0])
     threshold = everything.relations[4].score
-    assert Predictor(model)(files[0], min_score=threshold).relations == everything.relations[:5]
-    sgg("predict", "--weights", model, "--input", files[0], "--output", tmp_path, "--min-score", threshold)
+    kept = Predictor(model)(files[0], min_score=threshold)
+    assert kept.triplets() == everything.triplets()[:5]
+    assert kept.objects == tuple(node for node in everything.objects if node.score >= threshold)
+    options = ["--min-score", threshold, "--all-triplets"]
+    sgg("predict", "--weights", model, "--input", files[0], "--output", tmp_path, *options)
     with (tmp_path / "triplets.csv").open(encoding="utf-8-sig") as table:
         assert [row["predicate"] for row in csv.DictReader(table)] == [
             edge.predicate for edge in everything.relations[:5]
@@ -95,7 +98,8 @@ def test_a_threshold(model, files, tmp_path):
 
 def test_pictures_show_scores_and_leave_out_what_is_unlikely():
     nodes = [("person", 0.9), ("horse", 0.8), ("hat", 0.02), ("tree", 0.7), ("person", 0.5)]
-    objects = tuple(SceneObject(name, score, (0, 0, 9, 9)) for name, score in nodes)
+    lefts = [0, 5, 3, 10, 1]  # the second person is the first one again
+    objects = tuple(SceneObject(name, score, (x, 0, x + 9, 9)) for (name, score), x in zip(nodes, lefts, strict=True))
     edges = [
         (0, "riding", 1, 0.9),
         (1, "under", 0, 0.8),
@@ -106,11 +110,12 @@ def test_pictures_show_scores_and_leave_out_what_is_unlikely():
     relations = tuple(Relation(s, name, o, nodes[s][1] * nodes[o][1] * score, score) for s, name, o, score in edges)
 
     def texts(min_score):
-        figure = draw_prediction(NamedGraph(20, 20, objects, relations), None, 20, min_score)
+        figure = draw_likely(NamedGraph(20, 20, objects, relations).likely(min_score), None, 20)
         return {text.get_text() for axes in figure.axes for text in axes.texts}
 
-    assert texts(None) == {"person", "horse", "person (0.90)", "horse (0.80)", "riding 0.65"}
-    assert {"under 0.58", "eating 0.06"} < texts(0.05) and "hat" not in texts(0.05)
+    boxes = {"person 0 (0.90)", "horse 1 (0.80)", "tree 3 (0.70)"}
+    assert texts(None) == boxes | {"person 0", "horse 1", "tree 3", "riding 0.65"}
+    assert texts(0.05) == texts(None) | {"eating 0.06"}
 
 
 def write_video(path, seconds=4, rotation=0, **options):

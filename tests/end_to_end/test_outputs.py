@@ -74,7 +74,7 @@ def test_predicting_again_leaves_nothing_stale(trained, data, tmp_path):
     aside = contents(output / "earlier/draw=20,features=True")
     assert aside | {"notes.json": b'"mine"'} == earlier
     in_place = {name for name in contents(output) if not name.startswith("earlier/")}
-    assert in_place == {"predictions.json", "classes.json", "triplets.csv", "notes.json"}
+    assert in_place == {"predictions.json", "classes.json", "triplets.csv", "objects.csv", "notes.json"}
     assert not (output / "features").exists()
 
 

@@ -64,7 +64,7 @@ def test_a_folder_as_people_have_it(models, photo, tmp_path):
     for stray in (".DS_Store", "._grey.JPG", "notes.txt", "paper.pdf"):
         (folder / stray).write_text("not an image")
 
-    message = refusal(*predict(models / "sgdet", folder, output, "--top-k", 5, "--draw", 3))
+    message = refusal(*predict(models / "sgdet", folder, output, "--top-k", 5, "--draw", 3, "--all-triplets"))
     assert "1 of the files could not be read" in message and "cut.jpg" in message
     graphs = read(output / "predictions.json")
     assert set(graphs) == {"=plain.png", "turned.png", "alpha.png", "grey.JPG", "grey.jpeg", "palette.gif", "deep.png"}

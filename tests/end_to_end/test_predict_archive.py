@@ -34,7 +34,7 @@ def models(shapes, tmp_path_factory):
 @pytest.fixture
 def predict(models, tmp_path):
     def arguments(given, *more, model="sgdet", output=tmp_path / "out"):
-        options = ["--top-k", 3, "--draw", 1, "TEST.IMS_PER_BATCH", 2]
+        options = ["--top-k", 3, "--draw", 1, "--all-triplets", "TEST.IMS_PER_BATCH", 2]
         return ["predict", "--weights", models / model, "--input", given, "--output", output, *options, *more]
 
     return arguments

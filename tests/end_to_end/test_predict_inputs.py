@@ -97,7 +97,7 @@ def test_drawings_inside_the_input_are_not_taken_for_photographs(predict, output
     for output in outputs:
         printed = sgg(*predict(tmp_path, "--draw", 1, output=tmp_path / output, pictures=True))
         assert list(read(tmp_path / output / "predictions.json")) == ["a.jpg"]
-    assert "4 files that `sgg predict` wrote" in printed.splitlines()[-1]
+    assert "5 files that `sgg predict` wrote" in printed.splitlines()[-1]
 
 
 def test_content_counts_for_more_than_an_extension(predict, tmp_path):
@@ -161,7 +161,7 @@ def test_odd_characters_stay_in_their_cell(predict, tmp_path):
     names = ["a\rb.png", "c\nd.png", 'e",f.png', "g\r\nh.png", "i\u2028j\x0b\x85.png", 'k\r"l.png']
     for name in names:
         photograph(tmp_path / "in" / name)
-    sgg(*predict(tmp_path / "in", "--top-k", 1, "--predicates", "next\rto"))
+    sgg(*predict(tmp_path / "in", "--top-k", 1, "--min-score", 0, "--predicates", "next\rto"))
     assert [(row["image"], row["predicate"]) for row in rows_in(tmp_path)] == [(name, "next\rto") for name in names]
 
 

@@ -20,7 +20,7 @@ from small_sets import data_set, named_scene, run_on
 from maskrcnn_benchmark.data.readers.videos import read_frames
 from maskrcnn_benchmark.drawing import fonts
 from maskrcnn_benchmark.drawing.figures import as_picture
-from maskrcnn_benchmark.drawing.graphs import draw_graph, likely_part
+from maskrcnn_benchmark.drawing.graphs import draw_graph
 from maskrcnn_benchmark.drawing.video import drawn_video
 from maskrcnn_benchmark.report.page import rendering
 from maskrcnn_benchmark.report.plots import run_plots
@@ -103,7 +103,7 @@ def test_names_in_a_video_are_drawn_in_a_font_of_the_machine(machine_fonts, tmp_
     objects = (SceneObject("cup", 1.0, (10, 30, 40, 60)), SceneObject("desk", 1.0, (50, 30, 90, 60)))
     graph = NamedGraph(100, 80, objects, (Relation(0, "桌", 1, 1.0, 1.0),))
     with drawn_video(tmp_path / "drawn.mp4", 1) as add_frame:
-        add_frame(0, Image.new("RGB", (100, 80), "white"), graph, graph.relations, [0, 1])
+        add_frame(0, Image.new("RGB", (100, 80), "white"), graph)
     [frame] = read_frames(tmp_path / "drawn.mp4", 1)
     first_line = 1 - np.array(frame.image.convert("L"))[:40, 900:] / 255
     assert (np.lib.stride_tricks.sliding_window_view(first_line, (10, 10)).min((2, 3)) > 0.8).any()
@@ -112,7 +112,7 @@ def test_names_in_a_video_are_drawn_in_a_font_of_the_machine(machine_fonts, tmp_
 def test_a_video_shows_the_likely_objects_of_a_frame_without_relations(tmp_path):
     graph = NamedGraph(100, 80, (SceneObject("cup", 0.9, (10, 30, 40, 60)),), ())
     with drawn_video(tmp_path / "drawn.mp4", 1) as add_frame:
-        add_frame(0, Image.new("RGB", (100, 80), "white"), graph, *likely_part(graph, 10, None))
+        add_frame(0, Image.new("RGB", (100, 80), "white"), graph.likely())
     [frame] = read_frames(tmp_path / "drawn.mp4", 1)
     assert min(frame.image.getpixel((91, 400))) < 200  # the box's left side, at nine times the size
 

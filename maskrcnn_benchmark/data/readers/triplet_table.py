@@ -9,18 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.data.readers.csv_tables import csv_rows, find_column, intact_id, number
 from maskrcnn_benchmark.evaluation.formats.output import Table
 from maskrcnn_benchmark.runs.marks import ResultMarks
-from maskrcnn_benchmark.structures.prediction import Prediction
 
 _ENDS = ("subject", "object")
-_CORNERS = tuple(f"{end}_{corner}" for end in _ENDS for corner in ("x1", "y1", "x2", "y2"))
-SCORING_COLUMNS = (*_CORNERS, "task", "marks")  # what the triplets.csv of `sgg predict` has only to be scored
-_NEEDED = ("image", "subject", "predicate", "object", *_CORNERS)
+CORNERS = tuple(f"{end}_{corner}" for end in _ENDS for corner in ("x1", "y1", "x2", "y2"))
+_NEEDED = ("image", "subject", "predicate", "object", *CORNERS)
 _OPTIONAL = ("rank", "score", "subject_box", "object_box", "task", "marks")
 _OTHER_TITLES = {"image": ("image_id",), "predicate": ("relation",), "score": ("confidence",)}
 _TOP_LINES = 20  # in which the header is sought
@@ -28,12 +24,9 @@ _CUT = "rel_pairs_cut"
 _ESCAPED_FORMULA = re.compile(r"'\s*[=+\-@]")
 
 
-def scoring_cells(prediction: Prediction, meaning: Mapping[str, Any]) -> list[str]:
-    """Each pair's SCORING_COLUMNS as text. `meaning` has the task and the marks."""
-    corners = [",".join(map(str, box)) for box in prediction.boxes.astype(np.float32)]  # its shortest digits
-    marks = ({_CUT: 1} if prediction.is_cut else {}) | ResultMarks.from_fields(meaning).to_fields()
-    of_image = f"{meaning['task']}," + " ".join(f"{name}={int(value)}" for name, value in marks.items())
-    return [f"{corners[subject]},{corners[object_]},{of_image}" for subject, object_ in prediction.pairs.tolist()]
+def marks_cell(marks: ResultMarks, is_cut: bool) -> str:
+    applying = ({_CUT: 1} if is_cut else {}) | marks.to_fields()
+    return " ".join(f"{name}={int(value)}" for name, value in applying.items())
 
 
 def read_table(path: Path) -> Table | None:
@@ -79,7 +72,7 @@ def _graph(columns: Mapping[str, tuple[str, ...]]) -> dict[str, Any]:
 
     row_of: dict[tuple[str, ...], int] = {}  # by an object's name, number and corners
     ends = []
-    for end, corners in zip(_ENDS, (_CORNERS[:4], _CORNERS[4:]), strict=True):
+    for end, corners in zip(_ENDS, (CORNERS[:4], CORNERS[4:]), strict=True):
         numbers = columns.get(f"{end}_box", [""] * count)
         objects = zip(columns[end], numbers, *(columns[title] for title in corners), strict=True)
         ends.append([row_of.setdefault(each, len(row_of)) for each in objects])

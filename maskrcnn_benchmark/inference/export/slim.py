@@ -1,7 +1,7 @@
 """What is shared of a model: no training state, and no path of the machine that trained it."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path, PureWindowsPath
 
 import torch
@@ -42,7 +42,7 @@ def slim_checkpoint(cfg: CfgNode, model: Model, source: Checkpoint, default_name
         config=settings,
         stats=_needed_statistics(model),
         step=0 if run is None else run.step,
-        training={"scorers": source.scorer_states},
+        training={"scorers": source.scorer_states, "calibration": asdict(source.calibration)},
         origin=origin,
         saved_as=source.path.name if run is None else run.saved_as,
     )

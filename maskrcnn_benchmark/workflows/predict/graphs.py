@@ -38,6 +38,7 @@ from maskrcnn_benchmark.runs.record import WEIGHTS, Record
 from maskrcnn_benchmark.runs.seen import Images
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
+from maskrcnn_benchmark.workflows.predict.summary import Summary
 
 logger = logging.getLogger(__name__)
 
@@ -51,10 +52,11 @@ class Options:
     """What the user asks for, besides the model, its names and the files."""
 
     top_k: int
-    min_score: float | None  # of the relations that are written and drawn; None writes all, and draws the likely
+    min_score: float | None  # replaces the model's thresholds, and also cuts the ranked lists
     fps: float
     draw: int  # the most relations in a picture; 0 draws none
     features: bool
+    all_triplets: bool  # the table has the ranked list in place of the likely graph
 
 
 def run_prediction(
@@ -93,6 +95,7 @@ def run_prediction(
         if pace.is_stopped:
             raise Interrupted(f"stopped. {kept}, and the same command goes on from there")
         if count:
+            job.summary.show(checkpoint.calibration, options.min_score)
             logger.info(
                 sentences(
                     kept + (f", of which {pace.total:,} are new" if pace.total < count else ""), inputs.passed_over
@@ -115,7 +118,8 @@ def _record(inputs: Inputs, options: Options) -> Record:
         checkpoint.path, checkpoint.run.saved_as if checkpoint.run else checkpoint.path.name
     )
     record = records.test_record(cfg, {WEIGHTS: weights, **name_contents(inputs.setup.names)}).without(_ONLY_OF_SCORING)
-    return replace(record, settings={"task": str(_task_written(inputs)), **asdict(options), **record.settings})
+    settings = {"task": str(_task_written(inputs)), **asdict(options), **record.settings}
+    return replace(record, settings=settings | {"calibration": data_digest(asdict(checkpoint.calibration))[:8]})
 
 
 class _Pace:
@@ -167,6 +171,7 @@ class _Job:
         is_random = has_random_backbone(cfg, run.origin.record if run else None)
         self.marks = replace(marks_of_config(cfg), random_backbone=is_random)
         self.trained_on, self.validated_on = self._seen_ids()
+        self.summary = Summary()
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -193,7 +198,8 @@ class _Job:
         rows = []
         for row, source in zip(self.rows, self.inputs.sources(self.prepared, self.rows), strict=True):
             if saved := list(self.archive.saved_graphs(self.images[source.record.id])):
-                self._finish_image(source, saved[0])
+                _, shown = saved[0]
+                self._finish_image(source, shown)
                 if not pace.goes_on(0):
                     return
             else:
@@ -212,11 +218,12 @@ class _Job:
         if self.options.draw:
             # matplotlib is slow to import, so only a command that draws does so.
             from maskrcnn_benchmark.drawing.figures import save_figure
-            from maskrcnn_benchmark.drawing.graphs import draw_prediction
+            from maskrcnn_benchmark.drawing.graphs import draw_likely
 
-            figure = draw_prediction(graph, _photograph(source), self.options.draw, self.options.min_score)
+            figure = draw_likely(graph, _photograph(source), self.options.draw)
             save_figure(figure, self.archive.picture_path(entry))
         self.archive.finish(entry)
+        self.summary.add(entry.id, graph)
 
     def _predict_video(self, entry: Entry, pace: _Pace) -> None:
         """A video that is stopped or damaged stays unfinished. It is drawn anew next time, with the graphs it has."""
@@ -226,11 +233,12 @@ class _Job:
         if first is None:
             return
         frames = itertools.chain([first], frames)
-        earlier = ((frame, graph, 0) for graph, frame in zip(self.archive.saved_graphs(entry), frames, strict=False))
+        earlier = (
+            (frame, graph, 0) for (_, graph), frame in zip(self.archive.saved_graphs(entry), frames, strict=False)
+        )
         new = ((frame, graph, 1) for frame, graph in self._saved(frames, {entry.name: entry}))
         with ExitStack() as stack:
             if self.options.draw:
-                from maskrcnn_benchmark.drawing.graphs import likely_part
                 from maskrcnn_benchmark.drawing.video import drawn_video
 
                 path = stack.enter_context(atomic_path(self.archive.picture_path(entry)))
@@ -238,28 +246,28 @@ class _Job:
             for frame, graph, new_graphs in itertools.chain(earlier, new):
                 if self.options.draw:
                     assert frame.seconds is not None and frame.image is not None
-                    shown = likely_part(graph, self.options.draw, self.options.min_score)
-                    draw_frame(frame.seconds, frame.image, graph, *shown)
+                    draw_frame(frame.seconds, frame.image, graph)
                 if not pace.goes_on(new_graphs):
                     return
         if len(self.inputs.failures) == known_failures:
             self.archive.finish(entry)
 
     def _saved(self, sources: Iterable[Source], entries: Mapping[str, Entry]) -> Iterator[tuple[Source, NamedGraph]]:
-        """Predict, and yield each graph once it is safe in its entry."""
+        """Predict, and yield each likely graph once it is safe in its entry."""
         options = self.options
         meaning = {"task": _task_written(self.inputs), **self.inputs.setup.names.as_json()}
-        for predicted in self.predictor.stream(
-            sources, top_k=options.top_k, min_score=options.min_score or 0, features=options.features
-        ):
+        for predicted in self.predictor.stream(sources, top_k=options.top_k, features=options.features):
+            shown = predicted.graph.likely(options.min_score)
+            if options.min_score:
+                predicted = replace(predicted, prediction=predicted.prediction.above(options.min_score))
             name = predicted.id if predicted.source.seconds is None else predicted.id.rpartition("@")[0]
             marks = replace(
                 self.marks,
                 training_images=int(predicted.id in self.trained_on),
                 validation_images=int(predicted.id in self.validated_on),
             )
-            self.archive.save(entries[name], predicted, meaning | marks.to_fields())
-            yield predicted.source, predicted.graph
+            self.archive.save(entries[name], predicted, shown, meaning | marks.to_fields())
+            yield predicted.source, shown
 
     def _seen_ids(self) -> tuple[set[str], set[str]]:
         """The images that the model was trained on, and validated on. `sgg score` carries both into its result."""

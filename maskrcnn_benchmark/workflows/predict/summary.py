@@ -1,0 +1,42 @@
+"""What `sgg predict` tells the terminal of the graphs that it has made."""
+
+import logging
+
+from maskrcnn_benchmark.common.errors import printable
+from maskrcnn_benchmark.structures.calibration import Calibration
+from maskrcnn_benchmark.structures.named_graph import NamedGraph
+
+logger = logging.getLogger(__name__)
+
+_MOST_PRINTED = 3  # images; the graphs of more are better read in the table
+
+
+class Summary:
+    """Of the likely graphs of this process's new images."""
+
+    def __init__(self) -> None:
+        self.first: list[tuple[str, NamedGraph]] = []
+        self.images = 0
+        self.without_relations = 0
+
+    def add(self, image_id: str, graph: NamedGraph) -> None:
+        self.images += 1
+        self.without_relations += not graph.relations
+        if self.images <= _MOST_PRINTED:
+            self.first.append((image_id, graph))
+
+    def show(self, calibration: Calibration, min_score: float | None) -> None:
+        if self.images <= _MOST_PRINTED:
+            for image_id, graph in self.first:
+                logger.info("\n".join([printable(image_id), *_lines(graph)]))
+        if 2 * self.without_relations > self.images:
+            lower = (calibration.least_relation if min_score is None else min_score) / 5
+            hint = f"; --min-score {lower:.1g} shows less likely ones" if lower else ""
+            logger.info(f"{self.without_relations:,} of {self.images:,} images have no likely relation{hint}")
+        if self.images and not calibration.images:
+            logger.info("The scores are not calibrated, since the model's file has no calibration from validation")
+
+
+def _lines(graph: NamedGraph) -> list[str]:
+    scores = [edge.score for edge in graph.relations] + [graph.objects[row].score for row in graph.unrelated()]
+    return [f"  {score:.2f}  {sentence}" for score, sentence in zip(scores, graph.sentences(), strict=True)]
