@@ -1,9 +1,10 @@
-"""Images as a Python program holds them: paths, PIL images, arrays and tensors."""
+"""Images as a Python program holds them: paths, bytes, open files, PIL images, arrays and tensors."""
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
 from maskrcnn_benchmark.data.readers.images import read_photograph
 from maskrcnn_benchmark.data.readers.pixels import UnknownWhite, as_shown
 
-ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
+ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Image.Image | np.ndarray | Tensor
 
 _CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
 
@@ -33,18 +34,36 @@ def as_image(image: ImageLike) -> Image.Image:
     """RGB, as a viewer shows it."""
     if isinstance(image, str | os.PathLike):
         return read_photograph(Path(image).expanduser())
+    if isinstance(image, bytes | bytearray | memoryview):
+        return read_photograph(io.BytesIO(image))
+    if hasattr(image, "read"):
+        return read_photograph(_seekable(image))
     if isinstance(image, Tensor):
         image = _as_array(image)
     if isinstance(image, np.ndarray):
         image = _from_array(image)
     if not isinstance(image, Image.Image):
-        raise InputError(f"an image is a path, a PIL image, a NumPy array or a tensor, not a {type(image).__name__}")
+        raise InputError(
+            "an image is a path, bytes, an open file, a PIL image, a NumPy array or a tensor, "
+            f"not a {type(image).__name__}"
+        )
     if not 0 < image.width * image.height <= MAX_IMAGE_PIXELS:
         raise InputError(f"the image is {image.width}x{image.height}; the limit is {MAX_IMAGE_PIXELS:,} pixels")
     try:
         return as_shown(image)
     except UnknownWhite as error:
         raise InputError(f"the image {error}") from None
+
+
+def _seekable(file: Any) -> BinaryIO:
+    """The file, or the rest of a stream that cannot go back, such as a download."""
+    if getattr(file, "closed", False):
+        raise InputError("the image's file is closed")
+    if isinstance(file, io.TextIOBase):
+        raise InputError("the image's file is open as text; open it with 'rb'")
+    if hasattr(file, "seekable") and file.seekable():
+        return file
+    return io.BytesIO(file.read())
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

@@ -3,10 +3,11 @@
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
@@ -31,6 +32,7 @@ from maskrcnn_benchmark.data.readers.videos import VIDEO_EXTENSIONS
 from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 
 Size = tuple[int, int]  # width, height
+ImageFile = Path | str | BinaryIO  # an open one can seek, is read from its start, and is left open
 
 _RAW = "a camera's raw file"
 _VIDEO = "a video"
@@ -142,7 +144,7 @@ def read_header(path: Path | str, decode: bool = False) -> Header:
         return header
 
 
-def read_photograph(path: Path | str, view: View = View.SHOWN) -> Image.Image:
+def read_photograph(path: ImageFile, view: View = View.SHOWN) -> Image.Image:
     """The RGB pixels of an image that has no annotations."""
     with _opened(path) as image:
         header = _header(path, image)
@@ -175,18 +177,21 @@ def _as_stored(image: Image.Image, header: Header) -> Image.Image:
 
 
 @contextmanager
-def _opened(path: Path | str) -> Iterator[Image.Image]:
+def _opened(path: ImageFile) -> Iterator[Image.Image]:
     """Open an image file. Errors that are raised while it is open name the file."""
     too_large = f"the limit is {MAX_IMAGE_PIXELS:,} pixels"
-    kind = _UNREADABLE_KINDS.get(os.path.splitext(path)[1].lower())
+    extension = _extension(path)
+    kind = _UNREADABLE_KINDS.get(extension)
     not_read = f"is {kind} that cannot be read here; export JPEG or PNG images from it"
     if kind == _VIDEO:
         not_read = "is a video, and only `sgg predict` and `Predictor.video` read those"
-    with blame(printable(str(path))):
+    with blame(_name(path)):
         try:
-            with open(path, "rb") as file, open_image(file) as image:
+            with _from_start(path) as file, open_image(file) as image:
                 if kind == _RAW and image.format == "TIFF":  # Pillow would give its thumbnail
                     raise InputError(not_read)
+                if not extension and isinstance(image, TiffImageFile) and _is_preview(image):
+                    raise InputError(f"starts with a preview, as {_RAW} does; export JPEG or PNG images from it")
                 if image.width * image.height > MAX_IMAGE_PIXELS:
                     raise InputError(f"is {image.width}x{image.height}; {too_large}")
                 yield image
@@ -202,23 +207,47 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
             if _is_heif(path):
                 import_extra("pi_heif", "heic", "is a HEIC photograph, which")
                 raise InputError("is a HEIC photograph that is damaged or cut short") from None
-            cause = "it is empty" if os.path.getsize(path) == 0 else "it is damaged, or in an unknown format"
+            cause = "it is damaged, or in an unknown format" if _first_bytes(path) else "it is empty"
             raise InputError(not_read if kind else f"cannot be read as an image: {cause}") from None
         except Exception as error:  # each decoder has its own kinds for damaged bytes
             raise InputError(f"cannot be read as an image: {error}") from None
 
 
-def _is_heif(path: Path | str) -> bool:
+def _from_start(path: ImageFile) -> AbstractContextManager[BinaryIO]:
+    if isinstance(path, Path | str):
+        return open(path, "rb")
+    path.seek(0)
+    return nullcontext(path)
+
+
+def _name(path: ImageFile) -> str:
+    """What messages call the file."""
+    name = path if isinstance(path, Path | str) else getattr(path, "name", None)
+    return printable(str(name)) if isinstance(name, Path | str) else "the image"
+
+
+def _extension(path: ImageFile) -> str:
+    return os.path.splitext(_name(path))[1].lower()
+
+
+def _first_bytes(path: ImageFile) -> bytes:
+    with _from_start(path) as file:
+        return file.read(12)
+
+
+def _is_heif(path: ImageFile) -> bool:
     """By its first bytes, since such photographs are often renamed to .jpg."""
-    with open(path, "rb") as file:
-        brand = file.read(12)[4:]
-    return brand in _HEIF_BRANDS and os.path.splitext(path)[1].lower() not in VIDEO_EXTENSIONS
+    return _first_bytes(path)[4:] in _HEIF_BRANDS and _extension(path) not in VIDEO_EXTENSIONS
 
 
-def _header(path: Path | str, image: Image.Image) -> Header:
+def _is_preview(page: Image.Image) -> bool:
+    return bool(page.getexif().get(ExifTags.Base.NewSubfileType, 0) & _REDUCED_COPY)
+
+
+def _header(path: ImageFile, image: Image.Image) -> Header:
     """Call it before the pixels are read, since Pillow drops a TIFF's orientation then."""
     is_animated = _has_other_pictures(image)
-    return Header(printable(str(path)), _stored_size(image), orientation_of(image), is_animated)
+    return Header(_name(path), _stored_size(image), orientation_of(image), is_animated)
 
 
 def _has_other_pictures(image: Image.Image) -> bool:
@@ -229,7 +258,7 @@ def _has_other_pictures(image: Image.Image) -> bool:
         return True
     try:
         further_pages = itertools.islice(ImageSequence.Iterator(image), 1, None)
-        return any(not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & _REDUCED_COPY for page in further_pages)
+        return not all(_is_preview(page) for page in further_pages)
     finally:
         image.seek(0)
 
