@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError, first_few
-from maskrcnn_benchmark.modeling.pretrained import from_pretrained, pretrained_network
+from maskrcnn_benchmark.modeling.pretrained import LOADING, pretrained_network, shared_network, shared_tokenizer
 from maskrcnn_benchmark.structures.vocabulary import absent_names, name_key
 
 logger = logging.getLogger(__name__)
@@ -132,18 +132,19 @@ class TextEncoder:
         return f"TEXT_ENCODER {model} cannot read these names, or reads them as it does others: {shown}"
 
     def _confused(self, names: Sequence[str]) -> list[str]:
-        with hub.loading(self.name, _KIND):
+        with LOADING, hub.loading(self.name, _KIND):
             return confused_names(self._tokenizer, names, self._fixed_length)
 
     @cached_property
     def _tokenizer(self) -> Any:
-        with torch.random.fork_rng(devices=[]):
-            return from_pretrained("AutoTokenizer", self.name, _KIND)
+        return shared_tokenizer(self.name, _KIND)
 
     @cached_property
     def _network(self) -> Any:
-        with torch.random.fork_rng(devices=[]):
-            return pretrained_network("AutoModel", self.name, _KIND, may_lack=("pooler.",)).eval()
+        def load() -> nn.Module:
+            return pretrained_network("AutoModel", self.name, _KIND, may_lack=("pooler.",))
+
+        return shared_network((hub.pinned(self.name), "text"), torch.device("cpu"), load)
 
     @property
     def _fixed_length(self) -> int | None:
@@ -165,7 +166,7 @@ class TextEncoder:
 
     def _encode(self, texts: list[str]) -> Tensor:
         tokenizer, network = self._tokenizer, self._network
-        with hub.loading(self.name, _KIND), torch.autocast("cpu", enabled=False):
+        with LOADING, hub.loading(self.name, _KIND), torch.autocast("cpu", enabled=False):
             if length := self._fixed_length:
                 tokens = tokenizer(texts, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
                 return network.get_text_features(**tokens).pooler_output

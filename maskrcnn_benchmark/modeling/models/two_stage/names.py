@@ -73,6 +73,8 @@ def renamed(model: M, names: Vocabulary) -> M:
         rows = torch.from_numpy(labels_of(names.objects, old.objects))
         weights[CLASS_ROWS] = F.pad(weights[CLASS_ROWS].cpu(), (0, 0, 1, 0))[rows]
     copy.load_weights(weights)
+    if spec.hub_detector and spec.hub_detector.has_own_network:  # it is large, and the same for all names
+        copy.perception.network = model.perception.network
     return copy.made_ready(model.runtime).eval()
 
 

@@ -9,7 +9,7 @@ from maskrcnn_benchmark.common.errors import InputError, blame, first_few, sugge
 from maskrcnn_benchmark.common.files import read_json
 from maskrcnn_benchmark.modeling.perception.per_object.trunk import KIND
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
-from maskrcnn_benchmark.modeling.pretrained import from_pretrained, prepared
+from maskrcnn_benchmark.modeling.pretrained import prepared_for_names, shared_tokenizer
 from maskrcnn_benchmark.modeling.text_vectors import as_words, confused_names
 from maskrcnn_benchmark.structures.vocabulary import plain_name
 
@@ -78,9 +78,9 @@ def _confused_classes(name: str, classes: Sequence[str]) -> str:
     """Classes with the same tokens have the same scores, so every box goes to the first of them."""
 
     def find() -> list[str]:
-        return confused_names(from_pretrained("AutoTokenizer", name, KIND), classes)
+        return confused_names(shared_tokenizer(name, KIND), classes)
 
-    confused = prepared(name, ["confused", list(classes)], find)
+    confused = prepared_for_names(name, ["confused", list(classes)], find)
     if not confused:
         return ""
     model, _ = hub.split_revision(name)

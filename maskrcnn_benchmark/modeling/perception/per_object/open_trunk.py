@@ -14,7 +14,14 @@ from maskrcnn_benchmark.modeling.perception.per_object import int8
 from maskrcnn_benchmark.modeling.perception.per_object.pixels import Normaliser, preparation_of, size_of
 from maskrcnn_benchmark.modeling.perception.per_object.trunk import KIND, Candidates, Trunk, corners
 from maskrcnn_benchmark.modeling.perception.spec import HubDetectorSpec
-from maskrcnn_benchmark.modeling.pretrained import from_pretrained, prepared, pretrained_network, shared_network
+from maskrcnn_benchmark.modeling.pretrained import (
+    from_pretrained,
+    prepared,
+    prepared_for_names,
+    pretrained_network,
+    shared_network,
+    shared_tokenizer,
+)
 from maskrcnn_benchmark.modeling.text_vectors import as_words
 
 _PROMPTS_AT_ONCE = 256
@@ -80,7 +87,7 @@ class _Tower(nn.Module):
 def name_queries(spec: HubDetectorSpec, classes: Sequence[str]) -> Tensor:
     """[C - 1, width] the mean text vector of each class's prompts, which gives the mean of their logits."""
     prompts = [prompt.replace("{}", as_words(name)) for name in classes for prompt in spec.prompts]
-    vectors = prepared(spec.name, ["queries", prompts], lambda: _encoded(spec.name, prompts))
+    vectors = prepared_for_names(spec.name, ["queries", prompts], lambda: _encoded(spec.name, prompts))
     return vectors.unflatten(0, (len(classes), -1)).mean(1)
 
 
@@ -141,7 +148,7 @@ def _settings(name: str) -> dict[str, Any]:
 
 def _encoded(name: str, prompts: list[str]) -> Tensor:
     """[prompts, width] unit vectors."""
-    network, tokenizer = _network(name, _CPU), from_pretrained("AutoTokenizer", name, KIND)
+    network, tokenizer = _network(name, _CPU), shared_tokenizer(name, KIND)
     limit = network.config.text_config.max_position_embeddings
     for prompt, token_ids in zip(prompts, tokenizer(prompts, verbose=False)["input_ids"], strict=True):
         if len(token_ids) > limit:
