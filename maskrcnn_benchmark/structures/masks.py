@@ -20,6 +20,12 @@ def coco() -> ModuleType:
     return import_extra("pycocotools.mask", "masks", "Work on masks")
 
 
+def of_pixels(is_inside: np.ndarray) -> Mask:
+    """The code of [H, W] booleans, which are copied unless they are stored column by column."""
+    mask = coco().encode(np.asfortranarray(is_inside).view(np.uint8))
+    return mask | {"counts": mask["counts"].decode()}
+
+
 def of_segments(image: Any, folder: Path) -> list[Mask]:
     """The mask of each of an image's `segments_info`, from the panoptic PNG that it names."""
     segments = parsing.required_list(image, "segments_info")
@@ -31,8 +37,7 @@ def of_segments(image: Any, folder: Path) -> list[Mask]:
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise DamagedFile(f"{file}: cannot be read: {error}") from None
     ids = (colours[..., 0] + 256 * colours[..., 1] + 65_536 * colours[..., 2]).T  # [H, W], stored column by column
-    masks = [coco().encode((ids == segment_id).view(np.uint8)) for segment_id in segment_ids.tolist()]
-    return [mask | {"counts": mask["counts"].decode()} for mask in masks]
+    return [of_pixels(ids == segment_id) for segment_id in segment_ids.tolist()]
 
 
 def panoptic_file(image: Any, folder: Path) -> Path:

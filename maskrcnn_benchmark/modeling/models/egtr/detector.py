@@ -12,7 +12,7 @@ from maskrcnn_benchmark.common import hub
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.modeling.layers.recomputation import recomputed_if
 from maskrcnn_benchmark.modeling.perception.per_object.class_names import detector_classes, matched_labels
-from maskrcnn_benchmark.modeling.perception.per_object.closed_trunk import in_our_classes
+from maskrcnn_benchmark.modeling.perception.per_object.closed_trunk import in_our_classes, token_width
 from maskrcnn_benchmark.modeling.perception.per_object.pixels import Normaliser
 from maskrcnn_benchmark.modeling.perception.per_object.preparation import LEAST_SIDE, Preparation
 from maskrcnn_benchmark.modeling.perception.per_object.trunk import KIND, by_input_size
@@ -62,7 +62,7 @@ class Detector(nn.Module):
             for projection in (*for_queries, *for_keys):
                 projection.register_forward_hook(_record)
         self.num_sources = len(self.projections) + 1
-        self.width = network.config.d_model if hasattr(network.config, "d_model") else network.config.hidden_size
+        self.width = token_width(network.config)
         # A trained detector keeps its own classifier, by which some choose their queries. This one corrects it.
         self.classifier = nn.Linear(self.width, num_classes)
         nn.init.zeros_(self.classifier.bias)

@@ -63,8 +63,11 @@ def in_our_classes(theirs: Tensor, labels: Tensor, num_classes: int) -> Tensor:
 
 def widths(name: str) -> tuple[int, int]:
     """Of a token, and of a name's query, of which it has none."""
-    config = from_pretrained("AutoConfig", name, KIND)
-    return config.d_model if hasattr(config, "d_model") else config.hidden_size, 0
+    return token_width(from_pretrained("AutoConfig", name, KIND)), 0
+
+
+def token_width(config: Any) -> int:
+    return config.d_model if hasattr(config, "d_model") else config.hidden_size
 
 
 def trainable_copy(name: str) -> nn.Module:
