@@ -162,9 +162,15 @@ class ClassWeighted(PairWeighted):
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
     """The mean of [K] `losses`, with the [K] `weights` scaled to average 1 over all processes."""
+    count, total = count_and_total(weights)
+    return (losses * weights).mean() * (count / total)
+
+
+def count_and_total(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Of [K] weights over all processes. The total is never 0."""
     # A column of ones counts the rows in the same exchange.
-    total_weight, count = global_sum(F.pad(weights[:, None], (0, 1), value=1).sum(0))
-    return (losses * weights).mean() * (count / total_weight.clamp(min=1e-30))
+    total, count = global_sum(F.pad(weights[:, None], (0, 1), value=1).sum(0))
+    return count, total.clamp(min=1e-30)
 
 
 def class_sums(rows: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:

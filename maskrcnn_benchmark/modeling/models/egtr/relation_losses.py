@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskrcnn_benchmark.common.devices import to_device
-from maskrcnn_benchmark.common.distributed import global_mean, global_sum
-from maskrcnn_benchmark.debias.losses.base import PairWeighted
+from maskrcnn_benchmark.common.distributed import global_mean
+from maskrcnn_benchmark.debias.losses.base import PairWeighted, count_and_total
 from maskrcnn_benchmark.modeling.models.egtr.matching import Match
 from maskrcnn_benchmark.structures.batch import IGNORED, Batch
 from maskrcnn_benchmark.structures.outputs import PairTargets, RelationOutput
@@ -133,5 +133,5 @@ class RelationWeights(nn.Module):
         output = RelationOutput(prior, prior[:, :0], torch.zeros_like(prior), frequency=prior, embedding=None)
         counts = [len(rows) for rows in related]
         weights = self.loss.pair_weights(output, PairTargets(predicates, batch.num_images, batch.step))[: sum(counts)]
-        total, count = global_sum(F.pad(weights[:, None], (0, 1), value=1).sum(0))
-        return (weights * count / total.clamp(min=1e-30)).split(counts)
+        count, total = count_and_total(weights)
+        return (weights * count / total).split(counts)
