@@ -21,10 +21,8 @@ PairPredicate = Literal["random", "rarest", "all"]
 def resized_size(size: tuple[int, int], min_size: int, max_size: int) -> tuple[int, int]:
     """The width and height with a short side of `min_size`, or less if the long one would pass `max_size`."""
     short, long = sorted(size)
-    if long / short * min_size > max_size:
-        min_size = max(1, round(max_size * short / long))
-    new_long = int(min_size * long / short)
-    return (min_size, new_long) if size[0] < size[1] else (new_long, min_size)
+    new_short = max(1, min(min_size, box_ops.longest_short_side(short, long, max_size)))
+    return size[0] * new_short // short, size[1] * new_short // short
 
 
 def training_view(

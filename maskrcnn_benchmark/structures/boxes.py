@@ -75,6 +75,15 @@ def mirror(boxes: Array, width: int) -> Array:
     return _library(boxes).stack([width - 1 - x2, y1, width - 1 - x1, y2], -1)
 
 
+def longest_short_side(short: Any, long: Any, max_size: int) -> Any:
+    """An image's short side once its long one is `max_size`. A half goes to the even number, as with `round`.
+
+    It has no branch, so that it also takes tensors, and the symbolic sizes of an export.
+    """
+    is_odd = (max_size * short // long) % 2
+    return (2 * max_size * short + long - 1 + is_odd) // (2 * long)
+
+
 def rescale(boxes: np.ndarray, size: tuple[int, int], new_size: tuple[int, int]) -> np.ndarray:
     """Move boxes from an image of one (width, height) to the same image at another."""
     x_ratio = new_size[0] / size[0]

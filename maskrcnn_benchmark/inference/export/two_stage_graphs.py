@@ -117,8 +117,7 @@ class RelationGraph(nn.Module):
     def _resized(self, size: Tensor) -> Tensor:
         """[2] the loader's `resized_size`, in tensors. The model has seen boxes only in images of such a size."""
         short, long = size.min(), size.max()
-        limited = ((2 * self.max_size * short + long) // (2 * long)).clamp(min=1)
-        new_short = torch.where(long * self.min_size > self.max_size * short, limited, self.min_size)
+        new_short = box_ops.longest_short_side(short, long, self.max_size).clamp(1, self.min_size)
         return size * new_short // short
 
     def _objects(self, image_size: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor) -> Objects:

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from maskrcnn_benchmark.modeling.models.egtr.scores import relation_output
 from maskrcnn_benchmark.modeling.perception.per_object.pixels import size_of
+from maskrcnn_benchmark.structures.boxes import longest_short_side
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.modeling.models.egtr.model import EGTR
@@ -32,7 +33,7 @@ class ObjectGraph(nn.Module):
         """As the loader resizes it."""
         height, width, _ = image.shape
         short, long = torch.sym_min(height, width), torch.sym_max(height, width)
-        new_short = torch.sym_max(1, torch.sym_min(self.min_size, (2 * self.max_size * short + long) // (2 * long)))
+        new_short = torch.sym_max(1, torch.sym_min(self.min_size, longest_short_side(short, long, self.max_size)))
         size = height * new_short // short, width * new_short // short
         pixels = F.interpolate(image[None].permute(0, 3, 1, 2).float(), size, mode="bilinear", antialias=True)
         return pixels[0].permute(1, 2, 0).round()
