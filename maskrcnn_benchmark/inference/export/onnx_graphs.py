@@ -18,11 +18,8 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.common.registry import Entry, Part
 from maskrcnn_benchmark.debias.scorers.base import Scorer
-from maskrcnn_benchmark.inference.export import two_stage_graphs
-from maskrcnn_benchmark.modeling.models.base import Model
+from maskrcnn_benchmark.modeling.models.base import Model, OnnxGraphs
 from maskrcnn_benchmark.modeling.models.spec import ModelSpec
-from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
-from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
 
 DETECTOR_FILE = "detector.onnx"
 RELATIONS_FILE = "relations.onnx"
@@ -33,10 +30,9 @@ _OPSET = 18  # the first whose Resize has antialiasing
 
 def check_exportable(kind: Entry[Model], scorer: Part[Scorer], spec: ModelSpec) -> None:
     """Refuse, by name, the part that has no place in a graph."""
-    if isinstance(spec, TwoStageSpec):
-        two_stage_graphs.check_exportable(spec)
-    elif kind.part.onnx_graphs is Model.onnx_graphs:
+    if kind.part.onnx_graphs is Model.onnx_graphs:
         raise InputError(f"{kind.title} cannot be exported to ONNX; leave out --onnx")
+    kind.part.check_exportable(spec)
     if not scorer.cls.exports_to_onnx:
         raise InputError(f"the scorer {scorer.name} cannot be exported to ONNX; mixture can")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the exporter may import ONNX Runtime, which reports its use
@@ -49,18 +45,14 @@ def write_graphs(model: Model, folder: Path) -> None:
     if model.narrowing is not None:
         raise InputError("an ONNX graph has all the classes and predicates of this model; leave out the two lists")
     image = torch.zeros(240, 320, 3, dtype=torch.uint8)
-    detector: nn.Module | None
-    relations: nn.Module
-    if isinstance(model, TwoStage):
-        detector, relations, objects = two_stage_graphs.graphs_of(model)
-        count = {0: Dim.DYNAMIC}
-        if detector is not None and detector.trunk.reads_aspect_ratio:
-            _check_follows_shapes()
-    else:
+    detector, relations, objects, reads_aspect_ratio = OnnxGraphs(*model.onnx_graphs())
+    if reads_aspect_ratio:
         _check_follows_shapes()
-        detector, relations = model.onnx_graphs()
+    count = None if objects is None else {0: Dim.DYNAMIC}
+    if objects is None:
+        assert detector is not None
         with torch.no_grad():
-            objects, count = list(detector(image)), None
+            objects = list(detector(image))
 
     names = ["boxes", "labels", "scores", "features"][: len(objects)]
     outputs = ["triplets", "triplet_scores", "predicate_scores", "object_scores"]

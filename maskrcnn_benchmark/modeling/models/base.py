@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +37,15 @@ class Group:
     parameters: list[nn.Parameter]
     rate_factor: float = 1.0  # multiplies the learning rate
     weight_decay: float = 0.0
+
+
+class OnnxGraphs(NamedTuple):
+    """A model as two modules that torch can export."""
+
+    detector: nn.Module | None  # from an image to objects; None if those are given
+    relations: nn.Module  # from the objects to triplets
+    example_objects: list[Tensor] | None = None  # on which to trace it, if their number is not fixed
+    reads_aspect_ratio: bool = True  # what the detector computes depends on the image's shape
 
 
 class Model(nn.Module, Configurable):
@@ -228,7 +237,11 @@ class Model(nn.Module, Configurable):
         """For `sgg curve`, of a model that has a scorer: the ranked predictions under each of these, from one pass."""
         raise InputError(f"a curve needs `predict_with_each`, which {self.registered_as} does not define")
 
-    def onnx_graphs(self) -> tuple[nn.Module, nn.Module]:
+    @classmethod
+    def check_exportable(cls, spec: ModelSpec) -> None:
+        """Refuse, by name, a part that has no place in the `onnx_graphs`."""
+
+    def onnx_graphs(self) -> tuple[nn.Module, nn.Module] | OnnxGraphs:
         """For `sgg export --onnx`: from an image to a fixed number of objects, and from those to triplets."""
         raise NotImplementedError
 

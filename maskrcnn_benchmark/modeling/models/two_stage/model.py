@@ -12,10 +12,10 @@ from maskrcnn_benchmark.common.devices import Runtime
 from maskrcnn_benchmark.debias.losses.base import ClassifierSpec
 from maskrcnn_benchmark.debias.scorers.base import Scorer
 from maskrcnn_benchmark.modeling.layers.linear import idle
-from maskrcnn_benchmark.modeling.models.base import MODELS, Model
+from maskrcnn_benchmark.modeling.models.base import MODELS, Model, OnnxGraphs
 from maskrcnn_benchmark.modeling.models.faster_rcnn import PERCEPTION_PREFIX
 from maskrcnn_benchmark.modeling.models.spec import StartingWeights
-from maskrcnn_benchmark.modeling.models.two_stage import making, names
+from maskrcnn_benchmark.modeling.models.two_stage import graphs, making, names
 from maskrcnn_benchmark.modeling.models.two_stage.in_training import Student
 from maskrcnn_benchmark.modeling.models.two_stage.objective import Objective
 from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
@@ -122,6 +122,13 @@ class TwoStage(Model):
                 "With MODEL.HUB_DETECTOR.NAME and the images' files, they are that detector's tokens"
             )
         return output.objects.boxes.new_zeros(len(output.objects), 0)
+
+    @classmethod
+    def check_exportable(cls, spec: Any) -> None:
+        graphs.check_exportable(spec)
+
+    def onnx_graphs(self) -> OnnxGraphs:
+        return graphs.graphs_of(self)
 
     def for_names(self, wanted: Vocabulary) -> Self:
         if wanted != self.vocabulary and self.spec.takes_new_names:

@@ -1,6 +1,7 @@
 """A two-stage model as two modules that torch can export."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.modeling.heads.base import HEADS
 from maskrcnn_benchmark.modeling.layers.labels import single_label_logits
-from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
+from maskrcnn_benchmark.modeling.models.base import OnnxGraphs
 from maskrcnn_benchmark.modeling.models.two_stage.spec import TwoStageSpec
 from maskrcnn_benchmark.modeling.perception.base import Percept
 from maskrcnn_benchmark.modeling.perception.per_object import HubDetector, selection
@@ -19,6 +20,9 @@ from maskrcnn_benchmark.modeling.relation.model import ModelInput
 from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.objects import Objects, Pairs, Segments
+
+if TYPE_CHECKING:
+    from maskrcnn_benchmark.modeling.models.two_stage.model import TwoStage
 
 _EXTRA_OBJECTS = 2
 
@@ -73,7 +77,7 @@ class DetectorGraph(nn.Module):
 
 
 class RelationGraph(nn.Module):
-    def __init__(self, model: TwoStage):
+    def __init__(self, model: "TwoStage"):
         super().__init__()
         self.relation_model = model.relation_model
         self.scorer = model.scorer
@@ -143,14 +147,14 @@ class RelationGraph(nn.Module):
         return Pairs(_one_image(chosen.shape[0]), chosen[:, 0], chosen[:, 1])
 
 
-def graphs_of(model: TwoStage) -> tuple[DetectorGraph | None, nn.Module, list[Tensor]]:
-    """The two graphs, and some objects on which to trace the second."""
+def graphs_of(model: "TwoStage") -> OnnxGraphs:
     detector = DetectorGraph(model.perception) if isinstance(model.perception, HubDetector) else None
     count = 5
     objects = [torch.ones(count, 4).cumsum(1), torch.ones(count, dtype=torch.int64), torch.full((count,), 0.5)]
     if model.perception.box_channels:
         objects.append(torch.ones(count, model.perception.box_channels))
-    return detector, RelationGraph(model), objects
+    reads_aspect_ratio = detector is not None and detector.trunk.reads_aspect_ratio
+    return OnnxGraphs(detector, RelationGraph(model), objects, reads_aspect_ratio)
 
 
 def _padded(rows: Tensor, value: int) -> Tensor:
