@@ -151,9 +151,10 @@ class _RowReader:
                 source = values.pop("FROM", "")
                 if not isinstance(source, str):
                     raise InputError(f"FROM takes the name of one row, not {source!r}")
-                own = {key.removeprefix("GRID."): values.pop(key) for key in list(values) if key.startswith("GRID.")}
+                grid_keys = [key for key in values if key.startswith("GRID.")]
+                row_grid = {key.removeprefix("GRID."): values.pop(key) for key in grid_keys}
                 inherited = axes_of.get(source, grid)
-                axes = axes_of[row] = inherited | _axes(own)
+                axes = axes_of[row] = inherited | _axes(row_grid)
                 competes = bool(self.sweep.select and (axes or rows_compete))
                 for combination in itertools.product(*axes.values()):
                     point = dict(zip(axes, combination, strict=True))

@@ -121,7 +121,10 @@ class EGTR(Model):
 
         # The loop has ended with the last layer, whose match the relations follow.
         relation_logits, connectivity = self.extractor(decoded.as_subject, decoded.as_object, logits.argmax(2))
-        relations = [*map(relation_losses.matched_relations, (sample.relations for sample in batch.samples), found)]
+        relations = [
+            relation_losses.matched_relations(sample.relations, match)
+            for sample, match in zip(batch.samples, found, strict=True)
+        ]
         weights = None if self.weigh is None else self.weigh(batch, relations)
         of_relations = relation_losses.relation_loss(
             relation_logits, relations, found, self.sampling, self.smoothing, weights
