@@ -178,9 +178,9 @@ def _distinct(*arrays: np.ndarray) -> np.ndarray:
     return values[np.diff(values, prepend=values[:1] - 1) != 0]
 
 
-def _are_in(own: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """[I] whether each of `own` is among the sorted marks."""
-    return (np.searchsorted(marks, own, "right") > np.searchsorted(marks, own, "left")) & (own != _NONE)
+def _are_in(wanted: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """[I] whether each of `wanted` is among the sorted marks."""
+    return (np.searchsorted(marks, wanted, "right") > np.searchsorted(marks, wanted, "left")) & (wanted != _NONE)
 
 
 def _same_boxes(first: np.ndarray, second: np.ndarray, size: np.ndarray) -> bool:

@@ -112,17 +112,17 @@ def test_the_published_rule_lets_a_pair_repeat(command, score):
 
 def test_giving_each_triplet_its_own_boxes_changes_no_recall(tmp_path):
     """The reference's shared objects, apart from those that are alike, with their pairs spelt out one by one."""
-    folder, shared, own = REFERENCE / "metrics/vg/sgdet", {}, {}
+    folder, shared, per_triplet = REFERENCE / "metrics/vg/sgdet", {}, {}
     for key, graph in read(folder / "predictions.json").items():
         labels = graph["bbox_labels"]
         pairs = [row for row, ends in enumerate(graph["rel_pairs"]) if all(labels.index(labels[n]) == n for n in ends)]
         shared[key] = graph | {name: [graph[name][row] for row in pairs] for name in ("rel_pairs", "rel_all_scores")}
         ends = [end for pair in shared[key]["rel_pairs"] * 2 for end in pair]
-        own[key] = {name: [graph[name][end] for end in ends] for name in ("bbox", "bbox_labels", "bbox_scores")}
-        own[key]["rel_pairs"] = np.arange(len(ends)).reshape(-1, 2).tolist()
-        own[key]["rel_all_scores"] = shared[key]["rel_all_scores"] * 2
+        per_triplet[key] = {name: [graph[name][end] for end in ends] for name in ("bbox", "bbox_labels", "bbox_scores")}
+        per_triplet[key]["rel_pairs"] = np.arange(len(ends)).reshape(-1, 2).tolist()
+        per_triplet[key]["rel_all_scores"] = shared[key]["rel_all_scores"] * 2
     found = []
-    for name, predictions in (("shared", shared), ("own", own)):
+    for name, predictions in (("shared", shared), ("own", per_triplet)):
         files = ["--ground-truth", folder / "ground_truth.json", "--predictions", write(tmp_path / name, predictions)]
         sgg("score", *files, "--task", "sgdet", "--output", tmp_path / "result.json")
         found.append(read(tmp_path / "result.json")["metrics"] | {"mAP@0.5": None})
@@ -409,10 +409,10 @@ def test_a_text_encoder_takes_the_nearest_name_if_it_is_near_enough(score, hub):
 
 
 def test_results_join_comparisons_and_reports_with_their_marks(command, tmp_path):
-    own = dict.fromkeys("abcd", with_own_boxes(EVERY_PREDICATE))
+    answers = dict.fromkeys("abcd", with_own_boxes(EVERY_PREDICATE))
     files = [tmp_path / f"results/{name}/metrics.json" for name in ("fair", "published", "talker")]
-    sgg(*command(own, "--output", files[0], ids="abcd"))
-    sgg(*command(own, "--output", files[1], "--keep-copies", ids="abcd"))
+    sgg(*command(answers, "--output", files[0], ids="abcd"))
+    sgg(*command(answers, "--output", files[1], "--keep-copies", ids="abcd"))
     sgg(*command(dict.fromkeys("abc", TEXT), "--output", files[2], ids="abcd"))
     assert rows(*files) == {"fair": (0, 1), "published (copies kept)": (100, 1), "talker (answers missing)": (37.5, 1)}
     report = sgg("report", *files, "--output", tmp_path / "report")

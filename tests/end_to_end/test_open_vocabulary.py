@@ -184,8 +184,8 @@ def test_any_kind_of_model(novel, shapes, tmp_path):
     plugin = tmp_path / "my_model.py"
     plugin.write_text((REPOSITORY / "examples/my_model.py").read_text())
     try:
-        own = ["--config-file", REPOSITORY / "examples/my_model.yaml", "PLUGINS", plugin, "SOLVER.MAX_ITER", 2]
-        sgg("train", *own, "DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path, *novel)
+        plugin_model = ["--config-file", REPOSITORY / "examples/my_model.yaml", "PLUGINS", plugin, "SOLVER.MAX_ITER", 2]
+        sgg("train", *plugin_model, "DATASETS.ROOT", shapes, "OUTPUT_DIR", tmp_path, *novel)
     finally:
         plugin.unlink()
         plugins.forget_edited_plugins()

@@ -112,9 +112,9 @@ def test_repeats_among_the_relations_count_as_each_protocol_says(score, predicti
     content = read(truth)
     for image in content["images"]:
         image["relations"] += image.pop("repeated_relations", [])
-    own = write(tmp_path / "own.json", content)
-    assert_agrees(score(predictions, truth=own), EXPECTED["sgbench"], own)
-    assert_agrees(score(predictions, *ONE_TO_ONE, truth=own), EXPECTED["one_mask_per_object"], own)
+    truth_file = write(tmp_path / "own.json", content)
+    assert_agrees(score(predictions, truth=truth_file), EXPECTED["sgbench"], truth_file)
+    assert_agrees(score(predictions, *ONE_TO_ONE, truth=truth_file), EXPECTED["one_mask_per_object"], truth_file)
 
 
 def test_the_steps_of_the_conversion(predictions, truth):

@@ -55,9 +55,9 @@ def run_custom_prediction(checkpoint: Checkpoint, cfg: CfgNode) -> None:
     report_failures(inputs.failures, inputs.passed_over)
 
 
-def _of_all_processes(own: Iterator[tuple[ImageRecord, Prediction]]) -> Iterator[tuple[ImageRecord, Prediction]]:
+def _of_all_processes(local: Iterator[tuple[ImageRecord, Prediction]]) -> Iterator[tuple[ImageRecord, Prediction]]:
     """One of each process in turn, until all have run out."""
-    while turn := [item for item in gather(next(own, None)) if item is not None]:
+    while turn := [item for item in gather(next(local, None)) if item is not None]:
         yield from turn
 
 
