@@ -9,7 +9,6 @@ _KEEPING = ("wear", "wears", "wearing", "hold", "holds", "holding", "carry", "ca
 _HANDLING = (*_KEEPING, "use", "uses", "using", "eat", "eats", "eating", "swinging")
 # For a vague predicate, the verbs that say more of the same scene. So does any verb with it, such as "sitting on".
 _MORE_PRECISE = {"on": _RIDING, "has": _HANDLING, "have": _HANDLING, "with": _HANDLING, "in": _KEEPING[:3]}
-_WITH_ONE_SUBJECT = (*_KEEPING, "has", "have")
 _NEED_IS = frozenset(
     "above across adjacent against along around at behind below beneath beside between by close for from full in "
     "inside left made near next of on outside over part right to under underneath with within worn".split()
@@ -23,9 +22,15 @@ def is_more_precise(name: str, vague: str) -> bool:
     return name in _MORE_PRECISE.get(vague, ()) or (name.endswith(f" {vague}") and _needs_is(vague))
 
 
-def has_one_subject(name: str) -> bool:
-    """Whether an object has this relation to one subject at most, as a hat has one wearer."""
-    return name_key(name) in _WITH_ONE_SUBJECT
+def places_subject(name: str) -> bool:
+    """Whether the object holds the subject up, as in "on", "sitting in" and "riding"."""
+    key = name_key(name)
+    return key in _RIDING or key.rpartition(" ")[2] in ("on", "in")
+
+
+def places_object(name: str) -> bool:
+    """Whether the subject holds the object up, as in "wearing" and "has"."""
+    return name_key(name) in (*_KEEPING, "has", "have")
 
 
 def as_verb(name: str) -> str:
