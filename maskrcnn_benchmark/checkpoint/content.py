@@ -12,8 +12,10 @@ from maskrcnn_benchmark.compat.tensor_names import Renames, complete_translation
 from maskrcnn_benchmark.config.compatibility import KeptSettings
 from maskrcnn_benchmark.config.in_use import settings_in_use
 from maskrcnn_benchmark.config.keys import Role
+from maskrcnn_benchmark.config.schema import RELATION
 from maskrcnn_benchmark.runs.record import Record, names_first
 from maskrcnn_benchmark.runs.seen import Seen
+from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.calibration import UNCALIBRATED, Calibration
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -79,6 +81,14 @@ class Checkpoint:
     def calibration(self) -> Calibration:
         return self.run.calibration if self.run else UNCALIBRATED
 
+    def calibration_for(self, settings: Mapping[str, Any], task: Task) -> Calibration:
+        """Its calibration as far as it holds: not for another scorer, nor for boxes that validation was given."""
+        if self.run is None or _scorer(self.run.config) != _scorer(settings):
+            return UNCALIBRATED
+        if task is Task.SGDET and self.run.config[f"{RELATION}.USE_GT_BOX"]:
+            return UNCALIBRATED
+        return self.calibration
+
     def only(self, prefix: str) -> "Checkpoint":
         """The same with only the tensors whose names start so."""
         return replace(self, weights={name: tensor for name, tensor in self.weights.items() if name.startswith(prefix)})
@@ -120,6 +130,11 @@ class Checkpoint:
                 "Are the head, the task, the widths and the classes those it was trained with?"
             )
         return {name: weights[name] for name in wanted}
+
+
+def _scorer(settings: Mapping[str, Any]) -> dict[str, Any]:
+    in_use = settings_in_use(dict(settings), Role.TEST)
+    return {key: value for key, value in in_use.items() if key.startswith("TEST.RELATION.SCORER.")}
 
 
 def _first_misfit(weights: Mapping[str, Tensor], wanted: Mapping[str, Tensor], unused: tuple[str, ...]) -> str:

@@ -44,7 +44,7 @@ class Source:
     seconds: float | None = None  # of a frame, in its video
 
     def calibration(self, setup: Setup) -> Calibration:
-        calibration = setup.checkpoint.calibration
+        calibration = setup.calibrations[self.task]
         return calibration if self.scores is None else calibration.for_given_objects()
 
     def sample(self) -> Sample:

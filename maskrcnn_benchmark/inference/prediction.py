@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from yacs.config import CfgNode
 
@@ -17,6 +18,7 @@ from maskrcnn_benchmark.modeling.models.base import Model
 from maskrcnn_benchmark.modeling.narrowing import check_has_names
 from maskrcnn_benchmark.runs.record import Content
 from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.calibration import Calibration
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, checked_names, plain_name
 
 logger = logging.getLogger(__name__)
@@ -90,6 +92,11 @@ class Setup:
     def input_names(self) -> Vocabulary:
         """Those by which the model reads given labels."""
         return self.names if schema.takes_new_names(self.cfg) else self.of_weights
+
+    @cached_property
+    def calibrations(self) -> dict[Task, Calibration]:
+        settings = schema.resolved(self.cfg)
+        return {task: self.checkpoint.calibration_for(settings, task) for task in Task}
 
     def load(self, runtime: Runtime) -> Model:
         """The model as it was trained. Its `for_names` gives the one that predicts `names`."""

@@ -38,11 +38,12 @@ def slim_checkpoint(cfg: CfgNode, model: Model, source: Checkpoint, default_name
     else:
         record = run.origin.record
         origin = replace(run.origin, record=None if record is None else _shared_record(record, settings))
+    calibration = source.calibration_for(settings, schema.task_of(cfg))
     slim = SavedRun(
         config=settings,
         stats=_needed_statistics(model),
         step=0 if run is None else run.step,
-        training={"scorers": source.scorer_states, "calibration": asdict(source.calibration)},
+        training={"scorers": source.scorer_states, "calibration": asdict(calibration)},
         origin=origin,
         saved_as=source.path.name if run is None else run.saved_as,
     )

@@ -95,7 +95,7 @@ def run_prediction(
         if pace.is_stopped:
             raise Interrupted(f"stopped. {kept}, and the same command goes on from there")
         if count:
-            job.summary.show(checkpoint.calibration, options.min_score)
+            job.summary.show(inputs.setup.calibrations[inputs.task], options.min_score)
             logger.info(
                 sentences(
                     kept + (f", of which {pace.total:,} are new" if pace.total < count else ""), inputs.passed_over

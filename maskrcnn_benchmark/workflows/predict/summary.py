@@ -34,7 +34,7 @@ class Summary:
             hint = f"; --min-score {lower:.1g} shows less likely ones" if lower else ""
             logger.info(f"{self.without_relations:,} of {self.images:,} images have no likely relation{hint}")
         if self.images and not calibration.images:
-            logger.info("The scores are not calibrated, since the model's file has no calibration from validation")
+            logger.info("The scores are not calibrated, since the model has no calibration for this task and scorer")
 
 
 def _lines(graph: NamedGraph) -> list[str]:
