@@ -160,10 +160,10 @@ class KERN(RelationHead):
 
     def forward(self, scene: Scene) -> HeadOutput:
         objects, pairs = scene.objects, scene.pairs
-        features = scene.object_features
-        object_logits, labels = self.spec.classify_objects(objects, self.objects, features, objects.segments)
+        visual = scene.object_features
+        object_logits, labels = self.spec.classify_objects(objects, self.objects, visual, objects.segments)
 
-        nodes = self.end_input(features)
+        nodes = self.end_input(visual)
         unions = self.union_input(scene.union_features)[:, None]
         ends = torch.stack([pairs.of_subject(nodes), pairs.of_object(nodes)], 1)
         if self.prior is None:
