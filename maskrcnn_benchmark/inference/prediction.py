@@ -19,7 +19,7 @@ from maskrcnn_benchmark.modeling.narrowing import check_has_names
 from maskrcnn_benchmark.runs.record import Content
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.calibration import Calibration
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, checked_names, plain_name
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, checked_names, name_key, plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -83,10 +83,28 @@ class Setup:
             if reads_labels and not objects and schema.takes_new_names(cfg):
                 objects = (*default.objects, *listed.names_beyond(default.objects))
             default = Vocabulary(objects or default.objects, predicates or default.predicates)
-        names = wanted.or_else(default)
-        if not schema.takes_new_names(cfg):
-            check_has_names(of_weights, names)
-        return cls(checkpoint, cfg, wanted, of_weights, names)
+        return cls(checkpoint, cfg, WantedNames(), of_weights, default).with_names(wanted)
+
+    def with_names(self, wanted: WantedNames) -> "Setup":
+        """The same with each list that is `wanted` in place of its own."""
+        names = wanted.or_else(self.names)
+        if not schema.takes_new_names(self.cfg):
+            check_has_names(self.of_weights, names)
+        wanted = WantedNames(wanted.objects or self.wanted.objects, wanted.predicates or self.wanted.predicates)
+        return replace(self, wanted=wanted, names=names)
+
+    def with_labels(self, labels: Sequence[str]) -> "Setup":
+        """The same with a class for each of another detector's labels, unless the model or the user fixes the classes.
+
+        A class makes way for another spelling of it, which the model could not tell apart. A number is no name.
+        """
+        given = {plain_name(label) for label in labels}
+        new = [name for name in absent_names(sorted(given), self.names.objects) if not name.isdecimal()]
+        if not new or self.wanted.objects or not schema.takes_new_names(self.cfg):
+            return self
+        respelt = {name_key(name) for name in new}
+        kept = [name for name in self.names.objects if name in given or name_key(name) not in respelt]
+        return replace(self, names=Vocabulary((*kept, *new), self.names.predicates))
 
     @property
     def input_names(self) -> Vocabulary:

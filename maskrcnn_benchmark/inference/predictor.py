@@ -5,44 +5,37 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-import numpy as np
-import torch
-from numpy.typing import ArrayLike
 from PIL import Image
 
 from maskrcnn_benchmark.assembly.data import build_resize
 from maskrcnn_benchmark.assembly.loader import config_for_weights
-from maskrcnn_benchmark.common import parsing
-from maskrcnn_benchmark.common.devices import Runtime, as_list
-from maskrcnn_benchmark.common.errors import InputError, blame, suggestion
+from maskrcnn_benchmark.common.devices import Runtime
+from maskrcnn_benchmark.common.errors import InputError, blame
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.loading import as_words
 from maskrcnn_benchmark.config.settings import machine_settings
 from maskrcnn_benchmark.data.readers.image_objects import ImageLike, as_image, images_of_batch
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput
-from maskrcnn_benchmark.data.readers.problems import record_problems
 from maskrcnn_benchmark.data.readers.videos import read_frames
-from maskrcnn_benchmark.engine.evaluation import in_original_pixels
 from maskrcnn_benchmark.engine.runtime import runtime_of
+from maskrcnn_benchmark.inference.arguments import GivenImage, check_cut, check_fps, given_images, task_of_call
 from maskrcnn_benchmark.inference.inputs import Source, read_inputs, report_failures
+from maskrcnn_benchmark.inference.named_models import NamedModels
 from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
-from maskrcnn_benchmark.modeling.layers.fourier import swap_in_fourier
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
-from maskrcnn_benchmark.structures.batch import Batch, Sample
+from maskrcnn_benchmark.structures.annotations import Task
+from maskrcnn_benchmark.structures.batch import Sample
 from maskrcnn_benchmark.structures.calibration import Calibration
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_of
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
-# Both matplotlib's style and cuDNN's flags belong to the process, so threads take turns at them.
-_DRAWING = threading.Lock()
-_GPU = threading.Lock()
+_DRAWING = threading.Lock()  # matplotlib's style belongs to the process
 _LOADING = threading.Lock()  # plug-ins are imported once, and transformers patches torch while it loads
 
 T = TypeVar("T")
@@ -72,7 +65,7 @@ class Predictor:
     """A model that turns images into scene graphs. Several threads may use one at the same time.
 
     Without `weights` it is the ready model. `overrides` are config values by dotted key. `classes` and `predicates` are
-    the names to predict: some of the model's, or for the ready model any.
+    the names to predict: some of the model's, or for the ready model any. A call's own replace them for that call.
     """
 
     def __init__(
@@ -101,12 +94,9 @@ class Predictor:
     def _load(self, setup: Setup, runtime: Runtime) -> None:
         self.vocabulary = setup.names
         self.task = schema.task_of(setup.cfg)
-        self._model = setup.load(runtime).for_names(setup.names)
-        swap_in_fourier(self._model, runtime.dtype)
-        self._setup = setup.without_weights()
+        self._models = NamedModels(setup, runtime)
         self._runtime = runtime
         self._resize = build_resize(setup.cfg, training=False)
-        self._has_checked_detector = False
 
     @overload
     def __call__(self, image: list[Any] | tuple[Any, ...], *arguments: Any, **options: Any) -> list[NamedGraph]: ...
@@ -124,8 +114,10 @@ class Predictor:
         top_k: int = 100,
         min_score: float = 0.0,
         features: bool = False,
+        classes: Sequence[str] | None = None,
+        predicates: Sequence[str] | None = None,
     ) -> NamedGraph | list[NamedGraph]:
-        """The graph of an image: a path, a PIL image, a uint8 [H, W, 3] array or a [3, H, W] tensor.
+        """The graph of an image: a file (its path, its bytes or open), a PIL image, a [H, W, 3] array or a tensor.
 
         `boxes` are [x1, y1, x2, y2] in the image as a viewer shows it, and `labels` their class names, which only an
         SGCls model can do without. Given labels are kept. `scores` are their confidences, 1 by default.
@@ -133,13 +125,17 @@ class Predictor:
         A list of images, or a batch in one array or tensor, gives a list of graphs. `boxes`, `labels` and `scores` then
         have an entry for each image.
         """
-        task = self._task(has_boxes=boxes is not None, has_labels=labels is not None)
+        check_cut(top_k, min_score)
+        setup = self._setup_for(classes, predicates)
+        task = task_of_call(setup, has_boxes=boxes is not None, has_labels=labels is not None)
         images = images_of_batch(image)
         if images is None:
-            sources: Iterable[Source] = [self._source(image, boxes, labels, scores, task)]
+            given = [GivenImage.of(image, boxes, labels, scores)]
         else:
-            sources = self._sources(images, boxes, labels, scores, task)
-        graphs = [each.graph for each in self.stream(sources, top_k=top_k, min_score=min_score, features=features)]
+            given = given_images(images, boxes, labels, scores)
+        setup = setup.with_labels([label for each in given for label in each.labels or ()])
+        sources = self._sources(given, setup, task, is_batch=images is not None)
+        graphs = [each.graph for each in self._predicted(sources, setup, top_k, min_score, features)]
         return graphs[0] if images is None else graphs
 
     def stream(
@@ -150,37 +146,44 @@ class Predictor:
         top_k: int = 100,
         min_score: float = 0.0,
         features: bool = False,
+        classes: Sequence[str] | None = None,
+        predicates: Sequence[str] | None = None,
     ) -> Iterator[Predicted]:
         """The `id` and the `graph` of each image and frame of what `sgg predict` takes as its input, as they are done.
 
         Files that cannot be read raise InputError, after all the others.
         """
-        if top_k < 1:
-            raise InputError(f"top_k must be at least 1, not {top_k}")
-        if not min_score >= 0:
-            raise InputError(f"min_score must be at least 0, not {min_score}")
+        check_cut(top_k, min_score)
+        setup = self._setup_for(classes, predicates)
         if not isinstance(inputs, str | os.PathLike):
-            for sources, samples in self._batches(inputs):
-                for source, prediction in zip(sources, self._predict(sources, samples, features), strict=True):
-                    best = prediction.top(top_k)
-                    best = best.above(min_score) if min_score else best
-                    yield Predicted(source, best, self.vocabulary, source.calibration(self._setup), min_score)
+            yield from self._predicted(inputs, setup, top_k, min_score, features)
             return
-        _check_fps(fps)
+        check_fps(fps)
         path = Path(inputs).expanduser()
-        found = read_inputs(self._setup, path, JsonInput.read(path))
+        listed = JsonInput.read(path)
+        if listed and listed.task_read(self.task) is Task.PREDCLS and not listed.lists.objects:
+            setup = setup.with_labels(listed.names_beyond(setup.names.objects))
+        found = read_inputs(setup, path, listed)
         frames = (found.frames(video, fps) for video in found.videos)
         everything = itertools.chain(found.sources(*found.prepared(found.images)), *frames)
-        yield from self.stream(everything, top_k=top_k, min_score=min_score, features=features)
+        yield from self._predicted(everything, setup, top_k, min_score, features)
         report_failures(found.failures, found.passed_over)
 
     def video(
-        self, path: str | os.PathLike[str], fps: float = 1.0, *, top_k: int = 100, min_score: float = 0.0
+        self,
+        path: str | os.PathLike[str],
+        fps: float = 1.0,
+        *,
+        top_k: int = 100,
+        min_score: float = 0.0,
+        classes: Sequence[str] | None = None,
+        predicates: Sequence[str] | None = None,
     ) -> Iterator[tuple[float, Image.Image, NamedGraph]]:
         """For `fps` frames of each second of a video: the time in seconds, the frame and its graph."""
-        _check_fps(fps)
+        check_fps(fps)
         for frame in read_frames(Path(path).expanduser(), fps):
-            yield frame.seconds, frame.image, self(frame.image, top_k=top_k, min_score=min_score)
+            graph = self(frame.image, top_k=top_k, min_score=min_score, classes=classes, predicates=predicates)
+            yield frame.seconds, frame.image, graph
 
     @staticmethod
     def draw(
@@ -224,73 +227,24 @@ class Predictor:
                 (batch, samples), current = current, next(started, None)
                 yield batch, list(samples)
 
-    def _predict(self, sources: list[Source], samples: list[Sample], features: bool) -> list[Prediction]:
-        """With boxes in the original pixels."""
-        if len({source.scores is None for source in sources}) > 1:  # a batch must get all its objects in one way
-            return [self._predict([one], [sample], features)[0] for one, sample in zip(sources, samples, strict=True)]
-        first, batch = sources[0], Batch(tuple(samples))
-        if not first.task.boxes_given and samples[0].detections is None and not self._has_checked_detector:
-            self._setup.check_can_find(self._model)
-            self._has_checked_detector = True
-        with torch.no_grad(), self._runtime.autocast(), self._device_flags():
-            predictions = self._model.checked_predictions(batch, first.task, features)
-        records = [source.record for source in sources]
-        return in_original_pixels(predictions, batch, records, first.task if first.scores is None else Task.PREDCLS)
+    def _setup_for(self, classes: Sequence[str] | None, predicates: Sequence[str] | None) -> Setup:
+        return self._models.default.setup.with_names(WantedNames.of(classes, predicates))
 
-    @contextmanager
-    def _device_flags(self) -> Iterator[None]:
-        if self._runtime.device.type == "cpu":
-            yield
-            return
-        cudnn = torch.backends.cudnn
-        # `flags` resets those that it is not given, and these are the program's own choice.
-        kept = {"enabled": cudnn.enabled, "benchmark": cudnn.benchmark, "deterministic": cudnn.deterministic}
-        with _GPU, cudnn.flags(**kept, allow_tf32=self._runtime.dtype != torch.float32):
-            yield
-
-    def _task(self, has_boxes: bool, has_labels: bool) -> Task:
-        """How the objects of this call are obtained."""
-        if not has_boxes:
-            self._setup.check_finds_boxes("pass `boxes`")
-            return Task.SGDET
-        if self.task is Task.DETECTION:
-            raise InputError("this is a detector, which takes no boxes")
-        return Task.PREDCLS if self.task is Task.SGCLS and has_labels else self.task
-
-    def _sources(self, images: Sequence[Any], boxes: Any, labels: Any, scores: Any, task: Task) -> Iterator[Source]:
-        boxes = _for_each(len(images), boxes, "boxes")
-        labels = _for_each(len(images), labels, "labels")
-        scores = _for_each(len(images), scores, "scores")
-        for number, image in enumerate(images):
-            with blame(f"image {number}"):
-                source = self._source(image, boxes[number], labels[number], scores[number], task)
+    def _sources(self, given: Sequence[GivenImage], setup: Setup, task: Task, is_batch: bool) -> Iterator[Source]:
+        for number, image in enumerate(given):
+            with blame(f"image {number}") if is_batch else nullcontext():
+                source = image.source(setup, task, self._resize)
             yield source
 
-    def _source(self, image: ImageLike, boxes: Any, labels: Any, scores: Any, task: Task) -> Source:
-        pixels = as_image(image)
-        record = self._record(pixels.size, boxes, labels)
-        confidences = _checked_scores(scores, labels)
-        are_kept = boxes is not None and (labels is not None or task is Task.SGDET)
-        return Source(record, task, self._resize, pixels, scores=confidences if are_kept else None)
-
-    def _record(self, size: tuple[int, int], boxes: ArrayLike | None, labels: Sequence[str] | None) -> ImageRecord:
-        corners = parsing.corners([] if boxes is None else as_list(boxes), "boxes")
-        if labels is not None:
-            numbers = [self._label_of(name) for name in labels]
-        elif len(corners) and self.task in (Task.PREDCLS, Task.SGDET):
-            raise InputError(f"a {self.task} model needs `labels` with its `boxes`")
-        else:
-            numbers = [1] * len(corners)  # never read
-        record = ImageRecord("given", *size, corners, np.array(numbers, np.int64), np.zeros((0, 3), np.int64))
-        if problems := record_problems(record, self._model.vocabulary):
-            raise InputError(f"the image: {problems[0]}")
-        return record
-
-    def _label_of(self, name: object) -> int:
-        names = self.vocabulary.objects
-        if not isinstance(name, str) or name not in names:
-            raise InputError(f"`labels` are class names, and the model has no {name!r}.{suggestion(str(name), names)}")
-        return int(labels_of([name], self._model.vocabulary.objects)[0])
+    def _predicted(
+        self, sources: Iterable[Source], setup: Setup, top_k: int, min_score: float, features: bool
+    ) -> Iterator[Predicted]:
+        model = self._models.get(setup)
+        for batch, samples in self._batches(sources):
+            for source, prediction in zip(batch, model.predict(batch, samples, features), strict=True):
+                best = prediction.top(top_k)
+                best = best.above(min_score) if min_score else best
+                yield Predicted(source, best, setup.names, source.calibration(setup), min_score)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -298,30 +252,3 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):
         yield batch
-
-
-def _check_fps(fps: float) -> None:
-    if not 0 < fps < float("inf"):
-        raise InputError(f"fps must be above 0, not {fps}")
-
-
-def _for_each(count: int, values: Any, name: str) -> Sequence[Any]:
-    """One entry for each of `count` images."""
-    if values is None:
-        return [None] * count
-    if len(values) != count or any(entry is None or isinstance(entry, str) for entry in values):
-        raise InputError(f"with {count} images, `{name}` must have {count} entries: one list for each image")
-    return values
-
-
-def _checked_scores(scores: ArrayLike | None, labels: Sequence[str] | None) -> np.ndarray:
-    """[N] float32, one for each given label."""
-    count = 0 if labels is None else len(labels)
-    if scores is None:
-        return np.ones(count, np.float32)
-    values = parsing.numbers(as_list(scores), "scores").astype(np.float32)
-    if len(values) != count:
-        raise InputError(f"`scores` are the confidences of `labels`, and there are {len(values)} for {count} labels")
-    if not ((values >= 0) & (values <= 1)).all():
-        raise InputError("`scores` must lie between 0 and 1")
-    return values

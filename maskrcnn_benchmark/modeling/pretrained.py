@@ -42,7 +42,7 @@ def shared_tokenizer(name: str, kind: str) -> Any:
 
 
 @contextmanager
-def kept_loaded(keeper: dict[Hashable, Any]) -> Iterator[None]:
+def kept_loaded(keeper: dict[Hashable, Any] | None) -> Iterator[None]:
     """The networks and tokenizers that this thread asks for meanwhile stay in memory for as long as `keeper` does."""
     token = _keeper.set(keeper)
     try:
