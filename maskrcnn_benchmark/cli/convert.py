@@ -3,6 +3,7 @@
 A few images that cannot be used are left out, and listed with their causes in a file beside the output.
 
 example:
+  sgg convert label-studio export.json --images photos --split 70 10 20 --output datasets/mine
   sgg convert vrd annotations_test.json --images sg_test_images --output datasets/vrd/test.json
   sgg convert open-images validation-vrd.csv --sizes sizes.csv --output datasets/oi/val.json
   sgg convert coco all.json --images photos --split 70 10 20 --output datasets/mine
@@ -24,8 +25,12 @@ if TYPE_CHECKING:
     from maskrcnn_benchmark.structures.annotations import ImageRecord
 
 _PARTS = ("train", "val", "test")
-_FORMATS = ("vrd", "open-images", "coco", "gqa200", "psg", "visual-genome", "json")
+_LABELLING_TOOLS = ("label-studio", "cvat")  # their files are converted again as they grow
+_FORMATS = (*_LABELLING_TOOLS, "vrd", "open-images", "coco", "gqa", "gqa200", "psg", "visual-genome", "json")
 _UNUSED_OPTIONS = {
+    "label-studio": ("classes", "predicates"),
+    "cvat": ("sizes", "classes", "predicates"),
+    "gqa": ("sizes",),
     "coco": ("classes",),
     "gqa200": ("sizes", "predicates"),
     "psg": ("sizes", "classes", "predicates"),
@@ -50,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs=2,
         type=positive_integer,
         metavar=("CLASSES", "PREDICATES"),
-        help="Visual Genome: how many names to keep, unless a list is given (150 50)",
+        help="how many names to keep, unless a list is given (visual-genome: 150 50; gqa: all)",
     )
     parser.add_argument(
         "--annotated-as",
@@ -68,13 +73,17 @@ def run(arguments: argparse.Namespace) -> None:
 
     output = arguments.output
     _check_absent(_paths(output, is_folder=bool(arguments.split) or output.is_dir()))
-    conversion = _read(arguments)
+    try:
+        conversion = _read(arguments)
+    except InputError:
+        _check_format(arguments.file, arguments.format)
+        raise
     with blame(arguments.file):
         parts = _parts(conversion, arguments)
     *outputs, listing = _paths(output, is_folder=len(parts) > 1)
     _check_absent([*outputs, listing])  # reading may have taken a long time
 
-    left_out = [*conversion.faulty, *conversion.missing]
+    left_out = [*conversion.faulty, *conversion.missing, *conversion.unlabelled]
     if left_out:
         write_text(listing, "".join(f"{problem}\n" for problem in left_out))
     for path, records in zip(outputs, parts, strict=True):
@@ -82,7 +91,11 @@ def run(arguments: argparse.Namespace) -> None:
         relations = sum(len(record.relations) for record in records)
         _say(f"Wrote {path}: {len(records):,} images, {relations:,} relations")
     left_out_counts = {}
-    for kind, problems in (("faulty records", conversion.faulty), ("missing images", conversion.missing)):
+    for kind, problems in (
+        ("faulty records", conversion.faulty),
+        ("missing images", conversion.missing),
+        ("unlabelled images", conversion.unlabelled),
+    ):
         left_out_counts[kind] = len({problem.place for problem in problems})
         if problems:
             _say(f"Left out {left_out_counts[kind]:,} {kind}, which {listing} lists. The first: {problems[0]}")
@@ -110,21 +123,18 @@ def _paths(output: Path, is_folder: bool) -> list[Path]:
 
 def _parts(conversion: "Conversion", arguments: argparse.Namespace) -> list[list["ImageRecord"]]:
     """All images as one part, or those for training, validation and testing."""
-    from maskrcnn_benchmark.data.catalog import divided
-    from maskrcnn_benchmark.data.readers.benchmarks import VALIDATION_IMAGES, psg_part
+    from maskrcnn_benchmark.data.convert.splitting import divided, has_its_own_parts, its_own_parts
 
-    records, test_ids = conversion.records, conversion.test_ids
-    if len({record.id in test_ids for record in records}) == 1:
-        return divided(records, arguments.split) if arguments.split else [records]
+    if not has_its_own_parts(conversion):
+        if not arguments.split:
+            return [conversion.records]
+        return divided(conversion.records, arguments.split, may_grow=arguments.format in _LABELLING_TOOLS)
     if arguments.split or arguments.output.suffix == ".json":
         raise InputError(
             "names its own test images, which must not be mixed with the others; "
             "give a folder as --output, and no --split, for train.json, val.json and test.json"
         )
-    parts = [psg_part(records, test_ids, part, VALIDATION_IMAGES) for part in _PARTS]
-    if not all(parts):
-        raise InputError("has too few images besides its test images to both train and validate")
-    return parts
+    return its_own_parts(conversion)
 
 
 def _read(arguments: argparse.Namespace) -> "Conversion":
@@ -135,8 +145,8 @@ def _read(arguments: argparse.Namespace) -> "Conversion":
     for option in _UNUSED_OPTIONS.get(arguments.format, ()):
         if getattr(arguments, option):
             raise InputError(f"the {arguments.format} format names its own {option}, so it takes no --{option}")
-    if arguments.most_frequent and arguments.format != "visual-genome":
-        raise InputError("--most-frequent is for the visual-genome format, whose names are free text")
+    if arguments.most_frequent and arguments.format not in ("visual-genome", "gqa"):
+        raise InputError("--most-frequent is for the visual-genome format and for gqa, which have thousands of names")
     if arguments.panoptic and arguments.format != "psg":
         raise InputError("--panoptic is for the psg format, which names a file of masks for each image")
     file = arguments.file
@@ -157,16 +167,24 @@ def _read(arguments: argparse.Namespace) -> "Conversion":
 
 def _read_drafts(arguments: argparse.Namespace) -> "Conversion":
     from maskrcnn_benchmark.data.convert.coco import read_coco
+    from maskrcnn_benchmark.data.convert.cvat import read_cvat
     from maskrcnn_benchmark.data.convert.drafts import Conversion
+    from maskrcnn_benchmark.data.convert.label_studio import read_label_studio
     from maskrcnn_benchmark.data.convert.open_images import read_open_images
     from maskrcnn_benchmark.data.convert.psg import read_psg_drafts
-    from maskrcnn_benchmark.data.convert.visual_genome import read_raw_visual_genome
+    from maskrcnn_benchmark.data.convert.visual_genome import read_gqa_scene_graphs, read_raw_visual_genome
     from maskrcnn_benchmark.data.convert.vrd import read_vrd
     from maskrcnn_benchmark.data.readers.benchmarks import read_gqa
     from maskrcnn_benchmark.data.sources import GQA_NAMES_FILE
 
     file, classes, predicates = arguments.file, arguments.classes, arguments.predicates
     match arguments.format:
+        case "label-studio":
+            return read_label_studio(file, arguments.images)
+        case "cvat":
+            return read_cvat(file)
+        case "gqa":
+            return read_gqa_scene_graphs(file, classes, predicates, arguments.most_frequent)
         case "coco":
             return read_coco(file, predicates)
         case "vrd":
@@ -179,6 +197,15 @@ def _read_drafts(arguments: argparse.Namespace) -> "Conversion":
             return read_psg_drafts(file, arguments.panoptic)
         case _:
             return read_raw_visual_genome(file, classes, predicates, arguments.most_frequent or _MOST_FREQUENT)
+
+
+def _check_format(file: Path, given: str) -> None:
+    """Refuse a file that is in another format, whose name helps more than what the reader stumbled on."""
+    from maskrcnn_benchmark.data.convert.recognition import formats_of
+
+    formats = formats_of(file)
+    if formats and given not in formats:
+        raise InputError(f"{file}: is not in the {given} format; `sgg convert {formats[0]}` reads it") from None
 
 
 def _check_absent(paths: list[Path]) -> None:

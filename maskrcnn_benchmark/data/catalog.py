@@ -1,7 +1,5 @@
 """From a name in DATASETS.TRAIN, .VAL or .TEST to annotations."""
 
-import hashlib
-import itertools
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +13,7 @@ from maskrcnn_benchmark.data.readers.label_names import check_one_spelling
 from maskrcnn_benchmark.data.readers.problems import OnProblem, refuse, split_of
 from maskrcnn_benchmark.data.readers.visual_genome import read_visual_genome
 from maskrcnn_benchmark.data.sources import GQA, OPEN_IMAGES, PSG, VISUAL_GENOME, Need, layout_of
-from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
+from maskrcnn_benchmark.structures.annotations import Ragged, Split
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names
 
 logger = logging.getLogger(__name__)
@@ -177,12 +175,3 @@ def _joined(name: str, first: Split, others: list[Split]) -> Split:
 def short_name(name: str) -> str:
     """The folder under inference/ that holds a data set's results."""
     return name if name in NAMES else Path(name).stem
-
-
-def divided(images: Sequence[ImageRecord], proportions: Sequence[int]) -> list[list[ImageRecord]]:
-    """The images in parts, none empty. The draw follows from the ids alone, so it is the same in any order."""
-    records = sorted(images, key=lambda record: hashlib.sha256(record.id.encode()).digest())
-    ends = [round(len(records) * share / sum(proportions)) for share in itertools.accumulate(proportions, initial=0)]
-    if len(set(ends)) < len(ends):
-        raise InputError(f"{len(records)} images are too few to divide as {proportions}")
-    return [records[start:end] for start, end in itertools.pairwise(ends)]

@@ -79,8 +79,10 @@ def test_bad_files_are_named(root):
     assert "Left out 1 faulty" in sgg("convert", "gqa200", file, "--output", root / "gqa.json")
     write(file, content | {"img_info_all": []})
     assert "filenames_all 3, img_info_all 0" in refusal(*scoring)
-    assert "has no 'thing_classes'" in refusal("convert", "psg", file, "--output", root / "psg.json")
-    assert "is not a list of images" in refusal("convert", "visual-genome", file, "--output", root / "vg.json")
+    assert "`sgg convert gqa200` reads it" in refusal("convert", "psg", file, "--output", root / "psg.json")
+    other = write(root / "other.json", {"a": 1})
+    assert "has no 'thing_classes'" in refusal("convert", "psg", other, "--output", root / "psg.json")
+    assert "is not a list of images" in refusal("convert", "visual-genome", other, "--output", root / "vg.json")
 
 
 def test_raw_visual_genome(tmp_path):

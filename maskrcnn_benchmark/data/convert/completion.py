@@ -31,21 +31,22 @@ def from_drafts(path: Path, conversion: Conversion, folder: Path | None, sizes: 
     name_counts = Counter(draft.name for draft in drafts)
     size_keys = sizes.keys_of(drafts)
     for number, draft in enumerate(progress(drafts, "Converting", len(drafts), "image")):
+        place = f"image {draft.name} ({draft.source})" if draft.source else f"image {draft.name}"
         try:
             if draft.fault is not None:
                 raise draft.fault
             if draft.why_missing:
-                conversion.missing.append(Problem(f"image {draft.name}", draft.why_missing))
+                conversion.missing.append(Problem(place, draft.why_missing))
                 continue
             size = draft.size or sizes.under(size_keys[number])
             annotated_as = view
             if folder:
-                size, annotated_as = _settled(headers[draft.file], view, size)
+                size, annotated_as = _settled(headers[draft.file], view or draft.view, size)
             if size is None:
                 cause = (
                     "has no size of its own in --sizes" if sizes.entries else "has no size; give --images or --sizes"
                 )
-                conversion.missing.append(Problem(f"image {draft.name}", cause))
+                conversion.missing.append(Problem(place, cause))
                 continue
             if draft.id in taken_ids:
                 raise InputError(f"its id, {draft.id}, is given twice")
@@ -53,8 +54,9 @@ def from_drafts(path: Path, conversion: Conversion, folder: Path | None, sizes: 
             taken_ids.add(draft.id)
             conversion.records.append(record)
         except InputError as error:
-            image = draft.name if name_counts[draft.name] == 1 else f"{draft.name} (id {draft.id})"
-            conversion.faulty.append(Problem.of(f"image {image}", error))
+            if name_counts[draft.name] > 1 and not draft.source:
+                place += f" (id {draft.id})"
+            conversion.faulty.append(Problem.of(place, error))
     with blame(path):
         _check(conversion)
     return conversion
@@ -144,7 +146,7 @@ def _check(conversion: Conversion) -> None:
         raise InputError(f"{len(misdrawn):,} of {total:,} images have boxes that do not fit. The first: {misdrawn[0]}")
     if faulty > total / 2:
         raise InputError(f"{faulty:,} of {total:,} images have a fault. The first: {misread[0]}")
-    if not conversion.records and (left_out := conversion.faulty + conversion.missing):
+    if not conversion.records and (left_out := conversion.faulty + conversion.missing + conversion.unlabelled):
         raise InputError(f"no image is left: {first_few(left_out, 2, '; ')}")
     if not conversion.records:
         raise InputError("has no images")

@@ -9,7 +9,7 @@ from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.benchmarks import Annotations, clipped
 from maskrcnn_benchmark.data.readers.images import Size
 from maskrcnn_benchmark.data.readers.problems import OnProblem, Problem
-from maskrcnn_benchmark.structures.annotations import ImageRecord
+from maskrcnn_benchmark.structures.annotations import ImageRecord, View
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, checked_names, is_background, plain_name
 
 Key = TypeVar("Key")
@@ -30,6 +30,8 @@ class Draft:
     why_missing: str = ""  # if it was sought there in vain
     # The first. Such an image is set aside whole, since a part of it would be wrong ground truth.
     fault: InputError | None = None
+    source: str = ""  # where the user finds it in a labelling tool, such as "task 12"
+    view: View = View.UNSTATED  # the pixels that this tool shows, of a file with an EXIF orientation
 
     def row_of(self, key: Hashable, box: Sequence[float], label: int) -> int:
         """The box's row. It is added unless one with this key is there."""
@@ -59,12 +61,14 @@ class Conversion:
     in_fractions: bool = False  # the drafts' boxes are fractions of the image's width and height
     category_ids: Mapping[str, int] = field(default_factory=dict)  # the source's, unless they are our labels
     test_ids: frozenset[str] = frozenset()  # if the file holds training and test images together
+    validation_ids: frozenset[str] = frozenset()  # if it also sets some apart for validation
     remarks: Sequence[str] = ()  # for the user
     passed_over: dict[str, int] = field(default_factory=dict)  # how many, by what they are
     mask_fields: dict[str, dict[str, Any]] = field(default_factory=dict)  # by image id, as our format has them
     records: list[ImageRecord] = field(default_factory=list)
     faulty: list[Problem] = field(default_factory=list)  # images, and records that belong to no image
     missing: list[Problem] = field(default_factory=list)  # any number may be: people convert the part that they have
+    unlabelled: list[Problem] = field(default_factory=list)  # images that nobody has annotated yet
 
     @classmethod
     def of_benchmark(cls, read: Callable[[OnProblem], Annotations], remarks: Sequence[str] = ()) -> "Conversion":

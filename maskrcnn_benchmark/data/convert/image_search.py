@@ -17,7 +17,7 @@ def find_files(drafts: Sequence[Draft], folder: Path) -> int:
     No two drafts get one file. A draft whose file cannot be told from another gets a fault.
     """
     root = str(folder.absolute())
-    files = dict.fromkeys(_without_unreadable_twins(_files_below(root)))
+    files = dict.fromkeys(files_below(folder))
     names = []
     for draft in progress(drafts, "Finding image files", len(drafts), "image"):
         # The listing lacks a file that is hidden, lies elsewhere or has an unusual extension.
@@ -45,8 +45,9 @@ def find_files(drafts: Sequence[Draft], folder: Path) -> int:
     return len(paths) - len({file for match in matches for file in match.files})
 
 
-def _files_below(root: str) -> list[str]:
+def files_below(top: Path) -> list[str]:
     """The image files of the folder, and of its subfolders unless they are hidden. Links are followed once."""
+    root = str(top.absolute())
     files = image_files(Path(root))
     visited = set()
     for folder, subfolders, _ in os.walk(root, followlinks=True):
@@ -58,7 +59,7 @@ def _files_below(root: str) -> list[str]:
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         if folder != root:
             files += image_files(Path(folder))
-    return [str(file) for file in files]
+    return _without_unreadable_twins([str(file) for file in files])
 
 
 def _without_unreadable_twins(files: list[str]) -> list[str]:

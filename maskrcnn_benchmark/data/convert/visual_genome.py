@@ -1,9 +1,12 @@
-"""Visual Genome's raw relationships.json (Krishna et al., 2017). Its names are free text, so only some are kept."""
+"""Visual Genome's raw relationships.json (Krishna et al., 2017), and GQA's scene graphs (Hudson and Manning, 2019).
+
+They have thousands of names, of which the user may keep only some.
+"""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from sys import intern
 from typing import Any
@@ -15,6 +18,8 @@ from maskrcnn_benchmark.common.errors import InputError, blame, first_few, print
 from maskrcnn_benchmark.common.files import open_text
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.data.convert.drafts import Conversion, Draft, plain_names, without_background
+from maskrcnn_benchmark.data.convert.named_images import NamedImage
+from maskrcnn_benchmark.data.convert.sizes import size_in
 from maskrcnn_benchmark.data.readers.name_lists import read_numbered_names
 from maskrcnn_benchmark.data.readers.problems import Problem
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_in_any_spelling, labels_of
@@ -22,34 +27,42 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, labels_in_any_s
 _BLOCK = 1 << 16  # characters read at a time
 
 
-@dataclass
-class _NamedImage:
-    """An image's annotations before the vocabulary is known."""
-
-    draft: Draft
-    objects: dict[str, tuple[str, Any]] = field(default_factory=dict)  # by object_id: the name, and x, y, w, h
-    relations: list[tuple[str, str, str]] = field(default_factory=list)  # the two ids, and the predicate
-
-
 def read_raw_visual_genome(
     path: Path, classes: Path | None, predicates: Path | None, most_frequent: tuple[int, int]
 ) -> Conversion:
-    """Keep the names of the two lists. Without a list, keep so many of the most frequent classes or predicates."""
     images, strays = [], []
-    for position, content in enumerate(progress(_images_in(path), "Reading annotations", None, "image")):
+    for position, content in enumerate(_streamed(path, ijson.items, "item")):
         try:
             image_id = parsing.image_id(parsing.required(content, "image_id"))
         except InputError as error:
             strays.append(Problem(f"image record {position}", str(error)))
         else:
             images.append(_named_image(image_id, content))
+    _check_has_relations(images, f"{path}: is not a list of images, each with an image_id and its relationships")
+    return replace(_with_kept_names(images, classes, predicates, most_frequent), faulty=strays)
+
+
+def read_gqa_scene_graphs(
+    path: Path, classes: Path | None, predicates: Path | None, most_frequent: tuple[int, int] | None
+) -> Conversion:
+    images = [_gqa_image(image_id, content) for image_id, content in _streamed(path, ijson.kvitems, "")]
+    _check_has_relations(images, f"{path}: does not map image ids to their objects, each with its relations")
+    return _with_kept_names(images, classes, predicates, most_frequent)
+
+
+def _check_has_relations(images: list[NamedImage], message: str) -> None:
+    if not any(image.relations for image in images):
+        cause = next((f": {image.draft.fault}" for image in images if image.draft.fault), "")
+        raise InputError(message + cause)
+
+
+def _with_kept_names(
+    images: list[NamedImage], classes: Path | None, predicates: Path | None, most_frequent: tuple[int, int] | None
+) -> Conversion:
+    """Keep the names of the two lists. Without a list, keep so many of the most frequent, or else all."""
     class_counts = Counter(name for image in images for name, _ in image.objects.values())
     predicate_counts = Counter(name for image in images for _, _, name in image.relations)
-    if not predicate_counts:
-        cause = next((f": {image.draft.fault}" for image in images if image.draft.fault), "")
-        raise InputError(f"{path}: is not a list of images, each with an image_id and its relationships{cause}")
-
-    most_classes, most_predicates = most_frequent
+    most_classes, most_predicates = most_frequent or (len(class_counts), len(predicate_counts))
     remarks: list[str] = []
     vocabulary = Vocabulary(
         _kept_names(class_counts, classes, "object classes", most_classes, remarks),
@@ -57,7 +70,7 @@ def read_raw_visual_genome(
     )
     class_labels = _labels(class_counts, vocabulary.objects, is_listed=classes is not None)
     predicate_labels = _labels(predicate_counts, vocabulary.predicates, is_listed=predicates is not None)
-    drafts = [_with_labels(image, class_labels, predicate_labels) for image in images]
+    drafts = [image.numbered(class_labels, predicate_labels) for image in images]
     summary = (
         f"Those are the ones among {len(class_labels):,} of {len(class_counts):,} classes and "
         f"{len(predicate_labels):,} of {len(predicate_counts):,} predicates; "
@@ -65,21 +78,22 @@ def read_raw_visual_genome(
     )
     dropped = sum(len(image.relations) - len(image.draft.relations) for image in images if not image.draft.fault)
     passed_over = {"relations with other names": dropped}
-    return Conversion(vocabulary, drafts, remarks=[summary, *remarks], passed_over=passed_over, faulty=strays)
+    return Conversion(vocabulary, drafts, remarks=[summary, *remarks], passed_over=passed_over)
 
 
-def _images_in(path: Path) -> Iterator[Any]:
+def _streamed(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Iterator[Any]:
     """One image at a time, since the whole file would take gigabytes."""
     with open_text(path) as file:
         blocks = iter(lambda: file.read(_BLOCK).encode(), b"")
         try:
-            yield from ijson.items(ijson.from_iter(blocks), "item", use_float=True)
+            images = parse(ijson.from_iter(blocks), prefix, use_float=True)
+            yield from progress(images, "Reading annotations", None, "image")
         except ijson.JSONError as error:
             raise InputError(f"not valid JSON: {' '.join(str(error).split())[:150]}") from None
 
 
-def _named_image(image_id: str, content: Any) -> _NamedImage:
-    image = _NamedImage(Draft(image_id, image_id))
+def _named_image(image_id: str, content: Any) -> NamedImage:
+    image = NamedImage(Draft(image_id, image_id))
     with image.draft.noting_faults():
         for relationship in parsing.required_list(content, "relationships"):
             subject = _add_object(image, parsing.required(relationship, "subject"))
@@ -88,7 +102,26 @@ def _named_image(image_id: str, content: Any) -> _NamedImage:
     return image
 
 
-def _add_object(image: _NamedImage, entry: Any) -> str:
+def _gqa_image(image_id: str, content: Any) -> NamedImage:
+    image = NamedImage(Draft(printable(image_id), printable(image_id)))
+    with image.draft.noting_faults():
+        objects = parsing.required(content, "objects")
+        if not isinstance(objects, dict):
+            raise InputError("'objects' must map ids to objects")
+        image.draft.size = size_in(content)
+        for object_id, entry in objects.items():
+            with blame(f"object {printable(object_id)}"):
+                box = [parsing.required(entry, key) for key in "xywh"]
+                image.objects[object_id] = (_plain(parsing.required(entry, "name")), box)
+                for relation in parsing.required_list(entry, "relations"):
+                    other_id = intern(parsing.image_id(parsing.required(relation, "object")))
+                    if other_id not in objects:
+                        raise InputError(f"has a relation to object {other_id}, which the image does not have")
+                    image.relations.append((object_id, other_id, _plain(parsing.required(relation, "name"))))
+    return image
+
+
+def _add_object(image: NamedImage, entry: Any) -> str:
     """Returns its id. An object recurs in each of its relationships, not always with the same box: the first counts."""
     object_id = parsing.image_id(parsing.required(entry, "object_id"))
     if object_id not in image.objects:
@@ -135,18 +168,3 @@ def _labels(counts: Counter[str], kept: tuple[str, ...], is_listed: bool) -> dic
     look_up = labels_in_any_spelling if is_listed else labels_of
     labels = look_up(list(counts), [_plain(name) for name in kept]).tolist()
     return {name: label for name, label in zip(counts, labels, strict=True) if label}
-
-
-def _with_labels(image: _NamedImage, class_labels: dict[str, int], predicate_labels: dict[str, int]) -> Draft:
-    """The image's draft, with the objects and the relations whose names are kept."""
-    draft = image.draft
-    kept = {object_id: entry for object_id, entry in image.objects.items() if entry[0] in class_labels}
-    with draft.noting_faults():
-        boxes = parsing.numbers([box for _, box in kept.values()], "x, y, w, h", 4)
-        boxes[:, 2:] += boxes[:, :2]
-        for (object_id, (name, _)), box in zip(kept.items(), boxes.tolist(), strict=True):
-            draft.row_of(object_id, box, class_labels[name])
-    for subject, object_, predicate in image.relations:
-        if subject in draft.rows and object_ in draft.rows and predicate in predicate_labels:
-            draft.relations.append((draft.rows[subject], draft.rows[object_], predicate_labels[predicate]))
-    return draft
