@@ -5,20 +5,35 @@ networkx's force layouts crowd or tangle a graph of many parts, and its Kamada-K
 """
 
 import itertools
+import math
 
 import numpy as np
 
 _STARTS = 6  # random layouts that are improved side by side, since one may end tangled
 _STEPS = 120
+_ROW_LENGTH = 4  # nodes
+_ROW_HEIGHT = 0.08
 
 
 def graph_layout(num_nodes: int, edges: list[tuple[int, int]]) -> np.ndarray:
-    """[nodes, 2] positions in the unit square. One graph always gets the same ones."""
+    """[nodes, 2] positions in the unit square, always the same ones. Nodes without an edge stand in rows below."""
     is_edge = np.zeros((num_nodes, num_nodes), bool)
     for first, second in edges:
         is_edge[first, second] = is_edge[second, first] = True
-    positions = _least_stressed_layout(_target_distances(is_edge))
-    return _in_unit_square(positions)
+    is_joined = is_edge.sum(1) > 0  # [nodes]
+    num_alone = num_nodes - int(is_joined.sum())
+    num_rows = math.ceil(num_alone / _ROW_LENGTH)
+    height = min(_ROW_HEIGHT * num_rows, 0.5 if edges else 1)  # of those rows together
+    top = height if edges else (1 + height) / 2
+
+    positions = np.zeros((num_nodes, 2))
+    rows, columns = np.divmod(np.arange(num_alone), _ROW_LENGTH)
+    positions[~is_joined, 0] = np.linspace(0.05, 0.95, _ROW_LENGTH)[columns]
+    positions[~is_joined, 1] = top - height * (rows + 1) / max(num_rows, 1)
+    if edges:
+        joined = _in_unit_square(_least_stressed_layout(_target_distances(is_edge[is_joined][:, is_joined])))
+        positions[is_joined] = joined * [1, 1 - height] + [0, height]
+    return positions
 
 
 def _target_distances(is_edge: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ _PREDICATE_FRAME = {"facecolor": "white", "edgecolor": "0.55", "pad": 1.5, "line
 _EDGE = {"color": "0.35", "linewidth": 0.8}
 _LONGEST_SIDE = 1200  # pixels of the photograph
 _LONGEST_NAME = 28  # characters
+_BOX_LABEL_SIZE = 7  # points; small, since labels cover the photograph
 _NODE_MARGIN = 5  # pixels that are kept free around a node of the diagram
 
 
@@ -43,12 +44,16 @@ class Verdict(Enum):
         self.edge = {"color": ink, "linestyle": line, "linewidth": 1.3}
 
 
+@plain_style()
 def draw_likely(graph: NamedGraph, image: Image.Image | None, limit: int) -> Figure:
     """Draw a likely graph with its scores: at most `limit` relations, and as many objects without any."""
     relations = graph.relations[:limit]
     related = {row for relation in relations for row in (relation.subject, relation.object)}
     others = sorted(set(range(len(graph.objects))) - related, key=lambda row: -graph.objects[row].score)
-    return _draw(graph, image, relations, sorted([*related, *others[:limit]]), with_scores=True)
+    figure = _draw(graph, image, relations, sorted([*related, *others[:limit]]), with_scores=True)
+    if left_out := len(graph.relations) - len(relations):
+        figure.text(0.995, 0.995, f"{left_out:,} more not drawn", ha="right", va="top", fontsize=_BOX_LABEL_SIZE)
+    return figure
 
 
 def draw_graph(
@@ -83,8 +88,10 @@ def _draw(
     names = box_labels = object_names(graph, rows)
     predicates = [shortened(relation.predicate, _LONGEST_NAME) for relation in shown_relations]
     if with_scores:
-        names = {row: f"{shortened(graph.objects[row].name, _LONGEST_NAME)} {graph.objects[row].id}" for row in rows}
-        box_labels = {row: f"{name} ({graph.objects[row].score:.2f})" for row, name in names.items()}
+        box_labels = {
+            row: f"{shortened(graph.objects[row].name, _LONGEST_NAME)} {graph.objects[row].id}" for row in rows
+        }
+        names = {row: f"{name} ({graph.objects[row].score:.2f})" for row, name in box_labels.items()}
         scores = [relation.score for relation in shown_relations]
         predicates = [f"{name} {score:.2f}" for name, score in zip(predicates, scores, strict=True)]
 
@@ -163,7 +170,12 @@ def _draw_boxes(axes: Axes, graph: NamedGraph, names: dict[int, str]) -> None:
         outline = Rectangle((x1, y1), x2 - x1 + 1, y2 - y1 + 1, fill=False, color=frame["edgecolor"], linewidth=1.8)
         axes.add_patch(outline)
         middle = (x1 + x2) / 2
-        placer.place(name, [(middle, y1), (middle, y2), (x1, y1), (x2, y1), (x1, y2), (x2, y2)], bbox=frame)
+        placer.place(
+            name,
+            [(middle, y1), (middle, y2), (x1, y1), (x2, y1), (x1, y2), (x2, y2)],
+            bbox=frame,
+            fontsize=_BOX_LABEL_SIZE,
+        )
 
 
 def _draw_diagram(

@@ -30,8 +30,9 @@ def test_the_ready_model_shows_the_main_action_everywhere(tmp_path, monkeypatch)
     score = likely.relations[0].score
     assert f"{score:.2f}  person 0 is riding skateboard 1." in printed and "1.00  There is car 2." in printed
     assert "not calibrated" not in printed
-    [diagram] = [figure.axes[1] for figure in drawn]
-    assert {text.get_text() for text in diagram.texts} == {*likely.labels(), f"riding {score:.2f}"}
+    [(on_photograph, in_diagram)] = [[[text.get_text() for text in axes.texts] for axes in each.axes] for each in drawn]
+    assert on_photograph == ["person 0", "skateboard 1", "car 2"]
+    assert in_diagram == [*(f"{label} (1.00)" for label in on_photograph), f"riding {score:.2f}"]
 
     [row] = rows_of(tmp_path / "out/triplets.csv")
     assert [row[key] for key in ("subject_id", "predicate", "object_id", "object_box")] == ["0", "riding", "1", "1"]
