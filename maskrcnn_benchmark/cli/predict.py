@@ -48,6 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.1 s")
     parser.add_argument("--all-triplets", action="store_true", help="list all ranked pairs in triplets.csv")
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
+    parser.add_argument("--masks", action="store_true", help="add a mask to each box, with SAM; slow on a CPU")
+    parser.add_argument("--mask-model", metavar="NAME", help="another SAM, or its folder (facebook/sam-vit-base)")
     add_config_arguments(parser, required=False)
     add_task_argument(parser)
 
@@ -57,12 +59,14 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.no_pictures:
         import_for_good("maskrcnn_benchmark.drawing.graphs")
     from maskrcnn_benchmark.assembly.loader import config_for_weights
+    from maskrcnn_benchmark.inference.masking import mask_model
     from maskrcnn_benchmark.workflows.predict import Options, run_prediction
 
     wanted = wanted_names(arguments)
     draw = 0 if arguments.no_pictures else arguments.draw
+    masks = mask_model(arguments.mask_model) if arguments.masks or arguments.mask_model else ""
     options = Options(
-        arguments.top_k, arguments.min_score, arguments.fps, draw, arguments.features, arguments.all_triplets
+        arguments.top_k, arguments.min_score, arguments.fps, draw, arguments.features, arguments.all_triplets, masks
     )
     checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, overrides_of(arguments))
     run_prediction(checkpoint, cfg, arguments.input, arguments.output, wanted, options)

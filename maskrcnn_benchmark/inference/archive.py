@@ -118,6 +118,8 @@ class Archive:
         rows = Rows(predicted.graph, prediction.is_cut, meaning)
         head[TRIPLETS] = rows.of_ranking() if self._lists_all else rows.of_likely(shown)
         head[OBJECTS] = rows.of_objects(shown)
+        if predicted.masks is not None:
+            meaning = {"masks": predicted.masks, **meaning}
         with (self._store / f"{entry.key}.part").open("ab") as file:
             file.write(json.dumps(head).encode() + b"\t" + json_entry(prediction, meaning) + b"\n")
             file.flush()

@@ -31,6 +31,7 @@ from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.batch import Sample
 from maskrcnn_benchmark.structures.calibration import Calibration
+from maskrcnn_benchmark.structures.masks import Mask
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -50,6 +51,7 @@ class Predicted:
     names: Vocabulary
     calibration: Calibration
     min_score: float = 0.0  # of the graph's objects
+    masks: list[Mask] | None = None  # on request, one for each box of the prediction
 
     @property
     def id(self) -> str:
@@ -244,7 +246,7 @@ class Predictor:
             for source, prediction in zip(batch, model.predict(batch, samples, features), strict=True):
                 best = prediction.top(top_k)
                 best = best.above(min_score) if min_score else best
-                yield Predicted(source, best, setup.names, source.calibration(setup), min_score)
+                yield Predicted(source, best, setup.names, source.calibration(model.setup), min_score)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

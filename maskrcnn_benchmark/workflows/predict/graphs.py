@@ -31,6 +31,7 @@ from maskrcnn_benchmark.engine.signals import stop_requests
 from maskrcnn_benchmark.inference.archive import Archive
 from maskrcnn_benchmark.inference.entries import Entry
 from maskrcnn_benchmark.inference.inputs import Inputs, Source, read_inputs, report_failures, sentences
+from maskrcnn_benchmark.inference.masking import Masker
 from maskrcnn_benchmark.inference.prediction import Setup, WantedNames, name_contents
 from maskrcnn_benchmark.inference.predictor import Predictor, batched
 from maskrcnn_benchmark.runs.folders import OutputFolder
@@ -57,6 +58,7 @@ class Options:
     draw: int  # the most relations in a picture; 0 draws none
     features: bool
     all_triplets: bool  # the table has the ranked list in place of the likely graph
+    masks: str  # the SAM model that adds them, with its revision, or nothing
 
 
 def run_prediction(
@@ -172,6 +174,7 @@ class _Job:
         self.marks = replace(marks_of_config(cfg), random_backbone=is_random)
         self.trained_on, self.validated_on = self._seen_ids()
         self.summary = Summary()
+        self.masker = Masker(options.masks, inputs, runtime.device) if options.masks and share else None
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -207,7 +210,7 @@ class _Job:
         # A whole batch is saved before any of it is drawn. After a kill, the rest then falls into the same batches,
         # and so its scores round alike.
         graphs = self._saved(self.inputs.sources(self.prepared, rows), self.images) if rows else ()
-        for batch in batched(graphs, self.runtime.test_batch_size):
+        for batch in batched(graphs, 1 if self.masker else self.runtime.test_batch_size):  # masks take seconds each
             for source, graph in batch:
                 self._finish_image(source, graph)
             if not pace.goes_on(len(batch)):
@@ -256,7 +259,8 @@ class _Job:
         """Predict, and yield each likely graph once it is safe in its entry."""
         options = self.options
         meaning = {"task": _task_written(self.inputs), **self.inputs.setup.names.as_json()}
-        for predicted in self.predictor.stream(sources, top_k=options.top_k, features=options.features):
+        stream = self.predictor.stream(sources, top_k=options.top_k, features=options.features)
+        for predicted in self.masker(stream) if self.masker else stream:
             shown = predicted.graph.likely(options.min_score)
             if options.min_score:
                 predicted = replace(predicted, prediction=predicted.prediction.above(options.min_score))
