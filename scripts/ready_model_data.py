@@ -21,12 +21,12 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 CLASSES = """
 airplane, apple, backpack, bag, ball, banana, basket, beach, bear, bed, bench, bicycle, bird, blanket, boat, book,
 bottle, bowl, box, bread, broccoli, building, bus, bush, cabinet, cake, camera, car, cat, cell phone, chair, clock,
-couch, counter, cow, cup, curtain, desk, dog, donut, door, dress, elephant, faucet, fence, flag, floor, flower, fork,
-frisbee, giraffe, glasses, glove, grass, hat, helmet, horse, hydrant, jacket, keyboard, kite, knife, lamp, laptop,
-mirror, monitor, motorcycle, mountain, mouse, orange, oven, pants, person, picture, pillow, pizza, plant, plate, pole,
-pot, racket, refrigerator, road, rock, sheep, shelf, shirt, shoe, shorts, sidewalk, sign, sink, skateboard, skis, sky,
-snow, snowboard, stove, street light, suitcase, surfboard, table, tie, toilet, towel, tower, traffic light, train,
-trash can, tree, truck, umbrella, vase, watch, water, wheel, window, zebra
+couch, counter, cow, cup, curtain, desk, dirt, dog, donut, door, dress, elephant, faucet, fence, flag, floor, flower,
+fork, frisbee, giraffe, glasses, glove, grass, hat, helmet, horse, hydrant, jacket, keyboard, kite, knife, lamp,
+laptop, mirror, monitor, motorcycle, mountain, mouse, orange, oven, pants, person, picture, pillow, pizza, plant,
+plate, pole, pot, racket, refrigerator, road, rock, sheep, shelf, shirt, shoe, shorts, sidewalk, sign, sink,
+skateboard, skis, sky, snow, snowboard, stove, street light, suitcase, surfboard, table, tie, toilet, towel,
+tower, track, traffic light, train, trash can, tree, truck, umbrella, vase, watch, water, wheel, window, zebra
 """
 PREDICATES = """
 above, behind, carrying, eating, flying in, hanging from, has, holding, in, in front of, looking at, lying on, next to,

@@ -3,7 +3,7 @@
 python scripts/train_ready_model.py datasets maskrcnn_benchmark/ready_model
 
 The first folder holds the data that the model's card describes. The head learns from annotations without pixels, and
-the detector's top from the photographs. Run calibrate_ready_model.py afterwards.
+the detector's top from the photographs. Run finish_ready_model.py afterwards.
 """
 
 import argparse

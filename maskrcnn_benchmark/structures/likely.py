@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _PROBABLE = 0.5  # a relation that is more likely than not is never left out for being small or repetitive
 # These were chosen on validation photographs.
 _SAME_CLASS_COVER = 0.7  # of the smaller of two boxes, from which they are one object
-_OTHER_CLASS_IOU = 0.85
+_OTHER_CLASS_IOU = 0.7
 _PRECISE_SHARE = 0.4  # of a vague predicate's score, from which a more precise one takes its place
 _MOST_ALIKE = 3  # relations of one kind to one object, such as the windows on a bus
 
@@ -45,6 +45,8 @@ def likely_graph(graph: "NamedGraph", min_score: float | None) -> "NamedGraph":
     # How are they related?
     best_first = [row for row in np.argsort(-of_relations, kind="stable").tolist() if is_related[row]]
     named = {row: _named(graph, row, float(of_relations[row])) for row in best_first}
+    if min_score is None:
+        named = {row: edge for row, edge in named.items() if max(edge.score, _agreement(graph, row)) >= _PROBABLE}
     rows = sorted(_without_repeats(graph, named), key=lambda row: -of_relations[row] * prominence[row])
     is_shown[pairs[rows]] = True
 
@@ -99,6 +101,15 @@ def _named(graph: "NamedGraph", row: int, score: float) -> "Relation":
     precise = [each for each in close if predicate_words.is_more_precise(graph.predicates[each], relation.predicate)]
     column = max(precise or close, key=lambda each: shares[each])
     return replace(relation, predicate=graph.predicates[column], predicate_score=float(shares[column]))
+
+
+def _agreement(graph: "NamedGraph", row: int) -> float:
+    """The share of a pair's scores that say much the same as its best. It is low between "behind" and "next to"."""
+    if graph.predicate_scores is None:
+        return 1.0
+    scores, best = graph.predicate_scores[row].clip(min=0), predicate_words.gist(graph.relations[row].predicate)
+    agrees = [predicate_words.gist(name) == best for name in graph.predicates]
+    return float(scores[agrees].sum() / scores.sum())
 
 
 def _without_repeats(graph: "NamedGraph", best_first: dict[int, "Relation"]) -> list[int]:

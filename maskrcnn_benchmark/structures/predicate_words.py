@@ -22,6 +22,14 @@ def is_more_precise(name: str, vague: str) -> bool:
     return name in _MORE_PRECISE.get(vague, ()) or (name.endswith(f" {vague}") and _needs_is(vague))
 
 
+@lru_cache(2**16)
+def gist(name: str) -> str:
+    """What predicates share that describe much the same scene, such as "on", "in" and "riding"."""
+    if places_subject(name):
+        return "on"
+    return "has" if places_object(name) or name_key(name) in _HANDLING else name
+
+
 def places_subject(name: str) -> bool:
     """Whether the object holds the subject up, as in "on", "sitting in" and "riding"."""
     key = name_key(name)

@@ -47,6 +47,11 @@ def test_a_pair_is_related_by_the_sum_of_its_predicates_and_named_by_a_precise_o
     assert (edge.predicate, edge.score, edge.predicate_score) == (predicate, pytest.approx(0.27), pytest.approx(share))
 
 
+def test_a_doubtful_pair_is_left_out_if_its_predicates_disagree():
+    graph = graph_of([("a", 0.9, PERSON), ("b", 0.5, HORSE)], {(0, 1): {"on": 0.25, "under": 0.2, "next to": 0.15}})
+    assert not graph.likely().relations and len(graph.likely(min_score=0.1).relations) == 1
+
+
 def test_duplicates_go_and_confident_objects_stay_with_their_ids():
     objects = [
         ("cat", 0.01, (0, 0, 9, 9)),
