@@ -25,8 +25,8 @@ AddFrame = Callable[[float, Image.Image, NamedGraph], None]
 
 
 @contextmanager
-def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
-    """Yield a function that adds a frame at its time, with its likely graph. It is an MP4."""
+def drawn_video(path: Path, frames_per_second: float, limit: int = 20) -> Iterator[AddFrame]:
+    """Yield a function that adds a frame at its time, with its tracked graph and at most `limit` relations."""
     av = import_extra("av", "video", "drawing a video")
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
@@ -38,7 +38,7 @@ def drawn_video(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
             if not stream.codec_context.is_open:
                 width, _ = _fitted(image.size, _WIDEST_FRAME)
                 stream.width, stream.height = width + width % 2 + _LIST_WIDTH, _HEIGHT  # the codec needs even sides
-            picture = _drawn_frame(image, graph, stream.width - _LIST_WIDTH)
+            picture = _drawn_frame(image, graph, limit, stream.width - _LIST_WIDTH)
             frame = av.VideoFrame.from_image(picture)
             frame.pts, frame.time_base = round(seconds / _MILLISECOND), _MILLISECOND
             container.mux(stream.encode(frame))
@@ -66,7 +66,7 @@ def _fitted(size: tuple[int, int], widest: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _drawn_frame(image: Image.Image, graph: NamedGraph, frame_width: int) -> Image.Image:
+def _drawn_frame(image: Image.Image, graph: NamedGraph, limit: int, frame_width: int) -> Image.Image:
     """The frame with the boxes of the objects, beside the list of the relations.
 
     `frame_width` is that of the first frame, since the size of a video may change midway.
@@ -76,12 +76,11 @@ def _drawn_frame(image: Image.Image, graph: NamedGraph, frame_width: int) -> Ima
     picture.paste(frame)
     draw = ImageDraw.Draw(picture)
 
-    relations = graph.relations[: _HEIGHT // _LINE_HEIGHT - 1]
+    relations = graph.relations[: min(limit, _HEIGHT // _LINE_HEIGHT - 1)]
     names = dict(enumerate(graph.labels()))
     for row, name in names.items():
         x1, y1, x2, y2 = (corner * frame.width / graph.width for corner in graph.objects[row].box)
-        # By class, so that an object keeps its colour from frame to frame.
-        colour = tuple(round(255 * part) for part in object_colour(sum(graph.objects[row].name.encode()))[:3])
+        colour = tuple(round(255 * part) for part in object_colour(graph.objects[row].id)[:3])
         draw.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=3)
         draw.text((x1 + 4, y1 + 2), name, "white", _font(name), stroke_width=2, stroke_fill="black")
     draw.rectangle((frame_width, 0, picture.width, _HEIGHT), fill="white")

@@ -12,7 +12,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -22,6 +22,7 @@ from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.common.files import atomic_path, read_json, write_json
 from maskrcnn_benchmark.evaluation.formats.json_predictions import json_entry, json_prediction_writer, prediction_in
 from maskrcnn_benchmark.inference.entries import Entry, merged
+from maskrcnn_benchmark.inference.events import EVENTS, EventFinder, events_header, events_text
 from maskrcnn_benchmark.inference.predictor import Predicted
 from maskrcnn_benchmark.inference.tables import OBJECTS, TRIPLETS, Rows, header, table_text
 from maskrcnn_benchmark.runs.folders import OutputFolder
@@ -44,7 +45,7 @@ class Archive:
         self._store = output.folder / _STORE
         self._unpublished = self._store / "unpublished"  # it is there from a command's start until it has ended well
         self._draws, self._has_features = bool(record.settings["draw"]), bool(record.settings["features"])
-        self._lists_all = bool(record.settings["all_triplets"])
+        self._lists_all, self._min_score = bool(record.settings["all_triplets"]), record.settings["min_score"]
         # A command that failed before its first graph has left nothing that is worth moving aside.
         has_work = any(next(self._store.glob(pattern), None) for pattern in ("*.done", "*.part", "new/*.npz"))
         self._stored = read_json(self._store / "index.json") if has_work else None
@@ -73,7 +74,7 @@ class Archive:
 
     def check_free(self, inputs: Iterable[str | Path]) -> None:
         """Refuse if a file of the user's, or one of these inputs, would be replaced."""
-        names = [*_DOCUMENTS]
+        names = _documents(self._index)
         names += [entry.picture for entry in self._to_write if self._draws]
         names += [entry.features for entry in self._to_write if self._has_features and not entry.is_video]
         moving_aside = self.output.listed() if self.differences else {}
@@ -97,14 +98,17 @@ class Archive:
         write_json(self._store / "index.json", self._index, indent=None)
 
     def saved_graphs(self, entry: Entry) -> Iterator[tuple[Prediction, NamedGraph]]:
-        """What an interrupted command has left of an entry, with the shown graphs. Read all before saving more."""
+        """What an interrupted command has left of an entry: each shown graph, after the prediction that it came from.
+
+        Read them all before saving more.
+        """
         path = self._store / f"{entry.key}.part"
         whole_bytes = 0
         for line in self._lines(entry):
-            head, _, fields = line.partition(b"\t")
+            head, fields = map(json.loads, line.split(b"\t"))
             whole_bytes += len(line)
-            prediction = prediction_in(json.loads(fields), self.names.num_predicates)
-            yield prediction, NamedGraph.from_dict(json.loads(head)["shown"])
+            prediction = prediction_in(head.get("uncut", fields), self.names.num_predicates)
+            yield prediction, NamedGraph.from_dict(head["shown"])
         if path.exists():
             os.truncate(path, whole_bytes)  # a kill may have cut the last line short
 
@@ -115,7 +119,13 @@ class Archive:
             features = {"objects": prediction.object_features, "pairs": prediction.pair_features}
             _save_features(self._store / f"new/{entry.key}{frame}.npz", predicted.id, features)
         head = {"frame": frame, "size": predicted.source.record.size, "shown": shown.to_dict()}
-        rows = Rows(predicted.graph, prediction.is_cut, meaning)
+        if video_frame := predicted.source.frame:
+            head["span"] = video_frame.start, video_frame.end
+        if self._min_score:
+            if video_frame:  # a tracker that resumes must see again all that it saw
+                head["uncut"] = json.loads(json_entry(prediction, {}))
+            prediction = prediction.above(self._min_score)
+        rows = Rows(replace(predicted, prediction=prediction).graph, prediction.is_cut, meaning)
         head[TRIPLETS] = rows.of_ranking() if self._lists_all else rows.of_likely(shown)
         head[OBJECTS] = rows.of_objects(shown)
         if predicted.masks is not None:
@@ -153,7 +163,7 @@ class Archive:
                 else:
                     files[entry.picture] = path
         if count:
-            self.output.add(files | {name: self._store / name for name in _DOCUMENTS})
+            self.output.add(files | {name: self._store / name for name in _documents(index)})
         return count
 
     def _write_documents(self, entries: Iterable[Entry], has_pictures: bool) -> int:
@@ -163,13 +173,19 @@ class Archive:
             tables = {name: stack.enter_context(_new_table(self._store / name)) for name in (TRIPLETS, OBJECTS)}
             for name, table in tables.items():
                 table.write(header(name))
+            events = stack.enter_context(_new_table(self._store / EVENTS))
+            events.write(events_header())
             for entry in entries:
+                finder = EventFinder()
                 for head, fields in self._stored_graphs(entry):
                     image_id = entry.id + head["frame"]
                     for name, table in tables.items():
                         table.write(table_text(head[name], image_id, entry.picture if has_pictures else ""))
                     write_entry(image_id, fields)
                     count += 1
+                    if "span" in head:
+                        finder.add(NamedGraph.from_dict(head["shown"]), *head["span"])
+                events.write(events_text(entry.id, finder.events()))
         return count
 
     def _stored_graphs(self, entry: Entry) -> Iterator[tuple[dict[str, Any], bytes]]:
@@ -210,6 +226,11 @@ class Archive:
                 (folder / name).unlink()
             else:
                 (folder / name).replace(places[name])
+
+
+def _documents(index: Mapping[str, Any]) -> list[str]:
+    has_video = any(entry["is_video"] for entry in index["entries"])
+    return [*_DOCUMENTS, EVENTS] if has_video else [*_DOCUMENTS]
 
 
 def _upgraded_head(head: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:

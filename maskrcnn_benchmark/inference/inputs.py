@@ -18,7 +18,7 @@ from maskrcnn_benchmark.data.loader import PreparedSplit
 from maskrcnn_benchmark.data.readers.media_folders import Media, find_media
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput, photograph_records
 from maskrcnn_benchmark.data.readers.problems import split_of
-from maskrcnn_benchmark.data.readers.videos import read_frames
+from maskrcnn_benchmark.data.readers.videos import Frame, read_frames
 from maskrcnn_benchmark.data.transforms import Resize
 from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
 from maskrcnn_benchmark.runs.image_digests import image_digests
@@ -41,7 +41,7 @@ class Source:
     image: Image.Image | None = None  # stands in for the record's file
     detections: Detections | None = None  # another detector's
     scores: np.ndarray | None = None  # [N] with these, the model keeps the record's boxes and labels
-    seconds: float | None = None  # of a frame, in its video
+    frame: Frame | None = None  # of a video, whose image this is
 
     def calibration(self, setup: Setup) -> Calibration:
         calibration = setup.calibrations[self.task]
@@ -109,7 +109,7 @@ class Inputs:
         try:
             for frame in read_frames(self.videos[video], per_second):
                 record = ImageRecord.without_annotations(f"{video}@{frame.seconds:.3f}", frame.image.size)
-                yield Source(record, self.task, resize, frame.image, seconds=frame.seconds)
+                yield Source(record, self.task, resize, frame.image, frame=frame)
         except InputError as error:
             logger.warning(str(error))
             self.failures.append(str(error))

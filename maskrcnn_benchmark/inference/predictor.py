@@ -28,6 +28,7 @@ from maskrcnn_benchmark.inference.arguments import GivenImage, check_cut, check_
 from maskrcnn_benchmark.inference.inputs import Source, read_inputs, report_failures
 from maskrcnn_benchmark.inference.named_models import NamedModels
 from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
+from maskrcnn_benchmark.inference.tracking import TrackedVideo, Tracker
 from maskrcnn_benchmark.structures.annotations import Task
 from maskrcnn_benchmark.structures.batch import Sample
 from maskrcnn_benchmark.structures.calibration import Calibration
@@ -187,6 +188,24 @@ class Predictor:
             graph = self(frame.image, top_k=top_k, min_score=min_score, classes=classes, predicates=predicates)
             yield frame.seconds, frame.image, graph
 
+    def track(
+        self,
+        path: str | os.PathLike[str],
+        fps: float = 1.0,
+        *,
+        min_score: float | None = None,
+        classes: Sequence[str] | None = None,
+        predicates: Sequence[str] | None = None,
+    ) -> TrackedVideo:
+        """As `video`, but with the likely graphs that `sgg predict` shows, whose objects keep their ids.
+
+        The result also has the video's `events()`.
+        """
+        check_fps(fps)
+        frames = read_frames(Path(path).expanduser(), fps)
+        predicted = ((frame, self(frame.image, classes=classes, predicates=predicates)) for frame in frames)
+        return TrackedVideo(predicted, Tracker(fps, min_score))
+
     @staticmethod
     def draw(
         graph: NamedGraph,
@@ -219,7 +238,7 @@ class Predictor:
         """Each batch with its samples. Threads read the files of the next while the model works on this one."""
         batches = (
             batch
-            for are_frames, run in itertools.groupby(sources, lambda source: source.seconds is not None)
+            for are_frames, run in itertools.groupby(sources, lambda source: source.frame is not None)
             for batch in batched(run, 1 if are_frames else self._runtime.test_batch_size)
         )
         with ThreadPoolExecutor(max(1, self._runtime.workers)) as readers:

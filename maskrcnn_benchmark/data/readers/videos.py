@@ -4,7 +4,8 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from PIL import Image
 from maskrcnn_benchmark.common.errors import InputError, blame, printable
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.common.limits import MAX_IMAGE_PIXELS
+from maskrcnn_benchmark.data.readers.camera import GLIMPSE_SIDE, Camera
 from maskrcnn_benchmark.data.readers.video_decoding import Playback, TimedFrame
 
 MOTION_JPEG_EXTENSIONS = (".mjpeg", ".mjpg")  # JPEG images in a row, which only the name tells from a single one
@@ -26,12 +28,20 @@ VIDEO_EXTENSIONS = (
 _CONTAINERS = "asf,avi,dhav,dv,flv,h264,hevc,ivf,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,nut,ogg,rm,yuv4mpegpipe"
 _MOTION_JPEG_CONTAINERS = "mjpeg,mpjpeg,jpeg_pipe"
 _BT709, _PERCEPTUAL_QUANTIZER = 1, 16  # ITU-T H.273's numbers for ordinary colour, and for HDR10's brightness
+# The camera is also followed between the sampled frames.
+_SECONDS_PER_GLIMPSE = 0.24
+_MOST_UNSEEN = 15  # frames, which are held in memory
 
 
 @dataclass(frozen=True)
 class Frame:
     seconds: float  # from the first frame
     image: Image.Image  # RGB, as a player shows it
+    # The time that it stands for reaches halfway to its neighbours, or up to a cut.
+    start: float
+    end: float
+    follows_cut: bool  # since the frame before
+    camera: tuple[float, ...]  # how far it has moved right and down since the last cut, in widths and heights
 
 
 def holds_video(path: Path) -> bool:
@@ -54,9 +64,9 @@ def read_frames(path: Path, per_second: float) -> Iterator[Frame]:
                 stream = _main_stream(container)
                 _check_size(stream.width, stream.height)
                 playback = Playback(container, stream)
-                converter = av.video.reformatter.VideoReformatter()  # it keeps its colour tables between frames
-                for seconds, timed in _sampled(playback.frames(), per_second):
-                    yield Frame(seconds, _as_shown(timed, converter))
+                for frame in _followed(playback.frames(), per_second):
+                    seconds = frame.seconds
+                    yield frame
                 playback.check_whole()
         except InputError:
             raise
@@ -100,10 +110,40 @@ def _main_stream(container: Any) -> Any:
     return max(decodable, key=lambda stream: stream.width * stream.height)
 
 
-def _sampled(frames: Iterable[TimedFrame], per_second: float) -> Iterator[tuple[float, TimedFrame]]:
-    """The first frame of each period, with its time. In a period without a new frame, that is the one on screen.
+def _followed(frames: Iterable[TimedFrame], per_second: float) -> Iterator[Frame]:
+    """The sampled frames, with what the camera did between them. Each waits for the next, which tells its end."""
+    from av.video.reformatter import VideoReformatter
 
-    No frame is given twice, and no two have the same millisecond, which is their id.
+    converter, glimpse_converter = VideoReformatter(), VideoReformatter()  # they keep their tables between frames
+    camera = Camera(partial(_glimpse, converter=glimpse_converter))
+    unseen: list[TimedFrame] = []  # by the camera
+    cuts: list[float] = []  # since the waiting frame
+    waiting = None
+    for timed, seconds in _sampled(frames, per_second):
+        unseen.append(timed)
+        if seconds is not None or timed.end - unseen[0].start >= _SECONDS_PER_GLIMPSE or len(unseen) == _MOST_UNSEEN:
+            cuts += camera.follow(unseen)
+            unseen = []
+        if seconds is None:
+            continue
+        start = 0.0
+        if waiting:
+            halfway = seconds - min(seconds - waiting.seconds, 1 / per_second) / 2
+            end, start = (cuts[0], cuts[-1]) if cuts else (halfway, halfway)
+            yield replace(waiting, end=end)
+        image = _as_shown(timed, converter)
+        waiting = Frame(seconds, image, start, seconds, bool(cuts), tuple(camera.position.tolist()))
+        cuts = []
+    if unseen:
+        cuts += camera.follow(unseen)
+    if waiting:
+        yield replace(waiting, end=cuts[0] if cuts else timed.end)
+
+
+def _sampled(frames: Iterable[TimedFrame], per_second: float) -> Iterator[tuple[TimedFrame, float | None]]:
+    """Each frame, and a time for the first of each period. In a period without a new frame, that is the one on screen.
+
+    No frame has two times, and no two have the same millisecond, which is their id.
     """
     next_period = 0  # the first that has no frame yet
     last_millisecond = -1
@@ -113,12 +153,13 @@ def _sampled(frames: Iterable[TimedFrame], per_second: float) -> Iterator[tuple[
         if _period(seconds, per_second) < next_period:
             leaves_at = following.start if following else timed.end
             if _period(leaves_at, per_second) <= next_period:
+                yield timed, None
                 continue
             seconds = next_period / per_second
         if round(1000 * seconds) > last_millisecond:
             next_period = _period(seconds, per_second) + 1
             last_millisecond = round(1000 * seconds)
-            yield seconds, timed
+            yield timed, seconds
 
 
 def _period(seconds: float, per_second: float) -> int:
@@ -136,8 +177,17 @@ def _as_shown(timed: TimedFrame, converter: Any) -> Image.Image:
     pixels = converter.reformat(frame, width, frame.height, "rgb24", **colours).to_ndarray()  # [H, W, 3]
     if frame.interlaced_frame:  # its odd rows are from another moment, so whatever moves would look combed
         pixels = pixels[np.arange(frame.height) // 2 * 2]
-    image = Image.fromarray(pixels)
+    return _turned(Image.fromarray(pixels), frame)
 
+
+def _glimpse(timed: TimedFrame, converter: Any) -> Image.Image:
+    """A small copy. Each of its pixels is the mean of a few picked ones, since reading them all takes too long."""
+    side = 3 * GLIMPSE_SIDE
+    pixels = converter.reformat(timed.frame, side, side, "rgb24", interpolation="POINT").to_ndarray()
+    return _turned(Image.fromarray(pixels), timed.frame).resize((GLIMPSE_SIDE, GLIMPSE_SIDE), Image.Resampling.BOX)
+
+
+def _turned(image: Image.Image, frame: Any) -> Image.Image:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return image

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -33,7 +33,8 @@ from maskrcnn_benchmark.inference.entries import Entry
 from maskrcnn_benchmark.inference.inputs import Inputs, Source, read_inputs, report_failures, sentences
 from maskrcnn_benchmark.inference.masking import Masker
 from maskrcnn_benchmark.inference.prediction import Setup, WantedNames, name_contents
-from maskrcnn_benchmark.inference.predictor import Predictor, batched
+from maskrcnn_benchmark.inference.predictor import Predicted, Predictor, batched
+from maskrcnn_benchmark.inference.tracking import Tracker
 from maskrcnn_benchmark.runs.folders import OutputFolder
 from maskrcnn_benchmark.runs.record import WEIGHTS, Record
 from maskrcnn_benchmark.runs.seen import Images
@@ -209,7 +210,7 @@ class _Job:
                 rows.append(row)
         # A whole batch is saved before any of it is drawn. After a kill, the rest then falls into the same batches,
         # and so its scores round alike.
-        graphs = self._saved(self.inputs.sources(self.prepared, rows), self.images) if rows else ()
+        graphs = self._saved(self.inputs.sources(self.prepared, rows), self.images, self._likely) if rows else ()
         for batch in batched(graphs, 1 if self.masker else self.runtime.test_batch_size):  # masks take seconds each
             for source, graph in batch:
                 self._finish_image(source, graph)
@@ -236,35 +237,48 @@ class _Job:
         if first is None:
             return
         frames = itertools.chain([first], frames)
-        earlier = (
-            (frame, graph, 0) for (_, graph), frame in zip(self.archive.saved_graphs(entry), frames, strict=False)
-        )
-        new = ((frame, graph, 1) for frame, graph in self._saved(frames, {entry.name: entry}))
         with ExitStack() as stack:
             if self.options.draw:
                 from maskrcnn_benchmark.drawing.video import drawn_video
 
                 path = stack.enter_context(atomic_path(self.archive.picture_path(entry)))
-                draw_frame = stack.enter_context(drawn_video(path, self.options.fps))
-            for frame, graph, new_graphs in itertools.chain(earlier, new):
+                draw_frame = stack.enter_context(drawn_video(path, self.options.fps, self.options.draw))
+            for source, graph, new_graphs in self._tracked(entry, frames):
                 if self.options.draw:
-                    assert frame.seconds is not None and frame.image is not None
-                    draw_frame(frame.seconds, frame.image, graph)
+                    assert source.frame is not None
+                    draw_frame(source.frame.seconds, source.frame.image, graph)
                 if not pace.goes_on(new_graphs):
                     return
         if len(self.inputs.failures) == known_failures:
             self.archive.finish(entry)
 
-    def _saved(self, sources: Iterable[Source], entries: Mapping[str, Entry]) -> Iterator[tuple[Source, NamedGraph]]:
-        """Predict, and yield each likely graph once it is safe in its entry."""
+    def _tracked(self, entry: Entry, frames: Iterator[Source]) -> Iterator[tuple[Source, NamedGraph, int]]:
+        """Each frame with its graph, and 1 if it is new. The tracker goes through the saved ones again, to catch up."""
+        setup, tracker = self.inputs.setup, Tracker(self.options.fps, self.options.min_score)
+
+        def track(predicted: Predicted) -> NamedGraph:
+            assert predicted.source.frame is not None
+            return tracker.add(predicted.source.frame, predicted.graph)
+
+        for (prediction, shown), source in zip(self.archive.saved_graphs(entry), frames, strict=False):
+            track(Predicted(source, prediction, setup.names, source.calibration(setup)))
+            yield source, shown, 0
+        for source, shown in self._saved(frames, {entry.name: entry}, track):
+            yield source, shown, 1
+
+    def _likely(self, predicted: Predicted) -> NamedGraph:
+        return predicted.graph.likely(self.options.min_score)
+
+    def _saved(
+        self, sources: Iterable[Source], entries: Mapping[str, Entry], show: Callable[[Predicted], NamedGraph]
+    ) -> Iterator[tuple[Source, NamedGraph]]:
+        """Predict, and yield each shown graph once it is safe in its entry."""
         options = self.options
         meaning = {"task": _task_written(self.inputs), **self.inputs.setup.names.as_json()}
         stream = self.predictor.stream(sources, top_k=options.top_k, features=options.features)
         for predicted in self.masker(stream) if self.masker else stream:
-            shown = predicted.graph.likely(options.min_score)
-            if options.min_score:
-                predicted = replace(predicted, prediction=predicted.prediction.above(options.min_score))
-            name = predicted.id if predicted.source.seconds is None else predicted.id.rpartition("@")[0]
+            shown = show(predicted)
+            name = predicted.id if predicted.source.frame is None else predicted.id.rpartition("@")[0]
             marks = replace(
                 self.marks,
                 training_images=int(predicted.id in self.trained_on),
