@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     parser.add_argument("--masks", action="store_true", help="add a mask to each box, with SAM; slow on a CPU")
     parser.add_argument("--mask-model", metavar="NAME", help="another SAM, or its folder (facebook/sam-vit-base)")
+    parser.add_argument("--label-studio", action="store_true", help="also write tasks, to correct the graphs there")
     add_config_arguments(parser, required=False)
     add_task_argument(parser)
 
@@ -69,4 +70,4 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.top_k, arguments.min_score, arguments.fps, draw, arguments.features, arguments.all_triplets, masks
     )
     checkpoint, cfg = config_for_weights(arguments.weights, arguments.config_file, overrides_of(arguments))
-    run_prediction(checkpoint, cfg, arguments.input, arguments.output, wanted, options)
+    run_prediction(checkpoint, cfg, arguments.input, arguments.output, wanted, options, arguments.label_studio)

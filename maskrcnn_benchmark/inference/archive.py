@@ -112,6 +112,11 @@ class Archive:
         if path.exists():
             os.truncate(path, whole_bytes)  # a kill may have cut the last line short
 
+    def shown_graphs(self, entry: Entry) -> Iterator[tuple[str, NamedGraph]]:
+        """Each likely graph of an entry, after what its frame adds to the id, such as @12.000."""
+        for head, _ in self._stored_graphs(entry):
+            yield head["frame"], NamedGraph.from_dict(head["shown"])
+
     def save(self, entry: Entry, predicted: Predicted, shown: NamedGraph, meaning: Mapping[str, Any]) -> None:
         """Add a prediction to an entry, with the graph that people are shown. It is on the disk when this returns."""
         prediction, frame = predicted.prediction, predicted.id.removeprefix(entry.name)  # such as @12.000

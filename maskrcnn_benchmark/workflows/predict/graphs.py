@@ -63,9 +63,18 @@ class Options:
 
 
 def run_prediction(
-    checkpoint: Checkpoint, cfg: CfgNode, given: Path, folder: Path, wanted: WantedNames, options: Options
+    checkpoint: Checkpoint,
+    cfg: CfgNode,
+    given: Path,
+    folder: Path,
+    wanted: WantedNames,
+    options: Options,
+    label_studio: bool,
 ) -> None:
-    """`given` is an image, a video, a folder of them or a data set JSON."""
+    """`given` is an image, a video, a folder of them or a data set JSON.
+
+    `label_studio` is not among the options, since it changes no prediction: it can be added to a finished output.
+    """
     if options.draw and given.resolve() in ((folder / "pictures").resolve(), (folder / "videos").resolve()):
         raise InputError(f"{given}: the drawings would be put among these photographs; give another --output")
     listed = JsonInput.read(given)
@@ -104,6 +113,10 @@ def run_prediction(
                     kept + (f", of which {pace.total:,} are new" if pace.total < count else ""), inputs.passed_over
                 )
             )
+            if label_studio:
+                from maskrcnn_benchmark.inference.label_studio import write_tasks
+
+                write_tasks(archive, inputs, entries, options.fps)
         job.report_failures()
 
 
