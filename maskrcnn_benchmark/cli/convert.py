@@ -128,7 +128,7 @@ def _parts(conversion: "Conversion", arguments: argparse.Namespace) -> list[list
     if not has_its_own_parts(conversion):
         if not arguments.split:
             return [conversion.records]
-        return divided(conversion.records, arguments.split, may_grow=arguments.format in _LABELLING_TOOLS)
+        return divided(conversion, arguments.split, may_grow=arguments.format in _LABELLING_TOOLS)
     if arguments.split or arguments.output.suffix == ".json":
         raise InputError(
             "names its own test images, which must not be mixed with the others; "

@@ -105,6 +105,21 @@ def test_our_tasks_after_a_real_label_studio(tmp_path):
     assert content["images"][1]["relations"] == [[0, 1, 3], [2, 0, 2], [2, 0, 1]]
 
 
+def test_the_split_is_the_same_with_the_copies_and_with_the_originals(models, tmp_path):
+    images = []
+    for shade in range(200, 215):
+        save_drawing(tmp_path / f"photos/{shade}.tiff", shade)
+        images.append({"id": shade, "file": f"photos/{shade}.tiff", "boxes": [*BOXES.values()], "labels": [*BOXES]})
+    given = write(tmp_path / "input.json", {"images": images})
+    sgg(*predict(models / "boxes", given, tmp_path / "graphs", "--label-studio"))
+    export = write(tmp_path / "export.json", accepted(tmp_path / "graphs"))
+    test_ids = []
+    for folder in (tmp_path / "photos", tmp_path / "graphs"):
+        sgg("convert", "label-studio", export, "--images", folder, "--split", 1, 1, 1, "--output", folder / "data")
+        test_ids.append([image["id"] for image in read(folder / "data/test.json")["images"]])
+    assert test_ids[0] == test_ids[1]
+
+
 def test_a_data_set_whose_boxes_are_on_the_stored_pixels(models, tmp_path):
     save_drawing(tmp_path / "a.jpg", orientation=6)
     image = {"id": "a", "file": "a.jpg", "annotated_as": "stored", "boxes": [[60, 220, 119, 279]], "labels": ["mug"]}

@@ -234,7 +234,10 @@ def test_cvats_videos_and_subsets(tmp_path):
 
     cvat_file(file, [f'name="{name}.jpg" subset="{name}"' for name in ("Train", "Validation", "Test")])
     assert "names its own test images" in refusal("convert", "cvat", file, "--split", 1, 1, 1, *output)
-    sgg("convert", "cvat", file, *output)
+    for name in ("Train", "Validation", "Test"):
+        (tmp_path / "images" / name).mkdir(parents=True)
+        Image.new("L", (64, 48), len(name)).save(tmp_path / f"images/{name}/{name}.jpg")
+    sgg("convert", "cvat", file, "--images", tmp_path / "images", *output)
     assert parts_of(tmp_path / "out") == {"Train.jpg": "train", "Validation.jpg": "val", "Test.jpg": "test"}
 
 

@@ -62,6 +62,7 @@ class Conversion:
     category_ids: Mapping[str, int] = field(default_factory=dict)  # the source's, unless they are our labels
     test_ids: frozenset[str] = frozenset()  # if the file holds training and test images together
     validation_ids: frozenset[str] = frozenset()  # if it also sets some apart for validation
+    original_digests: dict[str, str] = field(default_factory=dict)  # by image id, where a copy was labelled
     remarks: Sequence[str] = ()  # for the user
     passed_over: dict[str, int] = field(default_factory=dict)  # how many, by what they are
     mask_fields: dict[str, dict[str, Any]] = field(default_factory=dict)  # by image id, as our format has them

@@ -32,6 +32,7 @@ def read_label_studio(path: Path, folder: Path | None) -> Conversion:
 
     images, unlabelled, repeated, unsubmitted = [], [], [], []
     passed_over: Counter[str] = Counter()
+    original_digests = {}
     for shown, its_tasks in progress(tasks_by_image.items(), "Reading annotations", len(tasks_by_image), "image"):
         source = "task " + " and ".join(printable(str(task["id"])) for task in its_tasks)
         submitted = [each for task in its_tasks for each in task["annotations"] if not each.get("was_cancelled")]
@@ -49,9 +50,11 @@ def read_label_studio(path: Path, folder: Path | None) -> Conversion:
             _read_results(_entries(max(submitted, key=_precedence), "result"), image, passed_over)
             image.draft.name = files.name_of(shown)
         images.append(image)
+        original_digests[image_id] = shown.digest
 
     conversion = with_all_names(images)
     conversion.faulty, conversion.unlabelled = faulty, unlabelled
+    conversion.original_digests = original_digests
     conversion.passed_over.update(passed_over)
     remarks = []
     if repeated:

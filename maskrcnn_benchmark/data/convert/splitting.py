@@ -31,12 +31,13 @@ class _Group:
     records: list[ImageRecord]
 
 
-def divided(records: Sequence[ImageRecord], proportions: Sequence[int], may_grow: bool) -> list[list[ImageRecord]]:
+def divided(conversion: Conversion, proportions: Sequence[int], may_grow: bool) -> list[list[ImageRecord]]:
     """The images in three parts, none empty. The draw is the same in any order.
 
     If the set `may_grow`, an image's part follows from that image alone, so the proportions hold only roughly.
     """
-    groups = sorted(_groups(records, may_grow), key=lambda group: group.place)
+    records = conversion.records
+    groups = sorted(_groups(conversion, may_grow), key=lambda group: group.place)
     if len(groups) < 3:
         cause = ""
         if len(groups) < len(records):
@@ -61,7 +62,8 @@ def divided(records: Sequence[ImageRecord], proportions: Sequence[int], may_grow
     return [[record for group in part for record in group.records] for part in parts]
 
 
-def _groups(records: Sequence[ImageRecord], may_grow: bool) -> list[_Group]:
+def _groups(conversion: Conversion, may_grow: bool) -> list[_Group]:
+    records = conversion.records
     frame_id = _ANY_FRAME if may_grow else _OUR_FRAME
     digests = image_digests([record.file for record in records])
     together = UnionFind(range(len(records)))
@@ -70,10 +72,11 @@ def _groups(records: Sequence[ImageRecord], may_grow: bool) -> list[_Group]:
     for row, (record, digest) in enumerate(zip(records, digests, strict=True)):
         frame = frame_id.match(record.id)
         video = f"video {frame[1]}" if frame else ""
-        for key in filter(None, (video, digest)):
+        content = conversion.original_digests.get(record.id) or digest
+        for key in filter(None, (video, content, digest)):
             together.union(row, first_rows.setdefault(key, row))
         # A photograph that is renamed, or added again under another name, keeps its content.
-        identity = video or (digest if may_grow else "") or record.id
+        identity = video or (content if may_grow else "") or record.id
         places.append(int.from_bytes(hashlib.sha256(identity.encode()).digest()) / 2**256)
     groups = []
     for rows in together.to_sets():
