@@ -25,7 +25,7 @@ from maskrcnn_benchmark.runs.seen import Images, Seen
 from maskrcnn_benchmark.structures.annotations import Split, Task
 from maskrcnn_benchmark.structures.statistics import DatasetStats
 from maskrcnn_benchmark.structures.subsets import in_common, lacked_by, united
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, respelt
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -41,10 +41,8 @@ def build_evaluation_set(
     as_read = for_task(cfg, images.split, of_model)
     is_across = cfg.DATASETS.ACROSS and not chooses
     names_as_read = as_read.vocabulary
-    if is_across:  # "Square" is the model's "square"
-        objects, predicates = names_as_read.objects, names_as_read.predicates
-        spelling = Vocabulary(respelt(objects, of_model.objects), respelt(predicates, of_model.predicates))
-        as_read = replace(as_read, vocabulary=spelling)
+    if is_across:
+        as_read = replace(as_read, vocabulary=names_as_read.spelt_as(of_model))
     scored = in_scored_names(cfg, as_read, of_model, novel, is_across)
     given_groups = cfg.MODEL.ROI_RELATION_HEAD.LONGTAIL_PART_DICT
     if chooses and novel is not None:

@@ -63,11 +63,11 @@ class Start:
         return StartingWeights(self.checkpoint, names, self.detector_only, has_same_counts)
 
     def names_of_weights(self, cfg: CfgNode, of_data: Vocabulary) -> Vocabulary:
-        """The names that the rows of the starting weights stand for."""
+        """The names that the rows of the starting weights stand for. A new run spells them as its data does."""
         takes_relations = schema.has_relations(cfg) and not self.detector_only
         names = model_vocabulary(self.checkpoint, of_data, takes_relations)
         if self.checkpoint is None or self.checkpoint.run is not None or takes_relations:
-            return names
+            return names if self.resumed else names.spelt_as(of_data)
         count = detector_classes(self.checkpoint)
         if count in (0, names.num_objects):
             return names

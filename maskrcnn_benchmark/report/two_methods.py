@@ -52,6 +52,7 @@ class Comparison:
     a: Method
     b: Method
     gaps: Mapping[str, Gap]
+    paths: tuple[Path, Path]  # they tell two models of one method apart
 
     def to_dict(self) -> dict[str, Any]:
         sides = {"a": self.a, "b": self.b}
@@ -64,8 +65,8 @@ class Comparison:
     def __str__(self) -> str:
         runs = [*self.a.runs, *self.b.runs]
         lines = [column_title(runs)]
-        for side, method in (("A", self.a), ("B", self.b)):
-            lines.append(f"{side}: {method.name}, {len(method.runs)} seed{'s' * (len(method.runs) > 1)}")
+        for side, method, path in zip("AB", (self.a, self.b), self.paths, strict=True):
+            lines.append(f"{side}: {method.name}, {len(method.runs)} seed{'s' * (len(method.runs) > 1)}, from {path}")
         rows = []
         for name in sorted(self.gaps, key=lambda name: METRIC_ORDER.index(name.partition("@")[0])):
             gap = self.gaps[name]
@@ -96,7 +97,7 @@ def compare(first: Path, second: Path, scoring: Scoring) -> Comparison:
         raise InputError(f"{first} and {second} cannot be compared: {'; '.join(differences)}")
     runs, num_first = with_shared_groups([*sides[first], *sides[second]]), len(sides[first])
     a, b = Method.of(runs[:num_first], tests), Method.of(runs[num_first:], tests)
-    return Comparison(a, b, gaps(a, b))
+    return Comparison(a, b, gaps(a, b), (first, second))
 
 
 def _prediction_files(path: Path) -> list[Path]:

@@ -39,7 +39,7 @@ class Seen:
     triplets: np.ndarray = field(default_factory=_nothing)  # [K] those trained on, as `names.triplet_codes`
 
     def __or__(self, other: "Seen") -> "Seen":
-        names = united(self.names, other.names)
+        names = united(self.names, other.names.spelt_as(self.names))
         return Seen(
             training=_distinct(self.training, other.training),
             validation=_distinct(self.validation, other.validation),
@@ -49,7 +49,7 @@ class Seen:
 
     def triplets_in(self, vocabulary: Vocabulary) -> np.ndarray:
         """[K] the sorted codes in another vocabulary, of the triplets whose names it has."""
-        codes = self.names.recoded(self.triplets, vocabulary)
+        codes = self.names.spelt_as(vocabulary).recoded(self.triplets, vocabulary)
         return np.sort(codes[codes >= 0])
 
 

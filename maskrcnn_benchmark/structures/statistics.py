@@ -59,9 +59,9 @@ class DatasetStats:
 
     def in_vocabulary(self, target: Vocabulary) -> "DatasetStats":
         """The same counts by name. A name that `target` lacks is left out, and a new one was never seen."""
-        source = self.vocabulary
-        if target == source:
+        if target == self.vocabulary:
             return self
+        source = self.vocabulary.spelt_as(target)
         known = torch.from_numpy(labels_of(target.predicates, source.predicates))
         predicate_counts = torch.cat([self.predicate_counts[:1], self.predicate_counts[known] * (known > 0)])
         seen, _ = _sorted_known(source.recoded(self.seen_triplets.numpy(), target), self.seen_triplets)

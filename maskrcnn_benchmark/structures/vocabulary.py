@@ -50,6 +50,10 @@ class Vocabulary:
     def has_names_of(self, other: "Vocabulary") -> bool:
         return set(self.objects) == set(other.objects) and set(self.predicates) == set(other.predicates)
 
+    def spelt_as(self, other: "Vocabulary") -> "Vocabulary":
+        """The same labels, with "Square" in place of "square" if the other has that."""
+        return Vocabulary(respelt(self.objects, other.objects), respelt(self.predicates, other.predicates))
+
     def translation(self, target: "Vocabulary", whose: str = "the model's") -> tuple[np.ndarray, np.ndarray]:
         """[C] and [R]: the label in `target` of each object class and each predicate, matched by name."""
         return (

@@ -118,7 +118,8 @@ def _fine_tuned(cls: type[M], spec: TwoStageSpec, start: StartingWeights, added:
     # What a staged method has added, and FREQ, belong to the old names and the old training set.
     old = _fitting(outline, checkpoint, wanted, unused=(*(outline.weights().keys() - wanted.keys()), _FREQUENCY_TABLE))
     if spec.text_encoder and (tables := spec.relations.head.cls.name_tables):
-        TextEncoder(spec.text_encoder).check_gave(old[f"head.{tables[0]}"], start.names.objects)
+        as_encoded = checkpoint.run.stats.vocabulary if checkpoint.run else start.names  # its own spelling
+        TextEncoder(spec.text_encoder).check_gave(old[f"head.{tables[0]}"], as_encoded.objects)
 
     model = _new(cls, spec, spec.new_perception())
     carry_over(old, start.names, model, lambda names: _without_frequency_table(cls.outline(spec, names).weights()))

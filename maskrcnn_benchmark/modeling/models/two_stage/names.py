@@ -13,7 +13,7 @@ from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.common.limits import MAX_NAMES
 from maskrcnn_benchmark.modeling.models.two_stage.detector_parts import CLASS_ROWS, with_frozen_parts
 from maskrcnn_benchmark.modeling.text_vectors import TextEncoder, plain_words
-from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, labels_of
+from maskrcnn_benchmark.structures.vocabulary import Vocabulary, absent_names, labels_of, respelt
 
 if TYPE_CHECKING:
     from maskrcnn_benchmark.modeling.models.two_stage.model import TwoStage
@@ -70,7 +70,7 @@ def renamed(model: M, names: Vocabulary) -> M:
     weights[class_table] = _vectors(names.objects, old.objects, weights[class_table], encoder)
     weights[predicate_table] = _vectors(names.predicates, old.predicates, weights[predicate_table], encoder)
     if CLASS_ROWS in weights:  # a new class has zeros, and so only what the top has learned of all classes
-        rows = torch.from_numpy(labels_of(names.objects, old.objects))
+        rows = torch.from_numpy(labels_of(names.objects, old.spelt_as(names).objects))
         weights[CLASS_ROWS] = F.pad(weights[CLASS_ROWS].cpu(), (0, 0, 1, 0))[rows]
     copy.load_weights(weights)
     if spec.hub_detector and spec.hub_detector.has_own_network:  # it is large, and the same for all names
@@ -78,11 +78,12 @@ def renamed(model: M, names: Vocabulary) -> M:
     return copy.made_ready(model.runtime).eval()
 
 
-def _vectors(names: Sequence[str], known: Sequence[str], table: Tensor, encoder: TextEncoder) -> Tensor:
+def _vectors(names: tuple[str, ...], known: tuple[str, ...], table: Tensor, encoder: TextEncoder) -> Tensor:
     """[1 + K, E] the rows of `table` for the known names, and the encoder's vectors for the others."""
-    rows = torch.from_numpy(labels_of(names, known))
+    as_asked = respelt(known, names)
+    rows = torch.from_numpy(labels_of(names, as_asked))
     vectors = torch.cat([table[:1], table[rows.to(table.device)]]).cpu()
-    if new := absent_names(names, known):
+    if new := absent_names(names, as_asked):
         encoder.check_gave(table, known)
         vectors[1:][rows == 0] = encoder(new, table.shape[1])[1:]
     return vectors
