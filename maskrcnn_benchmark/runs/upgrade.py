@@ -1,7 +1,7 @@
 """From what earlier releases stored to today's form. No other file knows of those releases.
 
 Release 0.2 wrote checkpoints of format 2, and no records. Release 0.3 wrote format 3 and records of version 1,
-release 0.4 format 4 and version 2, and release 0.5 format 5 and version 3.
+release 0.4 format 4 and version 2, release 0.5 format 5 and version 3, and release 0.6 format 6.
 """
 
 import re
@@ -23,7 +23,7 @@ from maskrcnn_benchmark.runs.record import (
     ResultRecord,
 )
 
-CHECKPOINT_VERSION = 6
+CHECKPOINT_VERSION = 7
 
 Stored = dict[str, Any]
 
@@ -47,6 +47,9 @@ _CHANGED_PHOTOS = {
     "MODEL.ROI_HEADS.NMS": (0.4, 0.5),
     "SOLVER.MAX_ITER": (400, 800),
 }
+# Likewise for configs/photos_fine_tune.yaml, since format 6.
+_CHANGED_SAMPLING = {f"{_RELATION}.POSITIVE_FRACTION": (0.25, 0.04)}
+_CHANGED_SOLVER = {_RATE: (1e-5, 2e-5), "SOLVER.MAX_ITER": (200, 60), "SOLVER.WARMUP_ITERS": (50, 10)}
 
 # Options that format 2 does not have, with the values that its models were built with.
 _ADDED_OPTIONS = {
@@ -213,6 +216,8 @@ def _upgrade_checkpoint(content: Stored, path: Path) -> None:
         _from_format_4(content)
     if version <= 5:
         _from_format_5(content)
+    if version <= 6:
+        _from_format_6(content)
     if version == 2:
         _add_records_to_checkpoint(content)
 
@@ -276,6 +281,20 @@ def _from_format_5(content: Stored) -> None:
     config |= _UNTRAINED_DETECTOR
     _upgrade_record(origin["record"])
     _upgrade_record(content["training"].get("validation"))
+
+
+def _from_format_6(content: Stored) -> None:
+    """configs/photos_fine_tune.yaml has another recipe now."""
+    config, kept = content["config"], content["origin"]["kept"]
+    if not config["MODEL.WEIGHT"] or config[_HEAD] != "LightPredictor":
+        return
+    recipe, instead_of = _former_values(config, _CHANGED_SAMPLING)
+    kept["recipe"] |= recipe
+    kept["instead_of"] = kept["instead_of"] or instead_of  # an older run may be of photos.yaml, and is known already
+    recipe, instead_of = _former_values(config, _CHANGED_SOLVER)
+    if _RATE in recipe:  # which no other shipped config had
+        kept["recipe"] |= recipe
+        kept["instead_of"] |= instead_of
 
 
 def _add_records_to_checkpoint(content: Stored) -> None:

@@ -73,6 +73,18 @@ def test_a_precision_that_is_asked_for_makes_another_result():
     assert "float32" in earlier.name
 
 
+def test_a_run_of_the_former_recipe_for_fine_tuning_stays_finished(tmp_path, monkeypatch):
+    """It is of release 0.6."""
+    monkeypatch.chdir(shutil.copytree(STORED / "version_6", tmp_path / "version_6"))
+    monkeypatch.setattr("maskrcnn_benchmark.runs.source.__version__", "later")  # one release compares its source
+    stored = metrics(FINE_TUNED)
+    printed = sgg("train", "--config-file", "fine_tuned.yaml")
+    assert "finished at step 200" in printed and "From step" not in printed
+    assert metrics(FINE_TUNED) == pytest.approx(stored)
+    sgg("predict", "--weights", FINE_TUNED, "--input", "../version_5/test.json", "--output", NEW, "--no-pictures")
+    assert_same_predictions(NEW, FINE_TUNED)
+
+
 def test_a_check_of_geometry_is_not_silently_left_out():
     trained = ["MODEL.WEIGHT", FINE_TUNED, GEOMETRY, True]
     _, out, err = outcome(["test", "--config-file", "fine_tuned.yaml", *trained])

@@ -1,0 +1,480 @@
+SEED: 0
+DTYPE: float32
+OUTPUT_DIR: fine_tuned
+DETECTED_SGG_DIR: .
+GLOVE_DIR: ''
+TEXT_ENCODER: ../version_5/hub/text@1e74bceda8feb939dd623f96d92abc8b
+PLUGINS: []
+DATASETS:
+  ROOT: ../version_5
+  TRAIN:
+  - train.json
+  VAL:
+  - val.json
+  TEST:
+  - test.json
+  OVERFIT: 0
+  TO_TEST: ''
+  NOVEL: ''
+  ACROSS: false
+  DETECTIONS: ''
+  PROTOCOL: ''
+  VG_VAL_IMAGES: 5000
+DATALOADER:
+  NUM_WORKERS: 0
+  SIZE_DIVISIBILITY: 32
+INPUT:
+  MIN_SIZE_TRAIN:
+  - 800
+  MAX_SIZE_TRAIN: 1333
+  MIN_SIZE_TEST: 800
+  MAX_SIZE_TEST: 1333
+  HORIZONTAL_FLIP_PROB_TRAIN: 0.0
+  MIRRORED_NAMES: []
+  AUGMENTATION: none
+  VIEWS: 1
+  PIXEL_MEAN:
+  - 102.9801
+  - 115.9465
+  - 122.7717
+  PIXEL_STD:
+  - 1.0
+  - 1.0
+  - 1.0
+  TO_BGR255: true
+MODEL:
+  DEVICE: cpu
+  NAME: auto
+  RELATION_ON: true
+  WEIGHT: ../version_5/exported
+  PRETRAINED_DETECTOR_CKPT: ''
+  PERCEPTION:
+    NAME: auto
+  HUB_DETECTOR:
+    NAME: ../version_5/hub/owlvit@196bc95f30814961b8496c58daad2ab4
+    PROMPTS:
+    - '{}'
+    - a photo of a {}
+    CLASS_MAP: []
+    IMAGE_SIZE: 0
+    TOKENS: false
+    TRAIN: top
+    TOP_LR_FACTOR: 1.0
+    TRUNK_LR_FACTOR: 0.005
+    PRECISION: float32
+  FEATURE_CACHE:
+    DIR: ~/.cache/sgg/features
+    LIMIT_GB: 0.0
+  BACKBONE:
+    CONV_BODY: none
+    IMAGE_SIZE: 0
+    FREEZE_CONV_BODY_AT: 2
+    FREEZE_BATCH_NORM: true
+    RANDOM: false
+    COMPILE: false
+  RESNETS:
+    NUM_GROUPS: 1
+    WIDTH_PER_GROUP: 64
+    STRIDE_IN_1X1: true
+    STEM_OUT_CHANNELS: 64
+    RES2_OUT_CHANNELS: 256
+    BACKBONE_OUT_CHANNELS: 256
+  RPN:
+    ANCHOR_SIZES:
+    - 32
+    - 64
+    - 128
+    - 256
+    - 512
+    ANCHOR_STRIDE:
+    - 4
+    - 8
+    - 16
+    - 32
+    - 64
+    ASPECT_RATIOS:
+    - 0.5
+    - 1.0
+    - 2.0
+    RPN_MID_CHANNEL: 512
+    STRADDLE_THRESH: 0
+    FG_IOU_THRESHOLD: 0.7
+    BG_IOU_THRESHOLD: 0.3
+    BATCH_SIZE_PER_IMAGE: 256
+    POSITIVE_FRACTION: 0.5
+    PRE_NMS_TOP_N_TRAIN: 12000
+    PRE_NMS_TOP_N_TEST: 6000
+    POST_NMS_TOP_N_TRAIN: 2000
+    POST_NMS_TOP_N_TEST: 1000
+    FPN_POST_NMS_TOP_N_TRAIN: 2000
+    FPN_POST_NMS_TOP_N_TEST: 2000
+    NMS_THRESH: 0.7
+    MIN_SIZE: 0
+  ROI_HEADS:
+    FG_IOU_THRESHOLD: 0.5
+    BG_IOU_THRESHOLD: 0.3
+    BBOX_REG_WEIGHTS:
+    - 10.0
+    - 10.0
+    - 5.0
+    - 5.0
+    BATCH_SIZE_PER_IMAGE: 256
+    POSITIVE_FRACTION: 0.25
+    SCORE_THRESH: 0.001
+    NMS: 0.5
+    POST_NMS_PER_CLS_TOPN: 300
+    NMS_FILTER_DUPLICATES: false
+    DETECTIONS_PER_IMG: 6
+  ROI_BOX_HEAD:
+    POOLER_RESOLUTION: 7
+    POOLER_SAMPLING_RATIO: 2
+    POOLER_SCALES:
+    - 0.25
+    - 0.125
+    - 0.0625
+    - 0.03125
+    MLP_HEAD_DIM: 256
+  ROI_RELATION_HEAD:
+    PREDICTOR: LightPredictor
+    BODY_WEIGHTS: ''
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false
+    PRIOR_FUSION: ''
+    PREDICT_USE_BIAS: true
+    TRAIN_FREQUENCY_BIAS: false
+    PREDICT_USE_VISION: true
+    OBJECT_CLASSIFICATION_REFINE: true
+    EMBED_DIM: 16
+    CONTEXT_HIDDEN_DIM: 128
+    CONTEXT_POOLING_DIM: 256
+    CONTEXT_DROPOUT_RATE: 0.3
+    CONTEXT_OBJ_LAYER: 1
+    CONTEXT_REL_LAYER: 1
+    POOLING_ALL_LEVELS: true
+    PAIR_GEOMETRY: masks
+    FEATURE_DROPOUT_RATE: 0.3
+    BATCH_SIZE_PER_IMAGE: 128
+    POSITIVE_FRACTION: 0.25
+    PAIR_PREDICATE: random
+    NUM_SAMPLE_PER_GT_REL: 2
+    REQUIRE_BOX_OVERLAP: false
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: true
+    CONFIDENT_BACKGROUND: false
+    LABEL_SMOOTHING_LOSS: false
+    MAX_PROPOSAL_PAIR: 0
+    LONGTAIL_PART_DICT: []
+    LOSS:
+      NAME: cross_entropy
+      CLASS_BALANCED:
+        BETA: 0.999
+      COGTREE:
+        TREE: induced
+        FORM: code
+        LAMBDA: 1.0
+        BETA: 0.999
+      EICR:
+        PERIOD: 30000
+        PENALTY_WEIGHT: 1.0
+        CURRICULUM: true
+      FOCAL:
+        GAMMA: 2.0
+        ALPHA: 0.25
+      GCL:
+        GROUP_RATIO: 4.0
+        LAST_GROUP_BOUND: 200
+        DISTILLATION_WEIGHT: 1.0
+        TEACHERS: all
+        MUTUAL: false
+      LEARNED_CONFIDENCE:
+        BUDGET: 0.3
+      MEAN_TEACHER:
+        TEACHER_SHARE: 0.6
+        DECAY: 0.995
+        POWER: 0.5
+        BACKGROUND_WEIGHT: 0.3
+        PER_IMAGE: true
+      PCPL:
+        CENTRE_RATE: 0.5
+      PPDL:
+        LAMBDA: 1.0
+        MOMENTUM: 0.9
+        BETA: 0.999
+      REACT:
+        TAU: 0.5
+        SOFT_SHARE: 0.4
+        BACKGROUND_WEIGHT: 0.25
+        FOREGROUND_WEIGHT: 1.5
+      REWEIGHT:
+        KAPPA: 1.0
+        BACKGROUND_SHARE: 0.5
+      SCR:
+        LAMBDA: 0.06
+        DELTA: 0.7
+        ESTIMATE: freq+emb
+        REFERENCE_IMAGES: 6
+        REWEIGHT_OBJECTS: false
+    SAMPLER:
+      NAME: uniform
+      BILEVEL:
+        REPEAT_FACTOR: 0.07
+        INSTANCE_DROP_RATE: 0.7
+        DROPPED_AS: ignored
+    STAGES:
+      NAME: single
+      FIRST_MODEL: ''
+      ACBS:
+        EPOCHS: 20
+        LEARNING_RATE: 0.001
+        HALVING_EPOCHS: 5
+        PER_PREDICATE: 5
+        PER_ENTITY: 2
+        ALPHA: 0.2
+        TEMPERATURE: 10.0
+      BPL_SA:
+        COMMON_PREDICATES: 15
+        KEPT_RELATIONS: 2000
+      DRM:
+        DONORS: 100
+        DONOR_EXAMPLES: 64
+        MAX_EXAMPLES: 1000
+        PAIRING: aligned
+      IETRANS:
+        INTERNAL_SHARE: 0.7
+        EXTERNAL_SHARE: 1.0
+        COMMON_PREDICATES: 15
+      NICE:
+        THRESHOLDS:
+        - 1.0
+        - 1.0
+        - 0.6
+        DENSITY_QUANTILES:
+        - 0.125
+        - 0.25
+        - 0.5
+        NUM_SUBSETS: 4
+        NEIGHBOURS: 3
+        BANDWIDTH: 200.0
+    GRCNN_MODULE:
+      GRAPH_HIDDEN_DIM: 1024
+      FEATURE_UPDATE_STEP: 2
+      SCORES_UPDATE_STEP: 2
+      PROPOSED_PAIRS: 0
+      CLASSIFY_OBJECTS: false
+      FREQUENCY_LABELS: refined
+      FORM: pysgg
+    BGNN_MODULE:
+      GRAPH_HIDDEN_DIM: 512
+      GRAPH_ITERATION_NUM: 3
+      ITERATE_MP_PAIR_REFINE: 3
+      RELATION_CONFIDENCE_AWARE: true
+      LEARNABLE_SCALING_WEIGHT:
+      - 2.5
+      - 0.03
+      FOCAL_LOSS_ALPHA: 0.2
+      FOCAL_LOSS_GAMMA: 2.0
+      PRETRAIN_ESTIMATOR: true
+      PRETRAIN_ITERS: 2000
+      CLASSIFY_OBJECTS: false
+      BLEND_OBJECTS: false
+      RHO: -5.0
+    CAUSAL:
+      CONTEXT_LAYER: motifs
+      FUSION_TYPE: sum
+      EFFECT_TYPE: none
+      EFFECT_ANALYSIS: false
+      SPATIAL_FOR_VISION: false
+      CLASS_PRIOR: mean
+    DRM:
+      OBJ_LAYER: 4
+      REL_LAYER: 2
+      NUM_HEAD: 8
+      KEY_DIM: 64
+      VAL_DIM: 64
+      INNER_DIM: 2048
+      DROPOUT_RATE: 0.1
+      UNION_DIM: 1024
+      CONTRAST_DIM: 256
+      PREDICATE_TEMPERATURE: 0.2
+      TRIPLET_TEMPERATURE: 0.1
+      PREDICATE_LOSS_WEIGHT: 36.0
+      OBJECT_LOSS_WEIGHT: 5.0
+    DT2:
+      BODY: resnet101.tv_in1k
+      CROP_SIZE: 256
+      TRAIN_TRUNK: true
+      TRAIN_EARLY_STAGES: false
+      TRAIN_BATCH_NORM: true
+    GPSNET_MODULE:
+      GRAPH_HIDDEN_DIM: 512
+      GRAPH_ITERATION_NUM: 2
+      CLASSIFY_OBJECTS: false
+      FREQUENCY_LABELS: refined
+      NODE_PRIORITY: 0.0
+      SOFTENED_PRIOR: false
+    IMP:
+      STEPS: 3
+      FEATURE_LR_FACTOR: 0.1
+      MASK_LR_FACTOR: 1.0
+    KERN_MODULE:
+      GRAPH_HIDDEN_DIM: 512
+      MESSAGE_PASSING_STEP: 3
+      STATISTICS_PRIOR_KNOWLEDGE: true
+      PRIOR_LABELS: annotated
+      MLP_LR_FACTOR: 0.1
+    LIGHT:
+      HIDDEN_DIM: 16
+      CHECK_GEOMETRY: true
+    MSDN_MODULE:
+      GRAPH_HIDDEN_DIM: 512
+      GRAPH_ITERATION_NUM: 3
+      SHARE_PARAMETERS_EACH_ITER: true
+      CLASSIFY_OBJECTS: false
+      FREQUENCY_LABELS: refined
+    NEIGHBOURS:
+      HIDDEN_DIM: 128
+      NUM_BLOCKS: 2
+    PENET:
+      HIDDEN_DIM: 2048
+      DROPOUT_RATE: 0.2
+    REACT:
+      HIDDEN_DIM: 512
+      SCENE_DIM: 256
+      DROPOUT_RATE: 0.2
+      MOMENTUM: 0.999
+    RELDN:
+      HIDDEN_DIM: 1024
+      MARGIN: 0.2
+      CLASS_AGNOSTIC_WEIGHT: 1.0
+      ENTITY_AWARE_WEIGHT: 0.5
+      PREDICATE_AWARE_WEIGHT: 0.1
+    SG_TRANSFORMER:
+      HIDDEN_DIM: 2052
+      OBJ_LAYER: 3
+      REL_LAYER: 2
+      NUM_HEAD: 12
+      KEY_DIM: 171
+      VAL_DIM: 171
+      INNER_DIM: 2052
+      DROPOUT_RATE: 0.1
+    SHA:
+      OBJ_LAYER: 4
+      REL_LAYER: 2
+      NUM_HEAD: 8
+      KEY_DIM: 64
+      VAL_DIM: 64
+      INNER_DIM: 2048
+      DROPOUT_RATE: 0.1
+    SQUAT:
+      NUM_LAYERS: 3
+      NUM_HEAD: 8
+      INNER_DIM: 1024
+      SELECTOR_DIM: 512
+      DROPOUT_RATE: 0.1
+      RHO: 0.7
+      BETA: 0.7
+      TEST_RHO: 0.7
+      TEST_BETA: 0.7
+      SELECTOR_WEIGHT: 1.0
+      PRETRAIN_ITERS: 2000
+      EDGE_FEATURES: obj_pair
+    TRANSFORMER:
+      OBJ_LAYER: 4
+      REL_LAYER: 2
+      NUM_HEAD: 8
+      KEY_DIM: 64
+      VAL_DIM: 64
+      INNER_DIM: 2048
+      DROPOUT_RATE: 0.1
+    VCTREE:
+      CLASS_PRIOR: mean
+  EGTR:
+    BACKBONE: resnet50
+    IMAGENET: true
+    STRIDES:
+    - 8
+    - 16
+    - 32
+    - 64
+    QUERIES: 200
+    WIDTH: 256
+    ENCODER_LAYERS: 6
+    DECODER_LAYERS: 6
+    DROPOUT: 0.1
+    FREQUENCY: log_count
+    FREEZE: stem
+    DETECTOR_LR_FACTOR: 0.01
+    BACKBONE_LR_FACTOR: 0.001
+    RECOMPUTE: false
+    AUXILIARY_LOSSES: false
+    RELATION_WEIGHT: 15.0
+    CONNECTIVITY_WEIGHT: 30.0
+    SMOOTHING: 1.0e-14
+    NEGATIVES: 80
+    NON_MATCHING: 80
+    DRAW_NON_MATCHING: false
+    OBJECT_SCORES: softmax
+    CLIP_BOXES: true
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 2
+  MAX_ITER: 200
+  BASE_LR: 1.0e-05
+  BIAS_LR_FACTOR: 1.0
+  MOMENTUM: 0.9
+  ADAM_EPS: 1.0e-08
+  WEIGHT_DECAY: 0.3
+  WEIGHT_DECAY_BIAS: 0.0
+  GRAD_NORM_CLIP: 5.0
+  WARMUP_ITERS: 50
+  WARMUP_FACTOR: 0.05
+  WARMUP_METHOD: linear
+  STEPS:
+  - 30000
+  GAMMA: 0.1
+  SCHEDULE:
+    TYPE: WarmupCosineLR
+    PATIENCE: 2
+    THRESHOLD: 0.0001
+    COOLDOWN: 1
+    FACTOR: 0.5
+    MAX_DECAY_STEP: 7
+    COSINE_START: 0
+    COSINE_FINAL_FACTOR: 0.0
+  TO_VAL: true
+  PRE_VAL: false
+  VAL_PERIOD: 100
+  VAL_METRIC: ''
+  VAL_AS_TEST: false
+  CHECKPOINT_PERIOD: 200
+  KEEP_CHECKPOINTS: 3
+  LOG_PERIOD: 100
+LOGGER:
+  NAME: tensorboard
+  MLFLOW:
+    TRACKING_URI: ''
+    EXPERIMENT: sgg
+  WANDB:
+    MODE: offline
+    PROJECT: sgg
+    ENTITY: ''
+TEST:
+  IMS_PER_BATCH: 8
+  ZERO_SHOT_TRIPLETS: ''
+  COUNT_OPERATIONS: false
+  CUSTUM_EVAL: false
+  CUSTUM_PATH: .
+  RELATION:
+    LATER_NMS_PREDICTION_THRES: 0.5
+    REQUIRE_OVERLAP: false
+    MATCHING: many_to_one
+    PAIR_SHORTLIST: 0
+    RELATION_NMS: false
+    SCORER:
+      NAME: softmax
+      IMAGE_MIXTURE:
+        A: 0.5
+        COUNT_SHARE: 0.15
+      LOGIT_ADJUSTMENT:
+        TAU: 0.3
+      MIXTURE:
+        A: 0.5
