@@ -6,12 +6,15 @@ from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+from matplotlib.colors import to_hex
 from PIL import Image, ImageDraw, ImageFont
 
 from maskrcnn_benchmark.common.extras import import_extra
 from maskrcnn_benchmark.drawing.figures import shortened
 from maskrcnn_benchmark.drawing.fonts import font_file_for
 from maskrcnn_benchmark.drawing.graphs import object_colour
+from maskrcnn_benchmark.structures import boxes as box_ops
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
 _HEIGHT = 720  # of the video
@@ -19,6 +22,7 @@ _WIDEST_FRAME = 1280
 _LIST_WIDTH = 480  # of the list of relations, beside the frame
 _FONT_SIZE = 18
 _LINE_HEIGHT = 30
+_TAG_HEIGHT = 24
 _MILLISECOND = Fraction(1, 1000)
 
 AddFrame = Callable[[float, Image.Image, NamedGraph], None]
@@ -77,14 +81,29 @@ def _drawn_frame(image: Image.Image, graph: NamedGraph, limit: int, frame_width:
     draw = ImageDraw.Draw(picture)
 
     relations = graph.relations[: min(limit, _HEIGHT // _LINE_HEIGHT - 1)]
-    names = dict(enumerate(graph.labels()))
-    for row, name in names.items():
-        x1, y1, x2, y2 = (corner * frame.width / graph.width for corner in graph.objects[row].box)
-        colour = tuple(round(255 * part) for part in object_colour(graph.objects[row].id)[:3])
-        draw.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=3)
-        draw.text((x1 + 4, y1 + 2), name, "white", _font(name), stroke_width=2, stroke_fill="black")
+    names = graph.labels()
+    _draw_objects(draw, graph, frame.width / graph.width)
     draw.rectangle((frame_width, 0, picture.width, _HEIGHT), fill="white")
     for line, relation in enumerate(relations):
         text = f"{relation.score:.2f}  {names[relation.subject]}  {relation.predicate}  {names[relation.object]}"
         draw.text((frame_width + 12, 12 + line * _LINE_HEIGHT), shortened(text, 46), "black", _font(text))
     return picture
+
+
+def _draw_objects(draw: ImageDraw.ImageDraw, graph: NamedGraph, scale: float) -> None:
+    """Each box in the colour of its id. Its label stands above it, or lower if that of a smaller box is in the way."""
+    boxes = scale * np.array([node.box for node in graph.objects]).reshape(-1, 4)  # [N, 4]
+    colours = [object_colour(node.id) for node in graph.objects]
+    for (x1, y1, x2, y2), colour in zip(boxes, colours, strict=True):
+        draw.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=to_hex(colour), width=3)
+    labels, tags = graph.labels(), np.zeros((0, 4))
+    for row in np.argsort(box_ops.area(boxes), kind="stable").tolist():
+        label, font = labels[row], _font(labels[row])
+        left, top = max(boxes[row, 0], 0), max(boxes[row, 1] - _TAG_HEIGHT, 0)
+        tag = np.array([left, top, left + font.getlength(label) + 6, top + _TAG_HEIGHT - 1])
+        while box_ops.intersection(tag, tags).any():
+            tag[[1, 3]] += _TAG_HEIGHT / 2
+        tags = np.vstack([tags, tag])
+        paler = tuple(round(255 * (0.6 + 0.4 * part)) for part in colours[row][:3])
+        draw.rectangle(tag.tolist(), fill=paler, outline=to_hex(colours[row]), width=2)
+        draw.text((tag[0] + 3, tag[1] + 1), label, "black", font)

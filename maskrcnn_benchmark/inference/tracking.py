@@ -10,13 +10,16 @@ from maskrcnn_benchmark.data.readers.videos import Frame
 from maskrcnn_benchmark.inference.events import Event, EventFinder
 from maskrcnn_benchmark.inference.linking import Linker
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
+from maskrcnn_benchmark.structures.vocabulary import name_key
 
 _POSSIBLE_SHARE = 0.5  # of the least score of what is likely
 # Seconds in which a belief goes half the way to what the frames say.
 _HALF_LIFE = 0.3
-_HALF_LIFE_IN_DOUBT = 1.5  # while a relation is possible, but not likely
+_HALF_LIFE_IN_DOUBT = 1.0  # while a relation is possible, but not likely
 _LEVEL_TO_APPEAR, _LEVEL_TO_STAY = 0.6, 0.35  # of a belief
-_PLAUSIBLE_SHARE = 0.2  # of a new predicate's score, from which the one that is shown already stays
+_OBJECT_DOUBT = 2.0  # seconds for which an object stays once it is only possible
+_PLAUSIBLE_SHARE = 0.3  # of a new predicate's score, from which the one that is shown already stays
+_MUTUAL = ("adjacent to", "beside", "by", "close to", "near", "next to", "touch", "touches", "touching")
 
 Pair = frozenset[int]  # two ids
 
@@ -35,6 +38,7 @@ class Tracker:
     def __init__(self, fps: float, min_score: float | None):
         self._linker, self._min_score = Linker(fps), min_score
         self._beliefs: dict[Pair, _Belief] = {}
+        self._likely_at: dict[int, float] = {}  # by id, the last time that an object was likely
 
     def add(self, frame: Frame, graph: NamedGraph) -> NamedGraph:
         """The likely graph of the next frame, from all that the model has predicted for it."""
@@ -49,7 +53,9 @@ class Tracker:
 
         relations = self._smoothed(frame, graph, tracked, _by_pair(likely, tracked), _by_pair(possible, tracked))
         related = {end for relation in relations for end in (relation.subject, relation.object)}
-        objects = [node for row, node in tracked.items() if row in likely_rows or node.id in related]
+        self._likely_at |= {tracked[row].id: frame.seconds for row in likely_rows}
+        self._likely_at = {id_: at for id_, at in self._likely_at.items() if frame.seconds - at <= _OBJECT_DOUBT}
+        objects = [node for node in tracked.values() if node.id in self._likely_at or node.id in related]
         objects.sort(key=lambda node: node.id)
         position = {node.id: place for place, node in enumerate(objects)}
         edges = [replace(edge, subject=position[edge.subject], object=position[edge.object]) for edge in relations]
@@ -116,9 +122,12 @@ def _by_pair(graph: NamedGraph, tracked: Mapping[int, SceneObject]) -> dict[Pair
 
 def _steady(shown: Relation | None, seen: Relation, graph: NamedGraph, rows: Mapping[int, int]) -> Relation:
     """Keep the predicate and the direction while they are plausible, or "on" and "riding" would take turns."""
-    if shown and _score_in(graph, shown, rows) >= _PLAUSIBLE_SHARE * _score_in(graph, seen, rows):
-        return replace(shown, score=seen.score)
-    return seen
+    if shown is None:
+        return seen
+    score = _score_in(graph, shown, rows)
+    if name_key(shown.predicate) in _MUTUAL:
+        score += _score_in(graph, replace(shown, subject=shown.object, object=shown.subject), rows)
+    return replace(shown, score=seen.score) if score >= _PLAUSIBLE_SHARE * _score_in(graph, seen, rows) else seen
 
 
 def _score_in(graph: NamedGraph, relation: Relation, rows: Mapping[int, int]) -> float:

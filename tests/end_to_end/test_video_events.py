@@ -2,7 +2,7 @@
 
 import csv
 import signal
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import av
 import numpy as np
@@ -14,10 +14,11 @@ from signalled import signalled
 from benchmarks import video_events
 from maskrcnn_benchmark import Predictor
 from maskrcnn_benchmark.data.readers.videos import Frame, read_frames
+from maskrcnn_benchmark.drawing.video import drawn_video
 from maskrcnn_benchmark.inference.events import Event
 from maskrcnn_benchmark.inference.tracking import TrackedVideo, Tracker
 from maskrcnn_benchmark.modeling.models.two_stage import TwoStage
-from maskrcnn_benchmark.structures.named_graph import NamedGraph
+from maskrcnn_benchmark.structures.named_graph import NamedGraph, SceneObject
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -97,8 +98,8 @@ def spans_of(events):
 
 
 def test_an_event_has_its_objects_its_time_and_its_mean_score():
-    _, events = tracked([seen(), seen(0.8), seen(1.0), seen()])
-    assert events == [Event("person", "near", "horse", 0, 1, 0.5, 2.5, 0.729)]  # 0.9 for the pair and for each object
+    _, events = tracked([seen(), seen(0.8), seen(0.9), seen(1.0), seen(), seen(), seen(0.9), seen(0.9)])
+    assert events == [Event("person", "near", "horse", 0, 1, 0.5, 3.5, 0.729)]  # 0.9 for the pair and for each object
 
 
 @pytest.mark.parametrize(
@@ -108,14 +109,30 @@ def test_an_event_has_its_objects_its_time_and_its_mean_score():
         ([seen(left=None)] * 4, [("near", 0, 2.5), ("near", 6.5, 9.5)]),
         ([seen()], [("near", 0, 6.5)]),
         ([seen()] * 2, [("near", 0, 2.5), ("near", 4.5, 7.5)]),
+        ([seen(left=None)] * 2 + [seen()] * 2, [("near", 0, 3.5), ("near", 6.5, 9.5)]),
         ([seen(0.4, 0.5)] * 3, [("near", 0, 8.5)]),
-        ([seen(0.0, 0.9)] * 2, [("near", 0, 2.5), ("behind", 2.5, 4.5), ("near", 4.5, 7.5)]),
+        ([seen(0.0, 0.9)] * 3, [("near", 0, 2.5), ("behind", 2.5, 5.5), ("near", 5.5, 8.5)]),
     ],
-    ids=["hidden", "hidden for long", "missed once", "apart", "either predicate", "another predicate"],
+    ids=[
+        "hidden",
+        "hidden for long",
+        "missed once",
+        "apart",
+        "parting unseen",
+        "either predicate",
+        "another predicate",
+    ],
 )
 def test_what_an_event_outlasts(middle, expected):
     _, events = tracked([seen(0.9)] * 3 + middle + [seen(0.9)] * 3)
     assert spans_of(events) == expected
+
+
+@pytest.mark.parametrize(("scores", "count"), [({"near": 0.9}, 1), ({"behind": 0.9}, 2)])
+def test_only_a_mutual_relation_is_the_same_in_the_other_direction(scores, count):
+    turned = replace(seen(**scores), pairs=np.array([[1, 0]]))
+    _, events = tracked([seen(**scores)] * 3 + [turned] * 3)
+    assert len(events) == count
 
 
 def test_a_cut_ends_ids_and_events_although_nothing_has_moved():
@@ -130,9 +147,15 @@ def test_ids_outlast_a_quick_pan():
 
 
 def test_an_id_has_one_name():
-    graphs, _ = tracked([seen(0.9, left=label) for label in [PERSON, MAN, PERSON, *[MAN] * 5]])
-    assert [graph.sentences() for graph in graphs[:6]] == [["person 0 is near horse 1."]] * 6
+    graphs, _ = tracked([seen(0.9, left=label) for label in [PERSON, PERSON, MAN, PERSON, PERSON, *[MAN] * 3]])
+    assert [graph.sentences() for graph in graphs[:7]] == [["person 0 is near horse 1."]] * 7
     assert graphs[-1].sentences() == ["man 2 is near horse 1."]
+
+
+def test_an_object_stays_through_a_moment_of_doubt_but_does_not_appear_in_one():
+    doubtful = replace(seen(), scores=np.array([0.1, 0.9]))
+    graphs, _ = tracked([doubtful, seen(), *[doubtful] * 3])
+    assert [len(graph.objects) for graph in graphs] == [1, 2, 2, 2, 1]
 
 
 def test_a_relation_does_not_flicker_at_a_high_rate():
@@ -152,7 +175,7 @@ def test_any_detections_are_tracked_alike_twice_and_keep_their_boxes(seed):
         scores = rng.dirichlet(np.ones(3), len(pairs))
         predictions.append(Prediction(boxes, rng.integers(1, 4, count), rng.random(count), pairs, scores))
     graphs, events = tracked(predictions)
-    assert (graphs, events) == tracked(predictions) and events
+    assert (graphs, events) == tracked(predictions) and any(graph.relations for graph in graphs)
     names = {}
     for graph, prediction in zip(graphs, predictions, strict=True):
         assert len({node.id for node in graph.objects}) == len(graph.objects)
@@ -187,6 +210,17 @@ def test_the_events_of_drawn_videos_are_found(model, shapes, tmp_path, monkeypat
         box = graphs[row["image"].removeprefix("'")]["bbox"][int(row["box"])]
         assert box == pytest.approx([float(row[corner]) for corner in ("x1", "y1", "x2", "y2")], abs=1e-3)
     assert {row["video"] for row in table(tmp_path / "graphs/events.csv")} == {"'=0.mp4", "'=1.mp4"}
+
+
+def test_an_object_is_drawn_in_the_colour_of_its_id(tmp_path):
+    with drawn_video(tmp_path / "drawn.mp4", 1) as add_frame:
+        for seconds, ids in enumerate([(3, 4), (4, 7)]):
+            objects = [SceneObject("cup", 0.9, (x, 20, x + 30, 60), id_) for x, id_ in zip((10, 50), ids, strict=True)]
+            add_frame(seconds, Image.new("RGB", (80, 80)), NamedGraph(80, 80, tuple(objects), ()))
+    # The left sides of the boxes, at nine times the size.
+    colours = [[frame.image.getpixel((x, 400)) for x in (91, 451)] for frame in read_frames(tmp_path / "drawn.mp4", 1)]
+    (three, four), (four_again, seven) = np.array(colours)
+    assert abs(four - four_again).max() < 20 < min(abs(four - three).max(), abs(four - seven).max())
 
 
 @pytest.fixture

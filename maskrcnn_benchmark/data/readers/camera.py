@@ -32,7 +32,8 @@ class Camera:
         spectrum = np.fft.rfft2((grey - grey.mean()) * _WINDOW)
         last_pixels, last_spectrum = self._last or (pixels, spectrum)
         step = _step_between(last_spectrum, spectrum)
-        change = _change_between(last_pixels, pixels, step)
+        # After a long step, little is left to compare, and two unrelated pictures may fit by chance.
+        change = _change_between(last_pixels, pixels, step) + np.abs(step).max() / GLIMPSE_SIDE
         if change > _CUT_CHANGE and len(frames) > 1:  # a cut comes all at once, and quick motion bit by bit
             return [cut for frame in frames for cut in self.follow([frame])]
 
