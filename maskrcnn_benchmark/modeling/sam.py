@@ -44,7 +44,7 @@ class Segmenter:
         width, height = (max(1, round(length * scale)) for length in image.size)
         embedding = self._embedding(image.resize((width, height), Image.Resampling.BILINEAR))
 
-        edges = np.clip(boxes + np.array([0, 0, 1, 1]), 0, image.size * 2)  # the far corner is inside a box
+        edges = (boxes + np.array([0, 0, 1, 1])).clip(0, np.tile(image.size, 2))  # the far corner is inside a box
         prompts = edges * np.tile([width / image.width, height / image.height], 2)
         filled = (width / self.side, height / self.side)
         return [
@@ -80,7 +80,8 @@ def _mask(logits: np.ndarray, filled: tuple[float, float], size: tuple[int, int]
     enlarged = Image.fromarray(levels).resize((height, width), Image.Resampling.BILINEAR, covered)
     is_inside = np.asarray(enlarged).T >= 128  # [H, W]
     if not is_inside.any():
-        left, top, right, bottom = edges.round().astype(int)
+        left, top = np.floor(edges[:2]).astype(int)
+        right, bottom = np.ceil(edges[2:]).astype(int)
         is_inside[top:bottom, left:right] = True
     return masks.of_pixels(is_inside)
 

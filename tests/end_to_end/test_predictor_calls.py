@@ -66,6 +66,21 @@ def test_names_of_a_call_give_the_graph_of_a_predictor_with_those_names_in_any_t
         assert list(threads.map(lambda names: predictor(photo, **names), NAMES * 3)) == expected * 3
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_all_names_share_a_detector_that_was_trained_whole(device, shapes, hub, photo, tmp_path):
+    def count_towers():
+        gc.collect()
+        return sum(type(each).__name__ == "OwlViTVisionTransformer" for each in gc.get_objects())
+
+    sgg("train", "--skip-test", *photos(shapes, hub, tmp_path, "MODEL.HUB_DETECTOR.TRAIN", "all", "MAX_ITER", 1))
+    on_device = {"MODEL.DEVICE": device}
+    expected = Predictor(tmp_path, overrides=on_device, **NAMES[0])(photo)
+    predictor = Predictor(tmp_path, overrides=on_device)
+    predictor(photo, **NAMES[1])
+    before = count_towers()
+    assert predictor(photo, **NAMES[0]) == expected and count_towers() == before > 0
+
+
 def test_a_call_replaces_only_the_list_that_it_gives(open_model, photo):
     predictor = Predictor(open_model, classes=["cat"], predicates=["on", "beside"])
     assert predictor(photo, classes=NAMES[0]["classes"]) == Predictor(open_model, **NAMES[0])(photo)
