@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from PIL import Image
@@ -16,8 +16,10 @@ from PIL import Image
 from maskrcnn_benchmark.drawing.figures import as_picture, new_figure, plain_style, shortened
 from maskrcnn_benchmark.drawing.graph_layout import graph_layout
 from maskrcnn_benchmark.drawing.label_placement import LabelPlacer
+from maskrcnn_benchmark.structures import masks as mask_ops
 from maskrcnn_benchmark.structures.annotations import ImageRecord
 from maskrcnn_benchmark.structures.batch import Sample
+from maskrcnn_benchmark.structures.masks import Mask
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
 
@@ -45,12 +47,18 @@ class Verdict(Enum):
 
 
 @plain_style()
-def draw_likely(graph: NamedGraph, image: Image.Image | None, limit: int) -> Figure:
-    """Draw a likely graph with its scores: at most `limit` relations, and as many objects without any."""
+def draw_likely(graph: NamedGraph, image: Image.Image | None, limit: int, masks: Sequence[Mask] = ()) -> Figure:
+    """Draw a likely graph with its scores: at most `limit` relations, and as many objects without any.
+
+    `masks` are listed by the objects' ids.
+    """
     relations = graph.relations[:limit]
     related = {row for relation in relations for row in (relation.subject, relation.object)}
     others = sorted(set(range(len(graph.objects))) - related, key=lambda row: -graph.objects[row].score)
-    figure = _draw(graph, image, relations, sorted([*related, *others[:limit]]), with_scores=True)
+    rows = sorted([*related, *others[:limit]])
+    if image is not None and masks:
+        image = _tinted(image, [masks[graph.objects[row].id] for row in rows])
+    figure = _draw(graph, image, relations, rows, with_scores=True)
     if left_out := len(graph.relations) - len(relations):
         figure.text(0.995, 0.995, f"{left_out:,} more not drawn", ha="right", va="top", fontsize=_BOX_LABEL_SIZE)
     return figure
@@ -149,6 +157,16 @@ def _object_frame(node: int) -> dict[str, Any]:
     colour = object_colour(node)
     paler = tuple(0.65 + 0.35 * np.array(to_rgb(colour)))
     return {"facecolor": paler, "edgecolor": colour, "pad": 2, "linewidth": 1.2}
+
+
+def _tinted(image: Image.Image, masks: Sequence[Mask]) -> Image.Image:
+    """A small copy in which each mask has the colour of its node. Small masks lie on top."""
+    plain = image.copy()
+    plain.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    painted = plain.copy()
+    for node in sorted(range(len(masks)), key=lambda node: -mask_ops.area(masks[node])):
+        painted.paste(to_hex(object_colour(node)), mask=mask_ops.as_stencil(masks[node], plain.size))
+    return Image.blend(plain, painted, 0.45)
 
 
 def _draw_photograph(axes: Axes, graph: NamedGraph, image: Image.Image | None) -> None:

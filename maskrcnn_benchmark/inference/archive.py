@@ -27,6 +27,7 @@ from maskrcnn_benchmark.inference.predictor import Predicted
 from maskrcnn_benchmark.inference.tables import OBJECTS, TRIPLETS, Rows, header, table_text
 from maskrcnn_benchmark.runs.folders import OutputFolder
 from maskrcnn_benchmark.runs.record import Difference, Record
+from maskrcnn_benchmark.structures.masks import Mask
 from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import Vocabulary
@@ -116,6 +117,11 @@ class Archive:
         """Each likely graph of an entry, after what its frame adds to the id, such as @12.000."""
         for head, _ in self._stored_graphs(entry):
             yield head["frame"], NamedGraph.from_dict(head["shown"])
+
+    def saved_masks(self, entry: Entry) -> list[Mask]:
+        """Those of an image's boxes."""
+        [(_, fields)] = self._stored_graphs(entry)
+        return json.loads(fields)["masks"]
 
     def save(self, entry: Entry, predicted: Predicted, shown: NamedGraph, meaning: Mapping[str, Any]) -> None:
         """Add a prediction to an entry, with the graph that people are shown. It is on the disk when this returns."""

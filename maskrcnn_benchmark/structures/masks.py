@@ -1,4 +1,4 @@
-"""Masks as COCO's run-length codes, which are never turned into pixels here. pycocotools does the arithmetic."""
+"""Masks as COCO's run-length codes. pycocotools does the arithmetic."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -102,6 +102,14 @@ def without(mask: Mask, other: Mask) -> Mask:
     runs = _runs(other)
     outside_other = _coded(np.append(0, runs) if runs[0] else runs[1:], *mask["size"])
     return coco().merge([mask, outside_other], intersect=True)
+
+
+def as_stencil(mask: Mask, size: tuple[int, int]) -> Image.Image:
+    """A grey image of this (width, height), which is white inside the mask."""
+    height, width = mask["size"]
+    runs = _runs(mask)
+    columns = np.repeat((np.arange(len(runs)) % 2 * 255).astype(np.uint8), runs).reshape(width, height)
+    return Image.fromarray(columns).resize(size[::-1], Image.Resampling.NEAREST).transpose(Image.Transpose.TRANSPOSE)
 
 
 def area(mask: Mask) -> int:

@@ -11,9 +11,11 @@ from media_files import write_clip
 from PIL import ExifTags, Image, ImageDraw
 from pycocotools import mask as coco
 
+from maskrcnn_benchmark.drawing.graphs import draw_likely
 from maskrcnn_benchmark.modeling import sam
 from maskrcnn_benchmark.modeling.perception.per_object import int8
 from maskrcnn_benchmark.structures import masks
+from maskrcnn_benchmark.structures.named_graph import NamedGraph, SceneObject
 
 pytestmark = pytest.mark.xdist_group("predict_masks")
 
@@ -112,6 +114,8 @@ def test_attention_in_parts_is_transformers_attention(tiny_sam):
 def test_a_box_in_which_nothing_is_found_is_its_own_mask():
     mask = sam._mask(np.full((40, 40), -5.0), (1.0, 0.5), (120, 60), np.array([10, 20, 41, 31]))
     assert masks.area(mask) == 31 * 11 and coco.toBbox(mask).tolist() == [10, 20, 31, 11]
+    thin = sam._mask(np.full((40, 40), -5.0), (1.0, 0.5), (120, 60), np.array([1.5, 20, 2.5, 31]))
+    assert coco.toBbox(thin).tolist() == [1, 20, 2, 11]
 
 
 def test_turned_photographs_and_frames_have_the_masks_of_what_is_shown(command, detecting_model, tmp_path):
@@ -162,13 +166,30 @@ def test_given_boxes_no_boxes_a_damaged_file_and_going_on(command, given_boxes_m
     assert found["a.png"]["masks"] == found["b.png"]["masks"] == expected
 
 
-def test_an_output_without_masks_is_not_mixed_with_one_that_has_them(command, given_boxes_model, tmp_path):
+def test_a_picture_tints_the_mask_of_each_shown_object():
+    """Only the object with id 1 is shown. Its mask is the top right corner, and its colour blue."""
+    rows, columns = np.indices((80, 120))
+    both = [masks.of_pixels(columns < 30), masks.of_pixels((columns >= 90) & (rows < 20))]
+    graph = NamedGraph(120, 80, (SceneObject("disc", 1.0, (90, 0, 119, 19), id=1),), ())
+    figure = draw_likely(graph, Image.new("RGB", (120, 80), "white"), 20, both)
+    pixels = np.asarray(figure.axes[0].images[0].get_array())
+    assert np.array_equal(pixels[..., 0] < pixels[..., 2], (columns >= 90) & (rows < 20))
+
+
+def test_masks_replace_an_output_without_any_and_are_in_a_picture_that_is_drawn_again(
+    command, given_boxes_model, tmp_path
+):
     NOISE.save(tmp_path / "a.png")
-    files = ["--input", listed(tmp_path, ["a.png"]), "--output", tmp_path / "out", "--no-pictures"]
-    sgg("predict", "--weights", given_boxes_model, *files)
-    sgg(*command(given_boxes_model, tmp_path / "given.json", "--no-pictures"))
+    given, picture = listed(tmp_path, ["a.png"]), tmp_path / "out/pictures/a.jpg"
+    sgg("predict", "--weights", given_boxes_model, "--input", given, "--output", tmp_path / "out")
+    without_masks = picture.read_bytes()
+    sgg(*command(given_boxes_model, given))
+    with_masks = picture.read_bytes()
+    picture.unlink()
+    sgg(*command(given_boxes_model, given))
+    assert picture.read_bytes() == with_masks != without_masks
     [earlier] = (tmp_path / "out/earlier").glob("*/predictions.json")
-    assert "masks" not in read(earlier)["a.png"] and "masks" in read(tmp_path / "out/predictions.json")["a.png"]
+    assert "masks" not in read(earlier)["a.png"]
 
 
 def test_what_is_missing_is_said_before_any_work(command, given_boxes_model, hub, tmp_path, monkeypatch):

@@ -237,7 +237,8 @@ class _Job:
             from maskrcnn_benchmark.drawing.figures import save_figure
             from maskrcnn_benchmark.drawing.graphs import draw_likely
 
-            figure = draw_likely(graph, _photograph(source), self.options.draw)
+            masks = self.archive.saved_masks(entry) if self.options.masks else ()
+            figure = draw_likely(graph, _photograph(source), self.options.draw, masks)
             save_figure(figure, self.archive.picture_path(entry))
         self.archive.finish(entry)
         self.summary.add(entry.id, graph)
