@@ -60,8 +60,10 @@ def test_the_endpoint_listens_on_this_machine_only(model, monkeypatch):
 
 
 def test_finding_photographs(model, shapes, tmp_path):
-    sgg("predict", "--weights", model, "--input", shapes / "shapes/val.json", "--output", tmp_path, "--no-pictures")
-    graphs = {each.id: each.graph.likely() for each in Predictor(model).stream(shapes / "shapes/val.json")}
+    """Such a model is sure of nothing, so there is no threshold."""
+    files = ["--weights", model, "--input", shapes / "shapes/val.json", "--output", tmp_path]
+    sgg("predict", *files, "--no-pictures", "--min-score", 0)
+    graphs = {each.id: each.graph.likely(0) for each in Predictor(model).stream(shapes / "shapes/val.json")}
     assert graphs.keys() == read(tmp_path / "predictions.json").keys()
     wanted = next(triplet[:3] for graph in graphs.values() for triplet in graph.triplets())
     matches = sorted(
