@@ -121,7 +121,7 @@ def test_training_on_photographs(real_data, config, overrides, figures, tmp_path
 @pytest.mark.parametrize(
     ("config", "overrides", "figures"),
     [
-        ("photos_fine_tune", [], {"R@20": 24.7, "R@100": 33.7, "mR@100": 5.9}),
+        ("photos_fine_tune", [], {"R@20": 25.1, "R@100": 35.2, "mR@100": 6.5}),
         ("photos", ["SOLVER.MAX_ITER", 100], {"R@20": 16.2, "R@100": 24.3, "mR@100": 3.1}),
     ],
     ids=["fine_tuned", "from_nothing"],
