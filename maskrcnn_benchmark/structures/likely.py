@@ -12,10 +12,11 @@ from maskrcnn_benchmark.structures import predicate_words
 if TYPE_CHECKING:
     from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation
 
-_PROBABLE = 0.5  # a relation that is more likely than not is never left out for being small or repetitive
+_PROBABLE = 0.5  # what is more likely than not is never left out for being small or repetitive
 # These were chosen on validation photographs.
 _SAME_CLASS_COVER = 0.7  # of the smaller of two boxes, from which they are one object
 _OTHER_CLASS_IOU = 0.7
+_SAME_BOX_IOU = 0.9
 _PRECISE_SHARE = 0.4  # of a vague predicate's score, from which a more precise one takes its place
 _MOST_ALIKE = 3  # relations of one kind to one object, such as the windows on a bus
 
@@ -82,8 +83,10 @@ def _distinct(graph: "NamedGraph", boxes: np.ndarray, scores: np.ndarray) -> np.
     areas = box_ops.area(boxes)
     overlaps = box_ops.intersection(boxes[:, None], boxes[None])  # [N, N]
     are_nested = overlaps >= _SAME_CLASS_COVER * np.minimum(areas[:, None], areas[None])
-    are_alike = box_ops.iou(boxes[:, None], boxes[None]) >= _OTHER_CLASS_IOU
-    are_one = np.where(names[:, None] == names[None], are_nested, are_alike)
+    ious = box_ops.iou(boxes[:, None], boxes[None])
+    are_alike = np.where(names[:, None] == names[None], are_nested, ious >= _OTHER_CLASS_IOU)
+    # Two probable objects, such as a child in a man's arms, are one only if they have one box.
+    are_one = np.where(scores[:, None] < _PROBABLE, are_alike, ious >= _SAME_BOX_IOU)
     is_distinct = scores >= 1  # given objects all stay
     for row in np.argsort(-scores, kind="stable"):
         is_distinct[row] |= not (are_one[row] & is_distinct).any()

@@ -97,7 +97,7 @@ def test_a_threshold(model, files, tmp_path):
 
 
 def test_pictures_show_scores_and_leave_out_what_is_unlikely():
-    nodes = [("person", 0.9), ("horse", 0.8), ("hat", 0.02), ("tree", 0.7), ("person", 0.5)]
+    nodes = [("person", 0.9), ("horse", 0.8), ("hat", 0.02), ("tree", 0.7), ("person", 0.45)]
     lefts = [0, 5, 3, 10, 1]  # the second person is the first one again
     objects = tuple(SceneObject(name, score, (x, 0, x + 9, 9)) for (name, score), x in zip(nodes, lefts, strict=True))
     edges = [

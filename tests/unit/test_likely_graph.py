@@ -55,7 +55,7 @@ def test_a_doubtful_pair_is_left_out_if_its_predicates_disagree():
 def test_duplicates_go_and_confident_objects_stay_with_their_ids():
     objects = [
         ("cat", 0.01, (0, 0, 9, 9)),
-        ("person", 0.6, (32, 12, 58, 40)),  # the upper half of the next
+        ("person", 0.45, (32, 12, 58, 40)),  # the upper half of the next
         ("person", 0.9, PERSON),
         ("cow", 0.5, (21, 35, 80, 90)),  # the next under another name
         ("horse", 0.8, HORSE),
@@ -74,7 +74,8 @@ def test_duplicates_go_and_confident_objects_stay_with_their_ids():
     assert [saved.nodes[5][key] for key in ("name", "x1", "y1", "x2", "y2")] == ["tree", 85, 0, 99, 50]
 
 
-def test_given_objects_all_stay():
+def test_given_objects_and_a_probable_one_inside_another_stay():
+    assert len(graph_of([("person", 0.9, PERSON), ("person", 0.8, (32, 12, 58, 40))], {}).likely().objects) == 2
     assert len(graph_of([("person", 1, PERSON)] * 2, {}).likely().objects) == 2
 
 
