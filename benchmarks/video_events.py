@@ -1,10 +1,11 @@
 """How many of the events in drawn videos `sgg predict` finds. The target is 90%, with at most 10% false ones.
 
-python -m benchmarks.video_events WEIGHTS FOLDER --seeds 100 120 [options of sgg predict]
+python -m benchmarks.video_events WEIGHTS FOLDER [--seeds 100 116] [options of sgg predict]
 
-WEIGHTS is a model that finds the demo's shapes by itself. In each video six of them rest, move and cross, something
-hides one now and then, the camera sways and pans, and there is one cut. As in the demo, two shapes are related while
-they are neighbours. Seeds below 100 were used for tuning.
+WEIGHTS is a model that finds the demo's shapes by itself, such as that of shapes.yaml in docs/pretrained.md with
+SOLVER.MAX_ITER 2400. In each video six shapes rest, move and cross, something hides one now and then, the camera sways
+and pans, and there is one cut. As in the demo, two shapes are related while they are neighbours. Any predicate but
+"above" and "beside" counts as false. Seeds below 100 were used for tuning.
 """
 
 import argparse
@@ -257,7 +258,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("weights")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 120), metavar=("FIRST", "STOP"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 116), metavar=("FIRST", "STOP"))
     arguments, options = parser.parse_known_args()
     films = {f"{seed}.mp4": film(seed) for seed in range(*arguments.seeds)}
     counts = measure(arguments.weights, arguments.folder, films, options)

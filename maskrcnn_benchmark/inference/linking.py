@@ -89,7 +89,7 @@ class Linker:
         """A "man" that the model calls "person" for a moment stays "man". If it goes on, he becomes a new object."""
         names = [node.name for node in objects]
         for (name, _), track in self._tracks.items():
-            if track.name_lead < 2:
+            if track.name_lead < 2:  # one frame may have been wrong
                 continue
             rows = np.flatnonzero(box_ops.iou(track.place, places) >= _RENAMING_IOU).tolist()
             if len(rows) == 1 and looks[rows[0]] @ track.look >= _RENAMING_LIKENESS:

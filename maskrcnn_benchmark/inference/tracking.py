@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.data.readers.videos import Frame
 from maskrcnn_benchmark.inference.events import Event, EventFinder
 from maskrcnn_benchmark.inference.linking import Linker
@@ -36,16 +37,17 @@ class Tracker:
     """It is given the frames of one video in order. What it returns depends on nothing else, so a replay is exact."""
 
     def __init__(self, fps: float, min_score: float | None):
+        if min_score is not None and not min_score >= 0:
+            raise InputError(f"min_score must be at least 0, not {min_score}")
         self._linker, self._min_score = Linker(fps), min_score
         self._beliefs: dict[Pair, _Belief] = {}
         self._likely_at: dict[int, float] = {}  # by id, the last time that an object was likely
 
     def add(self, frame: Frame, graph: NamedGraph) -> NamedGraph:
         """The likely graph of the next frame, from all that the model has predicted for it."""
-        assert graph.calibration is not None and graph.predicate_scores is not None
+        assert graph.calibration is not None
         least = graph.calibration.least_relation if self._min_score is None else self._min_score
-        # As they are when read back from an output folder.
-        graph = replace(graph, predicate_scores=graph.predicate_scores.astype(np.float64))
+        graph = _with_mutual_scores(graph)
         likely, possible = graph.likely(self._min_score), graph.likely(_POSSIBLE_SHARE * least)
         likely_rows = {node.id for node in likely.objects}
         candidates = [*likely.objects, *(node for node in possible.objects if node.id not in likely_rows)]
@@ -109,6 +111,27 @@ class TrackedVideo:
         return self._finder.events()
 
 
+def _with_mutual_scores(graph: NamedGraph) -> NamedGraph:
+    """Add up the scores of "A beside B" and "B beside A". A model shares them out anew in each frame."""
+    assert graph.predicate_scores is not None
+    scores = graph.predicate_scores.astype(np.float64)  # [P, R - 1], as when read back from an output folder
+    mutual = {}
+    for row, edge in enumerate(graph.relations):
+        if _is_mutual(edge.predicate):
+            mutual[edge.subject, edge.predicate, edge.object] = row
+    summed = scores.copy()
+    for (subject, predicate, object_), row in mutual.items():
+        reverse = mutual.get((object_, predicate, subject))
+        if reverse is not None:
+            column = graph.predicates.index(predicate)
+            summed[row, column] += min(scores[reverse, column], max(1 - scores[row].sum(), 0))
+    return replace(graph, predicate_scores=summed)
+
+
+def _is_mutual(predicate: str) -> bool:
+    return name_key(predicate) in _MUTUAL
+
+
 def _by_pair(graph: NamedGraph, tracked: Mapping[int, SceneObject]) -> dict[Pair, Relation]:
     """The relations between tracked objects, with ids for their ends."""
     relations = {}
@@ -125,8 +148,8 @@ def _steady(shown: Relation | None, seen: Relation, graph: NamedGraph, rows: Map
     if shown is None:
         return seen
     score = _score_in(graph, shown, rows)
-    if name_key(shown.predicate) in _MUTUAL:
-        score += _score_in(graph, replace(shown, subject=shown.object, object=shown.subject), rows)
+    if _is_mutual(shown.predicate):
+        score = max(score, _score_in(graph, replace(shown, subject=shown.object, object=shown.subject), rows))
     return replace(shown, score=seen.score) if score >= _PLAUSIBLE_SHARE * _score_in(graph, seen, rows) else seen
 
 

@@ -135,6 +135,12 @@ def test_only_a_mutual_relation_is_the_same_in_the_other_direction(scores, count
     assert len(events) == count
 
 
+def test_the_two_directions_of_a_mutual_relation_add_up():
+    halves = replace(seen(), pairs=np.array([[0, 1], [1, 0]]), predicate_scores=np.array([[0.7, 0.3, 0]] * 2))
+    _, events = tracked([halves] * 3)
+    assert [event.score for event in events] == [0.486]  # 0.6 x 0.9 x 0.9
+
+
 def test_a_cut_ends_ids_and_events_although_nothing_has_moved():
     graphs, events = tracked([seen(0.9)] * 6, cut_at=3)
     assert [graph.labels() for graph in graphs] == [["person 0", "horse 1"]] * 3 + [["person 2", "horse 3"]] * 3
