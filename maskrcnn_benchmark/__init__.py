@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from maskrcnn_benchmark.inference.predictor import Predictor
     from maskrcnn_benchmark.structures.named_graph import NamedGraph
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = ["Experiment", "InputError", "NamedGraph", "Predictor", "scr_loss", "scr_weights"]
 
 _MODULES = {

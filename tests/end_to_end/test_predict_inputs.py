@@ -59,7 +59,7 @@ def test_files_of_one_name_in_several_folders_stay_apart(predict, tmp_path):
         photograph(tmp_path / "in" / name, colour)
     for name in ("a.mp4", "day2/a.mp4"):
         write_clip(tmp_path / "in" / name, range(3))
-    sgg(*predict(tmp_path / "in", "--features", "--draw", 1, pictures=True))
+    sgg(*predict(tmp_path / "in", "--features", "--draw", 1, "--all-triplets", pictures=True))
 
     ids = {*colours, "a.mp4@0.000", "day2/a.mp4@0.000"}
     assert set(graphs_in(tmp_path)) == ids == {str(np.load(file)["id"]) for file in tmp_path.rglob("*.npz")}

@@ -76,7 +76,6 @@ def test_a_precision_that_is_asked_for_makes_another_result():
 def test_a_run_of_the_former_recipe_for_fine_tuning_stays_finished(tmp_path, monkeypatch):
     """It is of release 0.6."""
     monkeypatch.chdir(shutil.copytree(STORED / "version_6", tmp_path / "version_6"))
-    monkeypatch.setattr("maskrcnn_benchmark.runs.source.__version__", "later")  # one release compares its source
     stored = metrics(FINE_TUNED)
     printed = sgg("train", "--config-file", "fine_tuned.yaml")
     assert "finished at step 200" in printed and "From step" not in printed
