@@ -191,7 +191,7 @@ def test_any_detections_are_tracked_alike_twice_and_keep_their_boxes(seed):
 
 def test_the_events_of_drawn_videos_are_found(model, shapes, tmp_path, monkeypatch):
     """The benchmark, with the truth in place of a trained model: shuffled, and with boxes that shake."""
-    films = {f"={seed}.mp4": video_events.film(seed, ("cross", "hide", "pan")) for seed in (0, 1)}
+    films = {f"={seed}.mp4": video_events.film(seed, ("cross", "hide", "pan")) for seed in range(4)}
     names, rng = read(shapes / "shapes/train.json"), np.random.default_rng(0)
 
     def look(sample):
@@ -215,7 +215,7 @@ def test_the_events_of_drawn_videos_are_found(model, shapes, tmp_path, monkeypat
     for row in table(tmp_path / "graphs/objects.csv"):
         box = graphs[row["image"].removeprefix("'")]["bbox"][int(row["box"])]
         assert box == pytest.approx([float(row[corner]) for corner in ("x1", "y1", "x2", "y2")], abs=1e-3)
-    assert {row["video"] for row in table(tmp_path / "graphs/events.csv")} == {"'=0.mp4", "'=1.mp4"}
+    assert {row["video"] for row in table(tmp_path / "graphs/events.csv")} == {f"'{name}" for name in films}
 
 
 def test_an_object_is_drawn_in_the_colour_of_its_id(tmp_path):
