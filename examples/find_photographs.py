@@ -5,6 +5,7 @@ python examples/find_photographs.py graphs person riding bicycle
 
 import argparse
 import csv
+import re
 import sys
 from pathlib import Path
 
@@ -15,7 +16,8 @@ def find(folder: Path, subject: str, predicate: str, object_: str) -> dict[str, 
     with open(folder / "triplets.csv", encoding="utf-8-sig", newline="") as table:
         for row in csv.DictReader(table):
             if (row["subject"], row["predicate"], row["object"]) == (subject, predicate, object_):
-                scores[row["image"]] = max(float(row["score"]), scores.get(row["image"], 0))
+                image = re.sub(r"^'(?=\s*[=+\-@])", "", row["image"])  # it keeps a spreadsheet from running the name
+                scores[image] = max(float(row["score"]), scores.get(image, 0))
     return scores
 
 

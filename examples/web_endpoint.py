@@ -15,13 +15,17 @@ MOST_BYTES = 20_000_000  # a larger upload is refused
 MOST_NAMES = 200
 
 
+def names_in(parameter: str) -> list[str]:
+    return [name for value in request.args.getlist(parameter) for name in value.split(",")]
+
+
 def make_app(predictor: Predictor) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MOST_BYTES
 
     @app.post("/graph")
     def graph() -> dict[str, Any]:
-        classes, predicates = request.args.getlist("class"), request.args.getlist("predicate")
+        classes, predicates = names_in("class"), names_in("predicate")
         if len(classes) + len(predicates) > MOST_NAMES:
             raise InputError(f"the limit is {MOST_NAMES} names")
         # Always bytes: a text from a request would be taken for a path on this machine.

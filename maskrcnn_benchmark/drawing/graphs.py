@@ -59,8 +59,15 @@ def draw_likely(graph: NamedGraph, image: Image.Image | None, limit: int, masks:
     if image is not None and masks:
         image = _tinted(image, [masks[graph.objects[row].id] for row in rows])
     figure = _draw(graph, image, relations, rows, with_scores=True)
-    if left_out := len(graph.relations) - len(relations):
-        figure.text(0.995, 0.995, f"{left_out:,} more not drawn", ha="right", va="top", fontsize=_BOX_LABEL_SIZE)
+    if left_out := len(graph.relations) - len(relations) + len(graph.objects) - len(rows):
+        figure.text(
+            0.995,
+            0.995,
+            f"{left_out:,} more objects and relations are not drawn",
+            ha="right",
+            va="top",
+            fontsize=_BOX_LABEL_SIZE,
+        )
     return figure
 
 

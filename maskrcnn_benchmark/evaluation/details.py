@@ -25,7 +25,7 @@ def example_of(
         "file": record.file,
         "annotated_as": record.annotated_as.value,
         "true": true_graph.to_dict(),
-        "predicted": predicted_graph.to_dict(),
+        "predicted": replace(predicted_graph, predicate_scores=None).to_dict(),
     }
 
 

@@ -51,7 +51,7 @@ class Archive:
         has_work = any(next(self._store.glob(pattern), None) for pattern in ("*.done", "*.part", "new/*.npz"))
         self._stored = read_json(self._store / "index.json") if has_work else None
         self.differences: list[Difference] = []  # from the output that is there now
-        if self._stored and "calibration" in self._stored["record"]["settings"]:
+        if self._stored and "all_triplets" in self._stored["record"]["settings"]:
             self.differences = Record.from_dict(self._stored["record"]).differences(record)
         elif self._stored or output.listed():
             self.differences = [Difference("release", "older", __version__)]

@@ -16,6 +16,7 @@ from maskrcnn_benchmark.data.transforms import Resize
 from maskrcnn_benchmark.inference.inputs import Source
 from maskrcnn_benchmark.inference.prediction import Setup
 from maskrcnn_benchmark.structures.annotations import ImageRecord, Task
+from maskrcnn_benchmark.structures.named_graph import NamedGraph
 from maskrcnn_benchmark.structures.vocabulary import absent_names, labels_of
 
 
@@ -97,6 +98,13 @@ def check_cut(top_k: int, min_score: float) -> None:
 def check_fps(fps: float) -> None:
     if not 0 < fps < float("inf"):
         raise InputError(f"fps must be above 0, not {fps}")
+
+
+def check_same_shape(graph: NamedGraph, size: tuple[int, int]) -> None:
+    """A graph may be drawn on a smaller copy of its image, whose sides have been rounded."""
+    width, height = size
+    if abs(width * graph.height - height * graph.width) > 2 * max(graph.width, graph.height, width, height):
+        raise InputError(f"the graph is of a {graph.width}x{graph.height} image, and this one is {width}x{height}")
 
 
 def _for_each(count: int, values: Any, name: str) -> Sequence[Any]:

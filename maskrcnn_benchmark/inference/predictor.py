@@ -24,7 +24,14 @@ from maskrcnn_benchmark.data.readers.image_objects import ImageLike, as_image, i
 from maskrcnn_benchmark.data.readers.prediction_input import JsonInput
 from maskrcnn_benchmark.data.readers.videos import read_frames
 from maskrcnn_benchmark.engine.runtime import runtime_of
-from maskrcnn_benchmark.inference.arguments import GivenImage, check_cut, check_fps, given_images, task_of_call
+from maskrcnn_benchmark.inference.arguments import (
+    GivenImage,
+    check_cut,
+    check_fps,
+    check_same_shape,
+    given_images,
+    task_of_call,
+)
 from maskrcnn_benchmark.inference.inputs import Source, read_inputs, report_failures
 from maskrcnn_benchmark.inference.named_models import NamedModels
 from maskrcnn_benchmark.inference.prediction import Setup, WantedNames
@@ -227,6 +234,7 @@ class Predictor:
         if target and target.is_file() and target.stat().st_size > 0 and not is_our_figure(target):
             raise InputError(f"{path}: would be overwritten, and is not a picture that was drawn here")
         photograph = as_image(image)
+        check_same_shape(graph, photograph.size)
         with _DRAWING:
             figure = draw_likely(graph.likely(min_score), photograph, relations)
             if target is None:

@@ -30,7 +30,7 @@ class Calibration:
 
     def of_pairs(self, predicate_scores: np.ndarray) -> np.ndarray:
         """[P] from [P, R - 1] the probability that each pair has any of these predicates, if its objects are right."""
-        return _bent(predicate_scores.clip(min=0).sum(1), self.pair_slope, self.pair_shift)
+        return _bent(predicate_scores.clip(min=0).sum(1, dtype=np.float64), self.pair_slope, self.pair_shift)
 
     def of_relations(self, of_pairs: np.ndarray, of_ends: np.ndarray) -> np.ndarray:
         """[P] the probability that a pair's objects are right and related. `of_ends` is [P, 2], from `of_objects`."""

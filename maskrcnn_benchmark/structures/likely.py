@@ -98,7 +98,7 @@ def _named(graph: "NamedGraph", row: int, score: float) -> "Relation":
     relation = replace(graph.relations[row], score=score)
     if graph.predicate_scores is None:
         return relation
-    scores = graph.predicate_scores[row].clip(min=0)  # [R - 1]
+    scores = graph.predicate_scores[row].clip(min=0).astype(np.float64)  # [R - 1]
     shares = scores / scores.sum()
     close = np.flatnonzero(shares >= _PRECISE_SHARE * shares.max()).tolist()
     precise = [each for each in close if predicate_words.is_more_precise(graph.predicates[each], relation.predicate)]

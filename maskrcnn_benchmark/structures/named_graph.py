@@ -34,8 +34,8 @@ class Relation:
     subject: int  # a position in the graph's objects
     predicate: str  # its name
     object: int  # a position in the graph's objects
-    score: float  # the predicate's times both objects'; relations are ranked by it
-    predicate_score: float  # the predicate's alone
+    score: float  # the predicate's times both objects'. In a likely graph, the probability that the pair is related
+    predicate_score: float  # the predicate's alone. In a likely graph, its share among the pair's predicates
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,15 @@ class NamedGraph:
     def from_dict(cls, content: Mapping[str, Any]) -> "NamedGraph":
         objects = tuple(SceneObject(**entry | {"box": tuple(entry["box"])}) for entry in content["objects"])
         relations = tuple(Relation(**entry) for entry in content["relations"])
-        return cls(content["width"], content["height"], objects, relations)
+        graph = cls(content["width"], content["height"], objects, relations)
+        if content.get("is_likely"):
+            return replace(graph, calibration=None)
+        if "predicate_scores" not in content:
+            return graph
+        predicates = tuple(content["predicates"])
+        scores = np.array(content["predicate_scores"]).reshape(len(relations), len(predicates))
+        calibration = Calibration(**content["calibration"])
+        return replace(graph, predicate_scores=scores, predicates=predicates, calibration=calibration)
 
     def likely(self, min_score: float | None = None) -> "NamedGraph":
         """The graph that a person would want to read, with calibrated scores. Pictures and tables show this one.
@@ -151,10 +159,19 @@ class NamedGraph:
         return [(names[edge.subject], edge.predicate, names[edge.object], edge.score) for edge in self.relations]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, ready for JSON. It leaves out the features, and all but each pair's best predicate."""
+        """Plain data, ready for JSON. It leaves out the features."""
         objects = [asdict(node) | {"box": list(node.box)} for node in self.objects]
         relations = [asdict(edge) for edge in self.relations]
-        return {"width": self.width, "height": self.height, "objects": objects, "relations": relations}
+        content = {"width": self.width, "height": self.height, "objects": objects, "relations": relations}
+        if self.calibration is None:
+            return content | {"is_likely": True}
+        if self.predicate_scores is None:
+            return content
+        return content | {
+            "predicates": list(self.predicates),
+            "predicate_scores": self.predicate_scores.tolist(),
+            "calibration": asdict(self.calibration),
+        }
 
     def to_networkx(self) -> "networkx.MultiDiGraph[int]":
         """A node is an object's id. All attributes are numbers or text, so that it can be saved as GraphML."""
@@ -164,10 +181,11 @@ class NamedGraph:
         for node, label in zip(self.objects, self.labels(), strict=True):
             corners = dict(zip(("x1", "y1", "x2", "y2"), map(float, node.box), strict=True))
             graph.add_node(node.id, name=node.name, label=label, score=node.score, **corners)
-        for edge in self.relations:
+        for rank, edge in enumerate(self.relations):
             graph.add_edge(
                 self.objects[edge.subject].id,
                 self.objects[edge.object].id,
+                key=rank,  # GraphML makes it the edge's id, which no other edge may have
                 predicate=edge.predicate,
                 score=edge.score,
                 predicate_score=edge.predicate_score,

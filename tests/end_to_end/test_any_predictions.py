@@ -463,7 +463,7 @@ def test_the_table_of_sgg_predict_scores_as_its_predictions(shapes, tmp_path):
         head, entry = file.read_text().split("\t")
         file.write_text(json.dumps({key: json.loads(head)[key] for key in ("frame", "size")}) + "\t" + entry)
     index = read(store / "index.json")
-    del index["record"]["settings"]["calibration"], index["record"]["settings"]["all_triplets"]
+    del index["record"]["settings"]["all_triplets"]
     (store / "index.json").write_text(json.dumps(index))
     (store / "unpublished").touch()
     (tmp_path / "all/triplets.csv").unlink()

@@ -97,7 +97,7 @@ def test_each_task_that_is_left_out_is_named_with_its_cause(tmp_path):
         save_drawing(tmp_path / "photos" / name)
     save_drawing(tmp_path / "photos/view turned.png")
     printed = sgg("convert", "label-studio", DRAWN, "--images", tmp_path / "photos", "--output", tmp_path / "set.json")
-    assert "the newest is used: task 6, task 7" in printed and "Converted 4 of 12 images" in printed
+    assert "an accepted prediction: task 6, task 7" in printed and "Converted 4 of 12 images" in printed
     causes = {3: "could be", 4: "is not in", 5: "is not in", 8: "was skipped", 9: "only a draft", 10: "has no label"}
     causes |= {11: "'brushlabels'", 12: "only a prediction"}
     lines = (tmp_path / "set.missing.txt").read_text(encoding="utf-8").splitlines()
@@ -167,6 +167,23 @@ def test_faults_in_an_annotation(position, change, cause, tmp_path):
     tasks[0]["annotations"][0]["result"][position].update(change)
     message = refusal("convert", "label-studio", write(tmp_path / "e.json", tasks), "--output", tmp_path / "set.json")
     assert "(task 17)" in message and cause in message
+
+
+@pytest.mark.parametrize("has_copy", [True, False])
+def test_accepting_a_later_prediction_does_not_undo_a_correction(has_copy, tmp_path):
+    """The editor's export has a copy of the prediction, and that of a bulk action only its number."""
+    corrected, again = task(1, "a.png"), task(2, "a.png")
+    [accepted] = again["annotations"]
+    boxes = [result | {"origin": "prediction"} for result in accepted["result"] if result["type"] != "relation"]
+    accepted |= {"id": 99, "updated_at": "2999-01-01T00:00:00Z", "result": boxes, "parent_prediction": 7}
+    accepted["prediction"] = {"result": boxes} if has_copy else {}
+    converted("label-studio", write(tmp_path / "e.json", [corrected, again]), tmp_path)
+    assert len(read(tmp_path / "set.json")["images"][0]["relations"]) == 1
+
+    accepted["result"] = [boxes[0] | {"origin": "prediction-changed"}]
+    converted("label-studio", write(tmp_path / "e.json", [corrected, again]), tmp_path)
+    assert len(read(tmp_path / "set.json")["images"][0]["boxes"]) == 1
+    assert "export as JSON" in refusal("convert", "label-studio", tmp_path / "e.csv", "--output", tmp_path / "a.json")
 
 
 def places_in(content):

@@ -1,12 +1,13 @@
 """Tables, pictures and the terminal show one graph, with the calibration that validation has fitted."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
 from helpers import NO_PIXELS, read, sgg, tiny, write
 
-from maskrcnn_benchmark import Predictor
+from maskrcnn_benchmark import InputError, Predictor
 from maskrcnn_benchmark.drawing import graphs as drawing
 
 BOXES = [[10, 40, 257, 265], [200, 160, 302, 252], [20, 420, 200, 500]]
@@ -48,6 +49,18 @@ def test_an_objects_id_is_its_given_place_after_a_threshold():
     assert graph.labels() == ["person 0", "car 2"] and list(graph.to_networkx()) == [0, 2]
 
 
+def test_a_graph_is_drawn_on_its_image_at_any_size_and_on_no_other():
+    graph = Predictor()(np.zeros((512, 332, 3), np.uint8), BOXES, LABELS)
+    assert Predictor.draw(graph, np.zeros((100, 65, 3), np.uint8)).width > 0
+    with pytest.raises(InputError, match="of a 332x512 image, and this one is 512x332"):
+        Predictor.draw(graph, np.zeros((332, 512, 3), np.uint8))
+
+
+def test_two_spellings_of_one_name_are_named():
+    with pytest.raises(InputError, match="'Car' and 'car' are one name"):
+        Predictor(classes=["Car", "car", "person"])
+
+
 def test_a_calibration_stays_with_its_model_and_holds_only_for_its_scorer(shapes, tmp_path):
     def calibration(weights, **overrides):
         image = np.zeros((96, 96, 3), np.uint8)
@@ -61,5 +74,8 @@ def test_a_calibration_stays_with_its_model_and_holds_only_for_its_scorer(shapes
 
     assert calibration(tmp_path / "run", **{"SCORER.NAME": "mixture"}).images == 0
     predict = ["predict", "--weights", tmp_path / "run", "--input", shapes / "shapes/test.json", "--no-pictures"]
-    printed = sgg(*predict, "--output", tmp_path / "out", "--min-score", 1, "SCORER.NAME", "mixture")
-    assert "not calibrated" in printed and "no likely relation; --min-score 0.2 shows" in printed
+    predict += ["--output", tmp_path / "out", "SCORER.NAME", "mixture"]
+    printed = sgg(*predict, "--min-score", 1)
+    assert "not calibrated" in printed and not rows_of(tmp_path / "out/triplets.csv")
+    [advised] = re.findall(r"no likely relation; --min-score (\S+) shows", printed)
+    assert "no likely relation" not in sgg(*predict, "--min-score", advised) and rows_of(tmp_path / "out/triplets.csv")

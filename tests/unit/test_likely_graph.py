@@ -1,6 +1,7 @@
 """The graph that people are shown, and its calibration, on cases worked by hand."""
 
 import io
+import json
 from dataclasses import replace
 
 import networkx
@@ -111,6 +112,11 @@ def test_a_likely_graph_is_a_part_of_the_whole(seed):
         if first != second
     }
     whole = graph_of(objects, pairs)
+    calibrated = replace(whole, calibration=Calibration(pair_shift=-1, least_relation=0.03, least_pair=0.1))
+    for graph in (calibrated, calibrated.likely()):
+        assert NamedGraph.from_dict(json.loads(json.dumps(graph.to_dict()))).likely() == calibrated.likely()
+    edge_ids = [key for _, _, key in whole.to_networkx().edges(keys=True)]
+    assert len(set(edge_ids)) == len(pairs)
     for min_score in (None, 0.2):
         likely = whole.likely(min_score)
         assert all(replace(node, score=0) == replace(whole.objects[node.id], score=0) for node in likely.objects)

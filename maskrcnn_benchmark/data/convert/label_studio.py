@@ -1,5 +1,6 @@
 """Label Studio's JSON export: a list of tasks, each with an image and the annotations that people submitted for it."""
 
+import json
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,9 @@ _Json = dict[str, Any]
 
 
 def read_label_studio(path: Path, folder: Path | None) -> Conversion:
-    """One annotation of each image: the one that is marked as ground truth, or else the newest."""
+    """One annotation of each image: the one that is marked as ground truth, or else the newest that a person edited."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise InputError(f"{path}: is a table; export as JSON")
     tasks = read_annotations(path)
     if not isinstance(tasks, list) or not any(isinstance(task, dict) and "data" in task for task in tasks):
         raise InputError(f"{path}: is not a list of tasks, each with its 'data'; export as JSON, and not as JSON-MIN")
@@ -58,7 +61,8 @@ def read_label_studio(path: Path, folder: Path | None) -> Conversion:
     conversion.passed_over.update(passed_over)
     remarks = []
     if repeated:
-        remarks.append(f"Of several annotations, the ground truth or else the newest is used: {first_few(repeated)}.")
+        rule = "the ground truth is used, or else the newest that is more than an accepted prediction"
+        remarks.append(f"Of several annotations, {rule}: {first_few(repeated)}.")
     if unsubmitted:
         remarks.append(f"Changes that are only in a draft are not used: {first_few(unsubmitted)}.")
     if images and not conversion.vocabulary.predicates:
@@ -97,10 +101,32 @@ def _why_unlabelled(tasks: list[_Json]) -> str:
     return "has no annotation"
 
 
-def _precedence(annotation: _Json) -> tuple[bool, str, str]:
-    """Label Studio writes all times in UTC and in one form, so they sort as text."""
+def _precedence(annotation: _Json) -> tuple[bool, bool, str, str]:
+    """A later round may offer an image again, and accepting that prediction must not undo a person's corrections."""
+    # Label Studio writes all times in UTC and in one form, so they sort as text.
     time = annotation.get("updated_at") or annotation.get("created_at") or ""
-    return bool(annotation.get("ground_truth")), str(time), str(annotation.get("id")).zfill(20)
+    return bool(annotation.get("ground_truth")), _is_edited(annotation), str(time), str(annotation.get("id")).zfill(20)
+
+
+def _is_edited(annotation: _Json) -> bool:
+    """Whether it differs from the prediction that it began as, if any."""
+    results, prediction = _entries(annotation, "result"), annotation.get("prediction")
+    if isinstance(prediction, dict) and "result" in prediction:
+        return _contents(results) != _contents(_entries(prediction, "result"))
+    # Without a copy of the prediction, only a region tells that it was drawn or changed.
+    has_edited_region = any(result.get("origin", "prediction") != "prediction" for result in results)
+    return has_edited_region or not annotation.get("parent_prediction")
+
+
+def _contents(results: list[_Json]) -> set[str]:
+    """What they say, without what the editor adds, and to the digits that it keeps."""
+    said = [[result.get(key) for key in ("value", "from_id", "to_id", "direction", "labels")] for result in results]
+    rounded = json.loads(json.dumps(said), parse_float=_rounded, parse_int=_rounded)
+    return {json.dumps(each, sort_keys=True) for each in rounded}
+
+
+def _rounded(number: str) -> float:
+    return round(float(number), 2)
 
 
 def _read_results(results: list[_Json], image: NamedImage, passed_over: Counter[str]) -> None:

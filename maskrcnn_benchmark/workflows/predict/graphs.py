@@ -107,7 +107,7 @@ def run_prediction(
         if pace.is_stopped:
             raise Interrupted(f"stopped. {kept}, and the same command goes on from there")
         if count:
-            job.summary.show(inputs.setup.calibrations[inputs.task], options.min_score)
+            job.summary.show(inputs.setup.calibrations[inputs.task])
             logger.info(
                 sentences(
                     kept + (f", of which {pace.total:,} are new" if pace.total < count else ""), inputs.passed_over
@@ -134,8 +134,7 @@ def _record(inputs: Inputs, options: Options) -> Record:
         checkpoint.path, checkpoint.run.saved_as if checkpoint.run else checkpoint.path.name
     )
     record = records.test_record(cfg, {WEIGHTS: weights, **name_contents(inputs.setup.names)}).without(_ONLY_OF_SCORING)
-    settings = {"task": str(_task_written(inputs)), **asdict(options), **record.settings}
-    return replace(record, settings=settings | {"calibration": data_digest(asdict(checkpoint.calibration))[:8]})
+    return replace(record, settings={"task": str(_task_written(inputs)), **asdict(options), **record.settings})
 
 
 class _Pace:
@@ -281,7 +280,10 @@ class _Job:
             yield source, shown, 1
 
     def _likely(self, predicted: Predicted) -> NamedGraph:
-        return predicted.graph.likely(self.options.min_score)
+        likely = predicted.graph.likely(self.options.min_score)
+        if not likely.relations:
+            self.summary.add_unshown(predicted.graph.likely(0))
+        return likely
 
     def _saved(
         self, sources: Iterable[Source], entries: Mapping[str, Entry], show: Callable[[Predicted], NamedGraph]

@@ -1,6 +1,7 @@
 """What `sgg predict` tells the terminal of the graphs that it has made."""
 
 import logging
+from statistics import median_low
 
 from maskrcnn_benchmark.common.errors import printable
 from maskrcnn_benchmark.structures.calibration import Calibration
@@ -18,6 +19,7 @@ class Summary:
         self.first: list[tuple[str, NamedGraph]] = []
         self.images = 0
         self.without_relations = 0
+        self.best_unshown: list[float] = []  # for each of those, the score of the relation that came nearest
 
     def add(self, image_id: str, graph: NamedGraph) -> None:
         self.images += 1
@@ -25,12 +27,16 @@ class Summary:
         if self.images <= _MOST_PRINTED:
             self.first.append((image_id, graph))
 
-    def show(self, calibration: Calibration, min_score: float | None) -> None:
+    def add_unshown(self, everything: NamedGraph) -> None:
+        if everything.relations:
+            self.best_unshown.append(max(relation.score for relation in everything.relations))
+
+    def show(self, calibration: Calibration) -> None:
         if self.images <= _MOST_PRINTED:
             for image_id, graph in self.first:
                 logger.info("\n".join([printable(image_id), *_lines(graph)]))
         if 2 * self.without_relations > self.images:
-            lower = (calibration.least_relation if min_score is None else min_score) / 5
+            lower = median_low(self.best_unshown) / 2 if self.best_unshown else 0  # and so lower once it is rounded
             hint = f"; --min-score {lower:.1g} shows less likely ones" if lower else ""
             logger.info(f"{self.without_relations:,} of {self.images:,} images have no likely relation{hint}")
         if self.images and not calibration.images:
