@@ -1,6 +1,6 @@
 """How many of the events in drawn videos `sgg predict` finds. The target is 90%, with at most 10% false ones.
 
-python -m benchmarks.video_events WEIGHTS FOLDER [--seeds 100 116] [options of sgg predict]
+python -m benchmarks.video_events WEIGHTS FOLDER [--seeds 100 132] [options of sgg predict]
 
 WEIGHTS is a model that finds the demo's shapes by itself, such as that of shapes.yaml in docs/pretrained.md with
 SOLVER.MAX_ITER 2400. In each video six shapes rest, move and cross, something hides one now and then, the camera sways
@@ -258,7 +258,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("weights")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 116), metavar=("FIRST", "STOP"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 132), metavar=("FIRST", "STOP"))
     arguments, options = parser.parse_known_args()
     films = {f"{seed}.mp4": film(seed) for seed in range(*arguments.seeds)}
     counts = measure(arguments.weights, arguments.folder, films, options)

@@ -117,13 +117,12 @@ class TextEncoder:
         new = absent_names(names, known)
         if not new:
             return
-        for name in new:
-            if alike := [other for other in names if other != name and name_key(other) == name_key(name)]:
-                raise InputError(f"{name!r} and {alike[0]!r} are one name to the model; keep one of them")
         # A known name that is not asked for may stand in another spelling, unless training gave it a vector of its own.
         with_own_vectors = absent_names(self._confused(known), names)
         confused = set(self._confused([*names, *with_own_vectors]))
         if refused := [name for name in new if name in confused]:
+            if alike := [name for name in names if name != refused[0] and name_key(name) == name_key(refused[0])]:
+                raise InputError(f"{refused[0]!r} and {alike[0]!r} are one name to the model; keep one of them")
             raise InputError(
                 f"{self._cannot_read(refused)}, and the model was not trained on them. "
                 f"Use other words, or train on these. A model trained with {_MULTILINGUAL} reads most scripts"

@@ -120,9 +120,9 @@ def test_a_sweep_that_is_killed_leaves_no_run_behind(shapes, tmp_path):
 
 
 def test_a_signal_does_not_wait_for_validation(shapes, tmp_path, monkeypatch):
-    def signalled(*arguments, stop):
+    def signalled(*arguments, stop, calibrator):
         stop += [signal.SIGTERM] * (len(started) == 2)
-        started.append(evaluate(*arguments, stop=stop))
+        started.append(evaluate(*arguments, stop=stop, calibrator=calibrator))
         return started[-1]
 
     settings, evaluate, started = [*NO_PIXELS, *PLATEAU, "SOLVER.MAX_ITER", 10], training.evaluate, []

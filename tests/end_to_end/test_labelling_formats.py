@@ -181,6 +181,7 @@ def test_accepting_a_later_prediction_does_not_undo_a_correction(has_copy, tmp_p
     assert len(read(tmp_path / "set.json")["images"][0]["relations"]) == 1
 
     accepted["result"] = [boxes[0] | {"origin": "prediction-changed"}]
+    (tmp_path / "set.json").unlink()
     converted("label-studio", write(tmp_path / "e.json", [corrected, again]), tmp_path)
     assert len(read(tmp_path / "set.json")["images"][0]["boxes"]) == 1
     assert "export as JSON" in refusal("convert", "label-studio", tmp_path / "e.csv", "--output", tmp_path / "a.json")

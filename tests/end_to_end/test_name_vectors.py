@@ -115,8 +115,8 @@ def test_fine_tuning_parts_the_names_that_a_stored_model_has_as_one(chinese, hub
     [
         ({"predicates": ["骑", "穿", "push"]}, "'骑', '穿', and"),
         ({"predicates": ["push", "🏇"]}, "'🏇', and"),
-        ({"predicates": ["push", "Push"]}, "'Push', and"),
-        ({"predicates": ["next to", "next_to"]}, "'next to', 'next_to', and"),
+        ({"predicates": ["push", "Push"]}, "'Push' and 'push' are one name"),
+        ({"predicates": ["next to", "next_to"]}, "'next to' and 'next_to' are one name"),
         ({"classes": ["person", "a" * 45 + "x", "a" * 45 + "y"]}, "ax', 'aaa"),
     ],
 )
