@@ -5,19 +5,18 @@ example:
 """
 
 import argparse
-import inspect
-import sys
 import textwrap
 from typing import Any
 
+from maskrcnn_benchmark.common.descriptions import option_descriptions, paragraphs_about
 from maskrcnn_benchmark.common.errors import InputError, suggestion
 from maskrcnn_benchmark.common.registry import Entry
 
-_KINDS = ("models", "heads", "losses", "samplers", "scorers", "stages", "perceptions", "loggers")
+KINDS = ("models", "heads", "losses", "samplers", "scorers", "stages", "perceptions", "loggers")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", nargs="?", metavar="KIND", help=f"only one of {', '.join(_KINDS)}")
+    parser.add_argument("kind", nargs="?", metavar="KIND", help=f"only one of {', '.join(KINDS)}")
     parser.add_argument("--plugins", nargs="+", default=[], metavar="FILE", help="also the parts that these register")
 
 
@@ -25,11 +24,11 @@ def run(arguments: argparse.Namespace) -> None:
     from maskrcnn_benchmark.config import schema
     from maskrcnn_benchmark.config.plugins import import_plugin
 
-    if arguments.kind not in (None, *_KINDS):
-        raise InputError(f"KIND is one of {', '.join(_KINDS)}.{suggestion(arguments.kind, _KINDS)}")
+    if arguments.kind not in (None, *KINDS):
+        raise InputError(f"KIND is one of {', '.join(KINDS)}.{suggestion(arguments.kind, KINDS)}")
     for name in arguments.plugins:
         import_plugin(name, None)
-    for kind, seam in zip(_KINDS, schema.SEAMS, strict=True):
+    for kind, seam in zip(KINDS, schema.SEAMS, strict=True):
         if arguments.kind not in (None, kind):
             continue
         print(f"{kind.upper()}, named in {seam.key}. Their keys are under {seam.node}.\n")
@@ -39,17 +38,19 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _print_entry(entry: Entry[Any]) -> None:
     """Print a part's name, its paper, its docstring and its options."""
-    module_doc = sys.modules[entry.part.__module__].__doc__ or ""
-    citation = module_doc.split("\n\n")[0]
-    paragraphs = inspect.cleandoc(entry.part.__doc__ or "").split("\n\n")
     print(f"  {entry.name}")
-    for paragraph in (citation, *paragraphs):
-        if paragraph:
-            wrapped = textwrap.fill(" ".join(paragraph.split()), 110)
-            print(textwrap.indent(wrapped, " " * 6))
+    for paragraph in paragraphs_about(entry):
+        _print_wrapped(paragraph, indent=6)
+    descriptions = option_descriptions(entry)
     for key, option in entry.options.items():
         line = f"        {entry.subtree}.{key}: {option.default}"
         if option.choices:
             line += f"  ({', '.join(map(str, option.choices))})"
         print(line)
+        _print_wrapped(descriptions[key], indent=12)
     print()
+
+
+def _print_wrapped(text: str, indent: int) -> None:
+    for line in textwrap.wrap(text, 116 - indent):
+        print(" " * indent + line)

@@ -20,7 +20,13 @@ def _client() -> ModuleType:
 
 @LOGGERS.register("mlflow", title="MLflow")
 class MLflow(Logger):
-    """Without a `tracking_uri`, here or in MLFLOW_TRACKING_URI, the store is mlflow.db in the run's folder."""
+    """Sends the curves and the settings to an MLflow store.
+
+    Args:
+        tracking_uri: The store's address. Without one, here or in MLFLOW_TRACKING_URI, it is mlflow.db in the run's
+            folder.
+        experiment: The name of the MLflow experiment, which is created if needed.
+    """
 
     def __init__(self, run: LoggedRun, *, tracking_uri: str = "", experiment: str = "sgg"):
         super().__init__(run)

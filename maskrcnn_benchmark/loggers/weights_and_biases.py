@@ -16,7 +16,14 @@ def _client() -> ModuleType:
 
 @LOGGERS.register("wandb", title="Weights & Biases")
 class WeightsAndBiases(Logger):
-    """In the `mode` offline it only writes into the run's folder, from where `wandb sync` can upload it."""
+    """Keeps the curves and the settings as a run of Weights & Biases.
+
+    Args:
+        mode: `offline` only writes into the run's folder, from where `wandb sync` can upload it. `online` uploads
+            during training.
+        project: The project that the run belongs to.
+        entity: The user or team that owns the project. If empty, it is your default one.
+    """
 
     def __init__(
         self, run: LoggedRun, *, mode: Literal["offline", "online"] = "offline", project: str = "sgg", entity: str = ""

@@ -37,6 +37,7 @@ def test_the_examples_train_with_their_own_keys(trained):
 def test_they_are_listed(trained):
     listing = launch(*SGG, "list", "--plugins", "my_head.py", "my_loss.py", cwd=trained).stdout
     assert all(text in listing for text in ("PAIRMLP.WIDTH: 256", "PRIOR_SHIFTED.TAU: 1.0", "Menon et al., 2021"))
+    assert "PRIOR_SHIFTED.TAU: 1.0 The factor on the log prior." in " ".join(listing.split())
 
 
 def test_a_checkpoint_does_not_run_its_plugins_and_predicts_without_its_loss(trained, shapes, tmp_path):
@@ -91,7 +92,7 @@ def test_the_list_has_every_part_with_its_paper_and_options():
     listing = " ".join(sgg("list").split())
     for text in (
         "KERNPredictor KERN (Chen et al.",
-        "SCR.LAMBDA: 0.06",
+        "SCR.LAMBDA: 0.06 A skewed pair has a beta",
         "ppdl Approximate PPDL",
         "BILEVEL.",
         "MIXTURE.A",

@@ -9,6 +9,9 @@ class ClassBalanced(ClassWeighted):
     """Weighs a predicate that occurs n times by (1 - beta) / (1 - beta^n).
 
     The background's n is the number of unannotated pairs.
+
+    Args:
+        beta: 0 weighs all predicates alike. Towards 1, the weights approach 1 / n.
     """
 
     def __init__(self, stats: DatasetStats, *, beta: Beta = 0.999):

@@ -118,10 +118,14 @@ def _tree(concepts: np.ndarray) -> _Node:
 
 @LOSSES.register("cogtree", title="CogTree", keys={"lam": "LAMBDA"})
 class CogTree(ClassWeighted):
-    """The class-balanced loss, plus `lam` x a cross-entropy at each node on the tree's path to the true predicate.
+    """The class-balanced loss, plus a cross-entropy at each node on the tree's path to the true predicate.
 
-    An `induced` tree needs a first model, which the run trains. `form` chooses between the authors' code, which gave
-    the published figures, and their paper's formula.
+    Args:
+        tree: `induced` builds the tree from the confusions of a first model, which the run trains. `vg150` is the
+            authors' tree for VG150's predicates.
+        form: `code` follows the authors' code, which gave the published figures. `paper` follows their formula.
+        lam: A factor on the tree's loss.
+        beta: The beta of the class-balanced weights, which both terms use.
     """
 
     concepts: Tensor  # [R - 1] the concept of each predicate, from which the rest follows

@@ -27,9 +27,12 @@ def normal_factor(step: int, period: int) -> float:
 
 @LOSSES.register("eicr", title="EICR")
 class EICR(RelationLoss):
-    """The sum over the environments of a factor times (risk + `penalty_weight` x invariance penalty).
+    """The sum over three environments (normal, balanced, over-balanced) of a factor times (risk + penalty).
 
-    `period` is the paper's T, in steps. Without `curriculum`, every factor is 1.
+    Args:
+        period: The paper's T, in steps. The curriculum stands still for one period, and moves during the next.
+        penalty_weight: A factor on the invariance penalty.
+        curriculum: Move the weight from the normal environment to the over-balanced one. Otherwise every factor is 1.
     """
 
     rates: Tensor  # [R] the share of each predicate's pairs that the last two environments keep

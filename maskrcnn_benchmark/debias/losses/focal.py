@@ -15,7 +15,9 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class Focal(RelationLoss):
     """Weighs down the pairs that are already right: -a (1 - p)^gamma ln p, with p the true predicate's probability.
 
-    The factor a is `alpha` for a related pair and 1 - `alpha` for the background.
+    Args:
+        gamma: A larger one gives easy pairs less weight. 0 leaves only the factor a.
+        alpha: The factor a of a related pair. The background's is 1 - alpha.
     """
 
     def __init__(self, stats: DatasetStats, *, gamma: NonNegative = 2.0, alpha: Share = 0.25):

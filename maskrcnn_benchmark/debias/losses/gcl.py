@@ -76,8 +76,12 @@ class GroupClassifier(WithFrequencyTable, Classifier):
 class GCL(RelationLoss):
     """Trains a classifier for each growing set of predicates, and distils the earlier ones into the later.
 
-    `group_ratio` is the paper's mu, and `distillation_weight` its alpha. `teachers` are `all` earlier classifiers, or
-    only the `previous` one. With `mutual`, the divergence is taken in both directions.
+    Args:
+        group_ratio: The paper's mu. A group takes the predicates down to 1 / mu of the count of its most frequent one.
+        last_group_bound: Once that lowest count is under this number, the group takes all remaining predicates.
+        distillation_weight: A factor on the distillation losses; the paper's alpha.
+        teachers: Which earlier classifiers teach a classifier: all of them, or only the previous one.
+        mutual: Take the divergence between teacher and student in both directions.
     """
 
     classifier_class = GroupClassifier

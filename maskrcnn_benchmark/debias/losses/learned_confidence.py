@@ -18,8 +18,10 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class LearnedConfidence(RelationLoss):
     """Trains a confidence c beside the predicates: the model takes a hint of the answer in proportion to 1 - c.
 
-    A hint costs -ln c, at a price that keeps that cost near `budget`.
     The authors give hints to a random half of the pairs. This is the expectation of that, which needs no draw.
+
+    Args:
+        budget: A hint costs -ln c. Its price is adjusted to keep the related pairs' mean cost near this value.
     """
 
     weights: Tensor  # [R] 1 over each predicate's count, and 0 for the background

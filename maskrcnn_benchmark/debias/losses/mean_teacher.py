@@ -21,10 +21,15 @@ _CATCH_UP_POWER = 0.7  # early on it follows faster, to forget its random start
 
 @LOSSES.register("mean_teacher", title="mean teacher")
 class MeanTeacher(RelationLoss):
-    """A pair's target is its annotation, mixed with a `teacher_share` of the teacher's probabilities.
+    """A pair's target is its annotation, mixed with the probabilities of a teacher that follows the model.
 
-    A predicate weighs (1 + 1 / (K x its share))^`power`, with K predicates, and the background `background_weight`.
-    With `per_image`, an image's relations of one predicate share their weight, as they do in mean recall.
+    Args:
+        teacher_share: The teacher's share of the target, after the first tenth of the run.
+        decay: The share of the teacher's weights that a step keeps. Early in the run it keeps less.
+        power: A predicate weighs (1 + 1 / (K x its share of the relations))^power, with K predicates. 0 weighs them
+            alike.
+        background_weight: The weight of an unrelated pair.
+        per_image: An image's relations of one predicate share their weight, as they do in mean recall.
     """
 
     weights: Tensor  # [R]

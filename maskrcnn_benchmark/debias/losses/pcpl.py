@@ -26,9 +26,10 @@ def independence_weights(centres: Tensor) -> Tensor:
 
 @LOSSES.register("pcpl", title="PCPL")
 class PCPL(RelationLoss):
-    """Weighs a predicate by how far its pair features lie from those of the others.
+    """Weighs a predicate by how far the centre of its pair features lies from the centres of the others.
 
-    Each predicate keeps a centre of its pair features, which moves by `centre_rate` at each step.
+    Args:
+        centre_rate: How fast a centre moves towards the features of each step's pairs.
     """
 
     centres: Tensor  # [R, D]; D is 0 until the first features show it

@@ -15,9 +15,14 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @LOSSES.register("ppdl", title="PPDL (approximate)", keys={"lam": "LAMBDA"})
 class PPDL(ClassWeighted):
-    """The class-balanced loss, plus `lam` x a cross-entropy that stresses unusual predictions.
+    """The class-balanced loss, plus a cross-entropy that stresses unusual predictions.
 
     There a pair weighs 1 - cos(its probabilities, the usual probabilities for its true predicate).
+
+    Args:
+        lam: A factor on that second loss.
+        momentum: The share of the usual probabilities that a step keeps.
+        beta: The beta of the class-balanced loss.
     """
 
     usual: Tensor  # [R, R] the running mean prediction for each true predicate

@@ -17,10 +17,14 @@ _HALF_TRUST = 10  # with this many training relations between two classes, their
 
 @LOSSES.register("react", title="REACT loss")
 class ReactLoss(RelationLoss):
-    """Weighted cross-entropy on the logits plus `tau` x the log prior.
+    """Weighted cross-entropy on the logits plus a multiple of the log prior.
 
-    An unrelated pair may only lack an annotation, so up to `soft_share` of its target goes to the predicates that
-    training has between its two classes.
+    Args:
+        tau: The factor on the log prior. A larger one favours rare predicates more.
+        soft_share: An unrelated pair may only lack an annotation, so up to this share of its target goes to the
+            predicates that training has between its two classes.
+        background_weight: The weight of an unrelated pair.
+        foreground_weight: The weight of a related pair.
     """
 
     shift: Tensor  # [R]

@@ -9,7 +9,9 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class Reweight(ClassWeighted):
     """Weighs a predicate that occurs n times by n^-kappa.
 
-    The background's n is `background_share` of all relations; 0 takes its real count.
+    Args:
+        kappa: 0 weighs all predicates alike, and 1 by their inverse frequency.
+        background_share: The background's n, as a multiple of the number of all relations. 0 takes its real count.
     """
 
     def __init__(self, stats: DatasetStats, *, kappa: NonNegative = 1.0, background_share: NonNegative = 0.5):

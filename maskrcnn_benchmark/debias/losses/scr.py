@@ -85,9 +85,14 @@ def _weights_and_skews(
 class SkewClassBalanced(PairWeighted):
     """Weighs each pair by its predicate's sample size, which it estimates from the priors of the batch.
 
-    Sample sizes are summed over all processes and scaled to a batch of `reference_images`, so the loss is the same for
-    any number of processes. `reweight_objects` also weighs the object loss, as the authors' code does and the paper
-    does not.
+    Sample sizes are summed over all processes, so the loss is the same for any number of them.
+
+    Args:
+        lam: A skewed pair has a beta of 1 - lambda x its entropy (Eq. 8). A smaller lambda re-weights more strongly.
+        delta: A pair counts as skewed, and is re-weighted, if its skew is above the batch's mean minus delta.
+        estimate: The priors from which sample sizes are estimated: FREQ, the map of the label embeddings, or their sum.
+        reference_images: Sample sizes are scaled to a batch of this many images.
+        reweight_objects: Also weigh the object loss, as the authors' code does and the paper does not.
     """
 
     default_fusion = "smoothed"

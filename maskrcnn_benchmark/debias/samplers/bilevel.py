@@ -16,8 +16,12 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 class BiLevel(Sampler):
     """Repeats an image as often as its rarest predicate asks, and drops some of its other relations each time.
 
-    `repeat_factor` is the paper's t and `instance_drop_rate` its gamma_d.
-    A dropped relation gets no loss. With `dropped_as` background it trains as unrelated, as in PySGG's PredCls.
+    Args:
+        repeat_factor: The paper's t. A predicate with a share f of the relations asks for sqrt(t / f) appearances in an
+            epoch, and at least 1.
+        instance_drop_rate: The paper's gamma_d. A relation is dropped with this probability, times the share of its
+            image's repeats that its predicate did not ask for.
+        dropped_as: An `ignored` relation gets no loss. As `background` it trains as unrelated, as in PySGG's PredCls.
     """
 
     def __init__(

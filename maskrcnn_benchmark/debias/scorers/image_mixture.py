@@ -58,7 +58,10 @@ def _shares(counts: Tensor) -> Tensor:
 class ImageMixture(Scorer):
     """As `mixture`, with the worth for recall divided by the number of relations that the model expects.
 
-    First, a pair's log-probabilities of the predicates get a `count_share` of those that counting gives.
+    Args:
+        a: 0 aims at recall, and 1 at mean recall.
+        count_share: First, this share of a pair's log-probabilities is replaced by those that the training counts give
+            for its two classes.
     """
 
     exports_to_onnx = False

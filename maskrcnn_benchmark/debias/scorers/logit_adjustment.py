@@ -14,6 +14,9 @@ class LogitAdjustment(Scorer):
     """Scores with softmax(logits - tau ln share), from each predicate's share of the training relations.
 
     The background's logit stays as it is. A model that has a sigmoid for each predicate, as EGTR does, keeps that.
+
+    Args:
+        tau: 0 changes nothing. A larger one favours rare predicates more.
     """
 
     shift: Tensor  # [R]

@@ -15,7 +15,11 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @SCORERS.register("mixture")
 class Mixture(Scorer):
-    """Multiplies each predicate's probability by the worth of a hit. `a` 0 aims at recall, and 1 at mean recall."""
+    """Multiplies each predicate's probability by the worth of a hit.
+
+    Args:
+        a: 0 aims at recall, and 1 at mean recall.
+    """
 
     worth: Tensor  # [R]; the background's is 1
 

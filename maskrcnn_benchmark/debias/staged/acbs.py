@@ -114,8 +114,16 @@ class ACBS(StagedMethod):
     """Retrains the first model's predicate and object classifiers in turn, on class-balanced batches.
 
     An epoch is 100 steps on predicates, which also train a teacher on their objects, then 100 on objects, which
-    distil it with weight `alpha`. For a head with a background class, that is balanced as one more predicate.
-    The learning rate halves every `halving_epochs`.
+    distil it. For a head with a background class, that is balanced as one more predicate.
+
+    Args:
+        epochs: The number of those epochs.
+        learning_rate: Adam's rate at the start.
+        halving_epochs: The rate halves after every so many epochs.
+        per_predicate: Pairs of each predicate in a batch.
+        per_entity: Objects of each class in a batch.
+        alpha: A factor on the loss that distils the teacher into the object classifier.
+        temperature: The temperature of that distillation.
     """
 
     trains = "nothing"

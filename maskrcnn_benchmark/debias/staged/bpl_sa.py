@@ -38,7 +38,9 @@ def _adjust_logits(model: Any, _: object, output: Any) -> Any:
 class BalanceAdjustment(StagedMethod):
     """Fine-tunes the first model's last layers on a balanced set, through a fixed map of the logits.
 
-    The `common_predicates` most frequent keep `kept_relations` each, drawn at random; the rest become background.
+    Args:
+        common_predicates: How many of the most frequent predicates are thinned out.
+        kept_relations: How many relations each of those keeps, drawn at random. The rest become background.
     """
 
     trains = "output_layers"

@@ -33,8 +33,12 @@ _SHARPNESS = 2.0  # of the softmax over the donors' distances
 class KnowledgeTransfer(StagedMethod):
     """Retrains DRM's classifiers from fresh weights, with synthetic features for the rare predicates.
 
-    A rare triplet borrows from the nearest `donors` common ones that have `donor_examples` relations. `pairing` sorted
-    is the release's, which joins a predicate's features with those of some other triplet.
+    Args:
+        donors: A rare triplet borrows the covariance of its features from this many of the nearest common triplets.
+        donor_examples: The least number of relations that a triplet needs to be a donor.
+        max_examples: The most examples of a predicate or a triplet that are kept to stand for its covariance.
+        pairing: `aligned` joins a predicate's synthetic features with those of a triplet that has it. `sorted` is the
+            release's, which joins them with those of some other triplet.
     """
 
     trains = "output_layers"

@@ -103,11 +103,16 @@ def _seen_predicates(labels: np.ndarray, stats: DatasetStats) -> np.ndarray:
 class IETrans(StagedMethod):
     """Trains on labels that a first model has moved to more specific predicates, and added to unannotated pairs.
 
-    The shares are the paper's k_I and k_E. No pair leaves the background for the `common_predicates`.
-
     As in the authors' code, both models train without FREQ. That of the original annotations is added to the first
     for the internal transfer, and to the final one at test time, where it gives back to the general predicates much
     of the recall that the transfer takes.
+
+    Args:
+        internal_share: The paper's k_I: the share that a specific predicate takes of the relations of the general ones
+            that it is mistaken for.
+        external_share: The paper's k_E: the share of the unannotated candidate pairs that get a label, the least likely
+            to be background first.
+        common_predicates: No unannotated pair gets one of this many most frequent predicates.
     """
 
     frequency = "at_test"

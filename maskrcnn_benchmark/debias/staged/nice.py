@@ -96,11 +96,18 @@ def _annotated_features(outputs: ImageOutputs) -> np.ndarray:
 class NICE(StagedMethod):
     """Trains on labels to which missing relations were added, and in which noisy predicates were corrected.
 
-    Both lists are for head, body and tail predicates. A pair gets a label if its confidence is above `thresholds`,
-    so 1 adds none. The paper lists 0.95, 0.9 and 0.6; the default is its code's.
+    As in the authors' code, the confidence model has no FREQ and a tenth of the learning rate, and the final model's
+    FREQ is counted on the original annotations.
 
-    As in that code, the confidence model has no FREQ and a tenth of the learning rate, and the final model's FREQ is
-    counted on the original annotations.
+    Args:
+        thresholds: For head, body and tail predicates: the confidence above which an unannotated pair gets a label, so
+            1 adds none. The paper lists 0.95, 0.9 and 0.6; the default is its code's.
+        density_quantiles: For head, body and tail predicates: the quantile of the distances among a predicate's
+            features within which others count towards a relation's density.
+        num_subsets: A predicate's relations are divided by density into this many subsets. The sparsest counts as
+            noisy, and the densest as clean.
+        neighbours: How many of the nearest clean relations vote on the label of a noisy one.
+        bandwidth: A vote weighs exp(-distance / bandwidth).
     """
 
     def __init__(

@@ -79,10 +79,24 @@ def confidence_loss(by_class: Tensor, overall: Tensor, predicates: Tensor, alpha
 class BGNN(RelationHead):
     """Passes messages between objects and pairs, gated by the estimated confidence that a pair is related.
 
-    `learnable_scaling_weight` is (alpha, beta) of the gate clip(alpha * (confidence - beta), 0, 1).
-    For the first `pretrain_iters` steps no messages are passed, while the estimators learn. `classify_objects` adds an
-    object classifier and its loss; with `blend_objects` it reads sigmoid(rho) of the graph's node feature and the rest
-    from the node's input. alpha and rho are learned.
+    Args:
+        graph_hidden_dim: The width of the object and pair features in the graph.
+        graph_iteration_num: Steps of message passing in each stage.
+        iterate_mp_pair_refine: The number of stages. Each estimates the confidences anew, and then passes messages.
+        relation_confidence_aware: Gate the messages by confidence. Otherwise there is one stage, in which every pair
+            sends.
+        learnable_scaling_weight: The alpha and beta of the gate, clip(alpha x (confidence - beta), 0, 1). Alpha is
+            learned from this start, and beta is fixed.
+        focal_loss_alpha: A factor on the focal loss of the confidence estimators.
+        focal_loss_gamma: The exponent of that focal loss. A larger one gives easy pairs less weight.
+        pretrain_estimator: Pass no messages for the first `pretrain_iters` steps, while the confidence estimators
+            learn.
+        pretrain_iters: The number of those steps.
+        classify_objects: Classify the objects from their features in the graph, with a loss. It has no effect in
+            PredCls.
+        blend_objects: Give the object classifier a learned blend of an object's features before and after the graph. It
+            needs `classify_objects`.
+        rho: Where that blend starts: the feature after the graph has a share of sigmoid(rho).
     """
 
     classifier_is_linear = True

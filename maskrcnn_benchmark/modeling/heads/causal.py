@@ -31,8 +31,15 @@ _MOMENTUM = 0.0005
 class Causal(RelationHead):
     """Fuses logits from context, vision and the priors, and can subtract a counterfactual at test time.
 
-    An `effect_type` needs the feature means that `effect_analysis` keeps during training. `class_prior` is VCTree's
-    option of that name, for the `vctree` context.
+    Args:
+        context_layer: Which head's context encoder it uses.
+        fusion_type: `sum` adds the logits of the three branches. `gate` multiplies the context's logits by a gate that
+            all three set.
+        effect_type: What a test ranks by: the plain logits, the total direct effect (TDE), the natural indirect effect
+            (NIE) or the total effect (TE). An effect needs `effect_analysis`.
+        effect_analysis: Keep running means of the features during training. The counterfactual is made from them.
+        spatial_for_vision: Multiply a pair's context feature by an encoding of its two boxes.
+        class_prior: VCTree's option of this name, for the `vctree` context.
     """
 
     scores_each_pair_alone = True

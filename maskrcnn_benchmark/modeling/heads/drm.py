@@ -77,6 +77,21 @@ class DRM(RelationHead):
     """Adds the logits of a predicate branch and a triplet branch.
 
     Its pair features are four parts side by side: each branch's gated part, and then its context.
+
+    Args:
+        obj_layer: Hybrid attention layers that encode the objects.
+        rel_layer: Attention layers in each of the two branches.
+        num_head: Attention heads in a block.
+        key_dim: The width of one attention head's queries and keys.
+        val_dim: The width of one attention head's values.
+        inner_dim: The hidden width of a block's feed-forward network.
+        dropout_rate: The dropout rate in the attention blocks, and in the encoding of the boxes.
+        union_dim: The width of a pair's union feature.
+        contrast_dim: The width of the projections that the contrastive losses compare.
+        predicate_temperature: The temperature of the contrastive loss that gathers the pairs of one predicate.
+        triplet_temperature: The temperature of the contrastive loss that gathers the pairs of one triplet.
+        predicate_loss_weight: A factor on the predicate loss.
+        object_loss_weight: A factor on the object loss.
     """
 
     max_pairs = 65_536  # they attend to each other

@@ -74,9 +74,14 @@ def _load_body(resnet: nn.Module, path: Path) -> None:
 class DT2(RelationHead):
     """Runs a ResNet on a crop of each box, and classifies a pair from its two crops, labels and geometry.
 
-    `body` is a ResNet of timm's. It starts from BODY_WEIGHTS, or from ImageNet's if MODEL.WEIGHT is catalog://. Its
-    stem and first two stages train only with `train_early_stages`, and `train_trunk` False leaves just the two copies
-    of its last stage. With `train_batch_norm`, the stages that train normalise over up to 64 crops at a time.
+    Args:
+        body: The name of a ResNet in timm. It starts from BODY_WEIGHTS, or from ImageNet's if MODEL.WEIGHT is
+            catalog://.
+        crop_size: The side of the square to which each crop is resized, in pixels.
+        train_trunk: Train the ResNet before its last stage too. The copies of the last stage are trained either way.
+        train_early_stages: With `train_trunk`, also train the stem and the first two stages.
+        train_batch_norm: The stages that train normalise over up to 64 crops at a time. Otherwise they keep their
+            stored statistics.
     """
 
     scores_each_pair_alone = True

@@ -54,8 +54,12 @@ def node_priority_losses(logits: Tensor, objects: Objects, related: Tensor, mu: 
 class GPSNet(GraphHead):
     """Updates each object from its neighbours, with an attention that knows the direction of each pair.
 
-    `node_priority` is the mu of the paper's object loss (4 there, 5 in its code); 0 keeps cross-entropy.
-    `softened_prior` adds the log-softmax of FREQ's probabilities, gated by the pair, in place of FREQ.
+    Args:
+        graph_hidden_dim: The width of the attention and of the messages.
+        graph_iteration_num: Steps of message passing.
+        node_priority: The mu of the paper's object loss, which is 4 there and 5 in its code. 0 keeps cross-entropy. It
+            needs `classify_objects`.
+        softened_prior: In place of FREQ, add the log-softmax of its probabilities, gated by the pair.
     """
 
     output_layers = ("joint.", "classifier.")

@@ -137,11 +137,14 @@ class GraphConvolution(nn.Module):
 class GraphRCNN(GraphHead):
     """Runs an attentional graph convolution on the features of objects and pairs, and another on their logits.
 
-    `proposed_pairs` turns on the relation proposal network: only that many pairs of an image pass messages, and
-    at test time the others rank last. 0 keeps all, as PySGG does.
-
-    The `unrectified` form has no ReLU before the score maps and no bias on the queries. It also updates every node,
-    and links two objects once for each of their pairs.
+    Args:
+        graph_hidden_dim: The width of the object and pair features in the graph. It must be a multiple of 4.
+        feature_update_step: Steps of the graph convolution on the features.
+        scores_update_step: Steps of the graph convolution on the logits.
+        proposed_pairs: Above 0, a relation proposal network chooses this many pairs of an image to pass messages, and
+            in a test the others rank last. 0 keeps all, as PySGG does.
+        form: `pysgg` computes what PySGG does. `unrectified` has no ReLU before the score maps and no bias on the
+            queries. It also updates every node, and links two objects once for each of their pairs.
     """
 
     def __init__(

@@ -14,10 +14,13 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("IMPPredictor", title="IMP+", subtree="IMP")
 class IterativeMessagePassing(RelationHead):
-    """Objects and pairs each have a GRU, and exchange gated messages `steps` times.
+    """Objects and pairs each have a GRU, and exchange gated messages.
 
-    `feature_lr_factor` slows the two feature extractors, as Scene-Graph-Benchmark does for this head alone. Their
-    encoder of the box masks has `mask_lr_factor` instead.
+    Args:
+        steps: Steps of message passing.
+        feature_lr_factor: A factor on the learning rate of the object and union feature extractors.
+            Scene-Graph-Benchmark slows them for this head alone.
+        mask_lr_factor: The factor for the union extractor's encoder of the box masks, in place of `feature_lr_factor`.
     """
 
     uses_frequency = False

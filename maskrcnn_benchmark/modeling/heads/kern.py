@@ -112,9 +112,14 @@ class RelationGraph(nn.Module):
 class KERN(RelationHead):
     """Classifies objects and pairs with gated graph networks, whose edges are counted on the training set.
 
-    Without `statistics_prior_knowledge` all edges weigh the same. The paper adds no FREQ: PREDICT_USE_BIAS False.
-    `prior_labels` are the object labels by which training looks a pair's edges up. `mlp_lr_factor` slows fc6 and fc7 of
-    the two feature extractors.
+    The paper adds no FREQ: PREDICT_USE_BIAS False.
+
+    Args:
+        graph_hidden_dim: The width of a node's state.
+        message_passing_step: Steps of message passing in each graph network.
+        statistics_prior_knowledge: Weigh the edges by the training counts. Otherwise all weigh the same.
+        prior_labels: The object labels by which training looks up a pair's edges. A test uses the predicted ones.
+        mlp_lr_factor: A factor on the learning rate of fc6 and fc7 in the object and union feature extractors.
     """
 
     scores_each_pair_alone = True

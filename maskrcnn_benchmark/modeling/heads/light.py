@@ -30,8 +30,11 @@ class Light(RelationHead):
     """Scores a predicate by the product of the pair's feature with a map of the predicate's name vector.
 
     If the perception has features, each object's is added to its name. In SGDet it also learns to correct the
-    detector's confidence, from the class and the box. With `check_geometry`, the boxes decide at test time
-    where a predicate such as "left of" or "bigger than" can hold.
+    detector's confidence, from the class and the box.
+
+    Args:
+        hidden_dim: The width of the object and pair features.
+        check_geometry: In a test, let the boxes decide where a predicate such as "left of" or "bigger than" can hold.
     """
 
     inference_options = ("check_geometry",)

@@ -17,7 +17,13 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("MSDNPredictor", title="MSDN", subtree="MSDN_MODULE")
 class MSDN(GraphHead):
-    """Objects and pairs exchange gated messages for `graph_iteration_num` steps."""
+    """Objects and pairs exchange gated messages.
+
+    Args:
+        graph_hidden_dim: The width of the object and pair features in the graph.
+        graph_iteration_num: Steps of message passing.
+        share_parameters_each_iter: All steps use the same weights.
+    """
 
     classifier_is_linear = True
 

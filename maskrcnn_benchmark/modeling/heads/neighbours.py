@@ -59,7 +59,12 @@ class NeighbourAttention(nn.Module):
 
 @HEADS.register("NeighboursPredictor", title="Neighbours", subtree="NEIGHBOURS")
 class Neighbours(RelationHead):
-    """Reads the class names, the boxes and any object features. It reports the detector's labels, and adds no FREQ."""
+    """Reads the class names, the boxes and any object features. It reports the detector's labels, and adds no FREQ.
+
+    Args:
+        hidden_dim: The width of the object and pair features.
+        num_blocks: Residual blocks in the MLP that classifies a pair.
+    """
 
     uses_frequency = False
     reads_unions = False

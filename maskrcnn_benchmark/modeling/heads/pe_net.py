@@ -74,7 +74,13 @@ def margin_losses(features: Tensor, prototypes: Tensor, predicates: Tensor) -> T
 
 @HEADS.register("PrototypeEmbeddingNetwork", title="PE-Net", subtree="PENET")
 class PrototypeEmbedding(RelationHead):
-    """Embeds pairs and predicates in one space, and classifies a pair by its cosine to each predicate's prototype."""
+    """Embeds pairs and predicates in one space, and classifies a pair by its cosine to each predicate's prototype.
+
+    Args:
+        hidden_dim: The width of the space in which names and appearance are blended. The prototypes are twice as wide.
+        dropout_rate: The dropout rate where appearance enters that space, in the blends, and before the last
+            projection.
+    """
 
     scores_each_pair_alone = True
     uses_frequency = False

@@ -118,7 +118,15 @@ class Prototypes(nn.Module):
 
 @HEADS.register("REACTPlusPlusPredictor", title="REACT++", subtree="REACT")
 class ReactPlusPlus(RelationHead):
-    """A predicate's logit is the scaled cosine between the pair and its prototype. The detector's labels are final."""
+    """A predicate's logit is the scaled cosine between the pair and its prototype. The detector's labels are final.
+
+    Args:
+        hidden_dim: The width of the pair features and the prototypes. It must be a multiple of 4.
+        scene_dim: The width of the 16 tokens that describe the whole image. It must be a multiple of 4.
+        dropout_rate: The dropout rate of the gated units, and of the attention to the classes and to the image.
+        momentum: The share of a prototype that a step keeps. The rest is the mean of that step's pairs with its
+            predicate.
+    """
 
     scores_each_pair_alone = True
     uses_frequency = False

@@ -70,7 +70,16 @@ def contrastive_loss(affinity: Tensor, predicates: Tensor, sets: Tensor, num_set
 class RelDN(RelationHead):
     """Adds the logits of a visual and a spatial module, and trains them with three contrastive losses.
 
-    The three weights are those of the contrastive losses; 0 turns one off.
+    Each of these compares pairs that share their subject or their object. A weight of 0 turns one off.
+
+    Args:
+        hidden_dim: The width of the visual module's pair feature.
+        margin: By how much the weakest related pair should beat the strongest unrelated one, in the probability of
+            being related.
+        class_agnostic_weight: A factor on the loss that compares all such pairs.
+        entity_aware_weight: A factor on the loss that compares those whose other objects are of one class.
+        predicate_aware_weight: A factor on the loss that compares those of one predicate. An unrelated pair counts with
+            its predicted one.
     """
 
     scores_each_pair_alone = True

@@ -15,7 +15,18 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("SGTransformerPredictor", title="SG-Transformer", subtree="SG_TRANSFORMER")
 class SGTransformer(RelationHead):
-    """`obj_layer` blocks of self-attention encode the objects, and in `rel_layer` blocks the pairs attend to them."""
+    """Self-attention encodes the objects, and the pairs then attend to them.
+
+    Args:
+        hidden_dim: The width of the object and pair tokens.
+        obj_layer: Blocks of self-attention that encode the objects.
+        rel_layer: Blocks in which the pairs attend to the objects.
+        num_head: Attention heads in a block.
+        key_dim: The width of one attention head's queries and keys.
+        val_dim: The width of one attention head's values.
+        inner_dim: The hidden width of a block's feed-forward network.
+        dropout_rate: The dropout rate in the attention blocks, and in the encoding of the boxes.
+    """
 
     scores_each_pair_alone = True
     output_layers = ("feature_of_", "classifier.")

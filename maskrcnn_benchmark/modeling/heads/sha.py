@@ -14,7 +14,17 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("SHAPredictor", title="SHA", subtree="SHA")
 class SHA(RelationHead):
-    """`obj_layer` hybrid layers encode the objects to classify them, and `rel_layer` encode them again for pairs."""
+    """Encodes the objects with hybrid layers, in which their appearance and their labels attend to each other.
+
+    Args:
+        obj_layer: Hybrid layers that encode the objects to classify them.
+        rel_layer: Hybrid layers that encode them again for the pairs.
+        num_head: Attention heads in a block.
+        key_dim: The width of one attention head's queries and keys.
+        val_dim: The width of one attention head's values.
+        inner_dim: The hidden width of a block's feed-forward network.
+        dropout_rate: The dropout rate in the attention blocks, and in the encoding of the boxes.
+    """
 
     scores_each_pair_alone = True
     uses_frequency = False  # the release builds the table, and never adds it

@@ -105,9 +105,22 @@ class QuadLayer(nn.Module):
 
 @HEADS.register("SquatPredictor", title="SQUAT", subtree="SQUAT")
 class Squat(RelationHead):
-    """Refines the share `rho` of the pairs, with the share `beta` as keys. A test has shares of its own.
+    """Selects the most promising pairs of an image, and refines them by attention to other pairs and to the objects.
 
-    For the first `pretrain_iters` steps only the selectors train. `edge_features` fusion adds the union feature.
+    Args:
+        num_layers: Attention layers that refine the selected pairs.
+        num_head: Attention heads in a layer. It must divide CONTEXT_POOLING_DIM.
+        inner_dim: The hidden width of a layer's feed-forward network.
+        selector_dim: The hidden width of the selectors, which rank the pairs.
+        dropout_rate: The dropout rate in the attention layers.
+        rho: The share of an image's pairs that are refined, in training and validation.
+        beta: The share of an image's pairs that those attend to, in training and validation.
+        test_rho: What replaces `rho` in a test.
+        test_beta: What replaces `beta` in a test.
+        selector_weight: A factor on the mean of the selectors' losses.
+        pretrain_iters: For this many first steps, only the selectors train.
+        edge_features: `obj_pair` makes a pair's feature from its two objects and their boxes. `fusion` adds the union
+            feature.
     """
 
     max_pairs = 65_536  # they attend to each other

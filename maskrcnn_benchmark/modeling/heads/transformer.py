@@ -15,7 +15,17 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("TransformerPredictor", title="Transformer", subtree="TRANSFORMER")
 class Transformer(RelationHead):
-    """`obj_layer` blocks encode the objects to classify them, and `rel_layer` blocks encode them again for pairs."""
+    """Gives each object a context by self-attention, and classifies a pair from its two contexts and its union.
+
+    Args:
+        obj_layer: Attention blocks that encode the objects to classify them.
+        rel_layer: Attention blocks that encode them again for the pairs.
+        num_head: Attention heads in a block.
+        key_dim: The width of one attention head's queries and keys.
+        val_dim: The width of one attention head's values.
+        inner_dim: The hidden width of a block's feed-forward network.
+        dropout_rate: The dropout rate in the attention blocks, and in the encoding of the boxes.
+    """
 
     scores_each_pair_alone = True
     output_layers = ("product.joint.", "classifier.", "role_classifier.")

@@ -12,9 +12,10 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 class VCTree(RelationHead):
     """MOTIFS with tree LSTMs, over a tree of the objects that is grown from learned scores.
 
-    The tree's table of class pairs starts from FREQ's log-probabilities: their mean or their sum over the predicates,
-    as `class_prior` says. Scene-Graph-Benchmark's sum is near -690 on VG150. That saturates the edge scorer, which then
-    hardly learns.
+    Args:
+        class_prior: The tree's table of class pairs starts from FREQ's log-probabilities: their mean or their sum over
+            the predicates. Scene-Graph-Benchmark's sum is near -690 on VG150. That saturates the edge scorer, which
+            then hardly learns.
     """
 
     scores_each_pair_alone = True

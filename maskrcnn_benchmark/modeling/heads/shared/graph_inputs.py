@@ -66,8 +66,11 @@ class GraphInputs(nn.Module):
 class GraphHead(RelationHead):
     """A head that passes messages between nodes (objects) and edges (pairs).
 
-    It reports the detector's labels, unless `classify_objects` adds a classifier of its last nodes and a loss.
-    FREQ is then looked up by that classifier's labels or by the detector's, as `frequency_labels` says.
+    Args:
+        classify_objects: Classify the objects from their last features in the graph, with a loss. Otherwise the
+            detector's labels stand. It has no effect in PredCls.
+        frequency_labels: With `classify_objects`, whose labels FREQ is looked up by: that classifier's (`refined`) or
+            the detector's.
     """
 
     embeds_labels = False

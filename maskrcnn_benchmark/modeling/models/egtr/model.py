@@ -36,6 +36,39 @@ class EGTR(Model):
 
     The DETR is MODEL.HUB_DETECTOR.NAME. If that is empty, it is a new Deformable DETR, which the options from
     `backbone` to `dropout` describe.
+
+    Args:
+        backbone: The name of a backbone in timm.
+        imagenet: Start the backbone from its ImageNet weights.
+        strides: The strides of the feature levels. They rise through some of the backbone's, and may then double.
+        queries: The number of object queries, and so of an image's objects.
+        width: The width of the encoder and the decoder. It must be a multiple of 32.
+        encoder_layers: Layers of the encoder.
+        decoder_layers: Layers of the decoder.
+        dropout: The dropout rate in both.
+        frequency: The bias that the training counts of two classes add to the logits. The published `log_count` rules
+            out a predicate that two related classes never had. `log_softmax` first turns the counts into a softmax over
+            the predicates.
+        freeze: How much of the detector is not trained. Each choice includes those before it, and `stem` includes the
+            first stage.
+        detector_lr_factor: A factor on the detector's learning rate.
+        backbone_lr_factor: The factor for the backbone, the reference points and the sampling offsets, in place of
+            `detector_lr_factor`.
+        recompute: Save memory by running the detector again in the backward pass, one image at a time.
+        auxiliary_losses: Give every decoder layer the detection losses, and not only the last. It needs a Deformable
+            DETR.
+        relation_weight: A factor on the loss of the predicates.
+        connectivity_weight: A factor on the loss of whether two objects are related at all. If both factors are 0, the
+            detector alone is trained.
+        smoothing: The paper's alpha. A relation's target is lowered while its objects are badly detected, and a larger
+            alpha lowers it more.
+        negatives: For each true relation, how many of the highest wrong logits between matched queries get a loss. 0
+            takes all.
+        non_matching: The same for the pairs in which a query matches no true object.
+        draw_non_matching: Draw those at random, in place of taking the highest.
+        object_scores: An object's confidence. The published `softmax` scores even an empty query well. `sigmoid` is the
+            detector's own confidence.
+        clip_boxes: Boxes end at the image's edge. The published recipe does not clip.
     """
 
     tasks = (Task.SGDET,)
