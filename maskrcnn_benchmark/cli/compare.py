@@ -15,7 +15,7 @@ from maskrcnn_benchmark.cli.arguments import add_matching_argument, add_moved_da
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", type=Path, metavar="A", help="the baseline")
-    parser.add_argument("b", type=Path, metavar="B")
+    parser.add_argument("b", type=Path, metavar="B", help="the method to compare with it")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also save the gaps as JSON")
     parser.add_argument("--test-set", metavar="NAME", help="for runs with several: a folder's name under inference/")
     add_moved_data_arguments(parser)

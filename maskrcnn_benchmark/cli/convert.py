@@ -40,7 +40,7 @@ _MOST_FREQUENT = (150, 50)  # classes and predicates, as in VG150
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("format", choices=_FORMATS, help="json is ours")
+    parser.add_argument("format", choices=_FORMATS, help="of the annotations; json is ours")
     parser.add_argument("file", type=Path, metavar="FILE", help="the annotations")
     parser.add_argument("--output", required=True, type=Path, metavar="PATH", help="a file; with --split, a folder")
     parser.add_argument("--images", type=Path, metavar="DIR", help="searched with its subfolders")

@@ -13,8 +13,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--scorer", metavar="NAME", help="the config's if it has an option, otherwise mixture")
     parser.add_argument("--option", metavar="KEY", help="which of its options; by default the first")
-    parser.add_argument("--range", nargs=2, type=float, default=(0, 1), metavar=("LOW", "HIGH"), help="(0 1)")
-    parser.add_argument("--points", type=positive_integer, default=21, metavar="N", help="(%(default)s)")
+    parser.add_argument(
+        "--range",
+        nargs=2,
+        type=float,
+        default=(0, 1),
+        metavar=("LOW", "HIGH"),
+        help="the first and the last value to try (0 1)",
+    )
+    parser.add_argument(
+        "--points", type=positive_integer, default=21, metavar="N", help="how many values to try (%(default)s)"
+    )
     parser.add_argument("--best", default="F@100", metavar="METRIC", help="the goal (%(default)s)")
     parser.add_argument("--min-recall", type=float, default=0, metavar="PERCENT", help="the least R at the goal's K")
 

@@ -12,7 +12,13 @@ _METRICS = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "F@100")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output", type=Path, default=Path("checkpoints/demo"), metavar="DIR", help="(%(default)s)")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("checkpoints/demo"),
+        metavar="DIR",
+        help="the folder for the data, the runs and the report (%(default)s)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

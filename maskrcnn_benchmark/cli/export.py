@@ -12,7 +12,7 @@ from maskrcnn_benchmark.cli.arguments import add_config_arguments, add_model_arg
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("--output", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="the folder to write")
     parser.add_argument("--onnx", action="store_true", help="also write graphs for ONNX Runtime")
     add_config_arguments(parser, required=False)
 

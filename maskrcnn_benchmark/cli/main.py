@@ -7,28 +7,42 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from types import ModuleType
 from typing import Any, TextIO
 
 from maskrcnn_benchmark import __version__
 from maskrcnn_benchmark.common.console import ForgivingStream
 from maskrcnn_benchmark.common.errors import InputError, Interrupted, printable
 
-COMMANDS = {
-    "demo": "draw a small data set, then train with cross-entropy and with SCR",
-    "train": "train a model, or resume its training, then test it",
-    "test": "test a checkpoint",
-    "score": "compute the metrics of a predictions file from any model",
-    "predict": "write and draw the scene graphs of photographs, of videos or of a data set",
-    "export": "write a model as a slim folder to share, and as ONNX graphs",
-    "convert": "convert COCO, VRD, Open Images, GQA-200, PSG or Visual Genome annotations to our JSON",
-    "check-data": "list the problems and the counts of data sets, or all that a run lacks",
-    "compare": "say whether the gap between two methods is chance",
-    "report": "compare runs, as tables and as one HTML page",
-    "sweep": "train a grid of settings and seeds, and tabulate the results",
-    "curve": "trace recall against mean recall, and choose a scorer's value on validation",
-    "list": "print every kind of model, head, loss, sampler, scorer, staged method, perception and logger",
-    "table": "print a table of the paper, with your figures beside it, or train its rows",
+COMMANDS_BY_JOB = {
+    "Get started": {
+        "demo": "draw a small data set, then train with cross-entropy and with SCR",
+    },
+    "Get scene graphs from a model": {
+        "predict": "write and draw the scene graphs of photographs, of videos or of a data set",
+        "export": "write a model as a slim folder to share, and as ONNX graphs",
+    },
+    "Prepare data": {
+        "convert": "convert COCO, VRD, Open Images, GQA-200, PSG or Visual Genome annotations to our JSON",
+        "check-data": "list the problems and the counts of data sets, or all that a run lacks",
+    },
+    "Train": {
+        "train": "train a model, or resume its training, then test it",
+        "sweep": "train a grid of settings and seeds, and tabulate the results",
+        "list": "print every kind of model, head, loss, sampler, scorer, staged method, perception and logger",
+    },
+    "Evaluate": {
+        "test": "test a checkpoint",
+        "score": "compute the metrics of a predictions file from any model",
+        "curve": "trace recall against mean recall, and choose a scorer's value on validation",
+    },
+    "Compare results": {
+        "compare": "say whether the gap between two methods is chance",
+        "report": "compare runs, as tables and as one HTML page",
+        "table": "print a table of the paper, with your figures beside it, or train its rows",
+    },
 }
+COMMANDS = [name for commands in COMMANDS_BY_JOB.values() for name in commands]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,16 +63,10 @@ def _run(argv: list[str]) -> int:
     if argv and argv[0].startswith("--local"):  # torch.distributed.launch puts --local-rank before the command
         launcher_flags.append(argv.pop(0))
     name = _main_parser().parse_args(argv[:1] or ["--help"]).command
-
-    command = importlib.import_module(f"maskrcnn_benchmark.cli.{name.replace('-', '_')}")
-    parser = argparse.ArgumentParser(
-        f"sgg {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    command.add_arguments(parser)
-    arguments = parser.parse_intermixed_args([*launcher_flags, *argv[1:]])
+    arguments = command_parser(name).parse_intermixed_args([*launcher_flags, *argv[1:]])
     try:
         with _console_log():
-            command.run(arguments)
+            _module_of(name).run(arguments)
     except InputError as error:
         return _fail(f"error: {error}", 1)
     except OSError as error:  # a full disk, a folder that cannot be made
@@ -72,17 +80,35 @@ def _run(argv: list[str]) -> int:
     return 0
 
 
+def command_parser(name: str) -> argparse.ArgumentParser:
+    """The parser of the words after the command's name."""
+    command = _module_of(name)
+    parser = argparse.ArgumentParser(
+        f"sgg {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    command.add_arguments(parser)
+    return parser
+
+
+def _module_of(name: str) -> ModuleType:
+    return importlib.import_module(f"maskrcnn_benchmark.cli.{name.replace('-', '_')}")
+
+
 def _main_parser() -> argparse.ArgumentParser:
     """The parser of the first word, which names the command."""
-    listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
+    lines = ["Scene graph generation."]
+    for job, commands in COMMANDS_BY_JOB.items():
+        lines += ["", f"{job}:"]
+        lines += [f"  {name:12}{summary}" for name, summary in commands.items()]
     parser = argparse.ArgumentParser(
         "sgg",
-        description=f"Scene graph generation.\n\ncommands:\n{listing}",
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description="\n".join(lines),
         epilog="`sgg COMMAND --help` gives its options and an example.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     return parser
 
 

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="an image, a video, a folder with its subfolders, or a JSON file",
     )
-    parser.add_argument("--output", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="the folder for the graphs")
     add_model_arguments(parser)
     parser.add_argument(
         "--min-score",
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top-k", type=positive_integer, default=100, metavar="N", help="pairs per image (100)")
     parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="most relations drawn (20)")
     parser.add_argument("--fps", type=positive_number, default=1.0, metavar="N", help="frames per second of video (1)")
-    parser.add_argument("--no-pictures", action="store_true", help="each takes about 0.1 s")
+    parser.add_argument("--no-pictures", action="store_true", help="draw nothing; a picture takes about 0.1 s")
     parser.add_argument("--all-triplets", action="store_true", help="list all ranked pairs in triplets.csv")
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     parser.add_argument("--masks", action="store_true", help="add a mask to each box, with SAM; slow on a CPU")

@@ -15,9 +15,14 @@ from maskrcnn_benchmark.common.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run, a folder of runs, or a metrics file")
-    parser.add_argument("--output", type=Path, default=Path("report"), metavar="DIR", help="(%(default)s)")
     parser.add_argument(
-        "--format", choices=("terminal", "markdown", "latex", "csv"), default="terminal", help="printed"
+        "--output", type=Path, default=Path("report"), metavar="DIR", help="the report's folder (%(default)s)"
+    )
+    parser.add_argument(
+        "--format",
+        choices=("terminal", "markdown", "latex", "csv"),
+        default="terminal",
+        help="of the printed tables (%(default)s)",
     )
     parser.add_argument("--no-page", action="store_true", help="only print the tables")
     parser.add_argument("--baseline", metavar="ROW", help="the name or path of the row to compare with (the first)")

@@ -25,7 +25,13 @@ _WIDEST_VECTOR = 8192  # an encoder's vectors are padded or cut to this
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ground-truth", required=True, metavar="FILE", help="a data set JSON, or a catalogue name")
     parser.add_argument("--predictions", required=True, type=Path, metavar="FILE", help="JSON, JSON Lines, CSV or h5")
-    parser.add_argument("--task", required=True, type=str.lower, choices=("predcls", "sgcls", "sgdet", "detection"))
+    parser.add_argument(
+        "--task",
+        required=True,
+        type=str.lower,
+        choices=("predcls", "sgcls", "sgdet", "detection"),
+        help="the task that was predicted",
+    )
     parser.add_argument("--protocol", choices=("vg", "open_images"), help="vg, unless the name is Open Images'")
     add_matching_argument(parser)
     objects = parser.add_mutually_exclusive_group()
@@ -46,7 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     words.add_argument(
         "--box-scale", type=_scale, metavar="N", help="pixels, or the number for the image's whole width and height"
     )
-    words.add_argument("--box-order", type=str.lower, choices=("xyxy", "yxyx", "xywh", "cxcywh"), help="(xyxy)")
+    words.add_argument(
+        "--box-order", type=str.lower, choices=("xyxy", "yxyx", "xywh", "cxcywh"), help="of a box's four numbers (xyxy)"
+    )
 
 
 def _scale(text: str) -> float:

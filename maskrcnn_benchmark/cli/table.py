@@ -20,9 +20,15 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("number", type=int, choices=range(1, 6))
+    parser.add_argument("number", type=int, choices=range(1, 6), help="the table's number in the paper")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="with --train, for every run")
-    parser.add_argument("--runs", type=Path, default=Path("checkpoints/paper"), metavar="DIR", help="(%(default)s)")
+    parser.add_argument(
+        "--runs",
+        type=Path,
+        default=Path("checkpoints/paper"),
+        metavar="DIR",
+        help="the folder that holds the runs (%(default)s)",
+    )
     parser.add_argument("--list", action="store_true", help="print the table's configs under configs/paper instead")
     parser.add_argument("--train", action="store_true", help="train or resume each row that is not finished")
     parser.add_argument("--rows", default="", metavar="REGEX", help="train only the rows of --list that match")

@@ -21,7 +21,7 @@ def paragraphs_about(entry: Entry[Any]) -> list[str]:
 
 def option_descriptions(entry: Entry[Any]) -> dict[str, str]:
     """By config key; empty for an option that neither the class nor a base class describes."""
-    by_argument = {}
+    by_argument: dict[str, str] = {}
     for cls in reversed(entry.part.__mro__):
         for section in _ARGS_SECTION.findall(_docstring(cls)):
             by_argument |= dict(_ARGUMENT.findall(textwrap.dedent(section)))

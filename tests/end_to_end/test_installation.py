@@ -69,6 +69,13 @@ def test_the_demo_shows_the_papers_claim(installed, tmp_path):
     assert "MOTIFS + SCR" in (tmp_path / "my demo/report.html").read_text(encoding="utf-8")
 
 
+def test_the_help_groups_every_command_by_job():
+    printed = launch("-m", "maskrcnn_benchmark", "--help").stdout
+    assert "\n\nPrepare data:\n  convert " in printed
+    modules = {path.stem.replace("_", "-") for path in (REPOSITORY / "maskrcnn_benchmark/cli").glob("[a-z]*.py")}
+    assert sorted(re.findall(r"^  (\w\S*) ", printed, re.M)) == sorted(modules - {"main", "arguments"})
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example_and_does_not_load_torch(command):
     result = subprocess.run(
