@@ -58,8 +58,10 @@ class Experiment:
     """A config's data and model in this process. It writes no file unless it is asked to.
 
     `overrides` are config values by dotted key. With `weights` it opens a trained model, as `sgg test` does, and takes
-    no steps. A `split` is "train", "val" or "test", or the name or path of any data set.
+    no steps. A `split` is "train", "val" or "test", or the name or path of any data set. docs/notebook.md has examples.
     """
+
+    cfg: CfgNode  # the config
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class Experiment:
 
     @property
     def loss(self) -> RelationLoss:
+        """The predicate loss of a two-stage model that is being trained."""
         self._state()
         objective = self._two_stage().objective
         assert objective is not None
@@ -100,10 +103,12 @@ class Experiment:
 
     @property
     def stats(self) -> DatasetStats:
+        """The names, and the counts of the training set."""
         return self._model.spec.stats
 
     @property
     def steps_done(self) -> int:
+        """The number of steps taken so far."""
         return self._state().step
 
     def batch(self, number: int = 0, split: str = "train") -> Batch:

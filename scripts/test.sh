@@ -11,4 +11,5 @@ if [ "${1:-}" = --quick ]; then
 fi
 mypy
 lint-imports
+sphinx-build -W --fresh-env --quiet docs build/site
 pytest --numprocesses 2 --dist loadgroup "$@"

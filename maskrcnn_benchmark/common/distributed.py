@@ -65,5 +65,8 @@ def global_ratio(total: Tensor, count: Tensor | float) -> Tensor:
 
 
 def global_mean(values: Tensor) -> Tensor:
-    """As `global_ratio`, for the mean of all processes' values."""
+    """The mean of all processes' values, for an auxiliary loss.
+
+    Each process gets its part, scaled so that the average over the processes is that mean.
+    """
     return global_ratio(values.float().sum(), values.numel())

@@ -20,14 +20,14 @@ PLUGIN_MODULE = "sgg_plugin_"  # how the module of a file in PLUGINS is named, a
 class Between:
     """The range of an option, ends included: `Annotated[float, Between(0, 1)]`."""
 
-    low: float
-    high: float = float("inf")
+    low: float  # the least value
+    high: float = float("inf")  # the greatest
 
 
-Count = Annotated[int, Between(1)]
-NonNegative = Annotated[float, Between(0)]
-Positive = Annotated[float, Between(1e-6)]
-Share = Annotated[float, Between(0, 1)]
+Count = Annotated[int, Between(1)]  # a whole number from 1
+NonNegative = Annotated[float, Between(0)]  # a number from 0
+Positive = Annotated[float, Between(1e-6)]  # a number above 0
+Share = Annotated[float, Between(0, 1)]  # a number from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Setup:
     task: str  # a Task: "predcls", "sgcls" or "sgdet"
     fusion: str  # "sum" or "smoothed"
     has_frequency: bool  # the model has a FREQ table
-    has_pixels: bool
+    has_pixels: bool  # the model reads images
     head: Any  # its class
     loss: Any = None  # its class; None in a test without its plug-in
 
@@ -53,7 +53,10 @@ class Configurable:
 
     @classmethod
     def check(cls, setup: Setup, options: Mapping[str, Any]) -> None:
-        """Raise InputError if the part cannot work in `setup` with `options`, which are by argument name."""
+        """Raise InputError if the part cannot work in `setup` with `options`, which are by argument name.
+
+        It is called for each part of a two-stage model when the config loads.
+        """
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,11 @@ def _is_ours(part: type) -> bool:
 
 
 class Registry(Generic[T]):
-    """The parts of one kind, by name. The modules of `package` are imported when it is first asked for one."""
+    """The parts of one kind, by name. The built-in ones are imported when it is first asked for one."""
 
     def __init__(self, kind: str, base: type, package: str):
         self.kind = kind
-        self._base = base
+        self.base = base
         self._package = package
         self._entries: dict[str, Entry[T]] = {}
         self._discovered = False
@@ -117,14 +120,16 @@ class Registry(Generic[T]):
     ) -> Callable[[Class], Class]:
         """A class decorator that adds a part under `name`.
 
-        `title` is for tables. `subtree` is the name in capitals unless given; `keys` renames arguments' keys.
+        `title` is its name in tables. Its keyword-only arguments become config keys under `subtree`, by default the
+        name in capitals. `keys` renames some, as in `{"lam": "LAMBDA"}`. An argument's annotation gives its range, or
+        as a `Literal` its choices. The class's docstring may describe it under `Args:`, for `sgg list` to show.
         """
 
         def add(part: Class) -> Class:
             if not _is_ours(part):
                 self._discover()  # so that a clash with one of ours is reported here
-            if self._base not in part.__mro__:
-                raise InputError(f"the {self.kind} {name!r} must be a subclass of {self._base.__name__}")
+            if self.base not in part.__mro__:
+                raise InputError(f"the {self.kind} {name!r} must be a subclass of {self.base.__name__}")
             entry: Entry[T] = Entry(name, part, title or name, subtree or name.upper(), _options(part, keys or {}))
             others = {other.name: other for other in self._entries.values() if not _is_redefined(other, entry)}
             if name in others or any(entry.subtree == other.subtree for other in others.values()):

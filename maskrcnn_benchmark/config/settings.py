@@ -33,7 +33,7 @@ class OptimiserSettings:
 
 @dataclass(frozen=True)
 class ScheduleSettings:
-    """The keys of SOLVER and SOLVER.SCHEDULE that shape the learning rate. docs/config.md explains each."""
+    """The keys of SOLVER and SOLVER.SCHEDULE that shape the learning rate. defaults.yaml explains each."""
 
     type: str
     max_steps: int

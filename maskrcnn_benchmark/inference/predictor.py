@@ -76,7 +76,11 @@ class Predictor:
 
     Without `weights` it is the ready model. `overrides` are config values by dotted key. `classes` and `predicates` are
     the names to predict: some of the model's, or for the ready model any. A call's own replace them for that call.
+    docs/applications.md has examples.
     """
+
+    vocabulary: Vocabulary  # the names that it predicts
+    task: Task  # the task that it was trained for
 
     def __init__(
         self,
@@ -129,8 +133,10 @@ class Predictor:
     ) -> NamedGraph | list[NamedGraph]:
         """The graph of an image: a file (its path, its bytes or open), a PIL image, a [H, W, 3] array or a tensor.
 
-        `boxes` are [x1, y1, x2, y2] in the image as a viewer shows it, and `labels` their class names, which only an
-        SGCls model can do without. Given labels are kept. `scores` are their confidences, 1 by default.
+        `boxes` is [N, 4]: x1, y1, x2, y2 in the image as a viewer shows it. `labels` are their N class names, which
+        only an SGCls model can do without. Given labels are kept. `scores` are their confidences, 1 by default.
+
+        The graph has the `top_k` best pairs, cut as by its `above(min_score)`. `features` adds the feature arrays.
 
         A list of images, or a batch in one array or tensor, gives a list of graphs. `boxes`, `labels` and `scores` then
         have an entry for each image.
@@ -206,7 +212,7 @@ class Predictor:
     ) -> TrackedVideo:
         """As `video`, but with the likely graphs that `sgg predict` shows, whose objects keep their ids.
 
-        The result also has the video's `events()`.
+        The result's `events()` are the rows of events.csv. See docs/video.md.
         """
         check_fps(fps)
         frames = read_frames(Path(path).expanduser(), fps)
@@ -222,9 +228,10 @@ class Predictor:
         *,
         min_score: float | None = None,
     ) -> Image.Image | None:
-        """The picture that `sgg predict` makes. With a `path` it is saved instead, in the format of the extension.
+        """The picture that `sgg predict` makes. With a `path` it is saved instead, as PNG, JPEG, PDF or SVG.
 
-        It replaces only an earlier picture of its own, and so never the photograph.
+        It shows at most so many `relations` of the likely graph; `min_score=0` also draws unlikely ones. It replaces
+        only an earlier picture of its own, and so never the photograph.
         """
         # matplotlib is slow to import, and many programs never draw.
         from maskrcnn_benchmark.drawing.figures import as_picture, is_our_figure, save_figure

@@ -20,7 +20,7 @@ class LoggedRun:
 
 
 class Logger(Configurable):
-    """Only the first process has one. If it raises, training goes on without it.
+    """Keeps the curves of training. Only the first process has one. If it raises, training goes on without it.
 
     Its constructor takes a LoggedRun, then its options as keyword-only arguments, which become its config keys.
     """

@@ -15,7 +15,7 @@ from maskrcnn_benchmark.structures.vocabulary import Vocabulary, check_names_kno
 
 
 class Task(StrEnum):
-    """What a model is given, and so what it must predict."""
+    """What a model is given, and so what it must predict. Each equals its string, such as "predcls"."""
 
     PREDCLS = "predcls"  # boxes and labels are given
     SGCLS = "sgcls"  # boxes are given

@@ -61,13 +61,13 @@ class Sample:
 class Batch:
     """The images that one process works on in one step."""
 
-    samples: tuple[Sample, ...]  # B of them
+    samples: tuple[Sample, ...]  # one for each of the B images
     step: int = 1  # in training, counted from 1
     global_size: int = 0  # in training, what `num_images` gives
 
     @property
     def num_images(self) -> int:
-        """Of all processes together."""
+        """The number of images of all processes together."""
         return self.global_size or len(self.samples)
 
     @property

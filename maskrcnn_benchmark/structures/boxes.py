@@ -53,7 +53,7 @@ def intersection(a: Array, b: Array) -> Array:
 
 
 def iou(a: Array, b: Array) -> Array:
-    """[...] intersection over union."""
+    """[...] the intersection over union of [..., 4] boxes, row by row."""
     overlap = intersection(a, b)
     union = area(a) + area(b) - overlap
     # Regression can cross a box's corners; two such boxes have no area and overlap by 0.

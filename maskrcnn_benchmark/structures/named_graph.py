@@ -29,7 +29,7 @@ class SceneObject:
 
 @dataclass(frozen=True)
 class Relation:
-    """An edge of a scene graph, from its subject to its object."""
+    """An edge of a scene graph, from its subject to its object. See docs/predicting.md#what-a-score-means."""
 
     subject: int  # a position in the graph's objects
     predicate: str  # its name
@@ -46,13 +46,15 @@ class NamedGraph:
     height: int  # of the image, in pixels
     objects: tuple[SceneObject, ...]  # N of them
     relations: tuple[Relation, ...]  # P of them, best first
-    # On request. Row i belongs to object i, or to relation i.
-    object_features: np.ndarray | None = field(default=None, repr=False, compare=False)  # [N, D]
-    pair_features: np.ndarray | None = field(default=None, repr=False, compare=False)  # [P, D]
-    # What `likely` chooses by. Row i belongs to relation i, and the columns to `predicates`.
-    predicate_scores: np.ndarray | None = field(default=None, repr=False, compare=False)  # [P, R - 1]
-    predicates: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    calibration: Calibration | None = field(default=UNCALIBRATED, repr=False, compare=False)  # None in a likely graph
+    # [N, D] a row for each object, with `features=True`
+    object_features: np.ndarray | None = field(default=None, repr=False, compare=False)
+    # [P, D] a row for each relation, with `features=True`
+    pair_features: np.ndarray | None = field(default=None, repr=False, compare=False)
+    # [P, R - 1] each relation's scores for all `predicates`, which `likely` chooses by
+    predicate_scores: np.ndarray | None = field(default=None, repr=False, compare=False)
+    predicates: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the names of those columns
+    # The model's, with which `likely` calibrates the scores. None in a likely graph
+    calibration: Calibration | None = field(default=UNCALIBRATED, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # A graph that was made by hand has no ids yet.
@@ -94,6 +96,7 @@ class NamedGraph:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "NamedGraph":
+        """The graph that `to_dict` has written."""
         objects = tuple(SceneObject(**entry | {"box": tuple(entry["box"])}) for entry in content["objects"])
         relations = tuple(Relation(**entry) for entry in content["relations"])
         graph = cls(content["width"], content["height"], objects, relations)
@@ -110,7 +113,7 @@ class NamedGraph:
         """The graph that a person would want to read, with calibrated scores. Pictures and tables show this one.
 
         It has the pairs that are probably related, the most prominent first, and the confident objects. `min_score`
-        replaces the model's own thresholds.
+        replaces the model's own thresholds. See docs/predicting.md#the-likely-graph.
         """
         return likely_graph(self, min_score)
 
@@ -159,7 +162,7 @@ class NamedGraph:
         return [(names[edge.subject], edge.predicate, names[edge.object], edge.score) for edge in self.relations]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, ready for JSON. It leaves out the features."""
+        """Plain data, ready for JSON. It leaves out the features. That of a likely graph is much smaller."""
         objects = [asdict(node) | {"box": list(node.box)} for node in self.objects]
         relations = [asdict(edge) for edge in self.relations]
         content = {"width": self.width, "height": self.height, "objects": objects, "relations": relations}
@@ -174,7 +177,11 @@ class NamedGraph:
         }
 
     def to_networkx(self) -> "networkx.MultiDiGraph[int]":
-        """A node is an object's id. All attributes are numbers or text, so that it can be saved as GraphML."""
+        """A networkx `MultiDiGraph` that can be saved as GraphML, since all its attributes are numbers or text.
+
+        A node is an object's id, with `name`, `label`, `score`, `x1`, `y1`, `x2` and `y2`. An edge has `predicate`,
+        `score` and `predicate_score`.
+        """
         import networkx
 
         graph: networkx.MultiDiGraph[int] = networkx.MultiDiGraph(width=self.width, height=self.height)

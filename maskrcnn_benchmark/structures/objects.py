@@ -31,12 +31,12 @@ class Segments:
         return max(1, *self.counts)
 
     def pad(self, rows: Tensor, value: float = 0) -> Tensor:
-        """[K, ...] to [B, L, ...]."""
+        """[K, ...] to [B, L, ...]: each image's rows, filled up with `value`."""
         padded = rows.new_full((len(self.counts) * self.width, *rows.shape[1:]), value)
         return padded.index_copy(0, self.image * self.width + self.slot, rows).unflatten(0, (-1, self.width))
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """[B, L, ...] to [K, ...]."""
+        """[B, L, ...] to [K, ...]: the reverse of `pad`."""
         return padded.flatten(0, 1).index_select(0, self.image * self.width + self.slot)
 
     def mask(self) -> Tensor:
@@ -51,7 +51,7 @@ class Objects:
     segments: Segments  # the image of each object
     boxes: Tensor  # [N, 4] float32, in the resized image
     image_sizes: Tensor  # [N, 2] width and height of each object's image
-    logits: Tensor  # [N, C] the detector's; +-1000 in PredCls
+    logits: Tensor  # [N, C] the detector's. They are +-1000 in PredCls, so take their softmax
     labels: Tensor  # [N] the detector's; the given ones in PredCls
     scores: Tensor  # [N] confidence in those labels
     class_boxes: Tensor | None = None  # [N, C, 4] in SGDet: the box regressed for each class
@@ -75,9 +75,9 @@ class Pairs:
     """The ordered pairs of objects, over a batch, for which a head predicts predicates."""
 
     segments: Segments  # the image of each pair
-    subjects: Tensor  # [P] rows of Objects
-    objects: Tensor  # [P] rows of Objects
-    targets: Tensor | None = None  # [P] in training: predicates; 0 for background, or IGNORED
+    subjects: Tensor  # [P] each pair's subject, as a row of Objects
+    objects: Tensor  # [P] each pair's object, likewise
+    targets: Tensor | None = None  # [P] in training: predicates; 0 for background, or IGNORED, which is -1
     supervised: Tensor | None = None  # [K] in training: the K rows that are not IGNORED
     related: Tensor | None = None  # [K, 2] in training: all K related pairs of objects, sampled or not
     draws: Tensor | None = None  # [P] in training: uniform numbers that follow from the seed, step and image

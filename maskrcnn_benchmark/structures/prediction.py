@@ -11,22 +11,26 @@ RANKS = (20, 50, 100)  # the K of R@K
 
 @dataclass(frozen=True)
 class Detections:
-    """The objects that a detector found in one image."""
+    """The objects that a detector found in one image. A perception may give them as arrays, tensors or lists."""
 
     boxes: np.ndarray  # [N, 4] x1, y1, x2, y2
-    labels: np.ndarray  # [N] object classes
-    scores: np.ndarray  # [N] confidence in those labels
+    labels: np.ndarray  # [N] object classes, from 1
+    scores: np.ndarray  # [N] confidence in those labels, from 0 to 1
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """One image's predicted objects, and the predicate scores of its pairs."""
+    """One image's predicted objects, and the predicate scores of its pairs.
 
-    boxes: np.ndarray  # [N, 4], in the original image's pixels
-    labels: np.ndarray  # [N] object classes
+    A model's `predict` fills in the first five fields. Its boxes are in the sample's pixels, and given ones keep their
+    order. Its pairs may be in any order. The framework then ranks them, and scales the boxes to the original image.
+    """
+
+    boxes: np.ndarray  # [N, 4] x1, y1, x2, y2
+    labels: np.ndarray  # [N] object classes, from 1
     scores: np.ndarray  # [N] confidence in those labels
-    pairs: np.ndarray  # [P, 2] subject row, object row; best first
-    predicate_scores: np.ndarray  # [P, R], background first
+    pairs: np.ndarray  # [P, 2] subject row, object row; best first, once ranked
+    predicate_scores: np.ndarray  # [P, R] scores of 0 or more, background first
     is_cut: bool = False  # pairs were dropped from the end of the list
     has_annotated_pairs: bool = False  # although cut, it kept every annotated pair
     object_features: np.ndarray | None = None  # [N, D] on request

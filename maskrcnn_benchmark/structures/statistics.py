@@ -113,7 +113,10 @@ class DatasetStats:
         return counts
 
     def relation_counts(self) -> Tensor:
-        """[C - 1, C - 1, R - 1] counts of all relations, without the backgrounds. FREQ's may need boxes to overlap."""
+        """[C - 1, C - 1, R - 1] counts of all relations, without the backgrounds. Only in training.
+
+        FREQ's counts may be lower, since they may need the boxes to overlap.
+        """
         classes, predicates = self._checked_sizes()
         counts = torch.zeros(classes, classes, predicates)
         if len(self.seen_triplets):
@@ -122,7 +125,7 @@ class DatasetStats:
         return counts[1:, 1:, 1:].contiguous()
 
     def frequency_logits(self) -> Tensor:
-        """[C, C, R] the `frequency_table` in full."""
+        """[C, C, R] the `frequency_table` in full. For a large vocabulary, use that instead."""
         rows, logits = self.frequency_table()
         return logits[rows]
 

@@ -21,7 +21,7 @@ PAGES = [
     REPOSITORY / "README.md",
     REPOSITORY / "CONTRIBUTING.md",
     REPOSITORY / "CHANGELOG.md",
-    *sorted(DOCS.glob("*.md")),
+    *sorted(DOCS.rglob("*.md")),
 ]
 WITH_EXAMPLES = [page for page in PAGES if any(language in ("bash", "python") for language, _ in blocks(page))]
 pytestmark = pytest.mark.xdist_group("docs")
@@ -124,13 +124,20 @@ def test_the_notebook(reader):
     assert "{'predicates': " in printed and (reader / "val_outputs.h5").is_file()
 
 
-def test_the_reference_of_config_keys_is_current(reader):
+def reference_in(docs):
+    return {page.name: page.read_text(encoding="utf-8") for page in (docs / "reference").iterdir()}
+
+
+def test_the_reference_is_current_and_describes_every_option(tmp_path, monkeypatch):
+    """The script fails at whatever has no description."""
+    monkeypatch.chdir(tmp_path)
     run_page(REPOSITORY / "CONTRIBUTING.md")
-    assert (reader / "docs/config.md").read_text(encoding="utf-8") == (DOCS / "config.md").read_text(encoding="utf-8")
+    assert reference_in(tmp_path / "docs") == reference_in(DOCS), "run scripts/write_reference.py docs/reference"
 
 
 def test_the_api_reference_has_every_public_name_and_field():
-    mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (DOCS / "api.md").read_text(encoding="utf-8")))))
+    text = reference_in(DOCS)["api.md"] + reference_in(DOCS)["plug-in-api.md"]
+    mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`.*?`|^### .*", text, re.M))))
     public = {name: getattr(module, name) for module in (maskrcnn_benchmark, extend) for name in module.__all__}
     containers = [value for value in (*public.values(), Objects, Pairs) if dataclasses.is_dataclass(value)]
     fields = {field.name for container in containers for field in dataclasses.fields(container) if field.init}

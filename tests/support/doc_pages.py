@@ -35,13 +35,9 @@ def run_command(program, *arguments):
         sgg(*arguments)
     elif program == "torchrun":
         launch("-m", "torch.distributed.run", *arguments, cwd=Path.cwd())
-    elif program == "python" and ">" not in arguments:
-        launch(*arguments, cwd=Path.cwd())
     else:
-        script, redirection, output = arguments
-        assert (program, redirection) == ("python", ">")
-        Path(output).parent.mkdir(exist_ok=True)
-        Path(output).write_text(launch(script).stdout, encoding="utf-8")
+        assert program == "python" and ">" not in arguments
+        launch(*arguments, cwd=Path.cwd())
 
 
 if __name__ == "__main__":

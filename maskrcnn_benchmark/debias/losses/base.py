@@ -27,7 +27,7 @@ Edit = Callable[[Tensor], Tensor]  # from features to others of the same shape
 class ClassifierSpec:
     """What a loss's classifier is built from."""
 
-    stats: DatasetStats
+    stats: DatasetStats  # the names, and the counts of the training set
     pair_dim: int  # the width of `output.pair_features`
     options: Mapping[str, Any]  # the loss's, by argument name
     uses_frequency: bool  # PREDICT_USE_BIAS
@@ -35,7 +35,10 @@ class ClassifierSpec:
 
 
 class Classifier(nn.Module):
-    """A loss's own last layer. It is part of the model, and its logits replace the fused ones in training and tests."""
+    """A loss's own last layer. It is part of the model, and its logits replace the fused ones in training and tests.
+
+    Its constructor takes a ClassifierSpec.
+    """
 
     scores_each_pair_alone: ClassVar[bool] = False  # as a head's
 
@@ -55,7 +58,7 @@ class ModelInTraining(Protocol):
     """What a loss may know of the model that it trains."""
 
     module: Any  # an nn.Module with all that is trained: the feature extractors, the head and the fusion
-    head: nn.Module
+    head: nn.Module  # the relation head
     classifier: Classifier | None  # built from the loss's `classifier_class`
     num_steps: int  # SOLVER.MAX_ITER
 
@@ -64,7 +67,11 @@ class ModelInTraining(Protocol):
         """The width of `output.pair_features`."""
 
     def new_teacher(self) -> Any:
-        """A Teacher: a frozen copy of the model as it is now. Keep it as an attribute, so that it is saved."""
+        """A frozen copy of the model as it is now. Keep it as an attribute, so that it is saved.
+
+        `teacher(output, pairs=None)` is its output without dropout, and `teacher.follow(decay)` moves it towards the
+        model.
+        """
 
     def __call__(
         self,
@@ -74,9 +81,10 @@ class ModelInTraining(Protocol):
         edit_objects: Edit | None = None,
         edit_unions: Edit | None = None,
     ) -> RelationOutput:
-        """Run the model again on the objects of `output`, and on its pairs unless others are given.
+        """Call it for a second pass, with new dropout, on the objects of `output` and on its pairs or on others.
 
         The two functions edit the [N, D] object features and the [P, D] union features, if the head reads those.
+        The perception does not run again, and the head's auxiliary losses are not added again.
         """
 
 
@@ -99,7 +107,8 @@ class RelationLoss(nn.Module, Configurable):
     def forward(self, output: RelationOutput, targets: PairTargets) -> Tensor | Mapping[str, Tensor]:
         """The loss, or several by name, which are added up and each logged.
 
-        Each is a mean over this process's pairs. The trainer weighs the processes by their numbers of pairs.
+        Each is a mean over this process's pairs. The trainer weighs the processes by their numbers of pairs. It gets
+        no pair that a sampler has marked as ignored.
         """
         raise NotImplementedError
 
@@ -121,7 +130,7 @@ class RelationLoss(nn.Module, Configurable):
     def of_objects(self, logits: Tensor, labels: Tensor, num_images: int) -> Tensor:
         """The loss on the head's [N, C] object logits, as a mean over this process's objects.
 
-        `num_images` counts the batch of all processes together.
+        It is cross-entropy by default. `num_images` counts the batch of all processes together.
         """
         return F.cross_entropy(logits, labels)
 
@@ -136,7 +145,10 @@ def _make_room(loss: nn.Module, state: Mapping[str, Tensor], prefix: str, *unuse
 
 
 class PairWeighted(RelationLoss):
-    """Cross-entropy averaged with a weight for each pair. A model with a loss of its own can take the weights alone."""
+    """A RelationLoss: cross-entropy averaged with a weight for each pair. Define `pair_weights`, and not `forward`.
+
+    A model with a loss of its own, such as EGTR, can take the weights alone.
+    """
 
     def pair_weights(self, output: RelationOutput, targets: PairTargets) -> Tensor:
         """[P] without gradient. Their scale does not matter."""
@@ -148,7 +160,7 @@ class PairWeighted(RelationLoss):
 
 
 class ClassWeighted(PairWeighted):
-    """Cross-entropy averaged with a fixed weight for each predicate. The weights' scale does not matter."""
+    """A PairWeighted loss with fixed [R] `weights`, one for each predicate. Their scale does not matter."""
 
     weights: Tensor  # [R], with the background's first
 
@@ -161,7 +173,7 @@ class ClassWeighted(PairWeighted):
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
-    """The mean of [K] `losses`, with the [K] `weights` scaled to average 1 over all processes."""
+    """For a loss's `forward`: the mean of [K] `losses`, with [K] `weights` scaled to average 1 over all processes."""
     count, total = count_and_total(weights)
     return (losses * weights).mean() * (count / total)
 

@@ -22,7 +22,7 @@ class Sampler(Configurable):
         return 1
 
     def thin(self, record: ImageRecord, rng: np.random.Generator) -> ImageRecord:
-        """The image as it trains this time. A relation may be left out, or get the predicate IGNORED."""
+        """The image as it trains this time. A relation may be left out, or get the predicate IGNORED, which is -1."""
         return record
 
 

@@ -30,8 +30,8 @@ class ImageOutputs:
     pairs: np.ndarray  # [P, 2] the subject and the object, as rows of the record's boxes
     logits: np.ndarray  # [P, R] after the priors are added
     visual: np.ndarray  # [P, R] the head's logits, before that
-    features: np.ndarray  # [P, D] what the classifier read
-    object_features: np.ndarray | None  # [N, D] what the object classifier read, as in HeadOutput
+    features: np.ndarray  # [P, any] what the classifier read
+    object_features: np.ndarray | None  # [N, any] what the object classifier read, as in HeadOutput
 
     @cached_property
     def annotated(self) -> tuple[np.ndarray, np.ndarray]:
@@ -88,6 +88,8 @@ class EarlierModel(Protocol):
 
 
 class FirstModel(Protocol):
+    """What `workshop.first_model` is."""
+
     def __call__(self, *, with_frequency: bool = True) -> EarlierModel:
         """The run's head, trained with cross-entropy, or STAGES.FIRST_MODEL. Later calls return the same model.
 
@@ -96,6 +98,8 @@ class FirstModel(Protocol):
 
 
 class Trainer(Protocol):
+    """What `workshop.train` is."""
+
     def __call__(self, loss: str, *, with_frequency: bool = True, rate_factor: float = 1.0) -> EarlierModel:
         """Train the run's head in PredCls with the loss of this name, at `rate_factor` times the run's learning rate.
 
@@ -111,8 +115,8 @@ class Workshop:
     stats: DatasetStats  # what was counted on them
     device: torch.device  # for the method's tensor computations
     rng: np.random.Generator  # for all its random draws
-    first_model: FirstModel  # call it to get the first model
-    train: Trainer  # call it to train a further model
+    first_model: FirstModel  # call it to get the first model, as an EarlierModel
+    train: Trainer  # call it to train a further one
     has_frequency: bool = True  # the final model has FREQ
     folder: Path | None = None  # the run's, for temporary files that are too large for /tmp
 
@@ -140,7 +144,7 @@ class FinalStage:
     """What a method changes for the final stage. None changes nothing."""
 
     relations: Ragged | None = None  # [M, 3] subject, object and predicate, to train on in place of the annotated ones
-    # Tensors in place of the first model's, for a method that retrains it. A new name needs `extend_model`.
+    # Tensors in place of the first model's, unless the method `trains` a new model. A new name needs `extend_model`.
     weights: Mapping[str, Tensor] | None = None
 
 
@@ -161,7 +165,7 @@ class StagedMethod(Configurable):
     has_loss: ClassVar[bool] = False
 
     def prepare(self, workshop: Workshop) -> FinalStage:
-        """Run the earlier stages, and say what the final one changes."""
+        """Run the earlier stages, and return a FinalStage, which says what the final one changes."""
         return FinalStage()
 
     @classmethod

@@ -40,12 +40,12 @@ class HeadSpec:
     nms_threshold: float  # the IoU of late NMS (LATER_NMS_PREDICTION_THRES)
     has_visual_features: bool = True  # object features come from pixels, and not from labels and boxes alone
     scene_dim: int = 0  # the channels of `scene.scene_map`
-    has_text_encoder: bool = False  # the vectors below come from one, which has a vector for any other name too
+    has_text_encoder: bool = False  # the word vectors come from one, which has a vector for any other name too
     # Initial weights, which only a new model has. Without vectors, embeddings start at random.
-    word_vectors: Tensor | None = None  # [C, E] of the object classes
+    word_vectors: Tensor | None = None  # [C, E] of the object classes, to start from; None if there are none
     predicate_vectors: Callable[[], Tensor | None] = lambda: None  # [R, E] of the predicates, read when asked for
     imagenet: bool = False  # a head with a body of its own starts it from ImageNet weights
-    body_weights: Path | None = None  # or from this state dict
+    body_weights: Path | None = None  # a state dict that such a body starts from instead
 
     @property
     def num_classes(self) -> int:
@@ -63,12 +63,15 @@ class HeadSpec:
         return self.task is Task.PREDCLS
 
     def label_embedding(self, start_row: bool = False) -> nn.Embedding:
-        """A new [C, E] table of word vectors. With `start_row`, row 0 starts a sequence and label l is row l + 1."""
+        """A new [C, E] table of word vectors, started from GloVe or the text encoder if the run has one.
+
+        With `start_row`, row 0 starts a sequence and label l is row l + 1.
+        """
         rows = self.num_classes + 1 if start_row else self.num_classes
         return self._embedding(rows, self.stats.vocabulary.objects, self.word_vectors)
 
     def predicate_embedding(self) -> nn.Embedding:
-        """A new [R, E] table of word vectors."""
+        """A new [R, E] table of word vectors, started in the same way."""
         return self._embedding(self.num_predicates, self.stats.vocabulary.predicates, self.predicate_vectors())
 
     @torch.no_grad()
@@ -98,16 +101,16 @@ class HeadSpec:
 class RelationHead(nn.Module, Configurable):
     """A network that predicts predicate logits for the pairs of a scene.
 
-    Its constructor takes a HeadSpec, then its options as keyword-only arguments, which become its config keys.
+    Its constructor takes a HeadSpec, then its options as keyword-only arguments, which become its config keys. It may
+    set the attributes that are no `ClassVar`. The others are read before the head is built, so set them on the class.
     """
 
-    # These are read before the head is built, so set them on the class.
     uses_frequency: ClassVar[bool] = True  # `sum` fusion adds FREQ to its logits, if PREDICT_USE_BIAS is on
     trains_frequency: ClassVar[bool] = True  # the FREQ table is trained, if TRAIN_FREQUENCY_BIAS is on
     embeds_labels: ClassVar[bool] = True  # it returns `label_embeddings`; otherwise fusion keeps a table for them
     inference_options: ClassVar[tuple[str, ...]] = ()  # options that training does not read, so a test may change them
     training_options: ClassVar[tuple[str, ...]] = ()  # options that only training reads, so any weights fit them
-    has_body: ClassVar[bool] = False  # it runs a network of its own on the pixels, which BODY_WEIGHTS can start
+    has_body: ClassVar[bool] = False  # it runs a network of its own on the pixels, from `spec.body_weights` if given
     has_background: ClassVar[bool] = True  # it predicts "no relation"; otherwise it trains on related pairs alone
     default_embed_dim: ClassVar[int] = 200  # what EMBED_DIM auto stands for
 
@@ -116,14 +119,15 @@ class RelationHead(nn.Module, Configurable):
     # In a test, a pair's logits and the objects' labels are the same whichever other pairs are given. It then takes an
     # image with any number of pairs, a part at a time. A subclass does not inherit this.
     scores_each_pair_alone: ClassVar[bool] = False
-    max_pairs: ClassVar[int | None] = None  # of an image in a test, for a head whose cost grows faster than they do
+    # Its limit on an image's pairs in a test, from 65,536 up, if its cost grows faster than they do.
+    max_pairs: ClassVar[int | None] = None
     # If it knows classes and predicates only through two fixed tables of name vectors: the names of those tensors.
     # With a text encoder, such a head takes names that it was never trained on.
     name_tables: ClassVar[tuple[str, str] | None] = None
 
-    # These serve the methods that retrain only the last layers.
-    output_layers: ClassVar[tuple[str, ...]] = ("classifier.",)  # prefixes of the pair projection and the classifier
-    classifier_is_linear: ClassVar[bool] = False  # its logits are `classifier`, an nn.Linear, of its pair features
+    output_layers: ClassVar[tuple[str, ...]] = ("classifier.",)  # prefixes of the last layers, which BPL-SA retrains
+    # Its logits are `classifier`, an nn.Linear, of its pair features. ACBS needs that.
+    classifier_is_linear: ClassVar[bool] = False
 
     # The constructor may set these, according to the task and the options.
     reads_objects = True  # it reads `scene.object_features`; otherwise their extractor need not be built
@@ -142,7 +146,7 @@ class RelationHead(nn.Module, Configurable):
     uses_test_options = True  # False during validation, in which a head should leave out its `inference_options`
 
     def forward(self, scene: Scene) -> HeadOutput:
-        """Predict for all pairs of the batch. The model adds the priors afterwards, unless `includes_priors` is set."""
+        """A HeadOutput for the batch. The model adds the priors afterwards, unless `includes_priors` is set."""
         raise NotImplementedError
 
     def lr_factor(self, parameter_name: str) -> float:

@@ -34,9 +34,9 @@ if TYPE_CHECKING:
 class Group:
     """Parameters that the optimiser treats alike."""
 
-    parameters: list[nn.Parameter]
+    parameters: list[nn.Parameter]  # one that is in no group is not trained
     rate_factor: float = 1.0  # multiplies the learning rate
-    weight_decay: float = 0.0
+    weight_decay: float = 0.0  # in place of the config's
 
 
 class OnnxGraphs(NamedTuple):
@@ -49,20 +49,24 @@ class OnnxGraphs(NamedTuple):
 
 
 class Model(nn.Module, Configurable):
-    """Its constructor takes a ModelSpec, then its options as keyword-only arguments, which become its config keys.
+    """A whole model, from images to scene graphs.
 
+    Its constructor takes a ModelSpec, then its options as keyword-only arguments, which become its config keys.
     A new kind defines `losses` and `predict`. All else has a default.
     """
 
     tasks: ClassVar[tuple[str, ...]] = (Task.PREDCLS, Task.SGCLS, Task.SGDET)  # those that it can be trained for
-    reads_pixels: ClassVar[bool] = True
+    reads_pixels: ClassVar[bool] = True  # its samples need `pixels`
     inference_options: ClassVar[tuple[str, ...]] = ()  # options that training does not read, so a test may change them
     training_options: ClassVar[tuple[str, ...]] = ()  # options that only training reads, so any weights fit them
     # Whether it uses the config's keys of a perception; and those of a head, its loss, its stages and its scorer.
     has_perception: ClassVar[bool] = False
     has_head: ClassVar[bool] = False
-    # Keys of a two-stage model that it uses too. A part that one names, such as the scorer, is in `spec.parts`.
+    # The full keys of a two-stage model that it uses too, such as TEST.RELATION.SCORER.NAME. A part that one names is
+    # in `spec.parts`. modeling/models/egtr shows how.
     borrowed_keys: ClassVar[tuple[str, ...]] = ()
+
+    spec: ModelSpec  # what it was built from
 
     def __init__(self, spec: ModelSpec):
         super().__init__()
@@ -89,6 +93,7 @@ class Model(nn.Module, Configurable):
         return [Group(parameters, factor, decay) for (factor, decay), parameters in members.items()]
 
     def lr_factor(self, parameter_name: str) -> float:
+        """The factor on one parameter's learning rate, in the default groups."""
         return 1.0
 
     def after_step(self, step: int) -> None:
@@ -96,6 +101,7 @@ class Model(nn.Module, Configurable):
 
     @property
     def device(self) -> torch.device:
+        """Where it runs."""
         return self.runtime.device
 
     @property
@@ -206,11 +212,11 @@ class Model(nn.Module, Configurable):
         return {name: parameter for parameter, name in names.items()}
 
     def training_state(self) -> dict[str, Any]:
-        """What resuming needs besides the weights."""
+        """What resuming needs besides the parameters and the buffers."""
         return {}
 
     def load_training_state(self, state: Mapping[str, Any]) -> None:
-        pass
+        """Take back what `training_state` returned."""
 
     def by_predicate(self) -> dict[str, Tensor]:
         """[R] figures of training by name, for the report to plot; NaN for a predicate that has none."""

@@ -17,19 +17,21 @@ if TYPE_CHECKING:
 class ModelSpec:
     """What every kind of model is told."""
 
-    task: Task
+    task: Task  # what it is trained for
     stats: DatasetStats  # the class names, and the counts of the training set
     options: Mapping[str, Any]  # the keyword-only arguments of its constructor
     settings: Mapping[str, Any]  # the whole config, by dotted key. A checkpoint saves it
-    parts: Mapping[str, Part[Any]] = field(default_factory=dict)  # those that its `borrowed_keys` name, by key
-    weight_decay: float
-    bias_weight_decay: float
-    bias_rate_factor: float
-    is_new: bool = True  # otherwise a checkpoint is about to replace its weights, so pretrained ones need not be read
+    # The loss or the scorer that its `borrowed_keys` name, by key. `.build(stats)` makes one
+    parts: Mapping[str, Part[Any]] = field(default_factory=dict)
+    weight_decay: float  # the config's, for `parameter_groups`
+    bias_weight_decay: float  # the same for biases
+    bias_rate_factor: float  # the config's factor on the learning rate of biases
+    is_new: bool = True  # False if a checkpoint is about to replace its weights, so pretrained ones need not be read
     takes_new_names: bool = False  # nothing in it belongs to one class or predicate, except the vector of its name
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """The names of the classes and the predicates."""
         return self.stats.vocabulary
 
     def with_stats(self, stats: DatasetStats) -> Self:

@@ -46,7 +46,9 @@ class Percept:
 
 
 class Perception(nn.Module, Configurable):
-    """A perception's constructor takes a PerceptionSpec, then its options as keyword-only arguments.
+    """Turns images into objects and feature maps.
+
+    Its constructor takes a PerceptionSpec, then its options as keyword-only arguments, which become its config keys.
 
     Objects and features are chosen apart. To supply objects, set `finds_boxes` and override `detect`. To supply
     features, set `map_channels` and `map_scales` and override `feature_maps`; otherwise they are the backbone's.
@@ -54,10 +56,13 @@ class Perception(nn.Module, Configurable):
 
     finds_boxes: ClassVar[bool] = False  # it has `detect`, so it can do SGDet
     classifies_boxes: ClassVar[bool] = False  # it has `classify`; otherwise SGCls trains a linear classifier
-    reads_pixels: ClassVar[bool] = True  # even where the config names no backbone
+    reads_pixels: ClassVar[bool] = True  # even where the config names no backbone. False if it needs no images
     works_per_object: ClassVar[bool] = False  # it takes images at their own size, and gives no maps but `box_features`
     inference_options: ClassVar[tuple[str, ...]] = ()  # options that a test may change
 
+    spec: PerceptionSpec  # what it was built from
+    map_channels: int  # of its feature maps; by default the backbone's
+    map_scales: tuple[float, ...]  # each map's size over the image's, such as 0.25; by default the backbone's
     device_marker: Tensor
 
     def __init__(self, spec: PerceptionSpec):
@@ -71,16 +76,17 @@ class Perception(nn.Module, Configurable):
 
     @property
     def device(self) -> torch.device:
+        """Where it runs, and where its maps must be."""
         return self.device_marker.device
 
     def feature_maps(self, batch: Batch) -> Pyramid | None:
-        """Each image's maps, with `map_channels` channels at each of `map_scales`."""
+        """A Pyramid of each image's maps, with `map_channels` channels at each of `map_scales`."""
         if self.backbone is None:
             return None
         return self.backbone([sample.pixels for sample in batch.samples])
 
     def detect(self, batch: Batch, maps: Pyramid | None) -> list[Detections]:
-        """Each image's detections, in the pixels of its `sample.pixels`."""
+        """One Detections for each image, in the pixels of its `sample.pixels`."""
         raise NotImplementedError
 
     def classify(self, objects: Objects, maps: Pyramid | None) -> Tensor:

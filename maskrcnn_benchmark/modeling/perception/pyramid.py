@@ -22,7 +22,7 @@ class Pyramid:
     """
 
     def __init__(self, maps: Sequence[Sequence[Tensor]], scales: Sequence[float]):
-        """`maps[image][level]` is [H, W, channels], and `scales[level]` is 1 over the level's stride."""
+        """`maps[image][level]` is [H, W, channels], on the device. `scales[level]` is 1 over the level's stride."""
         self.scales = tuple(scales)
         self._shapes = [[level.shape[:2] for level in levels] for levels in maps]
         flat_maps = [level.flatten(0, 1) for levels in maps for level in levels]

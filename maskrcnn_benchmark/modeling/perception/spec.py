@@ -104,9 +104,11 @@ class PerObjectSpec:
 
 @dataclass(frozen=True)
 class PerceptionSpec:
-    vocabulary: Vocabulary
+    """What every perception is built from."""
+
+    vocabulary: Vocabulary  # has the class names
     max_detections: int  # of an image
-    backbone: BackboneSpec | None
-    faster_rcnn: FasterRCNNSpec
-    is_new: bool = True  # otherwise a checkpoint is about to replace its weights, so pretrained ones need not be read
-    per_object: PerObjectSpec | None = None  # for the perceptions that work per object
+    backbone: BackboneSpec | None  # its settings; None if the config names none
+    faster_rcnn: FasterRCNNSpec  # its settings
+    is_new: bool = True  # False if a checkpoint is about to replace its weights, so pretrained ones need not be read
+    per_object: PerObjectSpec | None = None  # the settings of the perceptions that work per object

@@ -20,6 +20,8 @@ class FusionSpec:
 
 @dataclass(frozen=True)
 class Priors:
+    """What is known of a pair's predicate from its two labels alone. A term that the model lacks is None."""
+
     frequency: Tensor | None  # [P, R] F, the log-probabilities of FREQ
     embedding: Tensor | None  # [P, R] M, the linear map of the two label embeddings
     total: Tensor  # [P, R] what is added to the head's logits

@@ -21,8 +21,8 @@ class Scene:
     Features are computed when first read, so a head pays only for those it uses.
     """
 
-    objects: Objects
-    pairs: Pairs
+    objects: Objects  # all N of the batch
+    pairs: Pairs  # the P pairs to predict for
     compute_object_features: Callable[[], Tensor]  # a head reads `object_features` instead
     compute_union_features: Callable[[], Tensor]  # a head reads `union_features` instead
     fusion: PriorFusion  # a head calls `priors` instead
@@ -44,7 +44,8 @@ class Scene:
     def scene_map(self, side: int) -> Tensor:
         """[B, scene_dim, side, side] a feature map of each whole image. A head that reads it sets `reads_scene`.
 
-        It is the coarsest of `maps`, averaged down. Without maps, it has each object's feature where its box is.
+        It is the coarsest of `maps`, averaged down. Without maps, each cell has the mean feature of the objects that
+        cover it.
         """
         if self.maps is None:
             return _painted_map(self.objects, self.object_features, side)
