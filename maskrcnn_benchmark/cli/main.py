@@ -23,7 +23,7 @@ COMMANDS_BY_JOB = {
         "export": "write a model as a slim folder to share, and as ONNX graphs",
     },
     "Prepare data": {
-        "convert": "convert COCO, VRD, Open Images, GQA-200, PSG or Visual Genome annotations to our JSON",
+        "convert": "convert the annotations of Label Studio, CVAT, COCO, VRD, GQA and others to our JSON",
         "check-data": "list the problems and the counts of data sets, or all that a run lacks",
     },
     "Train": {
