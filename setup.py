@@ -8,7 +8,7 @@ setup(
     packages=[*find_packages(include=["maskrcnn_benchmark*"]), SHIPPED],
     package_dir={SHIPPED: "configs"},
     package_data={
-        "": ["*.yaml", "*.html", "*.js", "py.typed"],
+        "": ["*.yaml", "*.html", "*.js", "*.css", "py.typed"],
         SHIPPED: ["**/*.yaml"],
         "maskrcnn_benchmark": ["ready_model/*"],
     },

@@ -72,11 +72,12 @@ def draw_likely(graph: NamedGraph, image: Image.Image | None, limit: int, masks:
 
 
 def draw_graph(
-    graph: NamedGraph, image: Image.Image | None = None, relations: int = 20, verdicts: Sequence[Verdict] = ()
+    graph: NamedGraph, image: Image.Image | None = None, relations: int = 20, verdicts: Sequence[Verdict | None] = ()
 ) -> Figure:
     """Draw the best `relations` and their objects; if there are none, the most confident objects.
 
-    With `verdicts`, one for each relation, they are told apart.
+    With `verdicts`, one for each relation, they are told apart. A relation whose verdict is None is left blank, so that
+    several figures can share a layout.
     """
     shown_relations = graph.relations[:relations]
     return _draw(graph, image, shown_relations, shown_objects(graph, shown_relations, limit=relations), verdicts)
@@ -97,7 +98,7 @@ def _draw(
     image: Image.Image | None,
     shown_relations: Sequence[Relation],
     rows: Sequence[int],
-    verdicts: Sequence[Verdict] = (),
+    verdicts: Sequence[Verdict | None] = (),
     with_scores: bool = False,
 ) -> Figure:
     names = box_labels = object_names(graph, rows)
@@ -117,8 +118,12 @@ def _draw(
     bottom = 0.07 if verdicts else 0.01  # room for the legend
     diagram = figure.add_axes((0.475, bottom, 0.52, 0.99 - bottom))
     _draw_photograph(photograph, graph, image)
-    _draw_boxes(photograph, graph, box_labels)
-    _draw_diagram(diagram, names, shown_relations, predicates, verdicts)
+    blank_rows = set()
+    if verdicts:
+        judged = [relation for relation, verdict in zip(shown_relations, verdicts, strict=False) if verdict]
+        blank_rows = set(rows) - set(shown_objects(graph, judged, limit=0))
+    _draw_boxes(photograph, graph, box_labels, blank_rows)
+    _draw_diagram(diagram, names, shown_relations, predicates, verdicts, blank_rows)
     if verdicts:
         diagram.legend(
             [Patch(**verdict.frame) for verdict in Verdict],
@@ -187,9 +192,11 @@ def _draw_photograph(axes: Axes, graph: NamedGraph, image: Image.Image | None) -
     axes.set_axis_off()
 
 
-def _draw_boxes(axes: Axes, graph: NamedGraph, names: dict[int, str]) -> None:
+def _draw_boxes(axes: Axes, graph: NamedGraph, names: dict[int, str], blank_rows: set[int]) -> None:
     placer = LabelPlacer(axes)
     for node, (row, name) in enumerate(names.items()):
+        if row in blank_rows:
+            continue
         x1, y1, x2, y2 = graph.objects[row].box
         frame = _object_frame(node)
         outline = Rectangle((x1, y1), x2 - x1 + 1, y2 - y1 + 1, fill=False, color=frame["edgecolor"], linewidth=1.8)
@@ -208,7 +215,8 @@ def _draw_diagram(
     names: dict[int, str],
     relations: Sequence[Relation],
     predicates: Sequence[str],
-    verdicts: Sequence[Verdict],
+    verdicts: Sequence[Verdict | None],
+    blank_rows: set[int],
 ) -> None:
     """Draw the objects as the first nodes, and each predicate as a node between its subject and its object."""
     axes.set(xlim=(-0.09, 1.09), ylim=(-0.05, 1.05))
@@ -226,16 +234,20 @@ def _draw_diagram(
         edges.append((predicate_node, node_of[relation.object]))
     positions = graph_layout(num_objects + len(relations), edges)
 
-    for node, name in enumerate(names.values()):
+    for node, (row, name) in enumerate(names.items()):
         frame = _object_frame(node)
-        placer.place(name, [positions[node]], leader=False, margin=_NODE_MARGIN, bbox=frame, fontweight="bold")
-    for rank, text in enumerate(predicates):
-        position = positions[num_objects + rank]
-        frame = _PREDICATE_FRAME | (verdicts[rank].frame if verdicts else {})
-        placer.place(text, [position], leader=False, margin=_NODE_MARGIN, bbox=frame, fontstyle="italic")
-    for source, target in edges:
-        line = verdicts[max(source, target) - num_objects].edge if verdicts else _EDGE
-        _draw_edge(axes, placer.taken[source], placer.taken[target], line, has_head=target < num_objects)
+        label = placer.place(name, [positions[node]], leader=False, margin=_NODE_MARGIN, bbox=frame, fontweight="bold")
+        label.set_visible(row not in blank_rows)
+    for rank, (relation, text) in enumerate(zip(relations, predicates, strict=True)):
+        node, verdict = num_objects + rank, verdicts[rank] if verdicts else None
+        frame = _PREDICATE_FRAME | (verdict.frame if verdict else {})
+        label = placer.place(text, [positions[node]], leader=False, margin=_NODE_MARGIN, bbox=frame, fontstyle="italic")
+        if verdicts and verdict is None:
+            label.set_visible(False)
+            continue
+        line = verdict.edge if verdict else _EDGE
+        _draw_edge(axes, placer.taken[node_of[relation.subject]], placer.taken[node], line, has_head=False)
+        _draw_edge(axes, placer.taken[node], placer.taken[node_of[relation.object]], line, has_head=True)
 
 
 def _draw_edge(axes: Axes, source: np.ndarray, target: np.ndarray, line: dict[str, Any], has_head: bool) -> None:

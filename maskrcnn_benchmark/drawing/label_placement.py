@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from maskrcnn_benchmark.drawing.fonts import font_for
 
@@ -39,7 +40,7 @@ class LabelPlacer:
         centres = self._in_pixels(points)
         self.keep_boxes_clear(np.hstack([centres - radius, centres + radius]))
 
-    def place(self, text: str, anchors: Sequence[Any], *, leader: bool = True, margin: float = 1, **style: Any) -> None:
+    def place(self, text: str, anchors: Sequence[Any], *, leader: bool = True, margin: float = 1, **style: Any) -> Text:
         """Write a label on the first free anchor, or else as near to the first anchor as there is room.
 
         With `leader`, a line joins a distant label to that anchor. `margin` is in pixels, and `style` is matplotlib's.
@@ -61,6 +62,7 @@ class LabelPlacer:
         if leader and not is_on_an_anchor:
             colour = frame["edgecolor"] if frame else style.get("color", "0.6")
             self._draw_leader(anchor_points[0], boxes[best], colour)
+        return label
 
     def _in_pixels(self, points: Any) -> np.ndarray:
         return self.axes.transData.transform(np.reshape(points, (-1, 2)))

@@ -170,6 +170,13 @@ class Recalls:
         return _Cells(images, np.zeros_like(images), self._num_images, num_groups=1)
 
 
+def predicate_recall(outcomes: Outcomes, predicate: int, k: int) -> Estimate | None:
+    """One predicate's R@k. Its influences are of those images alone that have the predicate."""
+    rows = outcomes.predicates == predicate
+    distinct, images = np.unique(outcomes.images[rows], return_inverse=True)
+    return _Cells(images, np.zeros_like(images), len(distinct), num_groups=1).estimate(outcomes.ranks[rows] < k)
+
+
 def _harmonic_mean(first: Estimate | None, second: Estimate | None) -> Estimate | None:
     if first is None or second is None or first.value == 0:
         return first

@@ -7,10 +7,13 @@ import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError, first_few
 from maskrcnn_benchmark.evaluation.intervals import Gap, gap_between
+from maskrcnn_benchmark.evaluation.recall import Estimate, predicate_recall
 from maskrcnn_benchmark.report.rows import TASK_TITLES, split_title
 from maskrcnn_benchmark.report.stored_tests import Evidence, StoredTests
 from maskrcnn_benchmark.runs.result import Result
 from maskrcnn_benchmark.runs.stored import Run
+
+LEAST_IMAGES = 10  # of a predicate. A few may all happen to agree, and their interval would then have no width
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,23 @@ class Method:
         """A result of `sgg score` names no seed, and is known by its file."""
         return [run.settings.get("SEED", run.file.resolve()) for run in self.runs]
 
+    def recalls_of(self, predicate: str) -> list[Estimate]:
+        """Each seed's recall of the predicate. There are none if the split lacks it."""
+        recalls = []
+        for run, evidence in zip(self.runs, self.evidence, strict=True):
+            label = run.result.predicates.index(predicate) + 1
+            if recall := predicate_recall(evidence.outcomes, label, run.result.main_rank):
+                recalls.append(recall)
+        return recalls
+
 
 def gaps(a: Method, b: Method, only: Collection[str] | None = None) -> dict[str, Gap]:
     """B against A, on the recall metrics that mean the same for all their seeds, or on `only` some of them.
 
     The runs must have been given `with_shared_groups`.
     """
+    check_same_images(a, b)
     first, *others = evidence = [*a.evidence, *b.evidence]
-    if not all(np.array_equal(each.outcomes.images, first.outcomes.images) for each in others):
-        raise InputError(f"{a.name} and {b.name} were not tested on the same images in the same order")
     same_unseen = all(np.array_equal(each.outcomes.is_zero_shot, first.outcomes.is_zero_shot) for each in others)
 
     found = {}
@@ -52,6 +63,20 @@ def gaps(a: Method, b: Method, only: Collection[str] | None = None) -> dict[str,
             of_a, of_b = ([each.estimates[name] for each in method.evidence] for method in (a, b))
             found[name] = gap_between(of_a, of_b, seeds_are_paired=a.seeds == b.seeds)
     return found
+
+
+def predicate_gap(a: Method, b: Method, predicate: str) -> Gap | None:
+    """B against A, on one predicate's recall. None if too few images have it for an interval."""
+    of_a, of_b = a.recalls_of(predicate), b.recalls_of(predicate)
+    if not of_a or len(of_a[0].influence) < LEAST_IMAGES:
+        return None
+    return gap_between(of_a, of_b, seeds_are_paired=a.seeds == b.seeds)
+
+
+def check_same_images(a: Method, b: Method) -> None:
+    first, *others = [*a.evidence, *b.evidence]
+    if not all(np.array_equal(each.outcomes.images, first.outcomes.images) for each in others):
+        raise InputError(f"{a.name} and {b.name} were not tested on the same images in the same order")
 
 
 def what_differs(a: Result, b: Result) -> list[str]:

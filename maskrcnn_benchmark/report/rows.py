@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from maskrcnn_benchmark.runs.stored import Run
 
 TASK_TITLES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet", "detection": "Detection"}
 _LOCAL_PATH = re.compile(r"(timm/)?(~|\.\.?|[A-Za-z]:)?[/\\]")  # how it starts, in a setting
+_LONGEST_DESCRIPTION = 100  # characters, of the differences in a name
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -76,6 +77,12 @@ def column_title(runs: Sequence[Run]) -> str:
     return f"{TASK_TITLES[runs[0].result.task]} on {benchmark_title(runs[0].result)}"
 
 
+def baseline_of(runs: Sequence[Run], baselines: Sequence[str]) -> str:
+    """The row that the others are compared with. If the runs lack the chosen baseline, the first stands for it."""
+    names = list(by_name(runs))
+    return next((name for name in baselines if name in names), names[0])
+
+
 def with_shared_groups(runs: Sequence[Run]) -> list[Run]:
     """Give all runs on a benchmark the same head, body and tail predicates, and their recalls over those.
 
@@ -115,14 +122,43 @@ def _with_differences_in_names(runs: Sequence[Run]) -> list[Run]:
     for cell_runs in grouped(runs, _plain_cell).values():
         places_by_name[_plain_name(cell_runs[0])] |= differing_places(cell_runs)
 
-    renamed = []
-    for run in runs:
-        details = []
-        for key, value in values_at(run, places_by_name[_plain_name(run)], among=namesakes[_plain_name(run)]).items():
-            if value:
-                details.append(value if key == HISTORY else f"{short_key(key)} {value}")
-        renamed.append(replace(run, distinction=f" ({', '.join(details)})") if details else run)
-    return renamed
+    distinctions = {}
+    for name, group in namesakes.items():
+        values = [values_at(run, places_by_name[name], among=group) for run in group]
+        for run, text in zip(group, _descriptions(values), strict=True):
+            distinctions[id(run)] = f" ({text})" if text else run.distinction
+    return [replace(run, distinction=distinctions[id(run)]) for run in runs]
+
+
+def _descriptions(values: Sequence[Mapping[str, str]]) -> list[str]:
+    """Each run's values as text. If any is too long for a name, all have only the keys that tell the runs apart."""
+    keys = list(dict.fromkeys(key for run_values in values for key in run_values))
+    in_full = [_described(run_values, keys) for run_values in values]
+    if max(map(len, in_full)) <= _LONGEST_DESCRIPTION:
+        return in_full
+
+    def preference(key: str) -> tuple[bool, int]:
+        """The starting weights say most about a fine-tuned run. After them, a short text is better."""
+        return key != "MODEL.WEIGHT", max(len(_described(run_values, [key])) for run_values in values)
+
+    def count_told_apart(by_keys: Sequence[str]) -> int:
+        return len({_described(run_values, by_keys) for run_values in values})
+
+    kept: list[str] = []
+    for key in sorted(keys, key=preference):
+        if count_told_apart([*kept, key]) > count_told_apart(kept):
+            kept.append(key)
+    if count_told_apart(kept) < len(set(in_full)) or len(kept) == len(keys):
+        return in_full
+    return [f"{_described(run_values, kept)} and {len(keys) - len(kept)} more".lstrip() for run_values in values]
+
+
+def _described(values: Mapping[str, str], keys: Sequence[str]) -> str:
+    details = []
+    for key, value in values.items():
+        if value and key in keys:
+            details.append(value if key == HISTORY else f"{short_key(key)} {value}")
+    return ", ".join(details)
 
 
 def _plain_name(run: Run) -> Hashable:

@@ -13,6 +13,8 @@ from maskrcnn_benchmark.report.page.tables import (
     predicates_csv,
     recalls_by_predicate,
 )
+from maskrcnn_benchmark.report.plots.colours import colours_of
+from maskrcnn_benchmark.report.plots.file_names import column_names, file_names
 from maskrcnn_benchmark.report.plots.trade_off import trade_off_of
 from maskrcnn_benchmark.report.rows import by_column
 from maskrcnn_benchmark.report.tables.comparison import Table
@@ -34,7 +36,7 @@ def save_report(summary: Summary, gallery: Gallery, folder: Path) -> Path:
         _write_tables(summary.tables, staging / tables_name)
         _write_for_people(staging / "predicates.csv", predicates_csv(by_predicate))
         write_text(staging / "differences.md", changes_markdown(changes))
-        page = render_page(columns, summary.tables, by_predicate, changes, gallery, summary.tests, staging)
+        page = render_page(summary, changes, gallery, staging)
         write_text(staging / _PAGE, page)
     return folder / _PAGE
 
@@ -45,10 +47,12 @@ def save_summary(summary: Summary, folder: Path) -> list[str]:
     with output.replacing() as staging:
         if summary.runs:
             _write_tables(summary.tables, staging / tables_name)
-        for number, figure in enumerate(filter(None, map(trade_off_of, by_column(summary.runs))), start=1):
-            name = "trade_off" if number == 1 else f"trade_off_{number}"
-            for suffix in ("png", "pdf"):
-                save_figure(figure, staging / f"{name}.{suffix}")
+        columns, colours = by_column(summary.runs), colours_of(run.name for run in summary.runs)
+        stems = file_names([f"trade off {name}" for name in column_names(columns)])
+        for column, stem in zip(columns, stems, strict=True):
+            if figure := trade_off_of(column, colours):
+                for suffix in ("png", "pdf"):
+                    save_figure(figure, staging / f"{stem}.{suffix}")
         names = sorted(path.name for path in staging.iterdir())
     return names
 

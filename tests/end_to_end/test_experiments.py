@@ -271,4 +271,7 @@ def test_a_test_and_a_curve_print_their_marks(shapes, tmp_path):
         assert "1 of these images had no detections" in printed and "had no pretrained weights" in printed
     figure = curve_figure(read_curve(tmp_path / "curves/mixture.json"))
     names = [text.get_text().strip() for text in figure.axes[0].get_legend().get_texts()]
-    assert names == ["val.json (random backbone)", "test.json (detections missing, random backbone)"]
+    assert names[:2] == ["val.json (random backbone)", "test.json (detections missing, random backbone)"]
+    rings = [line.get_xydata()[0].tolist() for line in figure.axes[0].lines if line.get_markerfacecolor() == "none"]
+    chosen = [trace.result.metrics for trace in read_curve(tmp_path / "curves/mixture.json").traces]
+    assert names[2:] == ["chosen on validation"] and rings == [[100 * at["R@100"], 100 * at["mR@100"]] for at in chosen]

@@ -2,11 +2,8 @@
 
 import csv
 import io
-import json
-import os
 import re
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
@@ -26,21 +23,14 @@ from helpers import (
     words,
     write,
 )
-from selenium import webdriver
-from selenium.webdriver.common.by import By
-from selenium.webdriver.support.select import Select
 
 from maskrcnn_benchmark.cli.main import main
 from maskrcnn_benchmark.config import schema
 from maskrcnn_benchmark.config.in_use import head_choices, method_name
-from maskrcnn_benchmark.drawing.graphs import Verdict
-from maskrcnn_benchmark.evaluation.matching import Matching
-from maskrcnn_benchmark.report.plots.qualitative import judged_graph
 from maskrcnn_benchmark.report.tables import paper
 from maskrcnn_benchmark.report.tables.paper_runs import paper_config
 from maskrcnn_benchmark.runs.record import ResultRecord
 from maskrcnn_benchmark.runs.upgrade import upgrade
-from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("report")
 
@@ -142,83 +132,6 @@ def test_names_stay_text(runs, tmp_path):
     assert all(text in printed["markdown"] for text in (r"| \<b\>", r"| 50%\_a\&b", r"| \[a\|b\]"))
 
 
-@pytest.fixture(scope="module")
-def report(runs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    sgg("report", runs / "plain", runs / "scr", "--output", folder)
-    return folder
-
-
-def test_the_page(runs, report):
-    page, tags, links = (report / "report.html").read_text(), set(), []
-
-    class Reader(HTMLParser):
-        def handle_starttag(self, tag, attributes):
-            tags.add(tag)
-            links.extend(value for name, value in attributes if name in ("src", "href"))
-
-    Reader().feed(page)
-    assert all(link.startswith(("data:image/", "#")) for link in links) and "link" not in tags
-    assert "&lt;b&gt;&amp;test.json" in page and "Image &lt;b&gt;" in page and "<b>&" not in page
-    assert re.findall(r"<h2[^>]*>(.*)</h2>", page) == [
-        "Tables",
-        "Config differences",
-        "Mean recall against recall",
-        "Recall by predicate",
-        "Predicate distribution",
-        "Confusions",
-        "Training",
-        "The loss by predicate",
-        "Hits, misses and false relations",
-        "Errors",
-    ]
-    assert "MODEL.ROI_RELATION_HEAD.LOSS.NAME <b>scr</b>" in page and "SOLVER.BASE_LR" not in page
-    tables = {"tables.md", "tables.tex", "tables.csv", "predicates.csv", "differences.md"}
-    assert {path.name for path in report.glob("[!.]*")} == {"report.html", "figures", *tables}
-    figures = list(report.glob("figures/*.pdf"))
-    assert len(figures) == page.count("<img ") and all(b"/Type3" not in file.read_bytes() for file in figures)
-    assert "| MOTIFS + SCR | MODEL.ROI\\_RELATION\\_HEAD.LOSS.NAME | scr |" in (report / "differences.md").read_text()
-    result = read(next(runs.glob("plain/inference/*/metrics.json")))
-    rows = [
-        row for row in csv.DictReader(io.StringIO((report / "predicates.csv").read_text())) if row["model"] == "MOTIFS"
-    ]
-    counts = {row["predicate"].lstrip("'"): int(row["test_relations"]) for row in rows}
-    assert counts == dict(zip(result["predicates"], result["predicate_counts"], strict=True))
-
-
-@pytest.mark.skipif(not (shutil.which("chromium") and shutil.which("chromedriver")), reason="needs Chromium")
-def test_the_error_view_in_a_browser(report):
-    options = webdriver.ChromeOptions()
-    for flag in ("--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"):
-        options.add_argument(flag)
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-        browser.get((report / "report.html").as_uri())
-        Select(browser.find_element(By.ID, "error-run")).select_by_visible_text("MOTIFS + SCR")
-        predicates = Select(browser.find_element(By.ID, "error-predicate"))
-        [odd] = [option.text for option in predicates.options if option.text.startswith("<b> (")]
-        predicates.select_by_visible_text(odd)
-        Select(browser.find_element(By.ID, "error-kind")).select_by_index(1)
-        card = browser.find_element(By.CSS_SELECTOR, "#error-results figure")
-        assert re.match(r"Image <b>\S+ <b>", card.text)
-        assert [title.text for title in card.find_elements(By.TAG_NAME, "h4")] == ["True", "Predicted"]
-        assert card.find_element(By.CSS_SELECTOR, "li.miss.chosen i").text == "<b>"
-        assert not browser.find_elements(By.CSS_SELECTOR, "#error-results b") and not browser.get_log("browser")
-
-
-def test_the_error_view_counts_every_miss(runs, report):
-    [view] = json.loads(re.search(r'id="error-data">(.*?)</script>', (report / "report.html").read_text())[1])
-    [folder] = runs.glob("plain/inference/*")
-    confusion = read(folder / "details.json")["confusion"]
-    errors = view["runs"][0]["errors"]
-    assert errors and all(confusion[true - 1][taken_for - 1] >= count for true, taken_for, count in errors)
-    relations = sum(view["counts"])
-    assert sum(count for _, _, count in errors) == round(
-        (1 - read(folder / "metrics.json")["metrics"]["A@100"]) * relations
-    )
-
-
 def test_figures_of_chosen_images(runs, tmp_path):
     image_id = read(runs / "<b>&test.json")["images"][2]["id"]
     sgg("report", runs / "plain", "--images", image_id, "--top-k", 3, "--output", tmp_path)
@@ -229,20 +142,31 @@ def test_figures_of_chosen_images(runs, tmp_path):
     )
 
 
-def test_hits_misses_and_false_relations():
-    def graph(objects, relations):
-        nodes = tuple(SceneObject(name, 1, (x, 0, x + 20, 20)) for name, x in objects)
-        return NamedGraph(99, 99, nodes, tuple(Relation(*relation, 1, 1) for relation in relations))
+def test_differences_too_many_for_a_name_are_cut_to_those_that_tell_the_rows_apart(runs, tmp_path):
+    keys = "SOLVER.WEIGHT_DECAY SOLVER.WARMUP_ITERS SOLVER.IMS_PER_BATCH RH.CONTEXT_HIDDEN_DIM RH.EMBED_DIM".split()
+    variant(runs, tmp_path / "a", config=dict.fromkeys(keys, 1000) | {"SOLVER.BASE_LR": 0.1})
+    variant(runs, tmp_path / "b", config=dict.fromkeys(keys, 2000) | {"SOLVER.BASE_LR": 0.1})
+    variant(runs, tmp_path / "c", config=dict.fromkeys(keys, 2000) | {"SOLVER.BASE_LR": 0.2})
+    assert [row["model"] for row in cells(tmp_path)] == [
+        "MOTIFS (EMBED_DIM 1000, SOLVER.BASE_LR 0.1 and 4 more)",
+        "MOTIFS (EMBED_DIM 2000, SOLVER.BASE_LR 0.1 and 4 more)",
+        "MOTIFS (EMBED_DIM 2000, SOLVER.BASE_LR 0.2 and 4 more)",
+    ]
 
-    true = graph([("man", 0), ("horse", 30)], [(0, "riding", 1), (1, "under", 0)])
-    predicted = graph([("horse", 31), ("man", 1), ("dog", 60)], [(1, "riding", 0), (2, "near", 1)])
-    merged, verdicts = judged_graph(true, predicted, Matching.MANY_TO_ONE)
-    assert dict(zip((triplet[:3] for triplet in merged.triplets()), verdicts, strict=True)) == {
-        ("man", "riding", "horse"): Verdict.HIT,
-        ("dog", "near", "man"): Verdict.FALSE,
-        ("horse", "under", "man"): Verdict.MISS,
-    }
-    assert merged.relations[1].object == 0  # the true man
+
+@pytest.mark.parametrize(
+    ("seeds", "note"),
+    [
+        ((1, 1), "These rows have one seed"),
+        ((2, 1), "have one seed: MOTIFS + SCR."),
+        ((2, 2), "variation between seeds"),
+    ],
+)
+def test_the_intervals_say_which_rows_have_one_seed(runs, tmp_path, seeds, note):
+    for loss, count in zip([{}, {"RH.LOSS.NAME": "scr"}], seeds, strict=True):
+        for seed in range(count):
+            variant(runs, tmp_path / f"{len(loss)}_{seed}", config=loss | {"SEED": seed})
+    assert note in sgg("report", tmp_path, "--no-page")
 
 
 def test_the_best_of_a_column_is_bold(runs, tmp_path):

@@ -24,7 +24,7 @@ from maskrcnn_benchmark.drawing.graphs import draw_graph
 from maskrcnn_benchmark.drawing.video import drawn_video
 from maskrcnn_benchmark.report.page import rendering
 from maskrcnn_benchmark.report.plots import run_plots
-from maskrcnn_benchmark.report.plots.trade_off import trade_off_figure
+from maskrcnn_benchmark.report.plots.trade_off import Line, trade_off_figure
 from maskrcnn_benchmark.structures.named_graph import NamedGraph, Relation, SceneObject
 
 pytestmark = pytest.mark.xdist_group("text")
@@ -82,9 +82,9 @@ def figures_with(name):
     point = [{"R@100": 0.5, "mR@100": 0.2}]
     return [
         graph_figure(name, name),
-        trade_off_figure({name: point}, {name: point}, "100", name),
+        trade_off_figure({name: point}, {name: Line(point, 0, "k")}, {name: "k"}, "100", name),
         run_plots.confusion_figure([name, "on"], np.eye(2)),
-        run_plots.recall_figure(["on"], {name + str(run): np.ones(1) for run in range(6)}, "R@100"),
+        run_plots.recall_figure(["on"], {name + str(run): np.ones(1) for run in range(6)}, {}, "R@100"),
     ]
 
 

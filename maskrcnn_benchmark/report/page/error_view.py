@@ -1,7 +1,7 @@
 """The data of the page's error view: a few test images for each kind of error, with every run's graph of them.
 
-An error is a true relation that is not among the first 100 triplets. Its kind is its predicate and what that was taken
-for. All runs share the images, so the page grows little with their number.
+An error is a true relation that is not among the first K triplets, with K as in the main R@K. Its kind is its predicate
+and what that was taken for. All runs share the images, so the page grows little with their number.
 """
 
 import base64
@@ -14,7 +14,7 @@ import numpy as np
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN
-from maskrcnn_benchmark.evaluation.matching import LIST_LENGTH, Matcher, Matching, constrained_triplets
+from maskrcnn_benchmark.evaluation.matching import Matcher, Matching, constrained_triplets
 from maskrcnn_benchmark.evaluation.outcomes import NO_PAIR, Outcomes
 from maskrcnn_benchmark.report.plots.qualitative import photograph_of
 from maskrcnn_benchmark.report.short_paths import without_folders
@@ -24,8 +24,8 @@ from maskrcnn_benchmark.structures.annotations import ImageRecord, Ragged, Split
 from maskrcnn_benchmark.structures.prediction import Prediction
 from maskrcnn_benchmark.structures.vocabulary import labels_of
 
-_THUMBNAIL_SIDE = 420
-_THUMBNAIL_QUALITY = 65
+_THUMBNAIL_SIDE = 560
+_THUMBNAIL_QUALITY = 55
 _EXAMPLES = 3  # of a kind of error, after which more are worth nothing
 _WORTH_OF_ANOTHER = 0.25  # example of a kind, against the one before
 _WORTH_OF_ALL = 10  # what all errors share out besides, so that the most frequent kinds come first
@@ -41,7 +41,7 @@ class _RunErrors:
         self.labels = np.append(0, labels_of(run.result.predicates, split.vocabulary.predicates))
         has_pair = outcomes.taken_for != NO_PAIR
         self.taken_for = np.where(has_pair, self.labels[outcomes.taken_for], 0)  # [M] 0 without a pair
-        self.errors = np.flatnonzero(outcomes.ranks >= LIST_LENGTH)  # rows of the relations
+        self.errors = np.flatnonzero(outcomes.ranks >= run.result.main_rank)  # rows of the relations
         true = split.relations.rows[self.errors, 2]
         self.kinds = true * split.vocabulary.num_predicates + self.taken_for[self.errors]  # one for each error
 
@@ -59,11 +59,11 @@ def error_view(runs: Sequence[Run], tests: StoredTests, most_images: int) -> dic
     if split is None or not usable:
         return {"runs": [], "problems": problems}
     rows = _chosen_images(usable, split, most_images)
-    num_predicates = split.vocabulary.num_predicates
     return {
+        "listLength": runs[0].result.main_rank,
+        "bestShown": RELATIONS_SHOWN,
         "classes": ["", *split.vocabulary.objects],
         "predicates": ["", *split.vocabulary.predicates],
-        "counts": np.bincount(split.relations.rows[:, 2], minlength=num_predicates).tolist(),
         "images": [_true_image(split[row]) for row in progress(rows, "Reading images", len(rows), "image")],
         "runs": [_of_run(errors, split, rows, tests) for errors in usable],
         "problems": problems,
@@ -134,8 +134,7 @@ def _of_run(errors: _RunErrors, split: Split, rows: Sequence[int], tests: Stored
         record = split[row]
         prediction = predictions[record.id].translated(stored.vocabulary, split.vocabulary)
         relations = slice(*split.relations.starts[row : row + 2])
-        image = _predicted_image(record, prediction, errors.run)
-        image["ranks"] = errors.outcomes.ranks[relations].tolist()
+        image = _predicted_image(record, prediction, errors.outcomes.ranks[relations], errors.run)
         image["takenFor"] = errors.taken_for[relations].tolist()
         images.append(image)
     kinds, counts = np.unique(errors.kinds, return_counts=True)
@@ -143,15 +142,18 @@ def _of_run(errors: _RunErrors, split: Split, rows: Sequence[int], tests: Stored
     return {"name": errors.run.name, "errors": table[np.argsort(-counts, kind="stable")].tolist(), "images": images}
 
 
-def _predicted_image(record: ImageRecord, prediction: Prediction, run: Run) -> dict[str, Any]:
-    """The best triplets, and the best one on each true pair: subject, object, predicate, rank, and 1 for a hit."""
+def _predicted_image(record: ImageRecord, prediction: Prediction, true_ranks: np.ndarray, run: Run) -> dict[str, Any]:
+    """The best triplets, those that recall a true relation, and the best one on each true pair.
+
+    Each is subject, object, predicate, rank, and 1 for a hit. `true_ranks` [M] are where the true ones are recalled.
+    """
     matcher = Matcher(record, prediction, Matching(run.result.matching))
     triplets = constrained_triplets(prediction)
     guesses = [int(row.argmax()) if row.any() else -1 for row in matcher.on_pair(triplets.pairs)]  # their ranks
     all_ranks = np.arange(len(triplets.pairs))
-    ranks = np.flatnonzero((all_ranks < RELATIONS_SHOWN) | np.isin(all_ranks, guesses))
+    ranks = np.flatnonzero((all_ranks < RELATIONS_SHOWN) | np.isin(all_ranks, [*guesses, *true_ranks]))
     pairs = triplets.pairs[ranks]
-    image: dict[str, Any] = {"guesses": guesses}
+    image: dict[str, Any] = {"ranks": true_ranks.tolist(), "guesses": guesses, "listed": len(all_ranks)}
     if run.result.task != "predcls":  # there the objects are the true ones
         used, pairs = np.unique(pairs.ravel(), return_inverse=True)
         image["objects"] = _objects(prediction.boxes[used], prediction.labels[used])

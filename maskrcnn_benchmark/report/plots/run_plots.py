@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from maskrcnn_benchmark.drawing.figures import new_figure, plain_style, shortened
 from maskrcnn_benchmark.drawing.fonts import font_for
+from maskrcnn_benchmark.report.plots.colours import INKS, LINE_STYLES, OF_NO_RUN
 from maskrcnn_benchmark.report.plots.trade_off import add_legend
 
 _MOST_BARS = 5  # runs side by side; more become a heat map
@@ -19,8 +20,6 @@ _MOST_NAMED = 80  # predicates along an axis
 _TRAINING_TAGS = ("train/loss", "val/R@100", "val/mR@100", "val/score_wtd", "val/mAP@0.5")
 _MOST_PANELS = 3  # of those tags
 _LEGEND_COLUMNS = 3
-_COLOURS = 10  # in matplotlib's cycle; further runs get another line style
-_LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def _name_predicates(axes: Axes, names: Sequence[str], along_y: bool = False) -> None:
@@ -28,7 +27,7 @@ def _name_predicates(axes: Axes, names: Sequence[str], along_y: bool = False) ->
     step = math.ceil(len(names) / _MOST_NAMED)
     ticks = range(0, len(names), step)
     labels = [shortened(names[tick], 28) for tick in ticks]
-    font = {"fontsize": 8 if len(ticks) <= 55 else 6, **font_for(labels)}
+    font = {"fontsize": 8 if len(ticks) <= 55 else 7, **font_for(labels)}
     if along_y:
         axes.set_yticks(ticks, labels, **font)
     else:
@@ -41,7 +40,7 @@ def distribution_figure(names: Sequence[str], counts: Sequence[int], counted_on:
     """Bars of the number of relations of each predicate."""
     figure = new_figure(10, 3.4)
     axes = figure.subplots()
-    axes.bar(range(len(names)), counts)
+    axes.bar(range(len(names)), counts, color=OF_NO_RUN)
     axes.set(ylabel=f"relations in {counted_on}", yscale="log", ylim=(0.7, None))
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.set_minor_formatter("")
@@ -50,25 +49,30 @@ def distribution_figure(names: Sequence[str], counts: Sequence[int], counted_on:
 
 
 @plain_style()
-def recall_figure(names: Sequence[str], recalls: Mapping[str, np.ndarray], metric: str) -> Figure:
+def recall_figure(
+    names: Sequence[str], recalls: Mapping[str, np.ndarray], colours: Mapping[str, str], metric: str
+) -> Figure:
     """The recall of each predicate in each run: as bars for a few runs, and as a heat map for many.
 
     `recalls` holds each run's [R - 1] fractions, with NaN for a predicate that the split lacks.
     """
     if len(recalls) <= _MOST_BARS:
-        return _recall_bars(names, recalls, metric)
+        return _recall_bars(names, recalls, colours, metric)
     return _recall_heat_map(names, recalls, metric)
 
 
-def _recall_bars(names: Sequence[str], recalls: Mapping[str, np.ndarray], metric: str) -> Figure:
+def _recall_bars(
+    names: Sequence[str], recalls: Mapping[str, np.ndarray], colours: Mapping[str, str], metric: str
+) -> Figure:
     figure = new_figure(10, 3.8)
     axes = figure.subplots()
     group_width = 0.84
     bar_width = group_width / len(recalls)
     group_starts = np.arange(len(names)) - group_width / 2
     bars = []
-    for number, run_recalls in enumerate(recalls.values()):
-        bars.append(axes.bar(group_starts + number * bar_width, 100 * run_recalls, bar_width, align="edge"))
+    for number, (name, run_recalls) in enumerate(recalls.items()):
+        starts = group_starts + number * bar_width
+        bars.append(axes.bar(starts, 100 * run_recalls, bar_width, align="edge", color=colours[name]))
     axes.set(ylabel=metric, ylim=(0, 100))
     add_legend(figure, bars, list(recalls), loc="outside upper center", ncols=min(_LEGEND_COLUMNS, len(bars)))
     _name_predicates(axes, names)
@@ -92,7 +96,7 @@ def confusion_figure(names: Sequence[str], counts: np.ndarray) -> Figure:
     figure = new_figure(side + 0.9, side)
     axes = figure.subplots()
     row_percentages = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
-    cells = axes.imshow(row_percentages, cmap="Blues", vmin=0, vmax=100)
+    cells = axes.imshow(row_percentages, cmap="Greys", vmin=0, vmax=100)
     axes.set(xlabel="predicted", ylabel="true")
     _name_predicates(axes, names)
     _name_predicates(axes, names, along_y=True)
@@ -101,19 +105,19 @@ def confusion_figure(names: Sequence[str], counts: np.ndarray) -> Figure:
 
 
 @plain_style()
-def loss_figure(names: Sequence[str], quantities: Mapping[str, Sequence[float | None]]) -> Figure:
+def loss_figure(names: Sequence[str], quantities: Mapping[str, Sequence[float | None]], colour: str) -> Figure:
     """A panel for each quantity of the loss, with a bar for each predicate."""
     figure = new_figure(10, 1.2 + 1.9 * len(quantities))
     panels = figure.subplots(len(quantities), sharex=True, squeeze=False)[:, 0]
     for axes, (quantity, values) in zip(panels, quantities.items(), strict=True):
-        axes.bar(range(len(names)), np.array(values, float))
+        axes.bar(range(len(names)), np.array(values, float), color=colour)
         axes.set_ylabel(quantity, **font_for([quantity]))
     _name_predicates(panels[-1], names)
     return figure
 
 
 @plain_style()
-def training_figure(folders: Mapping[str, Path]) -> Figure | None:
+def training_figure(folders: Mapping[str, Path], colours: Mapping[str, str]) -> Figure | None:
     """The loss and the validation metrics by step, from the TensorBoard events in each run's folder, if any."""
     events = {name: EventAccumulator(str(folder), {"scalars": 2000}).Reload() for name, folder in folders.items()}
     logged_tags = set()
@@ -129,21 +133,22 @@ def training_figure(folders: Mapping[str, Path]) -> Figure | None:
     lines = {}
     for axes, tag in zip(panels, tags, strict=True):
         axes.set(xlabel="step", title=tag.replace("val/", "validation ").replace("train/", "training "))
-        for run_number, (name, run_events) in enumerate(events.items()):
+        for name, run_events in events.items():
             if tag in run_events.Tags()["scalars"]:
-                lines[name] = _plot_scalar(axes, run_events, tag, run_number)
+                line_style = LINE_STYLES[list(colours).index(name) // len(INKS) % len(LINE_STYLES)]
+                lines[name] = _plot_scalar(axes, run_events, tag, colours[name], line_style)
+        if tag.startswith("val/"):
+            axes.set_ylim(np.clip(axes.get_ylim(), 0, 100))
     add_legend(figure, list(lines.values()), list(lines), loc="outside lower center", ncols=_LEGEND_COLUMNS)
     return figure
 
 
-def _plot_scalar(axes: Axes, events: EventAccumulator, tag: str, run_number: int) -> Line2D:
+def _plot_scalar(axes: Axes, events: EventAccumulator, tag: str, colour: str, line_style: str) -> Line2D:
     scalars = events.Scalars(tag)
     steps = [scalar.step for scalar in scalars]
     values = np.array([scalar.value for scalar in scalars])
     if tag.startswith("val/"):  # a metric, which is shown in percent
         values = 100 * values
-    colour = f"C{run_number % _COLOURS}"
-    line_style = _LINE_STYLES[run_number // _COLOURS % len(_LINE_STYLES)]
     marker = "." if len(steps) < 30 else None
     [line] = axes.plot(steps, values, linewidth=1.1, color=colour, linestyle=line_style, marker=marker)
     return line

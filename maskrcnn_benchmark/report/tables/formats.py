@@ -12,16 +12,13 @@ from maskrcnn_benchmark.report.tables import text_table
 from maskrcnn_benchmark.report.tables.columns import PARAMETERS, WITH_FROZEN, decimals_of
 from maskrcnn_benchmark.report.tables.comparison import Cell, Table
 from maskrcnn_benchmark.report.tables.latex_text import latex_text
-from maskrcnn_benchmark.report.tables.notes import few_images_notes
+from maskrcnn_benchmark.report.tables.notes import few_images_notes, seeds_note
 
 _LATEX_NOT_ASCII = (
     r"% Some names are not ASCII. Latin letters need \usepackage[T1]{fontenc}, "
     "and other scripts XeLaTeX or LuaLaTeX with a font that has them."
 )
-_GAPS_NOTE = (
-    "The intervals are from a paired bootstrap over the images, and "
-    "cover the seeds of rows that have several. Those with a * leave out 0."
-)
+_GAPS_NOTE = "* The difference is unlikely to be chance: its interval, from resampling the test images, leaves out 0."
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,18 @@ class Grid:
         tasks = [task for task, _ in self.columns]
         return [(task, len(list(columns))) for task, columns in itertools.groupby(tasks)]
 
+    def by_task(self) -> list["Grid"]:
+        """One grid for each task, for where they do not fit side by side. The last has the notes."""
+        parts = []
+        end = 0
+        for _, width in self.task_spans:
+            start, end = end, end + width
+            rows = {name: cells[start:end] for name, cells in self.rows.items()}
+            filled = {name: cells for name, cells in rows.items() if any(text != "-" for text, _ in cells)}
+            notes = self.notes if end == len(self.columns) else []
+            parts.append(Grid(self.title, self.columns[start:end], filled, notes))
+        return parts
+
 
 def grids(table: Table) -> list[Grid]:
     """The table's figures, and then its gaps to the baseline, if it has any."""
@@ -46,7 +55,7 @@ def grids(table: Table) -> list[Grid]:
     for name, cells in table.rows.items():
         rows[name] = [_figure(cell, metric) for cell, (_, metric) in zip(cells, table.columns, strict=True)]
     figures = Grid(table.title, table.columns, rows, table.notes)
-    places = _places_of_gaps(table)
+    places = places_of_gaps(table)
     if not places:
         return [figures]
 
@@ -56,7 +65,8 @@ def grids(table: Table) -> list[Grid]:
         if any(gaps):
             rows[name] = [(_gap(gap), False) for gap in gaps]
     title = f"Difference from {table.baseline}, with 95% intervals"
-    notes = [_GAPS_NOTE, *few_images_notes(table.runs[0].result)]
+    compared = [run for run in table.runs if run.name in (table.baseline, *rows)]
+    notes = [_GAPS_NOTE, seeds_note(compared), *few_images_notes(table.runs[0].result)]
     return [figures, Grid(title, [table.columns[place] for place in places], rows, notes)]
 
 
@@ -75,7 +85,7 @@ def _gap(gap: Gap | None) -> str:
     return f"{100 * gap.difference:+.1f} ({100 * gap.low:+.1f}, {100 * gap.high:+.1f}){'*' if gap.is_clear else ''}"
 
 
-def _places_of_gaps(table: Table) -> list[int]:
+def places_of_gaps(table: Table) -> list[int]:
     """The columns that have gaps. Those are wide, so of a metric at several K only the largest is taken."""
     by_metric: dict[tuple[str, str], tuple[int, int]] = {}  # K and place
     for place, (task, metric) in enumerate(table.columns):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from maskrcnn_benchmark.common.digests import data_digest
+from maskrcnn_benchmark.common.errors import first_few
 from maskrcnn_benchmark.evaluation.groups import group_of
 from maskrcnn_benchmark.report.rows import TASK_TITLES, grouped
 from maskrcnn_benchmark.report.short_paths import short_file, without_folders
@@ -52,6 +53,18 @@ def few_images_notes(result: Result) -> list[str]:
     if result.images_scored >= _ENOUGH_IMAGES:
         return []
     return [f"On only {result.images_scored} images, the intervals may be too narrow."]
+
+
+def seeds_note(runs: Sequence[Run]) -> str:
+    """What the intervals between these runs' rows say about training again."""
+    cells = grouped(runs, lambda run: (run.name, run.result.task))
+    with_one_seed = dict.fromkeys(name for (name, _), seeds in cells.items() if len(seeds) == 1)
+    if not with_one_seed:
+        return "The intervals also cover the variation between seeds."
+    if len(cells) == len(runs):
+        return "These rows have one seed, so retraining could still change the differences."
+    names = first_few(list(with_one_seed), 3, "; ")
+    return f"Retraining could still change the differences, since these rows have one seed: {names}."
 
 
 def notes_on_columns(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:

@@ -7,7 +7,15 @@ from pathlib import Path
 from maskrcnn_benchmark.common.errors import InputError, suggestion
 from maskrcnn_benchmark.common.progress import progress
 from maskrcnn_benchmark.report.gaps import Method, gaps
-from maskrcnn_benchmark.report.rows import TASK_TITLES, by_column, by_name, grouped, told_apart, with_shared_groups
+from maskrcnn_benchmark.report.rows import (
+    TASK_TITLES,
+    baseline_of,
+    by_column,
+    by_name,
+    grouped,
+    told_apart,
+    with_shared_groups,
+)
 from maskrcnn_benchmark.report.short_paths import without_folders
 from maskrcnn_benchmark.report.stored_tests import StoredTests
 from maskrcnn_benchmark.report.tables.columns import columns_named
@@ -67,15 +75,15 @@ def _rows_meant(given: str, runs: Sequence[Run]) -> list[str]:
 
 def _with_gaps(table: Table, baselines: Sequence[str], tests: StoredTests) -> Table:
     """The table with each cell's gap to the baseline. If it lacks that row, the first stands for it."""
-    measured = [run for run in table.runs if not run.is_quoted and run.result.task is not Task.DETECTION]
-    names = [name for name in by_name(measured) if name in table.rows]
-    if len(names) < 2:
+    shown = [run for run in table.runs if run.name in table.rows]
+    measured = [run for run in shown if not run.is_quoted and run.result.task is not Task.DETECTION]
+    if len(by_name(measured)) < 2:
         return table
-    baseline = next((name for name in baselines if name in names), names[0])
+    baseline = baseline_of(measured, baselines)
     rows = {name: list(cells) for name, cells in table.rows.items()}
     notes = []
     for task, task_runs in grouped(measured, lambda run: run.result.task).items():
-        seeds = {name: runs for name, runs in by_name(task_runs).items() if name in rows}
+        seeds = by_name(task_runs)
         if baseline not in seeds:
             continue
         try:
