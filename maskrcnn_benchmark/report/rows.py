@@ -131,26 +131,32 @@ def _with_differences_in_names(runs: Sequence[Run]) -> list[Run]:
 
 
 def _descriptions(values: Sequence[Mapping[str, str]]) -> list[str]:
-    """Each run's values as text. If any is too long for a name, all have only the keys that tell the runs apart."""
-    keys = list(dict.fromkeys(key for run_values in values for key in run_values))
-    in_full = [_described(run_values, keys) for run_values in values]
-    if max(map(len, in_full)) <= _LONGEST_DESCRIPTION:
-        return in_full
+    """Each run's values as text.
 
-    def preference(key: str) -> tuple[bool, int]:
-        """The starting weights say most about a fine-tuned run. After them, a short text is better."""
-        return key != "MODEL.WEIGHT", max(len(_described(run_values, [key])) for run_values in values)
+    If any is too long for a name, all have only the keys that tell the runs apart, and those of the model that fit.
+    """
 
-    def count_told_apart(by_keys: Sequence[str]) -> int:
-        return len({_described(run_values, by_keys) for run_values in values})
+    def texts(keys: Sequence[str]) -> list[str]:
+        return [_described(run_values, keys) for run_values in values]
 
+    def length(keys: Sequence[str]) -> int:
+        return max(len(text) for text in texts(keys))
+
+    def preference(key: str) -> tuple[bool, bool, int]:
+        """The starting weights say most about a fine-tuned run."""
+        return key != "MODEL.WEIGHT", not key.startswith("MODEL."), length([key])
+
+    all_keys = list(dict.fromkeys(key for run_values in values for key in run_values))
+    if length(all_keys) <= _LONGEST_DESCRIPTION:
+        return texts(all_keys)
     kept: list[str] = []
-    for key in sorted(keys, key=preference):
-        if count_told_apart([*kept, key]) > count_told_apart(kept):
+    for key in sorted(all_keys, key=preference):
+        tells_more_apart = len(set(texts([*kept, key]))) > len(set(texts(kept)))
+        if tells_more_apart or (key.startswith("MODEL.") and length([*kept, key]) <= _LONGEST_DESCRIPTION):
             kept.append(key)
-    if count_told_apart(kept) < len(set(in_full)) or len(kept) == len(keys):
-        return in_full
-    return [f"{_described(run_values, kept)} and {len(keys) - len(kept)} more".lstrip() for run_values in values]
+    if len(kept) == len(all_keys) or len(set(texts(kept))) < len(set(texts(all_keys))):
+        return texts(all_keys)
+    return [f"{text} and {len(all_keys) - len(kept)} more".lstrip() for text in texts(kept)]
 
 
 def _described(values: Mapping[str, str], keys: Sequence[str]) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from helpers import (
     NO_PIXELS,
-    ODD_NAMES,
     REPOSITORY,
     TASKS,
     edited,
+    give_odd_names,
     launch,
     metrics,
     read,
@@ -39,13 +39,8 @@ pytestmark = pytest.mark.xdist_group("report")
 def runs(shapes, tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
 
-    def rename(content):
-        content["object_classes"][:5] = content["predicate_classes"][:5] = ODD_NAMES
-        for image in content["images"]:
-            image["id"] = f"<b>{image['id']}"
-
     train, test = (
-        edited(shapes / f"shapes/{part}.json", root / f"<b>&{part}.json", rename) for part in ("train", "test")
+        edited(shapes / f"shapes/{part}.json", root / f"<b>&{part}.json", give_odd_names) for part in ("train", "test")
     )
     for name, overrides in {"plain": [], "scr": ["RH.LOSS.NAME", "scr"]}.items():
         sgg("train", *tiny(shapes, root / name, *NO_PIXELS, "DATASETS.TRAIN", train, "DATASETS.TEST", test, *overrides))
@@ -148,9 +143,9 @@ def test_differences_too_many_for_a_name_are_cut_to_those_that_tell_the_rows_apa
     variant(runs, tmp_path / "b", config=dict.fromkeys(keys, 2000) | {"SOLVER.BASE_LR": 0.1})
     variant(runs, tmp_path / "c", config=dict.fromkeys(keys, 2000) | {"SOLVER.BASE_LR": 0.2})
     assert [row["model"] for row in cells(tmp_path)] == [
-        "MOTIFS (EMBED_DIM 1000, SOLVER.BASE_LR 0.1 and 4 more)",
-        "MOTIFS (EMBED_DIM 2000, SOLVER.BASE_LR 0.1 and 4 more)",
-        "MOTIFS (EMBED_DIM 2000, SOLVER.BASE_LR 0.2 and 4 more)",
+        "MOTIFS (CONTEXT_HIDDEN_DIM 1000, EMBED_DIM 1000, SOLVER.BASE_LR 0.1 and 3 more)",
+        "MOTIFS (CONTEXT_HIDDEN_DIM 2000, EMBED_DIM 2000, SOLVER.BASE_LR 0.1 and 3 more)",
+        "MOTIFS (CONTEXT_HIDDEN_DIM 2000, EMBED_DIM 2000, SOLVER.BASE_LR 0.2 and 3 more)",
     ]
 
 

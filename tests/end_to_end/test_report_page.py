@@ -11,7 +11,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from browser import Page, start_chromium
-from helpers import NO_PIXELS, ODD_NAMES, SCR, edited, read, sgg, tiny, write
+from helpers import NO_PIXELS, ODD_NAMES, SCR, edited, give_odd_names, read, sgg, tiny, write
 from PIL import Image
 from selenium.webdriver import Keys
 
@@ -30,18 +30,13 @@ def runs(shapes, tmp_path_factory):
     """Three rows, tested on 24 images. The first image has one pair, of tiny objects, with every predicate."""
     root = tmp_path_factory.mktemp("runs")
 
-    def rename(content):
-        content["object_classes"][:5] = content["predicate_classes"][:5] = ODD_NAMES
-        for image in content["images"]:
-            image["id"] = f"<b>{image['id']}"
-
     def with_a_hard_image(content):
-        rename(content)
+        give_odd_names(content)
         first = content["images"][0]
         first["boxes"][:2] = [[60, 60, 62, 62], [63, 60, 65, 62]]
         first["relations"] = [[0, 1, predicate] for predicate in range(1, 9)]
 
-    train = edited(shapes / "shapes/test.json", root / "train.json", rename)
+    train = edited(shapes / "shapes/test.json", root / "train.json", give_odd_names)
     test = edited(shapes / "shapes/train.json", root / "<b>&test.json", with_a_hard_image)
     for name, overrides in {"plain": [], "scr": SCR}.items():
         sgg("train", *tiny(shapes, root / name, *NO_PIXELS, "DATASETS.TRAIN", train, "DATASETS.TEST", test, *overrides))

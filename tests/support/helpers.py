@@ -135,6 +135,13 @@ def edited(source, target, edit):
     return write(target, content)
 
 
+def give_odd_names(content):
+    """An edit of a data set."""
+    content["object_classes"][:5] = content["predicate_classes"][:5] = ODD_NAMES
+    for image in content["images"]:
+        image["id"] = f"<b>{image['id']}"
+
+
 def metrics(output, split="test"):
     return read(output / "inference" / split / "metrics.json")["metrics"]
 

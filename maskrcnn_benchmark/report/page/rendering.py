@@ -35,14 +35,7 @@ _LEAST_ERROR_IMAGES = 20  # for each of those
 _SMALLEST_TEXT = 11  # pixels, in a plot on the page
 _WIDEST_PICTURE = 1200  # pixels
 _POINTS_PER_INCH = 72
-_SCRIPTS = (
-    "elements.js",
-    "address.js",
-    "predicates.js",
-    "panels.js",
-    "mistakes.js",
-    "main.js",
-)  # each needs earlier ones
+_SCRIPTS = ("elements.js", "address.js", "predicates.js", "panels.js", "mistakes.js", "main.js")  # in order of use
 
 
 def render_page(summary: Summary, changes: Sequence[Changes], gallery: Gallery, folder: Path) -> str:

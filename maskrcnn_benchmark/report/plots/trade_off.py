@@ -66,7 +66,7 @@ def trade_off_figure(
     for line, trace in zip(lines.values(), traces, strict=True):
         recalls, mean_recalls = trace.T
         handles += axes.plot(recalls, mean_recalls, color=line.colour, linestyle=line.style, linewidth=1.2, marker=".")
-        axes.plot(*trace[line.chosen], color=line.colour, **_CHOSEN)
+        axes.plot(*trace[line.chosen], color=line.colour, clip_on=is_crowded, **_CHOSEN)
 
     means, deviations = {}, {}
     for name, seeds in points.items():
