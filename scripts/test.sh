@@ -5,6 +5,11 @@ set -euo pipefail
 source "$(dirname "$0")/install.sh" "[dev]"
 ruff check .
 ruff format --check .
+if command -v npx >/dev/null; then
+  npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
+else
+  echo "No Node.js: the report's script and styles are not linted"
+fi
 if [ "${1:-}" = --quick ]; then
   shift
   exec pytest --numprocesses 2 --dist loadgroup tests/unit "$@"

@@ -52,7 +52,7 @@ def test_the_ready_model_is_in_the_wheel(installed, tmp_path):
 def test_the_installed_ready_model_finds_a_scene(installed, real_data, tmp_path):
     """The photograph shows two people and a frisbee."""
     photograph = real_data / "vrd_photos" / read(real_data / "vrd_photos/val.json")["images"][15]["file"]
-    command = [installed / "bin/sgg", "predict", "--input", photograph, "--output", "graphs"]
+    command = [installed / "bin/sgg", "predict", "--input", photograph, "--output", "graphs", "--all-triplets"]
     for offline in ("0", "1"):
         launch(*command, cwd=tmp_path, PYTHONPATH=str(installed), HF_HUB_OFFLINE=offline)
         assert ",1,person,holding,frisbee," in (tmp_path / "graphs/triplets.csv").read_text(encoding="utf-8-sig")
