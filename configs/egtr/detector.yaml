@@ -1,5 +1,6 @@
 # EGTR's detector alone on Visual Genome, for 8 GPUs: the first of four runs, which docs/one-stage.md lists.
 # An epoch is 1,800 steps.
+# Each run ends when its validation mAP or R@100 has not risen for 15 epochs. The authors watch the validation loss.
 OUTPUT_DIR: checkpoints/egtr/detector
 DATASETS:
   TRAIN: [VG_stanford_filtered_with_attribute_train]

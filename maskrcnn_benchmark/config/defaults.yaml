@@ -130,7 +130,7 @@ MODEL:
     CONTEXT_OBJ_LAYER: {default: 1, range: [1], role: model, when: head, help: "Layers of the object context"}
     CONTEXT_REL_LAYER: {default: 1, range: [1], role: model, when: head, help: "Layers of the edge context"}
     POOLING_ALL_LEVELS: {default: true, role: model, when: pooled_relations, help: "A union box is pooled from every level"}
-    PAIR_GEOMETRY: {default: masks, choices: [masks, layout], role: model, when: pooled_relations, help: "layout is an MLP on labels and box coordinates, and far cheaper"}
+    PAIR_GEOMETRY: {default: masks, choices: [masks, layout], role: model, when: pooled_relations, help: "A union feature is the same for (a, b) and (b, a), and this is added to tell them apart. masks draws the two boxes, as Scene-Graph-Benchmark does. layout is an MLP on labels and box coordinates, and far cheaper"}
     FEATURE_DROPOUT_RATE: {default: 0.0, range: [0, 1], role: training, when: head, help: "Dropout on pooled features, for small data sets"}
     BATCH_SIZE_PER_IMAGE: {default: 64, range: [1], role: training, when: head, help: "Pairs of an image that are trained on"}
     POSITIVE_FRACTION: {default: 0.25, range: [0, 1], role: training, when: head, help: "The largest share of related pairs among them"}
@@ -147,7 +147,7 @@ MODEL:
     SAMPLER:
       NAME: {default: uniform, role: training, when: relations, help: "How images and relations are resampled"}
     STAGES:
-      NAME: {default: single, role: training, when: head, help: "A method that trains in several stages"}
+      NAME: {default: single, role: training, when: head, help: "A method that trains in several stages. All use the head and the solver of the config. Once the final stage has a checkpoint, stages/ is no longer needed, and a new learning rate applies to that stage alone"}
       FIRST_MODEL: {default: "", file: true, role: start, when: head, help: "A trained model or its folder, to use in place of training the first stage"}
 
 SOLVER:

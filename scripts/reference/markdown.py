@@ -23,6 +23,10 @@ def capitalised(text: str) -> str:
     return text[0].upper() + text[1:] if re.match(r"[a-z']+,? ", text) else text
 
 
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [_row(header), "|---" * len(header) + "|"]
     lines += [_row(cells) for cells in rows]

@@ -3,11 +3,11 @@
 from typing import Any
 
 from maskrcnn_benchmark.cli.list import KINDS
-from maskrcnn_benchmark.common.descriptions import option_descriptions, paragraphs_about
+from maskrcnn_benchmark.common.descriptions import details_about, option_descriptions, paragraphs_about
 from maskrcnn_benchmark.common.registry import Entry
 from maskrcnn_benchmark.config.schema import SEAMS, Seam
 from reference.config_keys import COLUMNS, key_row
-from reference.markdown import description, table
+from reference.markdown import bullets, description, table
 
 
 def pages() -> dict[str, list[str]]:
@@ -29,11 +29,18 @@ def _page(kind: str, seam: Seam) -> list[str]:
 def _part(seam: Seam, entry: Entry[Any]) -> list[str]:
     blocks = [f"## {entry.name}"]
     blocks += [description(paragraph, entry.name) for paragraph in paragraphs_about(entry)]
+    blocks += _options(seam, entry)
+    if details := details_about(entry):
+        blocks += ["Details:", bullets(description(detail, entry.name) for detail in details)]
+    return blocks
+
+
+def _options(seam: Seam, entry: Entry[Any]) -> list[str]:
     if not entry.options:
-        return [*blocks, "It has no options."]
+        return ["It has no options."]
     descriptions = option_descriptions(entry)
     rows = []
     for full_name, key in seam.keys(entry).items():
         name = full_name.rpartition(".")[2]
         rows.append(key_row(name, key, description(descriptions[name], full_name)))
-    return [*blocks, f"Its keys are under `{seam.node}.{entry.subtree}`.", table(COLUMNS, rows)]
+    return [f"Its keys are under `{seam.node}.{entry.subtree}`.", table(COLUMNS, rows)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from maskrcnn_benchmark.common.descriptions import option_descriptions, paragraphs_about
+from maskrcnn_benchmark.common.descriptions import details_about, option_descriptions, paragraphs_about
 from maskrcnn_benchmark.common.registry import Registry
 
 
@@ -45,3 +45,13 @@ def test_a_docstring_gives_the_options_and_the_prose(docstring, of_lam, paragrap
 
 def test_a_subclass_may_describe_an_option_anew():
     assert option_descriptions(entry_with("Top.\n\n  Args:\n    width: Mine."))["WIDTH"] == "Mine."
+
+
+def test_details_are_a_list_apart_from_the_prose_and_the_options():
+    entry = entry_with(
+        "Top.\n\n  Args:\n    lam: A factor.\n\n  Details:\n    - It is 1\n      - p.\n    - Two.\n\n  After."
+    )
+    assert details_about(entry) == ["It is 1 - p.", "Two."]
+    assert paragraphs_about(entry) == [__doc__, "Top.", "After."]
+    assert option_descriptions(entry)["LAMBDA"] == "A factor."
+    assert details_about(entry_with("Top.")) == []

@@ -1,4 +1,5 @@
-# BGNN with CogTree, on its authors' tree
+# BGNN with CogTree, on its authors' tree.
+# It uses CogTree's own loss. For Table 2, the SCR authors' code also kept its main loss beside CogTree's.
 _BASE_: ../bgnn_plain/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/bgnn_cogtree/predcls
 MODEL:

@@ -1,4 +1,6 @@
-# DT2-ACBS
+# DT2-ACBS.
+# The authors' code has batches of 256 relations, which is about twice ours.
+# Its second stage starts from the best epoch of the first stage. Ours starts from the last epoch.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/dt2_acbs/predcls
 INPUT:

@@ -1,4 +1,5 @@
-# GPS-Net, with BGNN's recipe, on Open Images V4
+# GPS-Net, with BGNN's recipe, on Open Images V4.
+# That recipe is our assumption, because PySGG has no script for this head.
 _BASE_: open_images_v6.yaml
 OUTPUT_DIR: checkpoints/paper/gps_net/open_images_v4
 DATASETS:

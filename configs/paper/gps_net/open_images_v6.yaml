@@ -1,4 +1,5 @@
-# GPS-Net, with BGNN's recipe, on Open Images V6
+# GPS-Net, with BGNN's recipe, on Open Images V6.
+# That recipe is our assumption, because PySGG has no script for this head.
 _BASE_: ../bgnn_plain/sgdet.yaml
 OUTPUT_DIR: checkpoints/paper/gps_net/open_images_v6
 DATASETS:

@@ -1,4 +1,5 @@
-# G-RCNN, with BGNN's recipe
+# G-RCNN, with BGNN's recipe.
+# That recipe is our assumption, because PySGG has no script for this head.
 _BASE_: ../bgnn_plain/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/grcnn/predcls
 MODEL:

@@ -1,4 +1,5 @@
-# KERN, with its authors' solver
+# KERN, with its authors' solver.
+# The authors train at a constant rate and lower it by hand. A plateau schedule stands in for that.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/kern/predcls
 DTYPE: float32

@@ -1,4 +1,5 @@
-# MOTIFS with BPL-SA
+# MOTIFS with BPL-SA.
+# The first model is trained with this head and this solver.
 _BASE_: ../motifs/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/motifs_bpl_sa/predcls
 MODEL:

@@ -1,4 +1,5 @@
-# MOTIFS with CogTree, on its authors' tree
+# MOTIFS with CogTree, on its authors' tree.
+# It uses CogTree's own loss. For Table 2, the SCR authors' code also kept its main loss beside CogTree's.
 _BASE_: ../motifs/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/motifs_cogtree/predcls
 MODEL:

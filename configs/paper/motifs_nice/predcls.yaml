@@ -1,4 +1,5 @@
-# MOTIFS with NICE
+# MOTIFS with NICE.
+# The first model is trained with this head and this solver.
 _BASE_: ../motifs/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/motifs_nice/predcls
 MODEL:

@@ -1,4 +1,5 @@
-# MOTIFS with TDE
+# MOTIFS with TDE.
+# TDE is applied in the test alone, and not in validation.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/motifs_tde/predcls
 MODEL:

@@ -1,4 +1,5 @@
-# MSDN, with BGNN's recipe
+# MSDN, with BGNN's recipe.
+# That recipe is our assumption, because PySGG has no script for this head.
 _BASE_: ../bgnn_plain/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/msdn/predcls
 MODEL:

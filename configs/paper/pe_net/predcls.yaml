@@ -1,4 +1,5 @@
-# PE-Net, which is in none of the tables
+# PE-Net, which is in none of the tables.
+# It has its authors' recipe, and needs glove.6B.300d.txt. The published PredCls and SGCls figures use relation NMS.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/pe_net/predcls
 DTYPE: float32

@@ -1,4 +1,5 @@
-# REACT++, with its authors' solver, on the Faster R-CNN of the other rows
+# REACT++, with its authors' solver, on the Faster R-CNN of the other rows.
+# The authors' code runs on YOLO, whose licence is AGPL. So the figures and the speed here are not the published ones.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/react/predcls
 MODEL:

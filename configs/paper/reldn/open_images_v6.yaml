@@ -1,4 +1,5 @@
-# RelDN, on Open Images V6
+# RelDN, on Open Images V6.
+# The solver and the image size are those of its authors for Open Images.
 _BASE_: ../motifs/open_images_v6.yaml
 OUTPUT_DIR: checkpoints/paper/reldn/open_images_v6
 INPUT:

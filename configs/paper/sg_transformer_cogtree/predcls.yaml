@@ -1,4 +1,5 @@
-# SG-Transformer with CogTree, on its authors' tree
+# SG-Transformer with CogTree, on its authors' tree.
+# It uses CogTree's own loss. For Table 2, the SCR authors' code also kept its main loss beside CogTree's.
 _BASE_: ../sg_transformer/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/sg_transformer_cogtree/predcls
 MODEL:

@@ -1,4 +1,5 @@
-# SHA, with its authors' recipe
+# SHA, with its authors' recipe.
+# The authors report the checkpoint that is best on validation, so test model_best.pth to compare with them.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/sha/predcls
 MODEL:

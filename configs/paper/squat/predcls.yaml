@@ -1,4 +1,5 @@
-# SQUAT as published, with bi-level resampling
+# SQUAT as published, with bi-level resampling.
+# The published figures were tested with other shares than those of training, which TEST_RHO and TEST_BETA set.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/squat/predcls
 DTYPE: float32

@@ -1,4 +1,5 @@
-# VCTree
+# VCTree.
+# CLASS_PRIOR sum is the published choice, and not our default.
 _BASE_: ../base.yaml
 OUTPUT_DIR: checkpoints/paper/vctree/predcls
 MODEL:

@@ -1,4 +1,5 @@
-# VCTree with BPL-SA
+# VCTree with BPL-SA.
+# The first model is trained with this head and this solver.
 _BASE_: ../vctree/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/vctree_bpl_sa/predcls
 MODEL:

@@ -1,4 +1,5 @@
-# VCTree with CogTree, on its authors' tree
+# VCTree with CogTree, on its authors' tree.
+# It uses CogTree's own loss. For Table 2, the SCR authors' code also kept its main loss beside CogTree's.
 _BASE_: ../vctree/predcls.yaml
 OUTPUT_DIR: checkpoints/paper/vctree_cogtree/predcls
 MODEL:

@@ -12,6 +12,9 @@ class ClassBalanced(ClassWeighted):
 
     Args:
         beta: 0 weighs all predicates alike. Towards 1, the weights approach 1 / n.
+
+    Details:
+        - The loss is sum(weight x cross-entropy) / sum(weight), over the pairs of all processes.
     """
 
     def __init__(self, stats: DatasetStats, *, beta: Beta = 0.999):

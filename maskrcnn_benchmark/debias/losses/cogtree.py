@@ -120,12 +120,17 @@ def _tree(concepts: np.ndarray) -> _Node:
 class CogTree(ClassWeighted):
     """The class-balanced loss, plus a cross-entropy at each node on the tree's path to the true predicate.
 
+    The tree groups the predicates that a biased model confuses with each other.
+
     Args:
-        tree: `induced` builds the tree from the confusions of a first model, which the run trains. `vg150` is the
-            authors' tree for VG150's predicates.
+        tree: `induced` builds the tree from the confusions of a first model, which the run trains. It works for any
+            predicates. `vg150` is the authors' tree for VG150's predicates.
         form: `code` follows the authors' code, which gave the published figures. `paper` follows their formula.
         lam: A factor on the tree's loss.
         beta: The beta of the class-balanced weights, which both terms use.
+
+    Details:
+        - With `FORM code`, the tree's term and its gradient match the authors' code to 2e-5.
     """
 
     concepts: Tensor  # [R - 1] the concept of each predicate, from which the rest follows

@@ -1,8 +1,4 @@
-"""EICR (Min et al., Environment-Invariant Curriculum Relation Learning for Fine-Grained SGG, ICCV 2023).
-
-Each batch is seen as three environments: as it is, balanced, and over-balanced. A penalty asks one classifier to be
-best in all three, and a curriculum moves the weight from the first to the last.
-"""
+"""EICR (Min et al., Environment-Invariant Curriculum Relation Learning for Fine-Grained SGG, ICCV 2023)."""
 
 import torch
 from torch import Tensor
@@ -27,12 +23,26 @@ def normal_factor(step: int, period: int) -> float:
 
 @LOSSES.register("eicr", title="EICR")
 class EICR(RelationLoss):
-    """The sum over three environments (normal, balanced, over-balanced) of a factor times (risk + penalty).
+    """Sees each batch as three environments: as it is, balanced, and over-balanced.
+
+    A penalty asks the classifier to be best in all three. A curriculum moves the weight from the first environment to
+    the last.
 
     Args:
         period: The paper's T, in steps. The curriculum stands still for one period, and moves during the next.
         penalty_weight: A factor on the invariance penalty.
         curriculum: Move the weight from the normal environment to the over-balanced one. Otherwise every factor is 1.
+
+    Details:
+        - The loss is the sum over the environments of a factor times (risk + penalty). It changes nothing in a test.
+        - The authors released two versions, and neither runs the whole method. Our default does. `PENALTY_WEIGHT 0`
+          gives their version of 2023, and `CURRICULUM False` gives that of 2024.
+        - The curriculum counts training steps. The authors' code also counts validation images, so its weight really
+          starts to move at step 20,000. `PERIOD 20000` is close to that.
+        - For a shorter run, set `PERIOD` to a quarter of the steps.
+        - An empty environment adds 0 to the loss, where the authors' code gives NaN. Means are taken over all
+          processes.
+        - The losses and their gradients match the authors' code on synthetic logits.
     """
 
     rates: Tensor  # [R] the share of each predicate's pairs that the last two environments keep

@@ -1,8 +1,4 @@
-"""GCL (Dong et al., Stacked Hybrid-Attention and Group Collaborative Learning for Unbiased SGG, CVPR 2022).
-
-Predicates are grouped by their counts. Classifier k knows the first k groups, trains on a balanced sample of them, and
-teaches the later classifiers. The last one knows all predicates, and is the only one that a test uses.
-"""
+"""GCL (Dong et al., Stacked Hybrid-Attention and Group Collaborative Learning for Unbiased SGG, CVPR 2022)."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -76,12 +72,32 @@ class GroupClassifier(WithFrequencyTable, Classifier):
 class GCL(RelationLoss):
     """Trains a classifier for each growing set of predicates, and distils the earlier ones into the later.
 
+    Predicates are grouped by their counts. Classifier k knows the first k groups, and trains on a balanced sample of
+    them. The last classifier knows all predicates, and a test uses only that one.
+
     Args:
         group_ratio: The paper's mu. A group takes the predicates down to 1 / mu of the count of its most frequent one.
         last_group_bound: Once that lowest count is under this number, the group takes all remaining predicates.
         distillation_weight: A factor on the distillation losses; the paper's alpha.
         teachers: Which earlier classifiers teach a classifier: all of them, or only the previous one.
         mutual: Take the divergence between teacher and student in both directions.
+
+    Details:
+        - Each classifier is a linear map of the head's pair features, plus a FREQ table of its own. `PREDICT_USE_BIAS`
+          and `TRAIN_FREQUENCY_BIAS` apply to these tables.
+        - The last classifier replaces the head's classifier and the fusion, so GCL works neither with TDE nor with
+          `smoothed` fusion. A branch that goes around the pair features is not used. RelDN's spatial module and the
+          Transformer's second map are such branches.
+        - The groups are counted on your training set, while the authors' code has fixed groups. On VG150 the two agree
+          at a `GROUP_RATIO` of 4. They differ a little at 3 and 5, because the authors' order of predicates is not
+          quite that of their counts.
+        - For a smaller training set than VG150, lower `LAST_GROUP_BOUND` in proportion.
+        - A classifier that gets no pair adds 0 to the loss, where the authors' code gives NaN.
+        - The rarest group of a batch, and each mean, are taken over all processes. The authors' code takes them on each
+          GPU.
+        - `TEACHERS previous` and `MUTUAL True` are two other modes of the authors' code. Its bottom-up mode distils
+          nothing, so we leave that out.
+        - The losses and their gradient match the authors' code on synthetic features.
     """
 
     classifier_class = GroupClassifier

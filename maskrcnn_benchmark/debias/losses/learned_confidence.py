@@ -1,7 +1,4 @@
-"""Learned confidence (DeVries and Taylor, 2018), with which NICE finds relations that nobody annotated.
-
-Only related pairs count. The head's logit for the background is thus free, and says how unsure the model is.
-"""
+"""Learned confidence (DeVries and Taylor, 2018), with which NICE finds relations that nobody annotated."""
 
 import torch
 from torch import Tensor
@@ -22,6 +19,10 @@ class LearnedConfidence(RelationLoss):
 
     Args:
         budget: A hint costs -ln c. Its price is adjusted to keep the related pairs' mean cost near this value.
+
+    Details:
+        - It trains on related pairs alone. The head's logit for the background is thus free, and says how unsure the
+          model is.
     """
 
     weights: Tensor  # [R] 1 over each predicate's count, and 0 for the background

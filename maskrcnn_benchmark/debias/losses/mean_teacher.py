@@ -1,7 +1,4 @@
-"""Distillation from a moving average of the model (Tarvainen and Valpola, 2017), with more weight on rare predicates.
-
-The weights are taken out of the logits again, so the model's probabilities stay calibrated for a scorer.
-"""
+"""Distillation from a moving average of the model (Tarvainen and Valpola, 2017), weighted for rare predicates."""
 
 import torch
 from torch import Tensor
@@ -30,6 +27,12 @@ class MeanTeacher(RelationLoss):
             alike.
         background_weight: The weight of an unrelated pair.
         per_image: An image's relations of one predicate share their weight, as they do in mean recall.
+
+    Details:
+        - In training, the logarithm of each predicate's weight is added to its logit, so the model's probabilities stay
+          calibrated. The model learns the rare predicates better, and a scorer then sets the trade-off between R and
+          mR.
+        - The loss is sum(weight x cross-entropy) / sum(weight), over the pairs of all processes.
     """
 
     weights: Tensor  # [R]

@@ -13,6 +13,9 @@ class MedianReweight(RelationLoss):
     """Weighs a predicate by the median count over its count, and the background by 1.
 
     The loss is a plain mean of weight x cross-entropy over the pairs, so the scale of the weights matters.
+
+    Details:
+        - After a staged method, the counts are those of the rewritten labels.
     """
 
     weights: Tensor  # [R]

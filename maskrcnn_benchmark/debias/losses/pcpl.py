@@ -1,7 +1,4 @@
-"""PCPL (Yan et al., Predicate-Correlation Perception Learning for Unbiased Scene Graph Generation, ACM MM 2020).
-
-It is the loss as the DLFE authors rebuilt it, without the paper's graph encoder and its dropping of noisy labels.
-"""
+"""PCPL (Yan et al., Predicate-Correlation Perception Learning for Unbiased Scene Graph Generation, ACM MM 2020)."""
 
 import numpy as np
 import torch
@@ -30,6 +27,11 @@ class PCPL(RelationLoss):
 
     Args:
         centre_rate: How fast a centre moves towards the features of each step's pairs.
+
+    Details:
+        - This is the loss as the authors of DLFE rebuilt it. It lacks the paper's graph encoder, and it does not drop
+          noisy labels.
+        - The loss is sum(weight x cross-entropy) / sum(weight), over the pairs of all processes.
     """
 
     centres: Tensor  # [R, D]; D is 0 until the first features show it

@@ -1,7 +1,4 @@
-"""Approximate PPDL (Li et al., Predicate Probability Distribution Based Loss, CVPR 2022).
-
-Only the abstract could be read, so the formula and its constants are a guess at the paper's.
-"""
+"""Approximate PPDL (Li et al., Predicate Probability Distribution Based Loss, CVPR 2022)."""
 
 import torch
 from torch import Tensor
@@ -23,6 +20,10 @@ class PPDL(ClassWeighted):
         lam: A factor on that second loss.
         momentum: The share of the usual probabilities that a step keeps.
         beta: The beta of the class-balanced loss.
+
+    Details:
+        - We could find only the paper's abstract, so the formula and its constants are our guess.
+        - The usual probabilities of a predicate are the running mean of the model's probabilities for its pairs.
     """
 
     usual: Tensor  # [R, R] the running mean prediction for each true predicate

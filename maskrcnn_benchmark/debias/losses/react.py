@@ -25,6 +25,14 @@ class ReactLoss(RelationLoss):
             predicates that training has between its two classes.
         background_weight: The weight of an unrelated pair.
         foreground_weight: The weight of a related pair.
+
+    Details:
+        - This loss debiases, although the authors' model zoo says that no debiasing was used.
+        - A predicate without a training example counts once in the prior. The authors' code would give it nearly all of
+          the prior.
+        - At the default `TAU`, the background's logit is shifted by -10. That is an accident of the authors' code. We
+          keep it, because their models were trained with it.
+        - The loss matches the authors' code, together with the REACT++ head on synthetic weights.
     """
 
     shift: Tensor  # [R]

@@ -12,6 +12,9 @@ class Reweight(ClassWeighted):
     Args:
         kappa: 0 weighs all predicates alike, and 1 by their inverse frequency.
         background_share: The background's n, as a multiple of the number of all relations. 0 takes its real count.
+
+    Details:
+        - The loss is sum(weight x cross-entropy) / sum(weight), over the pairs of all processes.
     """
 
     def __init__(self, stats: DatasetStats, *, kappa: NonNegative = 1.0, background_share: NonNegative = 0.5):

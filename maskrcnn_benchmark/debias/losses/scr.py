@@ -1,4 +1,4 @@
-"""Skew Class-Balanced Re-Weighting (Kang and Yoo, 2023). Equation numbers are the paper's; see docs/scr.md."""
+"""Skew Class-Balanced Re-Weighting (Kang and Yoo, 2023). Equation numbers are the paper's."""
 
 import math
 from collections.abc import Mapping
@@ -93,6 +93,14 @@ class SkewClassBalanced(PairWeighted):
         estimate: The priors from which sample sizes are estimated: FREQ, the map of the label embeddings, or their sum.
         reference_images: Sample sizes are scaled to a batch of this many images.
         reweight_objects: Also weigh the object loss, as the authors' code does and the paper does not.
+
+    Details:
+        - docs/scr.md gives the formulas, and lists where the paper and the authors' code disagree.
+        - Under `PRIOR_FUSION sum` there is no map of the label embeddings, so `ESTIMATE freq+emb` reads FREQ alone.
+        - `REWEIGHT_OBJECTS` uses a lambda of 1.
+        - Where a class's estimate underflows, the authors' code divides 0 by 0. Here a sample size is at least 1e-4,
+          and the weights are computed in float32 with `expm1`.
+        - The weights match those of the authors' code to a relative 1e-4.
     """
 
     default_fusion = "smoothed"

@@ -19,7 +19,12 @@ _RATE = 0.1  # the share of a step's estimate in the running one
 
 @SCORERS.register("dlfe", title="DLFE")
 class DLFE(Scorer):
-    """Divides each predicate's probability by its label frequency, which is estimated during training."""
+    """Divides each predicate's probability by its label frequency, which is estimated during training.
+
+    Details:
+        - Every two-stage run estimates the label frequencies as it trains, so you can choose this scorer afterwards. A
+          checkpoint of another framework has no estimates.
+    """
 
     observes = True
     frequencies: Tensor  # [R]; the background's stays 1

@@ -1,10 +1,4 @@
-"""The mixture scorer, for an image's own number of relations.
-
-Recall is a mean over images, so a hit is worth more to it in an image that has few relations. Mean recall has no such
-preference. A crowded image is thus the cheaper place to guess a rare predicate.
-
-A network's estimates of the rare predicates are noisy, and counts err in other ways, so it also mixes the two.
-"""
+"""The mixture scorer, for an image's own number of relations."""
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +56,14 @@ class ImageMixture(Scorer):
         a: 0 aims at recall, and 1 at mean recall.
         count_share: First, this share of a pair's log-probabilities is replaced by those that the training counts give
             for its two classes.
+
+    Details:
+        - The term (1 - a) of `mixture` is multiplied by 8 / (1 + m), where m is the number of relations that the model
+          expects in the image.
+        - R is a mean over images, so a correct guess adds less to R in a crowded image. mR has no such preference. A
+          crowded image is thus the cheaper place to guess a rare predicate.
+        - A network's estimates of the rare predicates are noisy, and counts err in other ways. `COUNT_SHARE` therefore
+          mixes in a smoothed FREQ table.
     """
 
     exports_to_onnx = False

@@ -1,8 +1,4 @@
-"""The mixture scorer: rank by the expected gain in (1 - a) R + a mR.
-
-A hit on a predicate is worth a constant to recall. To mean recall it is worth that constant divided by the number of
-predicates and by the predicate's share of the training relations.
-"""
+"""The mixture scorer: rank by the expected gain in (1 - a) R + a mR."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,10 +11,15 @@ from maskrcnn_benchmark.structures.statistics import DatasetStats
 
 @SCORERS.register("mixture")
 class Mixture(Scorer):
-    """Multiplies each predicate's probability by the worth of a hit.
+    """Multiplies each predicate's probability by what a correct guess of that predicate is worth.
 
     Args:
         a: 0 aims at recall, and 1 at mean recall.
+
+    Details:
+        - With K predicates, the worth is (1 - a) + a / (K x share), where share is the predicate's share of the
+          training relations.
+        - The reason is that a correct guess adds a constant to R, and adds that constant divided by K x share to mR.
     """
 
     worth: Tensor  # [R]; the background's is 1

@@ -1,8 +1,4 @@
-"""ACBS, alternating class-balanced sampling (Desai et al., Learning of Visual Relations, ICCV 2021).
-
-The first model's features are frozen, and its linear classifiers learn again from batches with all classes alike.
-The features are computed once, so this stage takes minutes and has no steps of the usual loop.
-"""
+"""ACBS, alternating class-balanced sampling (Desai et al., Learning of Visual Relations, ICCV 2021)."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,8 +109,8 @@ def _step(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
 class ACBS(StagedMethod):
     """Retrains the first model's predicate and object classifiers in turn, on class-balanced batches.
 
-    An epoch is 100 steps on predicates, which also train a teacher on their objects, then 100 on objects, which
-    distil it. For a head with a background class, that is balanced as one more predicate.
+    An epoch is 100 steps on predicates, which also train a teacher on their objects, then 100 on objects, which distil
+    it. For a head with a background class, that is balanced as one more predicate.
 
     Args:
         epochs: The number of those epochs.
@@ -124,6 +120,15 @@ class ACBS(StagedMethod):
         per_entity: Objects of each class in a batch.
         alpha: A factor on the loss that distils the teacher into the object classifier.
         temperature: The temperature of that distillation.
+
+    Details:
+        - The first model's features are frozen and computed once, so this stage takes minutes. It uses neither the
+          config's loss nor its sampler.
+        - The head must end in a linear classifier. With `DT2Predictor`, this is DT2-ACBS.
+        - The first model is trained in the run's task. A `STAGES.FIRST_MODEL` must have the run's architecture.
+        - Each process holds a pair feature for every training relation in memory, which takes 16 kB at MOTIFS' full
+          width.
+        - It was not compared with outputs of the authors' code.
     """
 
     trains = "nothing"

@@ -1,8 +1,4 @@
-"""BPL-SA (Guo et al., From General to Specific: Informative Scene Graph Generation via Balance Adjustment, ICCV 2021).
-
-The first model's last layers are fine-tuned on a set with few common relations (BPL), through a fixed map of the logits
-that passes on to each predicate the evidence for those it is mistaken for (SA).
-"""
+"""BPL-SA (Guo et al., From General to Specific: Informative SGG via Balance Adjustment, ICCV 2021)."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -41,6 +37,15 @@ class BalanceAdjustment(StagedMethod):
     Args:
         common_predicates: How many of the most frequent predicates are thinned out.
         kept_relations: How many relations each of those keeps, drawn at random. The rest become background.
+
+    Details:
+        - The map comes from the confusions of the first model. It passes on to each predicate the evidence for the
+          predicates that it is mistaken for.
+        - It follows the paper, with the confusions of the run's own first model and a random draw of the kept
+          relations. The authors' code ships one matrix for every head and task, and keeps the first 2,000 relations in
+          file order.
+        - FREQ gets no dropout in the final stage.
+        - The first model is trained in the run's task. A `STAGES.FIRST_MODEL` must have the run's architecture.
     """
 
     trains = "output_layers"

@@ -1,8 +1,4 @@
-"""DRM's knowledge transfer (Li et al., Leveraging Predicate and Triplet Learning for SGG, CVPR 2024).
-
-The two classifiers of a trained DRM head learn again, from fewer pairs of the common predicates and from synthetic
-features of the rare ones.
-"""
+"""DRM's knowledge transfer (Li et al., Leveraging Predicate and Triplet Learning for SGG, CVPR 2024)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,14 +27,31 @@ _SHARPNESS = 2.0  # of the softmax over the donors' distances
 
 @STAGED_METHODS.register("drm", title="DRM transfer")
 class KnowledgeTransfer(StagedMethod):
-    """Retrains DRM's classifiers from fresh weights, with synthetic features for the rare predicates.
+    """Retrains DRM's two classifiers from fresh weights, with synthetic features for the rare predicates.
+
+    It thins out the common predicates. A rare predicate borrows the variance of its features from the nearest common
+    ones.
 
     Args:
         donors: A rare triplet borrows the covariance of its features from this many of the nearest common triplets.
         donor_examples: The least number of relations that a triplet needs to be a donor.
         max_examples: The most examples of a predicate or a triplet that are kept to stand for its covariance.
-        pairing: `aligned` joins a predicate's synthetic features with those of a triplet that has it. `sorted` is the
-            release's, which joins them with those of some other triplet.
+        pairing: `aligned` joins a predicate's synthetic features with those of a triplet that has it. `sorted` follows
+            the authors' code, which joins them with those of some other triplet.
+
+    Details:
+        - It needs `DRMPredictor`. It starts at step 0, with a warm-up, from the weights of `STAGES.FIRST_MODEL`.
+          Without that key, the run first trains such a model with the same config.
+        - No covariance matrix is stored. A synthetic feature is the mean plus a random sum of 16 centred examples. It
+          has the same mean and covariance as in the authors' code, and is nearly normal. The examples are saved in the
+          stage's checkpoints.
+        - If there are fewer than `DONORS` donor triplets, it takes those that there are. The authors' code stops.
+        - Features are collected on all pairs of the annotated boxes, in SGDet too. They take 6 kB for each relation, in
+          each process.
+        - The number of synthetic rows follows the size of the training batch. The authors' code divides by that of the
+          test batch.
+        - Its sampling rates and covariances match the authors' code on synthetic features. A whole training step was
+          not compared.
     """
 
     trains = "output_layers"

@@ -1,8 +1,4 @@
-"""IETrans (Zhang et al., Fine-Grained Scene Graph Generation with Data Transfer, ECCV 2022).
-
-A first model moves training labels from general predicates to specific ones (internal transfer), and from the
-background to rare ones (external transfer). The final model trains from scratch on the result.
-"""
+"""IETrans (Zhang et al., Fine-Grained Scene Graph Generation with Data Transfer, ECCV 2022)."""
 
 import logging
 from dataclasses import dataclass
@@ -103,16 +99,25 @@ def _seen_predicates(labels: np.ndarray, stats: DatasetStats) -> np.ndarray:
 class IETrans(StagedMethod):
     """Trains on labels that a first model has moved to more specific predicates, and added to unannotated pairs.
 
-    As in the authors' code, both models train without FREQ. That of the original annotations is added to the first
-    for the internal transfer, and to the final one at test time, where it gives back to the general predicates much
-    of the recall that the transfer takes.
-
     Args:
         internal_share: The paper's k_I: the share that a specific predicate takes of the relations of the general ones
             that it is mistaken for.
         external_share: The paper's k_E: the share of the unannotated candidate pairs that get a label, the least likely
             to be background first.
         common_predicates: No unannotated pair gets one of this many most frequent predicates.
+
+    Details:
+        - The internal transfer moves labels from general predicates to specific ones. The external transfer moves them
+          from the background to rare predicates.
+        - The final model trains from scratch. `LOSS.NAME median_reweight` gives the paper's "+Rwt".
+        - As in the authors' code, both models train without FREQ. The FREQ of the original annotations is added to the
+          first model for the internal transfer, and to the final model at test time. There it gives the general
+          predicates back much of the recall that the transfer takes.
+        - A head that cannot work without FREQ keeps it, with a warning. If the run's model has no FREQ, none is added.
+        - The first model is trained in PredCls. A `STAGES.FIRST_MODEL` may have any head.
+        - For the published method, a `STAGES.FIRST_MODEL` must have been trained with `PREDICT_USE_BIAS False`. An
+          IETrans run leaves such a model in `stages/cross_entropy_no_freq`. A model with FREQ is taken as it is, with a
+          warning, and both transfers then see its FREQ.
     """
 
     frequency = "at_test"

@@ -1,8 +1,4 @@
-"""NICE (Li et al., The Devil is in the Labels: Noisy Label Correction for Robust Scene Graph Generation, CVPR 2022).
-
-A confidence model adds missing relations. Then a relation that lies far from the others of its predicate, in a first
-model's features, takes the label of its clean neighbours. The final model trains from scratch on the result.
-"""
+"""NICE (Li et al., The Devil is in the Labels: Noisy Label Correction for Robust Scene Graph Generation, CVPR 2022)."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -96,9 +92,6 @@ def _annotated_features(outputs: ImageOutputs) -> np.ndarray:
 class NICE(StagedMethod):
     """Trains on labels to which missing relations were added, and in which noisy predicates were corrected.
 
-    As in the authors' code, the confidence model has no FREQ and a tenth of the learning rate, and the final model's
-    FREQ is counted on the original annotations.
-
     Args:
         thresholds: For head, body and tail predicates: the confidence above which an unannotated pair gets a label, so
             1 adds none. The paper lists 0.95, 0.9 and 0.6; the default is its code's.
@@ -108,6 +101,17 @@ class NICE(StagedMethod):
             noisy, and the densest as clean.
         neighbours: How many of the nearest clean relations vote on the label of a noisy one.
         bandwidth: A vote weighs exp(-distance / bandwidth).
+
+    Details:
+        - A second model, which learns its own confidence, adds missing relations between overlapping boxes.
+        - A relation counts as noisy if its feature in the first model lies far from the others of its predicate. It
+          then takes the label of its clean neighbours.
+        - The final model trains from scratch. As in the authors' code, its FREQ is counted on the original annotations.
+        - As in the authors' code, the confidence model has no FREQ and a tenth of the learning rate. A head that cannot
+          work without FREQ keeps it, with a warning.
+        - The first model is trained in PredCls. A `STAGES.FIRST_MODEL` may have any head.
+        - It needs a pair feature for every training relation, which takes 16 kB at MOTIFS' full width. It keeps them in
+          a temporary file in the run's folder.
     """
 
     def __init__(

@@ -92,11 +92,17 @@ class BGNN(RelationHead):
         pretrain_estimator: Pass no messages for the first `pretrain_iters` steps, while the confidence estimators
             learn.
         pretrain_iters: The number of those steps.
-        classify_objects: Classify the objects from their features in the graph, with a loss. It has no effect in
-            PredCls.
+        classify_objects: Classify the objects from their features in the graph, with a loss. Otherwise the detector's
+            labels stand. It has no effect in PredCls.
         blend_objects: Give the object classifier a learned blend of an object's features before and after the graph. It
             needs `classify_objects`.
         rho: Where that blend starts: the feature after the graph has a share of sigmoid(rho).
+
+    Details:
+        - The paper's alpha and beta are (2.2, 0.025), and those of PySGG's configs are (3.12, 0.06).
+        - PySGG has no `RHO`. The blend is our reading of the paper.
+        - Its outputs match PySGG's on synthetic weights, at full width and in all three tasks. PySGG's checkpoints
+          load.
     """
 
     classifier_is_linear = True

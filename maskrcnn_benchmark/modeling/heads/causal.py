@@ -40,6 +40,13 @@ class Causal(RelationHead):
         effect_analysis: Keep running means of the features during training. The counterfactual is made from them.
         spatial_for_vision: Multiply a pair's context feature by an encoding of its two boxes.
         class_prior: VCTree's option of this name, for the `vctree` context.
+
+    Details:
+        - `EFFECT_TYPE TDE` is the paper's debiasing method. A test then subtracts what the model predicts from average
+          features.
+        - You can choose the effect after training, if the model was trained with `EFFECT_ANALYSIS True`.
+        - Its outputs match Scene-Graph-Benchmark's on synthetic weights, at full width and in all three tasks.
+          Scene-Graph-Benchmark's checkpoints load.
     """
 
     scores_each_pair_alone = True

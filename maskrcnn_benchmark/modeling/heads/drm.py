@@ -1,8 +1,4 @@
-"""DRM (Li et al., Leveraging Predicate and Triplet Learning for Scene Graph Generation, CVPR 2024).
-
-Two branches treat the pairs of an image as tokens. Contrastive losses make one gather the pairs of a predicate, and the
-other those of a triplet. The second stage is the staged method `drm`.
-"""
+"""DRM (Li et al., Leveraging Predicate and Triplet Learning for Scene Graph Generation, CVPR 2024)."""
 
 import torch
 from torch import Tensor, nn
@@ -74,9 +70,10 @@ class Branch(nn.Module):
 
 @HEADS.register("DRMPredictor", title="DRM", subtree="DRM")
 class DRM(RelationHead):
-    """Adds the logits of a predicate branch and a triplet branch.
+    """Adds the logits of a predicate branch and a triplet branch, which treat the pairs of an image as tokens.
 
-    Its pair features are four parts side by side: each branch's gated part, and then its context.
+    Contrastive losses make one branch gather the pairs of a predicate, and the other those of a triplet. The pair
+    features are four parts side by side: each branch's gated part, and then its context.
 
     Args:
         obj_layer: Hybrid attention layers that encode the objects.
@@ -92,6 +89,16 @@ class DRM(RelationHead):
         triplet_temperature: The temperature of the contrastive loss that gathers the pairs of one triplet.
         predicate_loss_weight: A factor on the predicate loss.
         object_loss_weight: A factor on the object loss.
+
+    Details:
+        - This head is DRM's first stage. `STAGES.NAME drm` adds the second stage.
+        - We leave out the layers of the authors' code that reach no output.
+        - The contrastive losses see only the pairs of one process, as in the authors' code. They therefore depend on
+          the number of GPUs.
+        - The published recipe, in configs/paper/drm_first_stage, trains on two augmented views of each image.
+        - It adds no FREQ under `sum` fusion.
+        - Its outputs, losses and gradients match the authors' code to 1e-4, on synthetic weights, at a narrow width, in
+          PredCls and SGCls. Checkpoints of that code do not load.
     """
 
     max_pairs = 65_536  # they attend to each other

@@ -1,7 +1,4 @@
-"""DT2-ACBS's network (Desai et al., Learning of Visual Relations: The Devil is in the Tails, ICCV 2021).
-
-It sees each box alone, cut from the image, and has no context, no FREQ and no background class.
-"""
+"""DT2-ACBS's network (Desai et al., Learning of Visual Relations: The Devil is in the Tails, ICCV 2021)."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -82,6 +79,14 @@ class DT2(RelationHead):
         train_early_stages: With `train_trunk`, also train the stem and the first two stages.
         train_batch_norm: The stages that train normalise over up to 64 crops at a time. Otherwise they keep their
             stored statistics.
+
+    Details:
+        - It reads the pixels of each box, so it does not work with `CONV_BODY none`.
+        - It sees each box alone, without context, and it has no background class. It adds no FREQ under `sum` fusion.
+        - By default, only the last two stages of the ResNet train.
+        - Together with `STAGES.NAME acbs`, it is DT2-ACBS.
+        - It was not compared with outputs of the authors' code. The tests check values that were worked out from the
+          method's description.
     """
 
     scores_each_pair_alone = True

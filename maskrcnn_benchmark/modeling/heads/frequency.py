@@ -12,7 +12,11 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("FrequencyPredictor", title="FREQ", subtree="FREQUENCY")
 class Frequency(RelationHead):
-    """Predicts logits of zero, so that the FREQ table, which the model adds to them, decides alone."""
+    """Predicts logits of zero, so that the FREQ table, which the model adds to them, decides alone.
+
+    Details:
+        - With cross-entropy it has nothing to train, so `sgg train` only counts the training set and tests.
+    """
 
     scores_each_pair_alone = True
     trains_frequency = False

@@ -1,7 +1,4 @@
-"""GPS-Net (Lin et al., Graph Property Sensing Network for Scene Graph Generation, CVPR 2020).
-
-By default it is PySGG's version, which has the direction-aware message passing alone.
-"""
+"""GPS-Net (Lin et al., Graph Property Sensing Network for Scene Graph Generation, CVPR 2020)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -60,6 +57,14 @@ class GPSNet(GraphHead):
         node_priority: The mu of the paper's object loss, which is 4 there and 5 in its code. 0 keeps cross-entropy. It
             needs `classify_objects`.
         softened_prior: In place of FREQ, add the log-softmax of its probabilities, gated by the pair.
+
+    Details:
+        - By default it is PySGG's version, which has only the message passing. `NODE_PRIORITY` adds the paper's object
+          loss, and `SOFTENED_PRIOR` adds the paper's prior.
+        - Its outputs, losses and gradients match PySGG's code to 2e-5, on synthetic weights, at a narrow width, in
+          PredCls and SGCls. Checkpoints of that code do not load.
+        - With `CLASSIFY_OBJECTS`, it looks FREQ up by its own object labels by default, as PySGG does. The comparison
+          with PySGG does not cover that option.
     """
 
     output_layers = ("joint.", "classifier.")

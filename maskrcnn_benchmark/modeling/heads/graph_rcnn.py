@@ -1,7 +1,4 @@
-"""Graph R-CNN (Yang et al., Graph R-CNN for Scene Graph Generation, ECCV 2018).
-
-An attentional graph convolution runs on features, and another on the logits. The attention is PySGG's.
-"""
+"""Graph R-CNN (Yang et al., Graph R-CNN for Scene Graph Generation, ECCV 2018)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -145,6 +142,15 @@ class GraphRCNN(GraphHead):
             in a test the others rank last. 0 keeps all, as PySGG does.
         form: `pysgg` computes what PySGG does. `unrectified` has no ReLU before the score maps and no bias on the
             queries. It also updates every node, and links two objects once for each of their pairs.
+
+    Details:
+        - By default it is PySGG's version. `PROPOSED_PAIRS` adds the paper's pair proposals, without their NMS.
+        - PySGG has a bug in the convolution on the features: a pair adds itself where it should add its message. Here
+          it adds the message, and we compare with a copy of PySGG that has the same fix.
+        - Its outputs, losses and gradients match that copy to 2e-5, on synthetic weights, at a narrow width, in PredCls
+          and SGCls. PySGG's checkpoints do not load.
+        - With `CLASSIFY_OBJECTS`, it looks FREQ up by its own object labels by default, as PySGG does. The comparison
+          with PySGG does not cover that option.
     """
 
     def __init__(

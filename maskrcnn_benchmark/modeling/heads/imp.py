@@ -21,6 +21,11 @@ class IterativeMessagePassing(RelationHead):
         feature_lr_factor: A factor on the learning rate of the object and union feature extractors.
             Scene-Graph-Benchmark slows them for this head alone.
         mask_lr_factor: The factor for the union extractor's encoder of the box masks, in place of `feature_lr_factor`.
+
+    Details:
+        - It adds no FREQ under `sum` fusion.
+        - Its outputs match Scene-Graph-Benchmark's on synthetic weights, at full width and in all three tasks.
+          Scene-Graph-Benchmark's checkpoints load.
     """
 
     uses_frequency = False

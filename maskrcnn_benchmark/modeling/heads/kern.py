@@ -112,14 +112,19 @@ class RelationGraph(nn.Module):
 class KERN(RelationHead):
     """Classifies objects and pairs with gated graph networks, whose edges are counted on the training set.
 
-    The paper adds no FREQ: PREDICT_USE_BIAS False.
-
     Args:
         graph_hidden_dim: The width of a node's state.
         message_passing_step: Steps of message passing in each graph network.
         statistics_prior_knowledge: Weigh the edges by the training counts. Otherwise all weigh the same.
         prior_labels: The object labels by which training looks up a pair's edges. A test uses the predicted ones.
         mlp_lr_factor: A factor on the learning rate of fc6 and fc7 in the object and union feature extractors.
+
+    Details:
+        - It adds FREQ by default, as PySGG's version does. The paper adds none, and `PREDICT_USE_BIAS False` gives that
+          model.
+        - In the authors' code, the reset gate uses the weights of the update gate by mistake. Here it has its own.
+        - It was not compared with outputs of the authors' code. The tests check values that were worked out from the
+          method's description.
     """
 
     scores_each_pair_alone = True

@@ -1,8 +1,4 @@
-"""Our own head, made for speed and for export: an MLP on the two class names and the layout of their boxes.
-
-It pools no union box and has no loop. It knows a class or a predicate only by the vector of its name, so with a text
-encoder it can be given names that it was never trained on.
-"""
+"""Our own head, made for speed and for export: an MLP on the two class names and the layout of their boxes."""
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +31,12 @@ class Light(RelationHead):
     Args:
         hidden_dim: The width of the object and pair features.
         check_geometry: In a test, let the boxes decide where a predicate such as "left of" or "bigger than" can hold.
+
+    Details:
+        - With a text encoder, it can be given names that it was never trained on (docs/pretrained.md).
+        - It pools no union box, and it can be exported to ONNX (docs/exporting.md).
+        - In SGCls and SGDet it reports the detector's object labels.
+        - It adds no FREQ under `sum` fusion.
     """
 
     inference_options = ("check_geometry",)

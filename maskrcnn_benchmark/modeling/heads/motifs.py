@@ -10,7 +10,12 @@ from maskrcnn_benchmark.structures.outputs import HeadOutput
 
 @HEADS.register("MotifPredictor", title="MOTIFS", subtree="MOTIFS")
 class Motifs(RelationHead):
-    """Gives each object a context with LSTMs, and classifies a pair from its two contexts and its union feature."""
+    """Gives each object a context with LSTMs, and classifies a pair from its two contexts and its union feature.
+
+    Details:
+        - Its outputs match Scene-Graph-Benchmark's on synthetic weights, at full width and in all three tasks.
+          Scene-Graph-Benchmark's checkpoints load.
+    """
 
     scores_each_pair_alone = True
     output_layers = ("product.joint.", "classifier.")

@@ -1,7 +1,4 @@
-"""MSDN (Li et al., Scene Graph Generation from Objects, Phrases and Region Captions, ICCV 2017).
-
-As PySGG builds it: objects and phrases exchange gated messages, and there is no caption level.
-"""
+"""MSDN (Li et al., Scene Graph Generation from Objects, Phrases and Region Captions, ICCV 2017)."""
 
 import torch
 from torch import nn
@@ -23,6 +20,15 @@ class MSDN(GraphHead):
         graph_hidden_dim: The width of the object and pair features in the graph.
         graph_iteration_num: Steps of message passing.
         share_parameters_each_iter: All steps use the same weights.
+
+    Details:
+        - It is PySGG's version, which has no caption level.
+        - PySGG's file does not run, so we compare with a repaired copy. In that copy, both updates read the state of
+          the previous step.
+        - Its outputs, losses and gradients match that copy to 2e-5, on synthetic weights, at a narrow width, in PredCls
+          and SGCls. PySGG's checkpoints do not load.
+        - With `CLASSIFY_OBJECTS`, it looks FREQ up by its own object labels by default, as PySGG does. The comparison
+          with PySGG does not cover that option.
     """
 
     classifier_is_linear = True

@@ -1,4 +1,4 @@
-"""Our own head for a good trade-off of R and mR: each object looks at the others, and an MLP then classifies a pair.
+"""Our own head, made for a good trade-off between R and mR.
 
 What else is in the image, and where, says much about which pairs are related and how.
 """
@@ -59,11 +59,18 @@ class NeighbourAttention(nn.Module):
 
 @HEADS.register("NeighboursPredictor", title="Neighbours", subtree="NEIGHBOURS")
 class Neighbours(RelationHead):
-    """Reads the class names, the boxes and any object features. It reports the detector's labels, and adds no FREQ.
+    """Each object attends to the other objects of its image, and a residual MLP then classifies the pair.
+
+    It reads the class names, the boxes and any object features.
 
     Args:
         hidden_dim: The width of the object and pair features.
         num_blocks: Residual blocks in the MLP that classifies a pair.
+
+    Details:
+        - In SGCls and SGDet it reports the detector's object labels.
+        - It adds no FREQ under `sum` fusion.
+        - It is the head of configs/boxes_only_best.yaml (docs/results.md#the-best-config).
     """
 
     uses_frequency = False

@@ -1,7 +1,4 @@
-"""PE-Net (Zheng et al., Prototype-Based Embedding Network for Scene Graph Generation, CVPR 2023).
-
-A pair is classified by its cosine to one prototype per predicate, and the prototypes start from word vectors.
-"""
+"""PE-Net (Zheng et al., Prototype-Based Embedding Network for Scene Graph Generation, CVPR 2023)."""
 
 import logging
 import math
@@ -80,6 +77,15 @@ class PrototypeEmbedding(RelationHead):
         hidden_dim: The width of the space in which names and appearance are blended. The prototypes are twice as wide.
         dropout_rate: The dropout rate where appearance enters that space, in the blends, and before the last
             projection.
+
+    Details:
+        - The prototypes start from GloVe if `GLOVE_DIR` is set. `EMBED_DIM` is 300 by default, as published.
+        - It adds no FREQ under `sum` fusion.
+        - The published PredCls and SGCls figures use relation NMS (docs/models.md#relation-nms). In that step, the
+          authors' code multiplies by the subject's score twice. Here it is the subject's score times the object's,
+          which is the same in PredCls.
+        - Its outputs, losses and gradients match the authors' code to 2e-5, on synthetic weights, at a narrow width, in
+          PredCls and SGCls. Checkpoints of that code do not load.
     """
 
     scores_each_pair_alone = True

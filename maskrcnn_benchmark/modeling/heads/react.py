@@ -1,7 +1,4 @@
-"""REACT++ (Neau and Falomir, 2026): pairs made from object features and a scene map, matched with prototypes.
-
-The release's box geometry adds a constant that a softmax cancels, and is left out. Its main loss is `react`.
-"""
+"""REACT++ (Neau and Falomir, 2026): pairs made from object features and a scene map, matched with prototypes."""
 
 import math
 
@@ -126,6 +123,17 @@ class ReactPlusPlus(RelationHead):
         dropout_rate: The dropout rate of the gated units, and of the attention to the classes and to the image.
         momentum: The share of a prototype that a step keeps. The rest is the mean of that step's pairs with its
             predicate.
+
+    Details:
+        - The head brings three losses on the prototypes. The published main loss is `LOSS.NAME react`.
+        - In the authors' code, the box geometry adds a constant that a softmax cancels, and the predicates' word
+          vectors are never read. We leave both out.
+        - A perception without feature maps has no map of the scene. The head then gets a map in which each object's
+          feature is painted into its box.
+        - The running means of the prototypes cover all processes. The authors' code lets them drift apart on each GPU.
+        - It adds no FREQ under `sum` fusion.
+        - Its outputs, losses and gradients match the authors' code to 1e-4, on synthetic weights, at a narrow width, in
+          PredCls and SGCls. Checkpoints of that code do not load.
     """
 
     scores_each_pair_alone = True

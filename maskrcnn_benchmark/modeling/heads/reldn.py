@@ -1,8 +1,4 @@
-"""RelDN (Zhang et al., Graphical Contrastive Losses for Scene Graph Parsing, CVPR 2019).
-
-The paper pools the union from a second, trainable backbone and samples pairs anew for its contrastive losses. Here the
-union feature and the pairs are those that every head gets.
-"""
+"""RelDN (Zhang et al., Graphical Contrastive Losses for Scene Graph Parsing, CVPR 2019)."""
 
 import torch
 from torch import Tensor, nn
@@ -80,6 +76,13 @@ class RelDN(RelationHead):
         entity_aware_weight: A factor on the loss that compares those whose other objects are of one class.
         predicate_aware_weight: A factor on the loss that compares those of one predicate. An unrelated pair counts with
             its predicted one.
+
+    Details:
+        - The paper pools the union feature from a second, trainable backbone. Here there is only one backbone.
+        - The paper samples pairs anew for the contrastive losses. Here they read the same pairs as the main loss.
+        - In SGCls and SGDet it reports the detector's object labels.
+        - It was not compared with outputs of the authors' code. The tests check values that were worked out from the
+          method's description.
     """
 
     scores_each_pair_alone = True

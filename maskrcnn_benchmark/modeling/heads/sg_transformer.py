@@ -26,6 +26,13 @@ class SGTransformer(RelationHead):
         val_dim: The width of one attention head's values.
         inner_dim: The hidden width of a block's feed-forward network.
         dropout_rate: The dropout rate in the attention blocks, and in the encoding of the boxes.
+
+    Details:
+        - CogTree's code and SCR's code share a bug: the pairs of a batch's later images read the label embeddings and
+          positions of its first image. Here each image reads its own, which is what their code does with a batch of one
+          image.
+        - Its outputs, losses and gradients match CogTree's code to 2e-5, on synthetic weights, at a narrow width, in
+          PredCls and SGCls. Checkpoints of that code do not load.
     """
 
     scores_each_pair_alone = True

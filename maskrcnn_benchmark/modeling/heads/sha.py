@@ -24,6 +24,13 @@ class SHA(RelationHead):
         val_dim: The width of one attention head's values.
         inner_dim: The hidden width of a block's feed-forward network.
         dropout_rate: The dropout rate in the attention blocks, and in the encoding of the boxes.
+
+    Details:
+        - It adds no FREQ under `sum` fusion, because the authors' code builds that table and never uses it.
+        - The authors' code ends in two linear maps. Here they are one map of both inputs, so there is one bias in place
+          of two.
+        - Its outputs, losses and gradients match the authors' code to 1e-4, on synthetic weights, at a narrow width, in
+          PredCls and SGCls. Checkpoints of that code do not load.
     """
 
     scores_each_pair_alone = True

@@ -1,8 +1,4 @@
-"""SQUAT (Jung et al., Devil's on the Edges: Selective Quad Attention for Scene Graph Generation, CVPR 2023).
-
-Selectors rank the pairs, and only the best are refined, by attention to other pairs and to the objects. The release
-also computes new objects in each layer and then discards them; that half is left out.
-"""
+"""SQUAT (Jung et al., Devil's on the Edges: Selective Quad Attention for Scene Graph Generation, CVPR 2023)."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -121,6 +117,17 @@ class Squat(RelationHead):
         pretrain_iters: For this many first steps, only the selectors train.
         edge_features: `obj_pair` makes a pair's feature from its two objects and their boxes. `fusion` adds the union
             feature.
+
+    Details:
+        - Each layer of the authors' code also computes new object features, and then discards them. We leave that half
+          out. Its selector stays, because the selector's loss trains the pair features.
+        - The published figures were tested with other shares than those of training. The configs in configs/paper/squat
+          set them as `TEST_RHO` and `TEST_BETA`.
+        - The authors' code computes its losses in a test too. Here a test needs no annotations.
+        - By default it reads no union feature, like the authors' code.
+        - In SGCls and SGDet it reports the detector's object labels.
+        - Its outputs, losses and gradients match the authors' code to 1e-4, on synthetic weights, at a narrow width, in
+          PredCls and SGCls. Checkpoints of that code do not load.
     """
 
     max_pairs = 65_536  # they attend to each other

@@ -25,6 +25,10 @@ class Transformer(RelationHead):
         val_dim: The width of one attention head's values.
         inner_dim: The hidden width of a block's feed-forward network.
         dropout_rate: The dropout rate in the attention blocks, and in the encoding of the boxes.
+
+    Details:
+        - Its outputs match Scene-Graph-Benchmark's on synthetic weights, at full width and in all three tasks.
+          Scene-Graph-Benchmark's checkpoints load.
     """
 
     scores_each_pair_alone = True

@@ -16,6 +16,12 @@ class VCTree(RelationHead):
         class_prior: The tree's table of class pairs starts from FREQ's log-probabilities: their mean or their sum over
             the predicates. Scene-Graph-Benchmark's sum is near -690 on VG150. That saturates the edge scorer, which
             then hardly learns.
+
+    Details:
+        - The configs under configs/paper set `CLASS_PRIOR sum`, as Scene-Graph-Benchmark does. The edge scorer's loss
+          can then stay at ln 2.
+        - Its outputs match Scene-Graph-Benchmark's on synthetic weights, at full width and in all three tasks.
+          Scene-Graph-Benchmark's checkpoints load.
     """
 
     scores_each_pair_alone = True

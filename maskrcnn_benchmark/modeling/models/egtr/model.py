@@ -1,4 +1,4 @@
-"""EGTR as a Model: its options, its losses and its predictions. docs/one-stage.md explains them."""
+"""EGTR (Im et al., CVPR 2024), a one-stage model. docs/one-stage.md shows how to train it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
@@ -32,7 +32,7 @@ PerRelation = Annotated[int, Between(0)]
 
 @MODELS.register("egtr", title="EGTR")
 class EGTR(Model):
-    """A DETR whose decoder's queries and keys also give the relations (Im et al., 2024).
+    """A DETR whose decoder's queries and keys also give the relations.
 
     The DETR is MODEL.HUB_DETECTOR.NAME. If that is empty, it is a new Deformable DETR, which the options from
     `backbone` to `dropout` describe.
@@ -47,8 +47,8 @@ class EGTR(Model):
         decoder_layers: Layers of the decoder.
         dropout: The dropout rate in both.
         frequency: The bias that the training counts of two classes add to the logits. The published `log_count` rules
-            out a predicate that two related classes never had. `log_softmax` first turns the counts into a softmax over
-            the predicates.
+            out a predicate that two related classes never had, which suits large data sets. `log_softmax` first turns
+            the counts into a softmax over the predicates.
         freeze: How much of the detector is not trained. Each choice includes those before it, and `stem` includes the
             first stage.
         detector_lr_factor: A factor on the detector's learning rate.
@@ -66,9 +66,30 @@ class EGTR(Model):
             takes all.
         non_matching: The same for the pairs in which a query matches no true object.
         draw_non_matching: Draw those at random, in place of taking the highest.
-        object_scores: An object's confidence. The published `softmax` scores even an empty query well. `sigmoid` is the
-            detector's own confidence.
+        object_scores: An object's confidence. The published `softmax` scores even an empty query well, and leaves it to
+            the head to rank that query's pairs low. `sigmoid` is the detector's own confidence.
         clip_boxes: Boxes end at the image's edge. The published recipe does not clip.
+
+    Details:
+        - It does SGDet only.
+        - A detector of the Hub may be DETR, Deformable DETR, Conditional DETR, DAB-DETR, RT-DETR, D-FINE, DEIMv2,
+          LW-DETR or RF-DETR. Its classes are matched with yours by name, or by `MODEL.HUB_DETECTOR.CLASS_MAP`.
+        - The `INPUT` keys give the size of the images, unless the detector takes only one size.
+        - Batch norms always keep their stored statistics. A backbone that starts at random should therefore have none,
+          as a ConvNeXt has none.
+        - Every scorer works, except DLFE.
+        - The losses `scr`, `reweight` and `class_balanced` work through our own extension. Their weights are computed
+          on all pairs of true objects, with FREQ as the prior. The true relations take these weights, scaled to average
+          1. Everything else in the loss has a weight of 1.
+        - The head, the matching, the losses, their gradients and the ranking match the authors' code on synthetic
+          weights. The next four points differ from that code.
+        - Images are not padded to one size, so no image has an influence on another. `RECOMPUTE` uses that to save
+          memory, where the authors accumulate gradients.
+        - Losses are means over the batch of all GPUs together.
+        - A relation that an image lists twice counts twice in recall, as in Scene-Graph-Benchmark. The authors count it
+          once.
+        - mAP is computed from the same object scores as the triplets. The paper's AP50 uses sigmoids, as `OBJECT_SCORES
+          sigmoid` does, and lets a box have several labels.
     """
 
     tasks = (Task.SGDET,)

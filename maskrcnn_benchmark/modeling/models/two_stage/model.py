@@ -39,7 +39,23 @@ logger = logging.getLogger(__name__)
 
 @MODELS.register("two_stage")
 class TwoStage(Model):
-    """A batch goes one way: perception, pairs, relation model, and then the loss, or the scorer and the decoder."""
+    """A batch goes one way: perception, pairs, relation model, and then the loss, or the scorer and the decoder.
+
+    Details:
+        - docs/models.md describes the heads and the features. Most heads take their widths from `EMBED_DIM` and the
+          `CONTEXT_` keys of `MODEL.ROI_RELATION_HEAD`.
+        - In SGCls and SGDet, most heads predict the object labels again. The description of a head says so if it keeps
+          the detector's labels.
+        - With `TEST.RELATION.RELATION_NMS`, two pairs conflict if their subjects have the same label and an IoU of at
+          least 0.6, and their objects do too. The highest score that is left gives its pair that predicate, which the
+          pairs in conflict then lose. This repeats until every pair has a predicate.
+        - A predicate that a pair loses gets a score of 0, so stored predictions give the same metrics as the test did.
+          A pair that loses every predicate is dropped.
+        - Relation NMS applies in validation, tests, curves and prediction. The `ng-` metrics lose the suppressed
+          triplets too, and lower triplets move up in their place. A@K can fall, because the annotated pair may be the
+          one that yields.
+        - Relation NMS seldom acts in SGDet, because late NMS has already given overlapping boxes different labels.
+    """
 
     has_perception = True
     has_head = True
