@@ -1,6 +1,13 @@
 """The CPU scenarios of docs/performance.md, each in a process of its own. Run it on a quiet Linux machine.
 
 python -m benchmarks.cpu [SCENARIO ...]
+
+The model is ResNeXt-101-FPN at full width in float32, with the reference cases' synthetic weights, on decoded images of
+600 x 800. SGDet has 80 boxes and all 6,320 pairs. PredCls has 15 boxes an image, and a training step has 2 images.
+Scoring covers all metrics and mAP, on one thread. A time is the median of three runs after a warm-up.
+
+Scene-Graph-Benchmark's column in docs/results/cpu_speed.csv is of one to three runs, by a harness that is not part of
+this project. In cpu_stages.csv, a GMAC is a billion multiply-accumulates.
 """
 
 import argparse

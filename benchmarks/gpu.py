@@ -1,6 +1,9 @@
 """Check the reference cases and the CUDA tests on this GPU, then print its throughput.
 
 python -m benchmarks.gpu
+
+It times MOTIFS in PredCls and SGDet training and in SGDet inference, in float16 and bfloat16, on images of one size and
+of mixed sizes. It also tries MODEL.BACKBONE.COMPILE, which is off by default until it is shown to pay.
 """
 
 import argparse

@@ -4,6 +4,11 @@ LABEL_STUDIO_API_KEY=TOKEN python -m benchmarks.labelling_loop datasets/vrd_phot
 
 It makes a project in the Label Studio at that address, which must accept legacy tokens. VRD's annotations stand in for
 a person's corrections. The caches start empty, but the detector and the text encoder should be downloaded already.
+
+The first two rows of docs/results/fine_tuning.csv are from --others, and the third is from --job frequent, with Label
+Studio 1.23. The coarse job regroups VRD's labels into 12 classes, of which 7 are new to the model, and 8 predicates.
+The frequent job has VRD's 12 most frequent classes and 8 most frequent predicates. The recipe was chosen on training
+and validation photographs. The rows, and R@20 as their main figure, were fixed before any was run.
 """
 
 import argparse

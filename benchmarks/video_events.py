@@ -6,6 +6,8 @@ WEIGHTS is a model that finds the demo's shapes by itself, such as that of shape
 SOLVER.MAX_ITER 2400. In each video six shapes rest, move and cross, something hides one now and then, the camera sways
 and pans, and there is one cut. As in the demo, two shapes are related while they are neighbours. Any predicate but
 "above" and "beside" counts as false. Seeds below 100 were used for tuning.
+
+Shapes at rest are clearly neighbours or clearly apart, so these videos are easier than real ones.
 """
 
 import argparse

@@ -1,4 +1,6 @@
 # Trained on vg150_boxes, and tested on GQA-200; see docs/results.md. No setting was tuned for it.
+# Of GQA-200's 8,208 test images, 1,368 are training images and are left out. MOTIFS lacks 70 of its 200 classes and 69
+# of its 100 predicates.
 CONFIG: configs/boxes_only.yaml
 OUTPUT_DIR: checkpoints/sweeps/across_data_sets
 METRICS: [R@100, mR@100, F@100, zR@100]

@@ -1,4 +1,8 @@
 # The comparison of docs/results.md: every head with cross-entropy and with SCR, and every debiasing method on MOTIFS.
+# Each method has its default options, except those that boxes_only.yaml scales to this smaller set, and all share its solver.
+# "Causal" is the causal head on MOTIFS' context, which TDE needs. Relation NMS lifts any head, so compare that row only
+# with others that use it. The rows of docs/results/vg150_boxes.csv come from two machines of one kind, and each gap is
+# against MOTIFS on the same machine.
 CONFIG: configs/boxes_only.yaml
 OUTPUT_DIR: checkpoints/sweeps/boxes_only
 BASELINE: MOTIFS

@@ -1,4 +1,5 @@
 # Whether SCR and the mixture scorer hold up on a second data set; see docs/results.md. No setting was tuned on it.
+# The data set has 200 classes and 100 predicates, of which the test split lacks one.
 CONFIG: configs/boxes_only.yaml
 OUTPUT_DIR: checkpoints/sweeps/gqa_boxes
 SEEDS: [0, 1, 2]

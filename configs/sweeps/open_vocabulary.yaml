@@ -1,4 +1,6 @@
 # OvR on vg150_boxes: 15 predicates are withheld from training; see docs/results.md. No setting was tuned for it.
+# That leaves 48,369 of the 117,589 training relations. MOTIFS has no place for the withheld predicates, while Light
+# knows a predicate only by a text encoder's vector. The last row was added after the test of the other two.
 CONFIG: configs/boxes_only.yaml
 OUTPUT_DIR: checkpoints/sweeps/open_vocabulary
 METRICS: [R@100, mR@100, novel_relation_R@100, novel_mR@100]

@@ -1,4 +1,5 @@
 # The method that needs pixels, on vrd_photos.
+# DT2's network is here a ResNet-18 on crops of 64 pixels, with only its last stage trained.
 CONFIG: configs/resnet18_cpu.yaml
 OUTPUT_DIR: checkpoints/sweeps/photos
 ROWS:

@@ -1,4 +1,8 @@
-"""How often a step makes the host wait for the device must not grow with the images or their objects."""
+"""How often a step makes the host wait for the device must not grow with the images or their objects.
+
+Three exceptions lie beyond the sizes here. Inference waits once more past 8,192 pairs in a batch. NMS takes a call for
+about every 10,000 candidates. The RPN repeats its NMS on more anchors for the images in which too few survive.
+"""
 
 import warnings
 

@@ -1,22 +1,32 @@
-"""Models learn what they should: the figures of docs/results.md, in percent.
+"""Models learn what they should: the figures in docs/results, in percent.
 
 Another processor or thread count moves a trained model's figures as another seed would, so the tolerances are of that
 size. A figure that is too good fails too, since it points to a leak or to a fault in a metric.
 """
 
+import csv
+
 import pytest
 from figures import assert_percentages
-from helpers import SCR, TASKS, metrics, sgg
+from helpers import REPOSITORY, SCR, TASKS, metrics, sgg
 
 from maskrcnn_benchmark.data.shapes import draw_shapes
 
 chain = pytest.mark.xdist_group("chain")
 slow = pytest.mark.slow
+RECALLS = ["R@20", "R@100", "mR@100"]
 
 
 def trained(config, root, output, *overrides):
     sgg("train", "--config-file", f"configs/{config}.yaml", "DATASETS.ROOT", root, "OUTPUT_DIR", output, *overrides)
     return metrics(output)
+
+
+def documented(file, names, **cells):
+    """The figures of those names, in the one row of docs/results/FILE.csv that has those cells."""
+    with open(REPOSITORY / f"docs/results/{file}.csv", encoding="utf-8", newline="") as lines:
+        [row] = [row for row in csv.DictReader(lines) if cells.items() <= row.items()]
+    return {name: float(row[name]) for name in names}
 
 
 @pytest.fixture(scope="module")
@@ -30,23 +40,25 @@ def demo(tmp_path_factory):
 
 @chain
 def test_the_detector_learns_from_nothing(demo):
-    assert_percentages(metrics(demo / "detector"), {"mAP@0.5": 100.0}, within=2)
+    expected = documented("drawings", ["mAP@0.5"], task="detection")
+    assert_percentages(metrics(demo / "detector"), expected, within=2)
 
 
 @chain
 @pytest.mark.parametrize(
-    ("head", "recall"),
+    ("head", "model"),
     [
-        ("FrequencyPredictor", 20.2),
-        ("MotifPredictor", 89.2),
-        pytest.param("VCTreePredictor", 89.9, marks=slow),
-        pytest.param("SGTransformerPredictor", 88.6, marks=slow),
-        pytest.param("BGNNPredictor", 88.7, marks=slow),
+        ("FrequencyPredictor", "FREQ"),
+        ("MotifPredictor", "MOTIFS"),
+        pytest.param("VCTreePredictor", "VCTree", marks=slow),
+        pytest.param("SGTransformerPredictor", "SG-Transformer", marks=slow),
+        pytest.param("BGNNPredictor", "BGNN", marks=slow),
     ],
 )
-def test_a_head_on_that_detector(demo, head, recall):
+def test_a_head_on_that_detector(demo, head, model):
     settings = ["MODEL.PRETRAINED_DETECTOR_CKPT", demo / "detector", *TASKS["sgdet"], "RH.PREDICTOR", head]
-    assert_percentages(trained("demo/relations", demo, demo / head, *settings), {"R@20": recall}, within=3)
+    expected = documented("drawings", ["R@20"], model=model)
+    assert_percentages(trained("demo/relations", demo, demo / head, *settings), expected, within=3)
 
 
 def test_freq_on_visual_genomes_boxes(real_data, tmp_path):
@@ -57,48 +69,47 @@ def test_freq_on_visual_genomes_boxes(real_data, tmp_path):
 
 @slow
 @pytest.mark.parametrize(
-    ("head", "plain", "with_scr"),
+    ("head", "method"),
     [
-        ("MotifPredictor", (61.9, 66.0, 17.6), (54.7, 59.1, 31.8)),
-        ("VCTreePredictor", (62.0, 66.0, 17.4), (54.6, 58.9, 32.5)),
-        ("SGTransformerPredictor", (61.8, 66.0, 18.1), (56.7, 61.0, 28.6)),
-        ("BGNNPredictor", (62.2, 66.0, 16.3), (57.9, 62.4, 29.3)),
+        ("MotifPredictor", "MOTIFS"),
+        ("VCTreePredictor", "VCTree"),
+        ("SGTransformerPredictor", "SG-Transformer"),
+        ("BGNNPredictor", "BGNN"),
     ],
 )
-def test_scr_on_visual_genomes_boxes(real_data, head, plain, with_scr, tmp_path):
+def test_scr_on_visual_genomes_boxes(real_data, head, method, tmp_path):
     """Over MOTIFS' seeds, these figures have a standard deviation of up to 0.3, and of 0.8 with SCR."""
-    for name, loss, figures, tolerance in [("plain", [], plain, 1.2), ("scr", SCR, with_scr, 3)]:
+    for name, loss, row, tolerance in [("plain", [], method, 1.2), ("scr", SCR, f"{method} + SCR", 3)]:
         ours = trained("boxes_only", real_data, tmp_path / name, "RH.PREDICTOR", head, *loss)
-        assert_percentages(ours, dict(zip(("R@20", "R@100", "mR@100"), figures, strict=True)), within=tolerance)
+        assert_percentages(ours, documented("vg150_boxes", RECALLS, method=row), within=tolerance)
 
 
 @slow
 def test_the_best_config(real_data, tmp_path):
     ours = trained("boxes_only_best", real_data, tmp_path)
-    assert_percentages(ours, {"R@20": 52.5, "R@100": 57.2}, within=1)
-    assert_percentages(ours, {"F@100": 48.4}, within=2)
+    assert_percentages(ours, documented("vg150_boxes", ["R@20", "R@100"], method="Best"), within=1)
+    assert_percentages(ours, documented("vg150_boxes", ["F@100"], method="Best"), within=2)
 
 
 @slow
 @pytest.mark.parametrize(
-    ("overrides", "figures"),
+    ("overrides", "task"),
     [
-        ([], {"R@20": 49.4, "R@100": 53.7, "mR@100": 8.8}),
-        (TASKS["sgcls"], {"R@20": 20.1, "R@100": 21.8, "mR@100": 3.7}),
-        (
-            [*TASKS["sgdet"], "DATASETS.DETECTIONS", "vrd_photos/detections.json"],
-            {"R@20": 15.8, "R@100": 17.0, "mR@100": 2.5},
-        ),
+        ([], "PredCls"),
+        (TASKS["sgcls"], "SGCls"),
+        ([*TASKS["sgdet"], "DATASETS.DETECTIONS", "vrd_photos/detections.json"], "SGDet"),
     ],
     ids=list(TASKS),
 )
-def test_photographs(real_data, overrides, figures, tmp_path):
-    assert_percentages(trained("resnet18_cpu", real_data, tmp_path, *overrides), figures, within=2)
+def test_photographs(real_data, overrides, task, tmp_path):
+    expected = documented("resnet18", RECALLS, method="MOTIFS", task=task)
+    assert_percentages(trained("resnet18_cpu", real_data, tmp_path, *overrides), expected, within=2)
 
 
 @slow
 def test_photographs_with_scr(real_data, tmp_path):
     ours = trained("resnet18_cpu", real_data, tmp_path, *SCR)
-    assert_percentages(ours, {"R@20": 41.8, "R@100": 46.0}, within=3)
-    # The mean of five seeds, which lie between 11.8, for this one, and 15.0. Cross-entropy has 8.8.
-    assert_percentages(ours, {"mR@100": 13.6}, within=3)
+    assert_percentages(ours, documented("resnet18", ["R@20", "R@100"], method="MOTIFS + SCR"), within=3)
+    # Mean recall moves much with the seed, so it is compared with the mean of five seeds.
+    mean = documented("other_results", ["value"], topic="ResNet-18")["value"]
+    assert_percentages(ours, {"mR@100": mean}, within=3)
