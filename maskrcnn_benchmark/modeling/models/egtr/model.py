@@ -77,7 +77,7 @@ class EGTR(Model):
         - The `INPUT` keys give the size of the images, unless the detector takes only one size.
         - Batch norms always keep their stored statistics. A backbone that starts at random should therefore have none,
           as a ConvNeXt has none.
-        - Every scorer works, except DLFE.
+        - Every scorer except DLFE works, and so does `sgg curve`.
         - The losses `scr`, `reweight` and `class_balanced` work through our own extension. Their weights are computed
           on all pairs of true objects, with FREQ as the prior. The true relations take these weights, scaled to average
           1. Everything else in the loss has a weight of 1.
