@@ -58,7 +58,14 @@ class Experiment:
     """A config's data and model in this process. It writes no file unless it is asked to.
 
     `overrides` are config values by dotted key. With `weights` it opens a trained model, as `sgg test` does, and takes
-    no steps. A `split` is "train", "val" or "test", or the name or path of any data set. docs/notebook.md has examples.
+    no steps. `config_file` and `overrides` may then change how the model is tested. Without `weights`, the model is new
+    or starts from MODEL.WEIGHT. A method with stages needs `sgg train`. docs/notebook.md has examples.
+
+    A `split` is "train", "val" or "test", or the name or path of any data set. A test set is refused if the model was
+    trained on its images.
+
+    Like the commands, it sets two of torch's flags for the whole process: deterministic algorithms on a CPU, and no
+    TF32 convolutions in float32 on a GPU.
     """
 
     cfg: CfgNode  # the config
@@ -112,7 +119,10 @@ class Experiment:
         return self._state().step
 
     def batch(self, number: int = 0, split: str = "train") -> Batch:
-        """Batch `number` of the split. That of "train" is what `sgg train` takes at step `number` + 1."""
+        """Batch `number` of the split. That of "train" is what `sgg train` takes at step `number` + 1.
+
+        Only a training batch has its relations.
+        """
         batches, length = self._batches(split)
         is_endless = isinstance(batches, TrainingBatches)
         if number < 0 or (number >= length and not is_endless):
@@ -152,7 +162,10 @@ class Experiment:
         return take_step(state, batch).losses
 
     def train(self, steps: int | None = None) -> list[dict[str, float]]:
-        """Take `steps` steps, or all that the schedule has left. Returns the losses of each."""
+        """Take `steps` steps, or all that the schedule has left. Returns the losses of each.
+
+        The batches and the schedule are those of `sgg train`. Nothing is validated, so a plateau schedule never drops.
+        """
         state = self._state()
         left = self.cfg.SOLVER.MAX_ITER - state.step if state.optimiser.parameters else 0
         if steps is not None and steps > left:
@@ -168,7 +181,28 @@ class Experiment:
         return evaluate(self._model, self._evaluation_set(split)).metrics
 
     def write_outputs(self, path: File, split: str = "val", *, features: bool = True, top_k: int | None = None) -> None:
-        """Write the split's logits and features to an HDF5 file: of all pairs, or of each image's `top_k` best."""
+        """Write the split's logits and features to an HDF5 file: of all pairs, or of each image's `top_k` best.
+
+        Annotated pairs are always kept. It replaces only an earlier file of this kind. Before compression, a pair takes
+        4 bytes for each predicate and 2 for each feature. That is 8.4 kB for MOTIFS on Visual Genome, where SGDet has
+        6,320 pairs in an image, so pass `top_k=100` or `features=False` there.
+
+        The tables are flat over the I images. `object_starts` and `pair_starts` are [I + 1], and the rows of image i
+        are `starts[i]:starts[i + 1]`.
+
+        `image_ids` [I], `object_classes` [C] and `predicate_classes` [R] hold text, which `.asstr()` reads. Class 0
+        and predicate 0 are the background.
+
+        `boxes` [N, 4], `labels` [N] and `scores` [N] are the predicted objects, in the image's own pixels.
+
+        `pairs` [P, 2] has the subject and the object, counted within their image. `logits` [P, R] are in float32,
+        after fusion and before any scorer.
+
+        `object_features` [N, any] and `pair_features` [P, any] are in float16, if the model has them.
+
+        If the task gives the boxes, `true_labels` [N] has the true classes, and `targets` [P] has each pair's last
+        annotated predicate or 0. `relations` [M, 3] then has all annotated relations, with `relation_starts` [I + 1].
+        """
         if top_k is not None and top_k < 0:
             raise InputError(f"top_k must be at least 0, not {top_k}")
         evaluation_set = self._evaluation_set(split)
@@ -176,7 +210,7 @@ class Experiment:
         write_raw_outputs(model, evaluation_set.prepared, Path(path).expanduser(), features, top_k)
 
     def save(self, path: File) -> None:
-        """Write a checkpoint. It replaces only a file that this Experiment has saved."""
+        """Write a checkpoint for `Predictor`, `sgg test` or MODEL.WEIGHT. It replaces only a file that it saved."""
         target = Path(path).expanduser().resolve()
         if target.exists() and target not in self._saved_files:
             raise InputError(f"{path}: exists already; give the name of a new file")

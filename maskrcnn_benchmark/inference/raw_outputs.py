@@ -1,4 +1,4 @@
-"""A model's logits and features for a whole split, in one HDF5 file. docs/notebook.md lists its tables."""
+"""A model's logits and features for a whole split, in one HDF5 file. `Experiment.write_outputs` lists its tables."""
 
 from collections.abc import Iterable
 from contextlib import closing

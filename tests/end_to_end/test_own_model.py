@@ -91,11 +91,6 @@ def guess(shapes, example, tmp_path):
     ]
 
 
-def test_the_docs_show_the_example():
-    page = (REPOSITORY / "docs/extending.md").read_text(encoding="utf-8")
-    assert all((REPOSITORY / "examples" / name).read_text() in page for name in ("my_model.py", "my_model.yaml"))
-
-
 def test_it_learns_the_demo(example, tmp_path):
     draw_shapes(tmp_path / "checkpoints/demo/shapes")
     sgg("train", "--config-file", "my_model.yaml", "--task", "sgcls")

@@ -1,27 +1,33 @@
-"""The examples of docs/extending.md. They run in other processes, to keep this one's registries clean."""
+"""The head and the loss in examples/, and the mistakes of plug-ins."""
 
-import re
 import shutil
 
 import pytest
 import torch
-from helpers import NO_PIXELS, REPOSITORY, TASKS, launch, metrics, read, refusal, sgg, tiny
+from helpers import NO_PIXELS, TASKS, metrics, read, refusal, sgg, tiny
+from plugin_examples import EXAMPLES, forget_plugins
 
 from maskrcnn_benchmark.extend import Detections
 from maskrcnn_benchmark.modeling.perception.backbone_only import BackboneOnly
 
-SGG = ["-m", "maskrcnn_benchmark"]
 pytestmark = pytest.mark.xdist_group("plugins")
+
+
+@pytest.fixture(autouse=True)
+def clean_registries(monkeypatch):
+    forget_plugins(monkeypatch)
 
 
 @pytest.fixture(scope="module")
 def trained(shapes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("my method")
-    for text, name in re.findall(r"```\w+\n(# (my_\S+)\n.*?)```", (REPOSITORY / "docs/extending.md").read_text(), re.S):
-        (folder / name).write_text(text)
+    for name in ("my_head.py", "my_loss.py", "my_method.yaml"):
+        shutil.copy(EXAMPLES / name, folder)
     data = [word for part in ("train", "val", "test") for word in (f"DATASETS.{part.upper()}", f"shapes/{part}.json")]
     settings = [*data, "DATASETS.ROOT", shapes, "SOLVER.MAX_ITER", 30, "OUTPUT_DIR", folder / "run"]
-    launch(*SGG, "train", "--config-file", folder / "my_method.yaml", *settings)
+    with pytest.MonkeyPatch.context() as patch:
+        forget_plugins(patch)
+        sgg("train", "--config-file", folder / "my_method.yaml", *settings)
     return folder
 
 
@@ -34,8 +40,9 @@ def test_the_examples_train_with_their_own_keys(trained):
     assert "PairMLP + prior_shifted" in sgg("report", trained / "run", "--output", trained / "report")
 
 
-def test_they_are_listed(trained):
-    listing = launch(*SGG, "list", "--plugins", "my_head.py", "my_loss.py", cwd=trained).stdout
+def test_they_are_listed(monkeypatch):
+    monkeypatch.chdir(EXAMPLES)
+    listing = sgg("list", "--plugins", "my_head.py", "my_loss.py")
     assert all(text in listing for text in ("PAIRMLP.WIDTH: 256", "PRIOR_SHIFTED.TAU: 1.0", "Menon et al., 2021"))
     assert "PRIOR_SHIFTED.TAU: 1.0 The factor on the log prior." in " ".join(listing.split())
 
@@ -43,7 +50,7 @@ def test_they_are_listed(trained):
 def test_a_checkpoint_does_not_run_its_plugins_and_predicts_without_its_loss(trained, shapes, tmp_path):
     command = ["predict", "--weights", trained / "run", "--input", shapes / "shapes/val.json", "--output", tmp_path]
     assert "unknown head 'PairMLP'. If a file of yours registers it, name that in PLUGINS" in refusal(*command)
-    launch(*SGG, *command, "--no-pictures", "PLUGINS", shutil.copy(trained / "my_head.py", tmp_path))
+    sgg(*command, "--no-pictures", "PLUGINS", shutil.copy(trained / "my_head.py", tmp_path))
     assert len(read(tmp_path / "predictions.json")) == 5
 
 
@@ -51,10 +58,10 @@ def test_a_run_is_tested_without_the_file_of_its_loss(trained, tmp_path):
     run = shutil.copytree(trained / "run", tmp_path / "run")
     config = (run / "config.yml").read_text()
     (run / "config.yml").write_text(config.replace("my_loss.py", "gone.py"))
-    assert "gone.py is gone" in launch(*SGG, "test", "--config-file", run / "config.yml").stdout
+    assert "gone.py is gone" in sgg("test", "--config-file", run / "config.yml")
     result = read(run / "inference/test/metrics.json")
     assert (result["loss"], result["metrics"]) == ("prior_shifted", metrics(trained / "run"))
-    assert "gone.py: no such file" in launch(*SGG, "train", "--config-file", run / "config.yml", check=False).stderr
+    assert "gone.py: no such file" in refusal("train", "--config-file", run / "config.yml")
 
 
 @pytest.mark.parametrize(

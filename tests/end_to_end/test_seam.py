@@ -10,7 +10,6 @@ from figures import TWO_STEPS, training_figures
 from helpers import (
     DETECTIONS,
     NO_PIXELS,
-    REPOSITORY,
     TASKS,
     identical,
     logged,
@@ -25,23 +24,14 @@ from helpers import (
     write,
 )
 from models import built, check_step, training_output
+from plugin_examples import EXAMPLES, forget_plugins
 from safetensors.torch import load_file
 
-from maskrcnn_benchmark.config import plugins, schema
 from maskrcnn_benchmark.extend import HEADS, LOSSES, Detections, RelationLoss
 
-EXAMPLES = {
-    name: text
-    for text, name in re.findall(r"```python\n(# (\S+)\n.*?)```", (REPOSITORY / "docs/extending.md").read_text(), re.S)
-}
+pytest_plugins = ["figures"]
+
 GCL = ["RH.LOSS.NAME", "gcl"]
-
-
-def forget_plugins(monkeypatch):
-    for seam in schema.SEAMS:
-        built_in = {name: seam.registry[name] for name in seam.registry if seam.registry[name].part.is_built_in()}
-        monkeypatch.setattr(seam.registry, "_entries", built_in)
-    monkeypatch.setattr(plugins, "_sources_of", {})
 
 
 @pytest.fixture(autouse=True)
@@ -51,19 +41,20 @@ def clean_registries(monkeypatch):
 
 @pytest.fixture
 def self_training(tmp_path):
-    (tmp_path / "self_training.py").write_text(EXAMPLES["self_training.py"])
+    shutil.copy(EXAMPLES / "self_training.py", tmp_path)
     plugin = ["PLUGINS", tmp_path / "self_training.py", "RH.LOSS.NAME", "self_training"]
     return [*plugin, "RH.LOSS.SELF_TRAINING.THRESHOLD", 0, "RH.LOSS.SELF_TRAINING.DECAY", 0.75]
 
 
 @pytest.fixture
 def cosine(tmp_path):
-    (tmp_path / "cosine_loss.py").write_text(EXAMPLES["cosine_loss.py"])
+    shutil.copy(EXAMPLES / "cosine_loss.py", tmp_path)
     return ["PLUGINS", tmp_path / "cosine_loss.py", "RH.LOSS.NAME", "cosine"]
 
 
 def test_the_self_training_example_imports_only_the_public_names():
-    assert re.findall(r"maskrcnn_benchmark\S*", EXAMPLES["self_training.py"]) == ["maskrcnn_benchmark.extend"]
+    source = (EXAMPLES / "self_training.py").read_text()
+    assert re.findall(r"maskrcnn_benchmark\S*", source) == ["maskrcnn_benchmark.extend"]
 
 
 def with_a_duplicate(sample):
@@ -215,8 +206,6 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from maskrcnn_benchmark.extend import LOSSES, RelationLoss
-
-pytest_plugins = ["figures"]
 
 @LOSSES.register("uneven")
 class Uneven(RelationLoss):

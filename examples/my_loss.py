@@ -1,0 +1,24 @@
+# Put this file in the folder where you ran `sgg demo`, with my_table.yaml, and run:
+#   sgg sweep my_table.yaml
+"""Cross-entropy on logits shifted by the log class prior (Menon et al., 2021)."""
+
+from torch.nn import functional as F
+
+from maskrcnn_benchmark.extend import LOSSES, NonNegative, RelationLoss
+
+
+@LOSSES.register("prior_shifted")
+class PriorShifted(RelationLoss):
+    """Asks for a larger margin on rare predicates.
+
+    Args:
+        tau: The factor on the log prior. 0 gives plain cross-entropy.
+    """
+
+    def __init__(self, stats, *, tau: NonNegative = 1.0):
+        super().__init__()
+        counts = stats.predicate_counts.clamp(min=1)  # [R], background first
+        self.register_buffer("shift", tau * (counts / counts.sum()).log())
+
+    def forward(self, output, targets):
+        return F.cross_entropy(output.predicate_logits + self.shift, targets.predicates)
