@@ -3,7 +3,7 @@
 A and B are runs, folders of seeds, files of `sgg score`, or predictions of any model. No model is run.
 
 example:
-  sgg compare checkpoints/motifs checkpoints/motifs_scr --output gap.json
+  sgg compare checkpoints/demo/cross_entropy checkpoints/demo/scr --output gap.json
   sgg compare theirs.json ours.json --ground-truth datasets/mine/test.json --task sgdet
 """
 

@@ -3,7 +3,7 @@
 A few images that cannot be used are left out, and listed with their causes in a file beside the output.
 
 example:
-  sgg convert label-studio export.json --images photos --split 70 10 20 --output datasets/mine
+  sgg convert label-studio export.json --images photos --split 70 10 20 --output datasets/labelled
   sgg convert vrd annotations_test.json --images sg_test_images --output datasets/vrd/test.json
   sgg convert open-images validation-vrd.csv --sizes sizes.csv --output datasets/oi/val.json
   sgg convert coco all.json --images photos --split 70 10 20 --output datasets/mine

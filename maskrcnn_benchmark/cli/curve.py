@@ -1,7 +1,7 @@
 """Trace recall against mean recall over a range of a scorer's option, and choose its value on DATASETS.VAL.
 
 example:
-  sgg curve --config-file checkpoints/motifs/config.yml --best mR@100 --min-recall 60
+  sgg curve --config-file checkpoints/demo/cross_entropy/config.yml --best mR@100 --min-recall 60
 """
 
 import argparse

@@ -7,7 +7,7 @@ example:
   sgg predict --input photos --output graphs
   sgg predict --input clip.mp4 --output graphs --classes person dog "tennis ball" --predicates holding near
   sgg predict --input photos --output graphs --classes classes.txt
-  sgg predict --weights checkpoints/motifs_sgdet --input photos --output graphs
+  sgg predict --weights checkpoints/photos --input photos --output graphs
 """
 
 import argparse

@@ -1,8 +1,8 @@
 """Compare runs: print the paper's tables with seeds averaged and intervals, and write a page and its figures.
 
 example:
-  sgg report checkpoints/motifs checkpoints/motifs_scr --output report
-  sgg report checkpoints/sweep --baseline MOTIFS --metrics R@100 mR@100 parameters time operations --images 2343729
+  sgg report checkpoints/demo/cross_entropy checkpoints/demo/scr --output report
+  sgg report checkpoints/demo --baseline MOTIFS --metrics R@100 mR@100 parameters time operations --images test_0003
 """
 
 import argparse
