@@ -10,6 +10,7 @@ from helpers import NO_PIXELS, photos, read, refusal, sgg, tiny, write
 from media_files import write_clip
 from PIL import ExifTags, Image, ImageDraw
 from pycocotools import mask as coco
+from tiny_hub import save_tiny_sam
 
 from maskrcnn_benchmark.drawing.graphs import draw_likely
 from maskrcnn_benchmark.modeling import sam
@@ -26,25 +27,7 @@ BOXES = [[10, 10, 40, 40], [12, 45, 70, 77]]
 
 @pytest.fixture(scope="module")
 def tiny_sam(tmp_path_factory):
-    """One layer attends within windows, and one over all 20 rows, which are more than go at once."""
-    folder = tmp_path_factory.mktemp("sam")
-    vision = {"hidden_size": 16, "output_channels": 16, "mlp_dim": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    square = {"image_size": 160, "patch_size": 8}
-    config = transformers.SamConfig(
-        vision_config=vision | square | {"window_size": 6, "global_attn_indexes": [1], "num_pos_feats": 8},
-        prompt_encoder_config=square | {"hidden_size": 16},
-        mask_decoder_config={"hidden_size": 16, "mlp_dim": 16, "num_attention_heads": 2, "iou_head_hidden_dim": 16},
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        network = transformers.SamModel(config)
-        for name, parameter in network.named_parameters():
-            if "norm" not in name and "bias" not in name:
-                torch.nn.init.normal_(parameter, std=0.5)
-    network.save_pretrained(folder)
-    sizes = {"size": {"longest_edge": 160}, "pad_size": {"height": 160, "width": 160}}
-    transformers.SamImageProcessor(**sizes).save_pretrained(folder)
-    return folder
+    return save_tiny_sam(tmp_path_factory.mktemp("sam"))
 
 
 @pytest.fixture(scope="module")

@@ -114,6 +114,27 @@ def _save_text_encoder(folder):
     tokenizer.save_pretrained(folder)
 
 
+def save_tiny_sam(folder):
+    """One layer attends within windows, and one over all 20 rows, which are more than go at once."""
+    vision = {"hidden_size": 16, "output_channels": 16, "mlp_dim": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    square = {"image_size": 160, "patch_size": 8}
+    config = transformers.SamConfig(
+        vision_config=vision | square | {"window_size": 6, "global_attn_indexes": [1], "num_pos_feats": 8},
+        prompt_encoder_config=square | {"hidden_size": 16},
+        mask_decoder_config={"hidden_size": 16, "mlp_dim": 16, "num_attention_heads": 2, "iou_head_hidden_dim": 16},
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = transformers.SamModel(config)
+        for name, parameter in network.named_parameters():
+            if "norm" not in name and "bias" not in name:
+                torch.nn.init.normal_(parameter, std=0.5)
+    network.save_pretrained(folder)
+    sizes = {"size": {"longest_edge": 160}, "pad_size": {"height": 160, "width": 160}}
+    transformers.SamImageProcessor(**sizes).save_pretrained(folder)
+    return folder
+
+
 def save_tiny_models(root):
     """The folders owlvit, owlv2, detr, text and vit."""
     with torch.random.fork_rng(devices=[]):
