@@ -49,7 +49,7 @@ def read_tables(path: Path) -> Tables:
     import h5py  # only Visual Genome needs it
 
     if not path.is_file():
-        raise InputError(f"{path}: no such file; docs/datasets.md shows how to lay out Visual Genome")
+        raise InputError(f"{path}: no such file; docs/benchmarks.md shows how to lay out Visual Genome")
     with blame(path):
         try:
             with h5py.File(path, "r", locking=False) as file:  # some clusters' disks have no locks
