@@ -46,6 +46,8 @@ def adapt_page(app: Sphinx, name: str, source: list[str]) -> None:
     page = DOCS / f"{name}.md"
     if page.is_relative_to(COPIES):
         app.env.metadata[name]["orphan"] = True  # it need not be in the sidebar
+        if page.name == "CHANGELOG.md":  # it mentions everything, so it would come first in every search
+            app.env.metadata[name]["nosearch"] = True
         return
     source[0] = _relinked(source[0], page)
     if name == "index":
