@@ -4,20 +4,14 @@
 
 from torch.nn import functional as F
 
-from maskrcnn_benchmark.extend import LOSSES, NonNegative, RelationLoss
+from maskrcnn_benchmark.extend import LOSSES, RelationLoss
 
 
 @LOSSES.register("prior_shifted")
 class PriorShifted(RelationLoss):
-    """Asks for a larger margin on rare predicates.
-
-    Args:
-        tau: The factor on the log prior. 0 gives plain cross-entropy.
-    """
-
-    def __init__(self, stats, *, tau: NonNegative = 1.0):
+    def __init__(self, stats, *, tau: float = 1.0):  # tau becomes a config key
         super().__init__()
-        counts = stats.predicate_counts.clamp(min=1)  # [R], background first
+        counts = stats.predicate_counts.clamp(min=1)  # one for each predicate
         self.register_buffer("shift", tau * (counts / counts.sum()).log())
 
     def forward(self, output, targets):

@@ -22,7 +22,7 @@ def _command(parser: argparse.ArgumentParser) -> list[str]:
     about, _, example = (parser.description or "").partition("\n\nexample:\n")
     blocks = [f"### {parser.prog}"]
     blocks += [description(paragraph, parser.prog) for paragraph in about.split("\n\n")]
-    blocks.append(f"<!-- not run: its files are made up -->\n```bash\n{textwrap.dedent(example)}```")
+    blocks.append(f"```bash\n{textwrap.dedent(example)}```")
 
     # argparse has no public list of a parser's arguments, and its own help differs between versions of Python.
     positionals, options, *titled_groups = parser._action_groups

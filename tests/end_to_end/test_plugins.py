@@ -42,9 +42,9 @@ def test_the_examples_train_with_their_own_keys(trained):
 
 def test_they_are_listed(monkeypatch):
     monkeypatch.chdir(EXAMPLES)
-    listing = sgg("list", "--plugins", "my_head.py", "my_loss.py")
+    listing = sgg("list", "--plugins", "my_head.py", "my_loss.py", "cosine_loss.py")
     assert all(text in listing for text in ("PAIRMLP.WIDTH: 256", "PRIOR_SHIFTED.TAU: 1.0", "Menon et al., 2021"))
-    assert "PRIOR_SHIFTED.TAU: 1.0 The factor on the log prior." in " ".join(listing.split())
+    assert "COSINE.NOISE: 0.1 The standard deviation of the noise." in " ".join(listing.split())
 
 
 def test_a_checkpoint_does_not_run_its_plugins_and_predicts_without_its_loss(trained, shapes, tmp_path):
