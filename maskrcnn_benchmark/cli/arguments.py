@@ -66,7 +66,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--classes", nargs="+", action="extend", metavar="NAME", help="the classes to find, or a file of them"
     )
     parser.add_argument(
-        "--predicates", nargs="+", action="extend", metavar="NAME", help="the predicates to choose from, likewise"
+        "--predicates",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="the predicates to choose from, or a file of them",
     )
 
 
@@ -81,7 +85,7 @@ def add_matching_argument(parser: argparse.ArgumentParser) -> None:
         "--matching",
         type=lambda text: text.replace("-", "_"),
         choices=("many_to_one", "one_to_one"),
-        help="of predicted objects with true ones (many_to_one)",
+        help="whether several predicted objects may match one true object (many_to_one)",
     )
 
 

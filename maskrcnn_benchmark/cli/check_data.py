@@ -1,6 +1,7 @@
 """List every problem of one or several splits, and print their counts and their predicates' distribution.
 
 With --config-file, list all that the run needs, and where to get what is missing. Then check its splits.
+The exit code is 1 if there is any problem. Oddities that a run copes with are printed as notes.
 
 example:
   sgg check-data --config-file configs/paper/motifs_scr/predcls.yaml
@@ -25,14 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="data set JSONs or catalogue names; with --config-file, KEY VALUE pairs",
+        help="data set JSONs, or splits such as PSG_test; with --config-file, KEY VALUE pairs",
     )
     parser.add_argument("--config-file", metavar="FILE", help="check all that training with this config reads")
     parser.add_argument(
         "--detections", type=Path, metavar="FILE", help="COCO results: print the best recall they allow"
     )
     parser.add_argument("--no-images", action="store_true", help="do not open the image files")
-    parser.add_argument("--root", type=Path, metavar="DIR", help="as DATASETS.ROOT (datasets)")
+    parser.add_argument("--root", type=Path, metavar="DIR", help="the folder of the data sets (datasets)")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """Convert annotations to this project's JSON. Sizes come from the images or from a file, and are never guessed.
 
-A few images that cannot be used are left out, and listed with their causes in a file beside the output.
+Images that cannot be used are left out, and listed with their causes in a file beside the output.
+An output that exists is never overwritten.
 
 example:
   sgg convert label-studio export.json --images photos --split 70 10 20 --output datasets/labelled
@@ -40,15 +41,20 @@ _MOST_FREQUENT = (150, 50)  # classes and predicates, as in VG150
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("format", choices=_FORMATS, help="of the annotations; json is ours")
-    parser.add_argument("file", type=Path, metavar="FILE", help="the annotations")
-    parser.add_argument("--output", required=True, type=Path, metavar="PATH", help="a file; with --split, a folder")
-    parser.add_argument("--images", type=Path, metavar="DIR", help="searched with its subfolders")
+    parser.epilog = "The manual's reference of this command says what is read of each format."
+    parser.add_argument("format", choices=_FORMATS, help="the format of the annotations; json is our own")
+    parser.add_argument("file", type=Path, metavar="FILE", help="the file of annotations")
+    parser.add_argument(
+        "--output", required=True, type=Path, metavar="PATH", help="the file to write; with --split, a folder"
+    )
+    parser.add_argument("--images", type=Path, metavar="DIR", help="the folder that holds the images")
     parser.add_argument("--sizes", type=Path, metavar="FILE", help="JSON or CSV, with each image's width and height")
     parser.add_argument("--classes", type=Path, metavar="FILE", help="the class names, as text, CSV or JSON")
-    parser.add_argument("--predicates", type=Path, metavar="FILE", help="likewise. COCO: a rel.json with the relations")
     parser.add_argument(
-        "--panoptic", type=Path, metavar="DIR", help="PSG: keep the masks; pan_seg_file_name starts here"
+        "--predicates", type=Path, metavar="FILE", help="the predicates' names; for coco, a rel.json with the relations"
+    )
+    parser.add_argument(
+        "--panoptic", type=Path, metavar="DIR", help="for psg: keep the masks, whose paths start at this folder"
     )
     parser.add_argument(
         "--most-frequent",
@@ -63,7 +69,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for images with an EXIF orientation: the boxes are on the pixels as a viewer shows them, or as stored",
     )
     parser.add_argument(
-        "--split", nargs=3, type=positive_integer, metavar=_PARTS, help="shuffle, and divide in these proportions"
+        "--split",
+        nargs=3,
+        type=positive_integer,
+        metavar=_PARTS,
+        help="shuffle the images, and divide them in these proportions",
     )
 
 

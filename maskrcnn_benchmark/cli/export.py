@@ -1,5 +1,7 @@
 """Write a model as a slim folder to share: safetensors, a JSON config and a card, without any training state.
 
+If the folder holds another model, or the same model with other settings, that model moves to the subfolder earlier.
+
 example:
   sgg export --weights checkpoints/photos --output my_model --onnx
 """

@@ -27,6 +27,7 @@ from maskrcnn_benchmark.common.imports import import_for_good
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The manual's reference of this command says how each kind of input is read."
     parser.add_argument(
         "--input",
         required=True,
@@ -40,17 +41,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--min-score",
         type=non_negative_number,
         metavar="S",
-        help="show the relations and objects that score at least S, in place of the model's own choice",
+        help="show the relations and objects that score at least S, in place of the model's own thresholds",
     )
-    parser.add_argument("--top-k", type=positive_integer, default=100, metavar="N", help="pairs per image (100)")
-    parser.add_argument("--draw", type=positive_integer, default=20, metavar="N", help="most relations drawn (20)")
-    parser.add_argument("--fps", type=positive_number, default=1.0, metavar="N", help="frames per second of video (1)")
-    parser.add_argument("--no-pictures", action="store_true", help="draw nothing; a picture takes about 0.1 s")
-    parser.add_argument("--all-triplets", action="store_true", help="list all ranked pairs in triplets.csv")
+    parser.add_argument(
+        "--top-k",
+        type=positive_integer,
+        default=100,
+        metavar="N",
+        help="the pairs of an image in predictions.json (100)",
+    )
+    parser.add_argument(
+        "--draw", type=positive_integer, default=20, metavar="N", help="the most relations in a picture (20)"
+    )
+    parser.add_argument(
+        "--fps",
+        type=positive_number,
+        default=1.0,
+        metavar="N",
+        help="the frames to predict in each second of a video (1)",
+    )
+    parser.add_argument("--no-pictures", action="store_true", help="draw nothing, which saves time")
+    parser.add_argument(
+        "--all-triplets", action="store_true", help="list all ranked pairs in triplets.csv, not only the likely ones"
+    )
     parser.add_argument("--features", action="store_true", help="also save object and pair features")
     parser.add_argument("--masks", action="store_true", help="add a mask to each box, with SAM; slow on a CPU")
     parser.add_argument("--mask-model", metavar="NAME", help="another SAM, or its folder (facebook/sam-vit-base)")
-    parser.add_argument("--label-studio", action="store_true", help="also write tasks, to correct the graphs there")
+    parser.add_argument(
+        "--label-studio",
+        action="store_true",
+        help="also write tasks for correcting the graphs in Label Studio; finished images are not predicted again",
+    )
     add_config_arguments(parser, required=False)
     add_task_argument(parser)
 

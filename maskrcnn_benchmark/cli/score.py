@@ -23,7 +23,13 @@ _WIDEST_VECTOR = 8192  # an encoder's vectors are padded or cut to this
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ground-truth", required=True, metavar="FILE", help="a data set JSON, or a catalogue name")
+    parser.epilog = "The manual's reference of this command gives the rules by which a file is scored."
+    parser.add_argument(
+        "--ground-truth",
+        required=True,
+        metavar="FILE",
+        help="a data set JSON, or a benchmark's split, such as PSG_test",
+    )
     parser.add_argument("--predictions", required=True, type=Path, metavar="FILE", help="JSON, JSON Lines, CSV or h5")
     parser.add_argument(
         "--task",
@@ -32,28 +38,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("predcls", "sgcls", "sgdet", "detection"),
         help="the task that was predicted",
     )
-    parser.add_argument("--protocol", choices=("vg", "open_images"), help="vg, unless the name is Open Images'")
+    parser.add_argument(
+        "--protocol",
+        choices=("vg", "open_images"),
+        help="whose metrics to compute (vg, except for a split of Open Images)",
+    )
     add_matching_argument(parser)
     objects = parser.add_mutually_exclusive_group()
     objects.add_argument("--masks", action="store_true", help="match objects by their masks, and not their boxes")
     objects.add_argument("--keep-copies", action="store_true", help="merge no boxes, as RelTR and SGTR are published")
-    parser.add_argument("--zero-shot", type=Path, metavar="FILE", help="a list of [subject, object, predicate] labels")
-    parser.add_argument("--novel", metavar="NAME", help="also give the novel recalls: ovd, ovr, ovdr or a file")
+    parser.add_argument(
+        "--zero-shot",
+        type=Path,
+        metavar="FILE",
+        help="the zero-shot triplets: a JSON list of [subject, object, predicate] as names or labels, "
+        "or Scene-Graph-Benchmark's zeroshot_triplet.pytorch",
+    )
+    parser.add_argument(
+        "--novel", metavar="NAME", help="also give the recalls of withheld names: ovd, ovr, ovdr or a file"
+    )
     parser.add_argument("--output", type=Path, metavar="FILE", help="also save the metrics as JSON")
     parser.add_argument("--per-predicate", action="store_true", help="also print each predicate's recall")
-    parser.add_argument("--root", type=Path, default=Path("datasets"), metavar="DIR", help="as DATASETS.ROOT")
+    parser.add_argument(
+        "--root", type=Path, default=Path("datasets"), metavar="DIR", help="the folder of the data sets (datasets)"
+    )
 
     words = parser.add_argument_group("for a model with its own words and boxes")
     words.add_argument("--synonyms", type=Path, metavar="FILE", help="other words for the ground truth's names")
     words.add_argument("--text-encoder", metavar="NAME", help="a Hub model or a folder, to find the nearest name")
     words.add_argument(
-        "--min-similarity", type=positive_number, metavar="COSINE", help=f"of that name ({_MIN_SIMILARITY})"
+        "--min-similarity",
+        type=positive_number,
+        metavar="COSINE",
+        help=f"the least similarity at which the nearest name counts ({_MIN_SIMILARITY})",
     )
     words.add_argument(
-        "--box-scale", type=_scale, metavar="N", help="pixels, or the number for the image's whole width and height"
+        "--box-scale",
+        type=_scale,
+        metavar="N",
+        help="the number that stands for the image's whole width or height, such as 1000; or the word pixels",
     )
     words.add_argument(
-        "--box-order", type=str.lower, choices=("xyxy", "yxyx", "xywh", "cxcywh"), help="of a box's four numbers (xyxy)"
+        "--box-order",
+        type=str.lower,
+        choices=("xyxy", "yxyx", "xywh", "cxcywh"),
+        help="the order of a box's four numbers (xyxy)",
     )
 
 

@@ -27,7 +27,12 @@ def paragraphs_about(entry: Entry[Any]) -> list[str]:
 
 def details_about(entry: Entry[Any]) -> list[str]:
     """The items of the list under `Details:` in the class's docstring. Each is one line."""
-    section = "".join(_DETAILS_SECTION.findall(_docstring(entry.part)))
+    return details_in(entry.part)
+
+
+def details_in(documented: object) -> list[str]:
+    """The same for any class, function or module."""
+    section = "".join(_DETAILS_SECTION.findall(_docstring(documented)))
     items = _BULLET.split(textwrap.dedent(section))
     return [_one_line(item) for item in items if item.strip()]
 
@@ -41,8 +46,8 @@ def option_descriptions(entry: Entry[Any]) -> dict[str, str]:
     return {key: _one_line(by_argument.get(option.argument, "")) for key, option in entry.options.items()}
 
 
-def _docstring(cls: type) -> str:
-    text = inspect.cleandoc(cls.__doc__ or "") + "\n"
+def _docstring(documented: object) -> str:
+    text = inspect.cleandoc(documented.__doc__ or "") + "\n"
     if re.match(r"Args:\s*\n\S", text):  # right after the quotes, its entries lose their indent
         return textwrap.indent(text, " ").lstrip()
     return text

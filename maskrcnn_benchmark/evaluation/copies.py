@@ -2,6 +2,16 @@
 
 A model that gives each triplet its own boxes can offer one pair of objects any number of times. The graph constraint
 and one-to-one matching mean what they say only once those copies are merged.
+
+Details:
+    - Boxes are merged only in SGDet. Merging applies to answers, to other programs' tables, and to any image in which
+      no box is in two pairs.
+    - From the most confident box down, each box absorbs those of its class with an IoU of at least 0.7.
+    - A pair then keeps its first place, and the predicate that it has there. Its later predicates count only in the
+      `ng-` metrics.
+    - If another program's pairs share their objects, only boxes with the same corners, label and score are merged.
+      SGTR's output has such copies.
+    - A detector's own duplicates are not merged. `--matching one_to_one` stops those from counting twice.
 """
 
 from dataclasses import replace

@@ -1,4 +1,13 @@
-"""Matching a model's own words with the names of the ground truth."""
+"""Matching a model's own words with the names of the ground truth.
+
+Details:
+    - Case, hyphens and underscores play no part. A triplet with a name that matches nothing is wrong, but keeps its
+      place in the ranking.
+    - `--synonyms` takes JSON such as `{"man": ["guy", "gentleman"]}`, or lines such as `man, guy, gentleman`.
+    - A name of the ground truth never stands for another of its names.
+    - The field `reading` of the `--output` file lists the rules that were used, and the names that needed a synonym or
+      the encoder, or matched nothing.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -1,4 +1,18 @@
-"""Scoring on masks: OpenPSG's protocol (Yang et al., 2022), and one mask for each object (Lorenz et al., 2024)."""
+"""Scoring on masks: OpenPSG's protocol (Yang et al., 2022), and one mask for each object (Lorenz et al., 2024).
+
+Details:
+    - PredCls and SGCls use the true masks. A submission to OpenPSG's challenge is a folder with `relation.json` and
+      `panseg/`.
+    - By default, a mask matches from an IoU of 0.5. Masks may overlap, each row of a repeated pair counts, and a
+      repeated true relation counts once.
+    - With `--matching one_to_one`, a mask matches above an IoU of 0.5. Only the first row of a pair counts, and a
+      repeated true relation counts each time.
+    - That option also removes overlaps. From the most confident mask down, each mask takes the pixels that are still
+      free, and absorbs the masks of any class with an IoU of at least 0.5. A mask without a free pixel is dropped with
+      its pairs.
+    - An image that the file lacks scores 0.
+    - `InstR` replaces mAP. It is the share of an image's true objects that a mask matches, averaged over images.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

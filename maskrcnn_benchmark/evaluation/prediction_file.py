@@ -1,4 +1,16 @@
-"""Scoring a file of predictions from any model."""
+"""Scoring a file of predictions from any model.
+
+Details:
+    - Predictions for images that the ground truth lacks are passed over, so you can score a subset.
+    - A file with scores for all predicates needs a valid prediction for every image. An image without pairs scores 0.
+    - If the ranked lists were cut short, `A@K`, the predicate rank and each metric whose K is past the cut are left
+      out.
+    - Answers, tables and data sets are plain lists of triplets. They get no mAP, no predicate rank and no Open Images
+      metrics.
+    - With `--all-triplets`, the `triplets.csv` of `sgg predict` has the same recalls as `predictions.json`, but no
+      `ng-` metrics.
+    - A pair of an object with itself counts like any other pair.
+"""
 
 import logging
 from collections.abc import Callable

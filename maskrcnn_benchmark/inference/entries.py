@@ -1,4 +1,14 @@
-"""The id and the file name that each image or video has in an output folder."""
+"""The id and the file name that each image or video has in an output folder.
+
+Details:
+    - An image is predicted again if its id or its file's content has changed, so a renamed file counts as new. For a
+      JSON input, a change of its boxes or labels counts too.
+    - The graphs are saved after each batch, in the hidden folder `.sgg-predictions-store`, which is about as large as
+      `predictions.json`. The other files are brought up to date when the command ends, and about twice a minute while
+      the folder is small.
+    - Output that has moved to a folder such as `earlier/top_k=100` can be an `--output` again.
+    - Only one command at a time can write to a folder. Under `torchrun`, all processes must see that folder.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,12 @@
-"""What a checkpoint is to predict. The commands and the Predictor all choose the names here, and load the model so."""
+"""What a checkpoint is to predict. The commands and the Predictor all choose the names here, and load the model so.
+
+Details:
+    - `--classes` and `--predicates` take names that are separated by spaces or commas, or a file as for `sgg convert`.
+      The labels in the output are numbered by those lists.
+    - The ready model takes any names. A class's score depends a little on the other names in the list.
+    - If a model has fixed names, you can choose among them. Detections of the other classes are dropped, and in SGCls a
+      box gets the best of the chosen classes. No predicate's score changes.
+"""
 
 import logging
 from collections.abc import Sequence

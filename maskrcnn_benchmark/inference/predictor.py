@@ -74,9 +74,10 @@ class Predicted:
 class Predictor:
     """A model that turns images into scene graphs. Several threads may use one at the same time.
 
-    Without `weights` it is the ready model. `overrides` are config values by dotted key. `classes` and `predicates` are
-    the names to predict: some of the model's, or for the ready model any. A call's own replace them for that call.
-    docs/applications.md has examples.
+    Without `weights` it is the ready model. `overrides` are config values by dotted key, such as
+    `{"TEST.RELATION.SCORER.NAME": "mixture"}`. `classes` and `predicates` are the names to predict. The ready model
+    takes any names, and most other models take a selection of their own. Names that you pass to a call apply only to
+    that call. On a GPU, threads take turns. docs/applications.md has examples.
     """
 
     vocabulary: Vocabulary  # the names that it predicts
@@ -131,12 +132,17 @@ class Predictor:
         classes: Sequence[str] | None = None,
         predicates: Sequence[str] | None = None,
     ) -> NamedGraph | list[NamedGraph]:
-        """The graph of an image: a file (its path, its bytes or open), a PIL image, a [H, W, 3] array or a tensor.
+        """The graph of an image.
+
+        The image is a path, a file's bytes, a file that is open in binary mode, or a PIL image. It can also be RGB
+        pixels: a [H, W, 3] uint8 array, or a [3, H, W] tensor of uint8 or of floats from 0 to 1.
 
         `boxes` is [N, 4]: x1, y1, x2, y2 in the image as a viewer shows it. `labels` are their N class names, which
-        only an SGCls model can do without. Given labels are kept. `scores` are their confidences, 1 by default.
+        only an SGCls model can do without. Given labels are kept. `scores` are their confidences, which count in the
+        ranking and are 1 by default.
 
-        The graph has the `top_k` best pairs, cut as by its `above(min_score)`. `features` adds the feature arrays.
+        The graph has the `top_k` best pairs, without those that score below `min_score`. `features` adds the feature
+        arrays.
 
         A list of images, or a batch in one array or tensor, gives a list of graphs. `boxes`, `labels` and `scores` then
         have an entry for each image.

@@ -4,9 +4,10 @@ import argparse
 import textwrap
 
 from maskrcnn_benchmark.cli.main import COMMANDS_BY_JOB, command_parser
+from reference.command_details import sections_of
 from reference.markdown import description, table
 
-INTRODUCTION = "`sgg COMMAND --help` prints the same. A value in round brackets is the default."
+INTRODUCTION = "`sgg COMMAND --help` prints a command's arguments too. A value in round brackets is the default."
 
 
 def page() -> list[str]:
@@ -29,7 +30,7 @@ def _command(parser: argparse.ArgumentParser) -> list[str]:
     blocks.append(_arguments(parser, positionals._group_actions + options._group_actions))
     for group in titled_groups:
         blocks += [f"Options {group.title}:", _arguments(parser, group._group_actions)]
-    return blocks
+    return blocks + sections_of(parser.prog)
 
 
 def _arguments(parser: argparse.ArgumentParser, actions: list[argparse.Action]) -> str:

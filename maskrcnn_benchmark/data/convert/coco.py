@@ -1,4 +1,14 @@
-"""COCO JSON. Its relations are in `rel_annotations`, or in a file of their own as RelTR keeps them."""
+"""COCO JSON. Its relations are in `rel_annotations`, or in a file of their own as RelTR keeps them.
+
+Details:
+    - The predicates are listed in `rel_categories`, each with an `id` and a `name`.
+    - The relations are listed in `rel_annotations`. Each has `image_id`, `subject_id`, `object_id` and `predicate_id`.
+      The subject and the object are ids of `annotations`.
+    - For a plain COCO file, `--predicates` may name RelTR's `rel.json`. Without any relations, the result can train
+      only a detector.
+    - Class ids that do not run from 1 are renumbered. The output's `category_ids` keeps the old ids, so a detections
+      file can still use them.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -63,7 +63,12 @@ def from_drafts(path: Path, conversion: Conversion, folder: Path | None, sizes: 
 
 
 def from_json(path: Path, view: View) -> Conversion:
-    """Check a file in our own format. If none of its image files is on this machine, those are not checked."""
+    """Check a file in our own format. If none of its image files is on this machine, those are not checked.
+
+    Details:
+        - Give a file in our own format, docs/datasets.md#the-format, to split it or to set its faulty images aside.
+        - The output gains the two lists of names. An image without a size gets the size of its file.
+    """
     content = read_annotations(path)
     faulty: list[Problem] = []
     if view and isinstance(content, dict):

@@ -1,4 +1,13 @@
-"""CVAT's own export, "CVAT for images 1.1": annotations.xml, or the ZIP that holds it. It has no relations."""
+"""CVAT's own export, "CVAT for images 1.1": annotations.xml, or the ZIP that holds it. It has no relations.
+
+Details:
+    - Export as "CVAT for images 1.1", also for a video. Give `annotations.xml` or the ZIP, and unpack the ZIP's images
+      for `--images`.
+    - A rotated box, a polygon, an ellipse or a mask becomes the upright box around it. An image without any box is left
+      out.
+    - CVAT has no relations, so the result can train only a detector.
+    - A project with a subset "Test" keeps its subsets. Give a folder as `--output`, and no `--split`.
+"""
 
 import re
 import zipfile

@@ -1,4 +1,10 @@
-"""Finding the file of each annotated image in a folder and its subfolders."""
+"""Finding the file of each annotated image in a folder and its subfolders.
+
+Details:
+    - `--images` is searched with its subfolders. An image gets the file whose path ends most like its own, so
+      `cam1/7.jpg` and `cam2/7.jpg` stay apart. No two images get the same file.
+    - If no file has the image's name, the search ignores case, and then the extension.
+"""
 
 import os
 from collections.abc import Sequence

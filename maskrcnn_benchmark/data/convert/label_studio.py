@@ -1,4 +1,17 @@
-"""Label Studio's JSON export: a list of tasks, each with an image and the annotations that people submitted for it."""
+"""Label Studio's JSON export: a list of tasks, each with an image and the annotations that people submitted for it.
+
+Details:
+    - Give the JSON export, not JSON-MIN. `--images` may be any folder that has the photographs. Uploads are found by
+      their names, and the tasks of `sgg predict` also by their content.
+    - A rotated box, a polygon or an ellipse becomes the upright box around it. Key points, choices and text are not
+      read.
+    - A relation with several labels, or with both directions, becomes one relation for each.
+    - If an image has several annotations, the one that is marked as ground truth is used, or else the newest. A
+      prediction that was accepted unchanged comes last.
+    - A task is left out if it was skipped, or if it has only a draft or a prediction.
+    - A task is also left out until you mend a region or relation without a label, a region with two labels, or a brush
+      mask.
+"""
 
 import json
 from collections import Counter, defaultdict

@@ -1,4 +1,11 @@
-"""Open Images' relation CSVs. Coordinates are fractions of the image, and `is` rows are attributes."""
+"""Open Images' relation CSVs. Coordinates are fractions of the image, and `is` rows are attributes.
+
+Details:
+    - Give a CSV of relations. The two description files, `*class*.csv` and `*relationships-description.csv`, must lie
+      beside it, unless `--classes` and `--predicates` name them.
+    - The CSV has no sizes, so give `--images` or `--sizes`.
+    - Rows with the predicate `is` describe attributes, and are left out.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,12 @@
-"""PSG's annotations, with their masks if asked."""
+"""PSG's annotations, with their masks if asked.
+
+Details:
+    - Give `psg.json`. If it has both test images and others, give a folder as `--output`, and no `--split`. The three
+      splits are then those of docs/benchmarks.md.
+    - Images without relations are left out, and a repeated relation counts once.
+    - `--panoptic` adds the masks, for `sgg score --masks`. The repeats of relations are then kept in
+      `repeated_relations`.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,13 @@
-"""A file of image sizes: JSON, or a CSV with a header."""
+"""A file of image sizes: JSON, or a CSV with a header.
+
+Details:
+    - An image's size comes from its file in `--images`, from the annotations, or from `--sizes`. An image without a
+      size is left out, and so is one whose file has another size than the one given.
+    - `--sizes` takes JSON such as `{"a.jpg": {"width": 640, "height": 480}}`, or a CSV with the columns `width`,
+      `height`, and either `file` or `image_id`.
+    - A CSV may have semicolons, decimal commas, or a title above its header, as a spreadsheet saves it. Save it as
+      UTF-8.
+"""
 
 import re
 from collections import defaultdict

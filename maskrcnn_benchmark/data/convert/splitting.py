@@ -1,4 +1,12 @@
-"""Dividing one file's images into those for training, validation and testing."""
+"""Dividing one file's images into those for training, validation and testing.
+
+Details:
+    - Identical files stay in one part. So do the frames of a video, if their ids are like `clip.mp4@12.000`. With
+      `label-studio` and `cvat`, names like `clip_frame_12.jpg` count as frames too.
+    - With `label-studio` and `cvat`, a photograph's part depends only on the proportions and on its content, or on its
+      name if there is no `--images`. The parts therefore have only roughly the sizes that you ask for.
+    - With the other formats, the sizes are exact, and the same ids always give the same split.
+"""
 
 import bisect
 import hashlib

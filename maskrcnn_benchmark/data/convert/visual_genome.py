@@ -30,6 +30,18 @@ _BLOCK = 1 << 16  # characters read at a time
 def read_raw_visual_genome(
     path: Path, classes: Path | None, predicates: Path | None, most_frequent: tuple[int, int]
 ) -> Conversion:
+    """Read relationships.json.
+
+    Details:
+        - Give the raw `relationships.json`. The sizes come from `image_data.json` beside it, unless you give `--images`
+          or `--sizes`.
+        - Names are put in lower case. The 150 most frequent classes and the 50 most frequent predicates are kept, and
+          `--most-frequent` changes those numbers.
+        - `--classes` and `--predicates` keep the names on your own lists instead. Case, spaces, underscores and hyphens
+          need not match.
+        - An object gets the first box and the first name that the file gives it.
+        - The result is not VG150, whose names and boxes were cleaned.
+    """
     images, strays = [], []
     for position, content in enumerate(_streamed(path, ijson.items, "item")):
         try:
@@ -45,6 +57,14 @@ def read_raw_visual_genome(
 def read_gqa_scene_graphs(
     path: Path, classes: Path | None, predicates: Path | None, most_frequent: tuple[int, int] | None
 ) -> Conversion:
+    """Read one split of GQA.
+
+    Details:
+        - Give GQA's own `train_sceneGraphs.json` or `val_sceneGraphs.json`. Attributes are not read.
+        - All names are kept, unless you choose some as for `visual-genome`.
+        - To give a second file the names of the first, pass the converted first file as both `--classes` and
+          `--predicates`.
+    """
     images = [_gqa_image(image_id, content) for image_id, content in _streamed(path, ijson.kvitems, "")]
     _check_has_relations(images, f"{path}: does not map image ids to their objects, each with its relations")
     return _with_kept_names(images, classes, predicates, most_frequent)

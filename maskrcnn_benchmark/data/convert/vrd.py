@@ -1,4 +1,11 @@
-"""VRD's own files (Lu et al., 2016). Ids count from 0, and a box is [ymin, ymax, xmin, xmax]."""
+"""VRD's own files (Lu et al., 2016). Ids count from 0, and a box is [ymin, ymax, xmin, xmax].
+
+Details:
+    - `objects.json` and `predicates.json` must lie beside the annotations, unless `--classes` and `--predicates` name
+      other lists.
+    - The numbers in those lists are the annotations' ids. A list without numbers counts from 0.
+    - The annotations have no sizes, so give `--images` or `--sizes`. Repeated relations are kept.
+"""
 
 from collections import Counter
 from pathlib import Path

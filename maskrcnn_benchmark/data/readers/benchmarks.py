@@ -72,7 +72,9 @@ def _check_lists_not_shifted(vocabulary: Vocabulary, records: list[ImageRecord])
 def read_gqa(path: Path, names_file: Path, on_problem: OnProblem) -> Annotations:
     """One split of GQA-200, as Dong et al. (2022) published it: a file of parallel lists.
 
-    As in the benchmark, an image whose boxes are all zeros is left out. Repeated relations are kept.
+    Details:
+        - Give one split's file. `GQA_200_ID_Info.json` must lie beside it, unless `--classes` names that file.
+        - As in the benchmark, an image whose boxes are all zeros is left out, and repeated relations are kept.
     """
     names = read_json(names_file)
     with blame(names_file):

@@ -1,4 +1,11 @@
-"""Reading image files."""
+"""Reading image files.
+
+Details:
+    - A camera's raw file or an animation must first be saved as an ordinary image.
+    - A transparent image is put on white. A colour profile is applied only to CMYK.
+    - Cameras often keep 10, 12 or 14 bits in a file of 16 bits. Unless the file states its range, it is scaled by the
+      fewest of those bits that hold its brightest value. A very dark image is thus brightened.
+"""
 
 import itertools
 import os

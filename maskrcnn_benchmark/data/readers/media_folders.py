@@ -1,4 +1,11 @@
-"""Finding the images and videos in a user's folder."""
+"""Finding the images and videos in a user's folder.
+
+Details:
+    - A folder is read with its subfolders, and links are followed. An image's id is its path from the folder, such as
+      `day2/a.jpg`.
+    - Images and videos are recognised by their content, so a wrong or missing extension does no harm.
+    - Hidden files, other kinds of file and the output of an earlier `sgg predict` are passed over.
+"""
 
 import os
 from collections import defaultdict

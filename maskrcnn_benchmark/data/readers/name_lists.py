@@ -1,4 +1,15 @@
-"""A file of class names or predicates: plain text, a CSV, JSON or YAML."""
+"""A file of class names or predicates: plain text, a CSV, JSON or YAML.
+
+Details:
+    - A text file has one name on each line, or numbered lines such as `1 person`. A line that starts with `#` is a
+      comment.
+    - A CSV has a column `name`, and perhaps a column `id`. Without a header, each row has a name, perhaps with its
+      number.
+    - A JSON or YAML file has a list, or a mapping between numbers and names. A larger file that holds such a list also
+      works, such as a data set of ours or YOLO's `data.yaml`.
+    - An entry for the background, such as `__background__`, `bg` or `no relation`, is dropped unless an annotation uses
+      it.
+"""
 
 import logging
 import re

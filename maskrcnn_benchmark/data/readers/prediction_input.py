@@ -1,4 +1,16 @@
-"""The input of `sgg predict`. Nothing is asked of it that the model does not use."""
+"""The input of `sgg predict`. Nothing is asked of it that the model does not use.
+
+Details:
+    - Each image needs an `id`. A model that reads pixels also needs its `file`. To skip the detector, add `boxes` for
+      an SGCls model, or `boxes` and `labels` for any two-stage model.
+    - `width` and `height` may be left out if the image has a `file`.
+    - Given labels are kept, and the output's `task` is then `predcls`. An SGDet model still finds the objects of an
+      image without the field `boxes`.
+    - The file's lists of names are the names to predict, unless you give `--classes` or `--predicates`. Without a list,
+      a label is a name, or a number in the output's `classes.json`.
+    - A model that was trained on another detector's boxes needs such a file in `DATASETS.DETECTIONS`. Its image ids are
+      the JSON file's ids, or the paths from the input folder.
+"""
 
 import logging
 import os

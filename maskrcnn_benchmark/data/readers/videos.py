@@ -1,4 +1,12 @@
-"""Reading frames of a video as a player shows them, through PyAV."""
+"""Reading frames of a video as a player shows them, through PyAV.
+
+Details:
+    - Frames are read as a player shows them: turned or mirrored as the file says, with square pixels, and without the
+      parts that an editor has trimmed.
+    - Segments that were joined into one file play one after the other. A frame that stays on screen for many seconds is
+      predicted once.
+    - A damaged video is read as far as possible, and is also reported as a file that could not be read.
+"""
 
 import itertools
 import math

@@ -1,4 +1,15 @@
-"""Scene graphs with names and no table of scores: a language model's answer, or an image of a data set."""
+"""Scene graphs with names and no table of scores: a language model's answer, or an image of a data set.
+
+Details:
+    - The file is one object keyed by image id, or a list of records, or JSON Lines. A record's answer may be called
+      `response`, `answer`, `output`, `prediction` or the like. Keep the ground truth out of those fields.
+    - Other common keys are read too, such as `label`, `bbox_2d`, `relations`, `source` and `target`. Objects without
+      ids count from 0.
+    - A triplet may bring its own boxes, as `subject_box` and `object_box`, or as whole objects in place of the two ids.
+    - One relation to an object that is not listed makes the whole answer malformed.
+    - If the first 200 answers fit the true boxes much better with another `--box-scale` or `--box-order`, the command
+      says so.
+"""
 
 import json
 import pickle
