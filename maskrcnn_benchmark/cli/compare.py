@@ -1,6 +1,10 @@
 """Say whether the gap between two methods is chance: B - A on each recall metric, with its 95% interval.
 
 A and B are runs, folders of seeds, files of `sgg score`, or predictions of any model. No model is run.
+A run stands for its latest test; for an earlier test, give its folder under inference/. A folder may also hold
+one predictions.json for each seed. Predictions are scored as the run on the other side was, if there is one.
+
+Average precisions, A@K and the predicate rank get no interval. zR needs the same unseen triplets on both sides.
 
 example:
   sgg compare checkpoints/demo/cross_entropy checkpoints/demo/scr --output gap.json
@@ -17,9 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", type=Path, metavar="A", help="the baseline")
     parser.add_argument("b", type=Path, metavar="B", help="the method to compare with it")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also save the gaps as JSON")
-    parser.add_argument("--test-set", metavar="NAME", help="for runs with several: a folder's name under inference/")
+    parser.add_argument("--test-set", metavar="NAME", help="which test set, by its folder's name under inference/")
     add_moved_data_arguments(parser)
-    parser.add_argument("--task", type=str.lower, choices=("predcls", "sgcls", "sgdet"), help="of predictions")
+    parser.add_argument(
+        "--task", type=str.lower, choices=("predcls", "sgcls", "sgdet"), help="the task that the predictions are for"
+    )
     parser.add_argument("--protocol", choices=("vg", "open_images"), help="for predictions, as in `sgg score`")
     add_matching_argument(parser)
     parser.add_argument("--zero-shot", type=Path, metavar="FILE", help="for predictions, as in `sgg score`")

@@ -1,5 +1,7 @@
 """Trace recall against mean recall over a range of a scorer's option, and choose its value on DATASETS.VAL.
 
+The test split is scored only after that choice. The curve is saved in the run's folder, under curves/.
+
 example:
   sgg curve --config-file checkpoints/demo/cross_entropy/config.yml --best mR@100 --min-recall 60
 """
@@ -11,8 +13,10 @@ from maskrcnn_benchmark.cli.arguments import add_config_arguments, positive_inte
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--scorer", metavar="NAME", help="the config's if it has an option, otherwise mixture")
-    parser.add_argument("--option", metavar="KEY", help="which of its options; by default the first")
+    parser.add_argument(
+        "--scorer", metavar="NAME", help="the scorer to vary (the config's, or mixture if that has no option)"
+    )
+    parser.add_argument("--option", metavar="KEY", help="which of the scorer's options to vary (the first)")
     parser.add_argument(
         "--range",
         nargs=2,
@@ -24,8 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--points", type=positive_integer, default=21, metavar="N", help="how many values to try (%(default)s)"
     )
-    parser.add_argument("--best", default="F@100", metavar="METRIC", help="the goal (%(default)s)")
-    parser.add_argument("--min-recall", type=float, default=0, metavar="PERCENT", help="the least R at the goal's K")
+    parser.add_argument("--best", default="F@100", metavar="METRIC", help="the metric to maximise (%(default)s)")
+    parser.add_argument(
+        "--min-recall",
+        type=float,
+        default=0,
+        metavar="PERCENT",
+        help="choose only among values that keep this R, at the K of --best",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,5 +1,11 @@
 """Compare runs: print the paper's tables with seeds averaged and intervals, and write a page and its figures.
 
+Runs share a column only if they have the same task, protocol, matching and test annotations. On the standard test
+splits of Visual Genome and Open Images, the paper's figures stand under each method, marked (paper).
+
+The column `parameters` counts only trained parameters. `time` runs from a loaded image to its ranked pairs.
+`operations` is in billions of multiply-adds, and `prank` is the predicate rank.
+
 example:
   sgg report checkpoints/demo/cross_entropy checkpoints/demo/scr --output report
   sgg report checkpoints/demo --baseline MOTIFS --metrics R@100 mR@100 parameters time operations --images test_0003
@@ -22,13 +28,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=("terminal", "markdown", "latex", "csv"),
         default="terminal",
-        help="of the printed tables (%(default)s)",
+        help="the format of the printed tables (%(default)s)",
     )
     parser.add_argument("--no-page", action="store_true", help="only print the tables")
     parser.add_argument("--baseline", metavar="ROW", help="the name or path of the row to compare with (the first)")
-    parser.add_argument("--metrics", nargs="+", metavar="NAME", help="one table of these, such as R@50 parameters time")
+    parser.add_argument(
+        "--metrics", nargs="+", metavar="NAME", help="print one table with these columns, such as R@50 parameters time"
+    )
     parser.add_argument("--images", nargs="+", default=(), metavar="ID", help="test images to draw for every run")
-    parser.add_argument("--top-k", type=positive_integer, metavar="K", help="predicted relations in those figures (10)")
+    parser.add_argument(
+        "--top-k", type=positive_integer, metavar="K", help="how many predicted relations --images draws (10)"
+    )
     add_moved_data_arguments(parser)
 
 

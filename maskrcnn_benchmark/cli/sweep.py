@@ -1,6 +1,11 @@
 """Train every run of a sweep file that is not finished, then print one table of means and standard deviations.
 
 With SELECT in the file, the grid's points are compared on the validation set, and only the best is tested.
+A row has no winner until all of its runs have succeeded, and a tie goes to the first point. Points that differ
+only in a test's options share one trained model.
+
+If a run fails, the others go on, and the exit code is 1. With --jobs, each run prints only to its log.txt.
+With --slurm, a job may take a day unless you give `time`, and its output is in OUTPUT_DIR/slurm.
 
 example:
   sgg sweep configs/sweeps/ablation_estimate.yaml DATASETS.ROOT ~/datasets --jobs 2
@@ -15,7 +20,12 @@ from maskrcnn_benchmark.common.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a sweep file, or a shipped one")
-    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for every run; OUTPUT_DIR is the sweep's")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY VALUE",
+        help="config values for every run; OUTPUT_DIR names the sweep's folder",
+    )
     add_task_argument(parser)
     add_launch_arguments(parser, default_processes="1")
 

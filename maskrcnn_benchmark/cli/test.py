@@ -1,5 +1,7 @@
 """Test the checkpoint named in MODEL.WEIGHT, or else the last one in OUTPUT_DIR.
 
+The seed, the fusion and the other training settings are taken from the checkpoint.
+
 example:
   sgg test --config-file checkpoints/scr/config.yml MODEL.WEIGHT checkpoints/scr/model_best.pth
 """

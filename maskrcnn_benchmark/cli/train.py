@@ -14,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_task_argument(parser)
     parser.add_argument("--skip-test", action="store_true", help="do not test the final model")
     parser.add_argument(
-        "--resume-anyway", action="store_true", help="resume although a plug-in or a file has changed, and record that"
+        "--resume-anyway",
+        action="store_true",
+        help="resume although a plug-in, the source, the images or the detections have changed, and record that",
     )
 
 

@@ -19,7 +19,7 @@ _SCHEDULE = "SOLVER.SCHEDULE.TYPE"
 class Condition:
     """What must hold for a key to have an effect."""
 
-    need: str  # in words
+    need: str  # in words that can follow both "needs" and "has no effect without"
     holds: Callable[[Flat], bool]
 
 
@@ -83,28 +83,39 @@ def _schedule(name: str) -> Condition:
 # By the `when` of a key's declaration.
 CONDITIONS = {
     "sgb_kind": Condition("MODEL.NAME auto", lambda values: schema.KIND.name_in(values) in schema.SGB_KINDS.values()),
-    "relations": Condition("a model of relations", _has_relations),
+    "relations": Condition("a model that predicts relations", _has_relations),
     "head": Condition(f"a two-stage model ({schema.SGB_SWITCH} True)", _has_head),
     "perception": Condition("a two-stage model or Faster R-CNN", _has_perception),
-    "detector_training": Condition(f"{schema.SGB_SWITCH} False", _trains_detector),
-    "pixels": Condition("a backbone whose maps are pooled", _may_have_maps),
-    "resized": Condition("a perception that does not work per object", lambda values: not _works_per_object(values)),
+    "detector_training": Condition(
+        f"a Faster R-CNN that is trained alone ({schema.SGB_SWITCH} False)", _trains_detector
+    ),
+    "pixels": Condition("a backbone's feature maps (a Hub detector gives none)", _may_have_maps),
+    "resized": Condition(
+        "a model that lets INPUT resize its images (a Hub detector and box_averages choose their own size)",
+        lambda values: not _works_per_object(values),
+    ),
     "box_averages": Condition(
-        "a backbone in a perception that works per object",
+        "a timm backbone, either beside a Hub detector or with MODEL.PERCEPTION.NAME box_averages",
         lambda values: _works_per_object(values) and values[BODY] != "none",
     ),
-    "detector": Condition("a backbone with an FPN", _has_fpn),
+    "detector": Condition("a Faster R-CNN (a CONV_BODY that ends in -FPN)", _has_fpn),
     "hub": Condition(schema.HUB_DETECTOR, lambda values: _perception(values) == "hub"),
-    "hub_detector": Condition("a two-stage model's Hub detector that finds boxes or gives tokens", _perceives_with_hub),
-    "hub_boxes": Condition("SGDet with a Hub detector's boxes", schema.detects_with_hub),
+    "hub_detector": Condition("a Hub detector that is run, in SGDet or with TOKENS True", _perceives_with_hub),
+    "hub_boxes": Condition("SGDet on the boxes of a Hub detector", schema.detects_with_hub),
     "trained_top": _trains("top", "all"),
     "trained_trunk": _trains("all"),
-    "any_detector": Condition("a detector", lambda values: _has_fpn(values) or _perceives_with_hub(values)),
-    "pooled_relations": Condition(
-        "a relation model with a backbone", lambda values: _has_head(values) and _may_have_maps(values)
+    "any_detector": Condition(
+        "a Faster R-CNN or a Hub detector", lambda values: _has_fpn(values) or _perceives_with_hub(values)
     ),
-    "sgdet": Condition("a two-stage model for SGDet", _is_sgdet),
-    "detections": Condition("SGDet or a detector", lambda values: _is_sgdet(values) or _trains_detector(values)),
+    "pooled_relations": Condition(
+        "a relation head on a backbone's feature maps (a Hub detector gives none)",
+        lambda values: _has_head(values) and _may_have_maps(values),
+    ),
+    "sgdet": Condition("SGDet with a two-stage model", _is_sgdet),
+    "detections": Condition(
+        "SGDet with a two-stage model, or a Faster R-CNN that is trained alone",
+        lambda values: _is_sgdet(values) or _trains_detector(values),
+    ),
     "validation": Condition("SOLVER.TO_VAL True", lambda values: values["SOLVER.TO_VAL"]),
     "head_with_body": Condition("a head that has a ResNet of its own, as DT2 does", _head_has_body),
     "adam": Condition("SOLVER.OPTIMIZER AdamW", lambda values: values["SOLVER.OPTIMIZER"] == "AdamW"),

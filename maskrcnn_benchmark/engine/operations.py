@@ -2,6 +2,9 @@
 
 That counts matrix products, convolutions and attention, and gives 0 for an operator that it does not know. So it gets
 the formulas that it lacks, and any other operator that may hide such work means no figure at all.
+
+Element-wise operators, norms, pooling, sampling and NMS do not count, and nor does work outside torch. A convolution
+counts as a direct one, however it is computed.
 """
 
 import logging

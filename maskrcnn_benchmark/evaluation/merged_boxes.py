@@ -1,4 +1,9 @@
-"""OvSGTR's merging of near-duplicate true boxes (Chen et al., ECCV 2024)."""
+"""OvSGTR's merging of near-duplicate true boxes (Chen et al., ECCV 2024).
+
+With the same merging, our training set and recalls equal those of the authors' code. That code also keeps at most 100
+true boxes of an image, and does not clip Visual Genome's boxes. We keep all boxes, and clip them. The published figures
+are on the 14,700 or so test images that the authors' detector had not seen.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""MLflow. It needs the extra `mlflow`."""
+"""MLflow. Install it with `pip install ".[mlflow]"`."""
 
 import os
 import re
@@ -23,9 +23,14 @@ class MLflow(Logger):
     """Sends the curves and the settings to an MLflow store.
 
     Args:
-        tracking_uri: The store's address. Without one, here or in MLFLOW_TRACKING_URI, it is mlflow.db in the run's
-            folder.
+        tracking_uri: The address of an MLflow server or store. If it is empty, the variable MLFLOW_TRACKING_URI is
+            used. Without either, the curves stay on this machine, in mlflow.db in the run's folder.
         experiment: The name of the MLflow experiment, which is created if needed.
+
+    Details:
+        - MLflow does not allow @ in a name, so R@100 appears as `R_at_100`.
+        - A resumed run continues its curves. A step that is taken again appears twice.
+        - If MLflow fails, the log says so and training goes on. After three failures in a row, nothing more is sent.
     """
 
     def __init__(self, run: LoggedRun, *, tracking_uri: str = "", experiment: str = "sgg"):

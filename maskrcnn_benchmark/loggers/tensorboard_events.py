@@ -1,4 +1,4 @@
-"""TensorBoard. Every run writes its events, whichever logger it has besides, since reports draw them."""
+"""TensorBoard. Every run writes these curves, even with another logger, because reports draw them."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Weights & Biases. It needs the extra `wandb`."""
+"""Weights & Biases. Install it with `pip install ".[wandb]"`."""
 
 import os
 from collections.abc import Mapping
@@ -23,6 +23,11 @@ class WeightsAndBiases(Logger):
             during training.
         project: The project that the run belongs to.
         entity: The user or team that owns the project. If empty, it is your default one.
+
+    Details:
+        - Nothing leaves this machine until you set `MODE online`, which needs `wandb login` first.
+        - A resumed run continues its curves. A step that is taken again appears twice.
+        - If wandb fails, the log says so and training goes on. After three failures in a row, nothing more is sent.
     """
 
     def __init__(

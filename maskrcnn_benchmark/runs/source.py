@@ -1,4 +1,7 @@
-"""The source of the built-in parts that a run uses. Researchers edit it, and a result must not outlive that."""
+"""The source of the built-in parts that a run uses. Researchers edit it, and a result must not outlive that.
+
+Lines that hold only a comment do not count.
+"""
 
 import re
 from collections.abc import Iterable

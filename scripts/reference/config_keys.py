@@ -19,21 +19,21 @@ MAIN_KEYS = (
     "SEED",
 )
 INTRODUCTION = """\
-[Training and testing](../training.md#configs) shows how to set a key. The defaults are those before any config file.
+[Train and test a model](../training.md#configs) shows how to set a key. The defaults are those before any config file.
 The options of a [head](heads.md), a [loss](losses.md) or another part are on the page of its kind."""
 ALL_KEYS = """\
 A key's full name starts with its section's, as in `SOLVER.BASE_LR`. A number without a range must not be negative.
 A key's *role* says what it changes:
 
-| Role | It changes | So |
+| Role | What the key changes | Can you change it later? |
 |---|---|---|
-| detector, model | The meaning of the weights | It must fit the checkpoint |
-| start | The weights at step 0 | Its file is not needed after that |
-| training | The steps of training | It is fixed for a run |
-| solver | The same | A resumed run may change it |
-| validation | Which checkpoint is the best | A resumed run may change it |
-| test | The metrics of given weights | Any test may change it, and its result says so |
-| machine, none | No result | It can always be changed |"""
+| detector, model | What the weights mean | No. It must match the checkpoint |
+| start | The weights from which a run starts | It matters only at step 0, so its file may then be deleted |
+| training | How the model is trained | Not within a run |
+| solver | The optimiser's settings and the schedule | Yes, when you resume. It applies from that step on |
+| validation | Which checkpoint counts as the best | Yes, when you resume. The earlier best is kept under another name |
+| test | The metrics that given weights get | Yes, in any test. The result records it |
+| machine, none | No result | Yes, at any time |"""
 COLUMNS = ("Key", "Default", "Allowed", "Role", "Meaning")
 
 

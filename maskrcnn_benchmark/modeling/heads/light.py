@@ -34,6 +34,19 @@ class Light(RelationHead):
 
     Details:
         - With a text encoder, it can be given names that it was never trained on (docs/pretrained.md).
+          That rules out FREQ and so SCR, SGCls, Faster R-CNN, DLFE and the staged methods, which are all tied to the
+          trained names. Every triplet with a new name counts as zero-shot, and the scorers take a new predicate to
+          be of average frequency.
+        - With `CHECK_GEOMETRY`, a geometric predicate scores 0 unless the boxes agree with it. The check needs no
+          training. It also knows forms such as "is to the left of", "LEFT_OF" and "sitting under".
+        - The boxes' centres decide "left of", "right of", "above", "over", "higher than", "below", "under",
+          "beneath", "underneath" and "lower than", as the viewer sees them.
+        - The boxes' sizes in the picture decide "bigger", "larger", "smaller", "wider", "narrower", "taller" and
+          "shorter than". A dog nearby can thus be bigger than a distant bus.
+        - "Inside", "within", "surrounded by", "around", "surrounding" and "contains" need at least half of the
+          smaller box to lie in the larger. Other predicates, such as "on", "in" and "has", are not checked.
+        - A geometric predicate that holds may still score low, since its score says how likely a person is to mention
+          it. If its name is new to the model, it gets at least 0.3% of the score of "no relation".
         - It pools no union box, and it can be exported to ONNX (docs/exporting.md).
         - In SGCls and SGDet it reports the detector's object labels.
         - It adds no FREQ under `sum` fusion.

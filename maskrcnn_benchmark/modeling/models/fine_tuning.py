@@ -1,4 +1,8 @@
-"""Starting from weights that were trained on other classes or predicates. Rows are matched by name."""
+"""Starting from weights that were trained on other classes or predicates. Rows are matched by name.
+
+A name may be spelt otherwise now, as `Traffic_Light`. A new name starts at random or from its label embedding. A tensor
+that depends on the names in another way than by a row for each, such as KERN's classifier, starts anew as a whole.
+"""
 
 import logging
 from collections.abc import Callable, Mapping

@@ -3,6 +3,7 @@
 Its N nodes are in level order, and a node reads the states of S others on the level before: its predecessor, its
 parent, or its two children. A loop computes the states of one level at a time, outside autograd. Autograd would launch
 some forty small kernels for each level on the way back, so the gradient has a loop of its own, which needs seven.
+That loop gives first derivatives only.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A detector of the Hugging Face Hub as a perception. Its keys are under MODEL.HUB_DETECTOR.
+"""A pretrained detector from the Hugging Face Hub. Its keys are under MODEL.HUB_DETECTOR.
 
 images ─ trunk ─ (cache) ─ top ─ selection ─ objects
 
@@ -49,7 +49,25 @@ def family_of(name: str) -> ModuleType:
 
 @PERCEPTIONS.register("hub", title="Hub detector")
 class HubDetector(BoxAverages):
-    """It finds the objects. Their features are its tokens, a timm backbone's, both or none."""
+    """Finds the objects. Their features can come from the detector, from a timm backbone, from both or from neither.
+
+    Details:
+        - The open detectors are OWL-ViT and OWLv2. They are asked for your class names through `PROMPTS`. OWL-ViT
+          reads at most 16 tokens of a prompt, and does not tell `Apple` from `apple`.
+        - The closed detectors are DETR, Conditional DETR, DAB-DETR, Deformable DETR, Table Transformer, YOLOS,
+          RT-DETR, RT-DETRv2, D-FINE, DEIMv2, LW-DETR and RF-DETR. Their classes are matched with yours by name, in
+          upper or lower case. A model that needs code of its own cannot be used.
+        - An image is prepared as the detector's own image processor would, with two differences. A very wide or tall
+          image may come out a pixel or two smaller, and OWLv2's large images are shrunk with another filter.
+        - Each box keeps only its best class. `SCORE_THRESH`, `NMS` and `DETECTIONS_PER_IMG` under `MODEL.ROI_HEADS`
+          then choose among the boxes.
+        - The detector gives no feature maps. A pair's union feature is made from its two objects and their layout.
+        - Checkpoints and exported models keep whatever was trained, and only name the frozen networks. A run that
+          starts from such a model keeps the top unchanged under `TRAIN none`, and drops it if you name another
+          detector.
+        - `TRAIN all` trains the whole network except its text encoder. Dropout stays off, and batch norms keep their
+          statistics. The detector's output is then not cached, and each checkpoint holds the whole network.
+    """
 
     finds_boxes = True
 

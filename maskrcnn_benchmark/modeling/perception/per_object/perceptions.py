@@ -1,4 +1,4 @@
-"""Features from a pretrained network that sees each image at its own size, and the cache of such networks."""
+"""A feature for each box from a pretrained network, which resizes the images by itself."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -42,9 +42,15 @@ class Picture:
 
 @PERCEPTIONS.register("box_averages", title="box averages")
 class BoxAverages(Perception):
-    """Each given box gets the mean of a timm backbone's last feature map. It is small enough to cache for any data set.
+    """A box's feature is the mean of a timm backbone's last feature map over that box.
 
-    Frozen networks are loaded when they are first needed, and are no submodules: a checkpoint only names them.
+    These features are small enough to cache for any data set. The boxes come from the annotations, or from
+    DATASETS.DETECTIONS.
+
+    Details:
+        - Set `MODEL.BACKBONE.CONV_BODY` to `timm/NAME`, or to `timm/FOLDER` for a local copy. The network sees each
+          image as a square, whose side is `MODEL.BACKBONE.IMAGE_SIZE`.
+        - The frozen network is loaded when it is first needed. A checkpoint only names it.
     """
 
     reads_pixels = False
@@ -55,7 +61,7 @@ class BoxAverages(Perception):
         assert spec.per_object is not None
         self.settings = spec.per_object
         self.box_channels = feature_width(self.settings.timm_name) if self.settings.timm_name else 0
-        self._networks: dict[str, nn.Module] = {}
+        self._networks: dict[str, nn.Module] = {}  # not submodules, so that they stay out of checkpoints
         self._identities: dict[str, str] = {}
         self._cache = FeatureCache(self.settings.cache_folder, self.settings.cache_bytes)
 

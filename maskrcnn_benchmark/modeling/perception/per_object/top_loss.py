@@ -16,7 +16,11 @@ _NEAR_IOU = 0.4  # candidates that overlap a true box so much learn its corners 
 
 
 def detection_losses(candidates: Candidates, batch: Batch) -> dict[str, Tensor]:
-    """For a batch of candidates. G is the most true boxes that one of its images has."""
+    """For a batch of candidates. G is the most true boxes that one of its images has.
+
+    A true box's positive is the candidate with the best IoU^3 * sqrt(score). All scores get binary cross-entropy. The
+    candidates near a true box also get cross-entropy among the classes, and a generalised IoU loss.
+    """
     logits, device = candidates.logits, candidates.logits.device
     true_boxes, columns, is_real = (to_device(array, device) for array in _padded_truth(batch))
     sizes = to_device(np.tile(batch.sizes, 2), device)[:, None]  # [B, 1, 4]
