@@ -10,7 +10,7 @@ SEED: {default: 0, role: training, help: "Decides the initial weights, the order
 DTYPE: {default: float32, choices: [float32, bfloat16, float16], role: [solver, test], help: "bfloat16 and float16 turn on mixed precision, in which box arithmetic and losses stay in float32. float16 skips a step that overflows, and on a CPU it runs as float32. With float32, a GPU does not use TF32"}
 OUTPUT_DIR: {default: checkpoints/run, required: true, role: none, help: "The run's folder"}
 DETECTED_SGG_DIR: {default: ., role: none, help: "Where TEST.CUSTUM_EVAL writes"}
-GLOVE_DIR: {default: "", file: true, role: start, when: head, help: "Holds glove.6B.200d.txt. Without it or a text encoder, label embeddings start at random"}
+GLOVE_DIR: {default: "", file: true, role: start, when: head, help: "The folder of glove.6B.200d.txt, or of Scene-Graph-Benchmark's .pt copy. A name that GloVe lacks takes the vector of its longest word, or else a random one. Without GloVe or a text encoder, label embeddings start at random"}
 TEXT_ENCODER: {default: "", file: true, role: [start, test], when: head, help: "A model on the Hub, or its folder, that gives the label embeddings in place of GloVe. A name's vector is cut or padded to EMBED_DIM, and an underscore is read as a space"}
 PLUGINS: {default: [], file: true, role: [training, test], help: "Python files to run, which register more heads, losses and other parts"}
 
@@ -23,9 +23,9 @@ DATASETS:
   TO_TEST: {default: "", choices: ["", train, val, test], file: true, role: test, help: "`sgg test` reads that split instead of TEST"}
   NOVEL: {default: "", file: true, role: [training, test], help: "Names to withhold from training, and to score apart: ovd, ovr, ovdr, or a file of your own lists"}
   ACROSS: {default: false, role: test, help: "The test sets may be other data sets. Images that the model has seen are left out, and names that it lacks count as missed"}
-  DETECTIONS: {default: "", file: true, role: [training, test], when: head, help: "A COCO results file: SGDet on another detector's boxes"}
+  DETECTIONS: {default: "", file: true, role: [training, test], when: head, help: "A COCO results file: SGDet on another detector's boxes. It may also be a whole COCO file, whose `categories` and `images` name its classes and files. Detections of a class that the model lacks are passed over"}
   PROTOCOL: {default: "", choices: ["", vg, open_images], role: test, help: "Whose metrics to compute: Visual Genome's or Open Images'. If it is empty, the data set decides"}
-  VG_VAL_IMAGES: {default: 5000, range: [1], file: true, role: [training, test], help: "How many training images of Visual Genome, GQA-200 or PSG validate"}
+  VG_VAL_IMAGES: {default: 5000, range: [1], file: true, role: [training, test], help: "How many training images of Visual Genome, GQA-200 or PSG are used for validation. If there are no more than that, a fifth are"}
 
 DATALOADER:
   NUM_WORKERS: {default: 4, role: machine, help: "Loader processes for each training process"}
@@ -140,7 +140,7 @@ MODEL:
     ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: {default: false, role: training, when: detections, help: "In SGDet and in detector training, the true boxes join the proposals, or a Hub detector's detections"}
     CONFIDENT_BACKGROUND: {default: false, role: training, when: sgdet, help: "SGDet: draw n background pairs from the 2n most confident, as PySGG does"}
     LABEL_SMOOTHING_LOSS: {default: false, role: training, when: head, help: "Spread 0.01 of each label over all classes, in cross-entropy"}
-    MAX_PROPOSAL_PAIR: {default: 0, role: test, when: head, help: "Test only this many pairs, of the most confident objects. 0 tests all"}
+    MAX_PROPOSAL_PAIR: {default: 0, role: test, when: head, help: "Test only this many pairs, of the most confident objects. 0 tests all. A head that reads all pairs at once, such as BGNN, may need this above 256 boxes an image"}
     LONGTAIL_PART_DICT: {default: [], choices: ["", h, b, t], role: test, when: relations, help: "A letter for each predicate, which puts it in the head, body or tail group. If it is empty, VG150 has BGNN's groups, and other data is divided by frequency"}
     LOSS:
       NAME: {default: cross_entropy, role: training, when: head, help: "The predicate loss"}
