@@ -15,7 +15,7 @@ TEXT_ENCODER: {default: "", file: true, role: [start, test], when: head, help: "
 PLUGINS: {default: [], file: true, role: [training, test], help: "Python files to run, which register more heads, losses and other parts"}
 
 DATASETS:
-  ROOT: {default: datasets, role: none, help: "Where catalogue data sets and relative paths are looked for"}
+  ROOT: {default: datasets, role: none, help: "The folder in which the benchmarks, and data sets with relative paths, are looked for"}
   TRAIN: {default: [], file: true, role: training, help: "The training sets: paths of JSON files, or names of benchmarks such as GQA_200_train"}
   VAL: {default: [], file: true, role: [validation, test], help: "The validation sets, scored as one"}
   TEST: {default: [], file: true, role: test, help: "The test sets, each scored alone"}
