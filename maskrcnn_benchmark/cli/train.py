@@ -7,6 +7,7 @@ example:
 import argparse
 
 from maskrcnn_benchmark.cli.arguments import add_config_arguments, add_task_argument, overrides_of
+from maskrcnn_benchmark.common.imports import import_for_good
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import_for_good("maskrcnn_benchmark.workflows.train.run")
     from maskrcnn_benchmark.config.loading import load_config
     from maskrcnn_benchmark.workflows.train.run import run_training
 

@@ -69,7 +69,7 @@ class Option:
     bounds: Between | None = None  # from an `Annotated` one
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry(Generic[T]):
     """A registered class, and the config keys that it declares."""
 
@@ -147,7 +147,8 @@ class Registry(Generic[T]):
         self._entries = {name: entry for name, entry in self._entries.items() if entry.part.__module__ not in modules}
 
     def __getitem__(self, name: str) -> Entry[T]:
-        if name not in list(self):
+        self._discover()
+        if name not in self._entries:
             hint = suggestion(name, self) or " If a file of yours registers it, name that in PLUGINS."
             raise InputError(f"unknown {self.kind} {name!r}.{hint} Known: {', '.join(self)}")
         return self._entries[name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from yacs.config import CfgNode
@@ -48,6 +49,7 @@ class Seam:
     role: Role  # of its parts' options
     selector: str = "NAME"  # the last part of the key that names the part
     automatic: Callable[[Flat], str] | None = None  # the name that "auto" stands for
+    automatic_from: tuple[str, ...] = ()  # the keys that `automatic` reads
 
     @property
     def key(self) -> str:
@@ -63,7 +65,7 @@ class Seam:
 
     def entry(self, cfg: CfgNode) -> Entry[Any]:
         """The registry's entry for the part that the config names."""
-        name = self.name_in(flatten(cfg.MODEL, "MODEL.")) if self.automatic else lookup(cfg, self.key)
+        name = self.name_in({key: lookup(cfg, key) for key in (self.key, *self.automatic_from)})
         with blame(self.key):
             return self.registry[name]
 
@@ -91,14 +93,20 @@ class Seam:
         return keys
 
 
+def _automatic_kind(values: Flat) -> str:
+    return SGB_KINDS[values[SGB_SWITCH]]
+
+
 def _automatic_perception(values: Flat) -> str:
     if values.get(HUB_DETECTOR):
         return "hub"
     return "faster_rcnn" if values[BODY].endswith("-FPN") else "backbone"
 
 
-KIND = Seam(MODELS, "MODEL", Role.MODEL, automatic=lambda values: SGB_KINDS[values[SGB_SWITCH]])
-PERCEPTION = Seam(PERCEPTIONS, "MODEL.PERCEPTION", Role.DETECTOR, automatic=_automatic_perception)
+KIND = Seam(MODELS, "MODEL", Role.MODEL, automatic=_automatic_kind, automatic_from=(SGB_SWITCH,))
+PERCEPTION = Seam(
+    PERCEPTIONS, "MODEL.PERCEPTION", Role.DETECTOR, automatic=_automatic_perception, automatic_from=(HUB_DETECTOR, BODY)
+)
 HEAD = Seam(HEADS, RELATION, Role.MODEL, "PREDICTOR")
 LOSS = Seam(LOSSES, f"{RELATION}.LOSS", Role.TRAINING)
 SAMPLER = Seam(SAMPLERS, f"{RELATION}.SAMPLER", Role.TRAINING)
@@ -114,8 +122,14 @@ def declarations() -> dict[str, Key]:
     declared = dict(general_keys())
     for seam in SEAMS:
         for name in seam.registry:
-            declared |= seam.keys(seam.registry[name])
+            declared |= _keys_of_part(seam, seam.registry[name])
     return declared
+
+
+@cache
+def _keys_of_part(seam: Seam, entry: Entry[Any]) -> dict[str, Key]:
+    """Kept, since one command asks for all declarations dozens of times. A part that is redefined has a new entry."""
+    return seam.keys(entry)
 
 
 def defaults() -> Flat:

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import yaml
@@ -20,15 +21,22 @@ def read_mapping(path: Path) -> yaml.MappingNode:
     """The file's top-level mapping, as YAML nodes that know their lines."""
     with open_text(path) as file:
         # Lines that were copied from a web page have no-break spaces, which YAML takes for letters.
-        text = io.StringIO(_BEFORE_A_VALUE.sub(lambda start: start[0].replace("\xa0", " "), file.read()))
-        text.name = path.name
+        text = _BEFORE_A_VALUE.sub(lambda start: start[0].replace("\xa0", " "), file.read())
         try:
-            root = yaml.compose(text, yaml.BaseLoader)
+            root = _parsed(text, path.name)
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(root, yaml.MappingNode):
             raise InputError("must hold KEY: value lines")
         return root
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str, file_name: str) -> yaml.Node | None:
+    """Kept, since every run of a sweep reads the same files. So the nodes must never be changed."""
+    stream = io.StringIO(text)
+    stream.name = file_name
+    return yaml.compose(stream, yaml.BaseLoader)
 
 
 def sections(node: yaml.Node | None) -> dict[str, yaml.Node]:
