@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -9,9 +10,16 @@ from maskrcnn_benchmark.data.shapes import draw_shapes
 
 pytest.register_assert_rewrite("helpers", "onnx_runs")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before a test imports ONNX Runtime, which reports its use
+gc.set_threshold(20_000)  # at Python's 700, collections slow down imports and ONNX exports
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that the tests start
+
+
+def pytest_collection_finish():
+    """Each full garbage collection would search all the libraries and tests that are loaded by now."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -16,6 +16,7 @@ import torch
 from helpers import (
     NO_PIXELS,
     PLATEAU,
+    REAL_TORCHRUN,
     REPOSITORY,
     SCR,
     TINY,
@@ -34,7 +35,6 @@ from helpers import (
 from maskrcnn_benchmark.engine import training
 
 SGG = ["-m", "maskrcnn_benchmark", "train"]
-TWO = ["-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
 SETTINGS = [*NO_PIXELS, *SCR, "SOLVER.CHECKPOINT_PERIOD", 2, "SOLVER.KEEP_CHECKPOINTS", 2]
 SAME_THREADS = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
 
@@ -137,7 +137,7 @@ def test_a_signal_does_not_wait_for_validation(shapes, tmp_path, monkeypatch):
 
 def test_torchrun_resumes_after_one_of_two_processes_dies(shapes, tmp_path):
     settings = [*SETTINGS, "SOLVER.MAX_ITER", 60]
-    command = [*TWO, "--max-restarts=1", TRAIN, *tiny(shapes, tmp_path / "killed", *settings)]
+    command = [*REAL_TORCHRUN, "--max-restarts=1", TRAIN, *tiny(shapes, tmp_path / "killed", *settings)]
     with running(tmp_path / "killed", *command, OMP_NUM_THREADS="1") as process:
         workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
         os.kill(int(workers[-1]), signal.SIGKILL)

@@ -10,6 +10,7 @@ from helpers import (
     DETECTIONS,
     NO_PIXELS,
     PLATEAU,
+    REAL_TORCHRUN,
     SCR,
     TASKS,
     TEST,
@@ -17,6 +18,7 @@ from helpers import (
     TRAIN,
     edited,
     identical,
+    launch,
     logged,
     metrics,
     read,
@@ -192,7 +194,7 @@ def test_the_same_updates_on_one_process_and_on_two(shapes, settings, tmp_path):
 def test_no_thread_of_the_process_group_outlives_a_run(shapes, tmp_path):
     """Now and then, one that did would abort a finished run as Python exits."""
     run = tiny(shapes, tmp_path, *NO_PIXELS, "SOLVER.MAX_ITER", 1)
-    printed = torchrun(2, "tests/support/threads_left.py", "train", "--skip-test", *run).stdout
+    printed = launch(*REAL_TORCHRUN, "tests/support/threads_left.py", "train", "--skip-test", *run).stdout
     assert printed.count("threads:") == 2
     assert "pt_gloo" not in printed
 

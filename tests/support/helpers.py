@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+from forks import run_forked
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from maskrcnn_benchmark.cli.main import main
@@ -31,6 +32,7 @@ PLATEAU = [
     *("SOLVER.TO_VAL", True, "SOLVER.VAL_PERIOD", 2),
 ]
 TRAIN, TEST = "tools/relation_train_net.py", "tools/relation_test_net.py"
+REAL_TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
 ODD_NAMES = ["<b>", "50%_a&b", "=1+1", "$\\x$", "café"]
 
 
@@ -87,15 +89,19 @@ def photos(root, hub, output, *overrides):
 
 
 def launch(*arguments, check=True, cwd=REPOSITORY, **environment):
-    result = subprocess.run(
-        [sys.executable, *words(*arguments)],
-        cwd=cwd,
-        env=os.environ | {"OMP_NUM_THREADS": "1"} | environment,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-6000:]
+    """Runs `python ARGUMENTS`. For speed, the package's command is a fork, unless it needs another environment."""
+    arguments = words(*arguments)
+    variables = os.environ | {"OMP_NUM_THREADS": "1"} | environment
+    if arguments[:2] == ["-m", "maskrcnn_benchmark"] and not environment:
+        result = run_forked(arguments, cwd, [variables])
+    else:
+        command = [sys.executable, *arguments]
+        result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, timeout=900)
+    return _succeeded(result) if check else result
+
+
+def _succeeded(result):
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-6000:]
     return result
 
 
@@ -113,7 +119,19 @@ def run_sweeps_in_this_process(monkeypatch):
 
 
 def torchrun(processes, *arguments):
-    return launch("-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={processes}", *arguments)
+    """Starts forks as `torchrun --standalone` starts its processes. For the launcher itself, `launch` REAL_TORCHRUN."""
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    shared = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "MASTER_ADDR": store.host,
+        "MASTER_PORT": str(store.port),
+        "WORLD_SIZE": str(processes),
+        "LOCAL_WORLD_SIZE": str(processes),
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "TORCHELASTIC_RESTART_COUNT": "0",
+    }
+    environments = [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(processes)]
+    return _succeeded(run_forked(words(*arguments), REPOSITORY, environments))
 
 
 def read(path):
