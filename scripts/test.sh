@@ -14,7 +14,9 @@ if [ "${1:-}" = --quick ]; then
   shift
   exec pytest --numprocesses 2 --dist loadgroup tests/unit "$@"
 fi
-mypy
+mypy &
+type_check=$!
 lint-imports
 sphinx-build -W --fresh-env --quiet docs build/site
+wait "$type_check"
 pytest --numprocesses 2 --dist loadgroup "$@"
