@@ -1,5 +1,6 @@
 """Upstream's outputs at full width, through `sgg predict`, from a checkpoint and a config in upstream's layout."""
 
+import gc
 import importlib.util
 import re
 from collections import OrderedDict, namedtuple
@@ -61,6 +62,7 @@ def checkpoint_of(tmp_path_factory):
         return path
 
     yield checkpoint
+    shared.cache_clear()
     path.unlink(missing_ok=True)
 
 
@@ -78,7 +80,9 @@ def calls(monkeypatch):
         return model
 
     monkeypatch.setattr(prediction, "load_model", load_and_watch)
-    return recorded
+    yield recorded
+    recorded.clear()  # the calls and the hooks hold each other, and with them gigabytes of weights
+    gc.collect()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -11,7 +11,7 @@ import runpy
 import signal
 import sys
 
-SLOW_IMPORTS = ["torch", "torch._dynamo", "torchvision"]
+SLOW_IMPORTS = ["torch", "torch._dynamo", "torch.utils.tensorboard", "torchvision", "h5py"]
 TIME_LIMIT = 900  # seconds
 
 

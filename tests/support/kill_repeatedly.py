@@ -7,10 +7,14 @@ import sys
 import time
 from pathlib import Path
 
-import torch._dynamo  # noqa: F401  # the optimiser would import it in every fork
-
-import maskrcnn_benchmark.workflows.train  # noqa: F401
 from maskrcnn_benchmark.cli.main import main
+from maskrcnn_benchmark.common.imports import import_for_good
+from maskrcnn_benchmark.config import schema
+
+# Otherwise every fork would import these, and all the registered parts.
+for module in ("torch._dynamo", "torch.utils.tensorboard", "maskrcnn_benchmark.workflows.train.run"):
+    import_for_good(module)
+schema.declarations()
 
 output, rng = Path(sys.argv[sys.argv.index("OUTPUT_DIR") + 1]), random.Random(0)
 
