@@ -1,6 +1,5 @@
 """From YAML files and KEY VALUE pairs to a checked config."""
 
-import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -25,7 +24,6 @@ from maskrcnn_benchmark.config.yaml_files import flat_values, read_mapping
 logger = logging.getLogger(__name__)
 
 _EXPERIMENT_NAME = "EXPERIMENT_NAME"  # PySGG's. It becomes part of OUTPUT_DIR
-_FAST_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # not in every build of PyYAML
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package once installed, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -186,10 +184,7 @@ def _is_empty_section(key: str, value: object, known: Flat) -> bool:
 
 
 def dump_config(cfg: CfgNode) -> str:
-    tree = nest(flatten(cfg))
-    is_ascii = json.dumps(tree, ensure_ascii=False, default=str).isascii()
-    dumper = _FAST_DUMPER if is_ascii else yaml.SafeDumper  # the fast one fails on a path that is not valid Unicode
-    return yaml.dump(tree, Dumper=dumper, allow_unicode=True, sort_keys=False)
+    return yaml.safe_dump(nest(flatten(cfg)), allow_unicode=True, sort_keys=False)
 
 
 def find_config(name: str, beside: Path | None = None) -> Path:
