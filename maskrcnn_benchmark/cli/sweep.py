@@ -16,6 +16,7 @@ import argparse
 
 from maskrcnn_benchmark.cli.arguments import add_launch_arguments, add_task_argument, overrides_of
 from maskrcnn_benchmark.common.errors import InputError
+from maskrcnn_benchmark.common.imports import import_for_good
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import_for_good("maskrcnn_benchmark.workflows.sweep.launch")
     from maskrcnn_benchmark.config.sweep import UNNAMED, read_sweep
     from maskrcnn_benchmark.report.saving import save_summary
     from maskrcnn_benchmark.report.tables.columns import columns_named

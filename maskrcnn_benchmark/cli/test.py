@@ -9,6 +9,7 @@ example:
 import argparse
 
 from maskrcnn_benchmark.cli.arguments import add_config_arguments, add_task_argument, overrides_of, weight_source
+from maskrcnn_benchmark.common.imports import import_for_good
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import_for_good("maskrcnn_benchmark.workflows.test")
     from maskrcnn_benchmark.assembly.loader import checkpoint_for_config
     from maskrcnn_benchmark.config.loading import load_config
     from maskrcnn_benchmark.workflows.predict import run_custom_prediction

@@ -34,6 +34,7 @@ PLATEAU = [
 TRAIN, TEST = "tools/relation_train_net.py", "tools/relation_test_net.py"
 REAL_TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
 ODD_NAMES = ["<b>", "50%_a&b", "=1+1", "$\\x$", "café"]
+_FORKED = ("maskrcnn_benchmark", "torch.distributed.run", "torch.distributed.launch")
 
 
 def words(*arguments):
@@ -89,10 +90,10 @@ def photos(root, hub, output, *overrides):
 
 
 def launch(*arguments, check=True, cwd=REPOSITORY, **environment):
-    """Runs `python ARGUMENTS`. For speed, the package's command is a fork, unless it needs another environment."""
+    """Runs `python ARGUMENTS`. For speed, the _FORKED modules run in a fork, unless they need another environment."""
     arguments = words(*arguments)
     variables = os.environ | {"OMP_NUM_THREADS": "1"} | environment
-    if arguments[:2] == ["-m", "maskrcnn_benchmark"] and not environment:
+    if arguments[0] == "-m" and arguments[1] in _FORKED and not environment:
         result = run_forked(arguments, cwd, [variables])
     else:
         command = [sys.executable, *arguments]
