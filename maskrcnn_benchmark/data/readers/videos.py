@@ -100,7 +100,7 @@ def _opened(path: Path) -> Iterator[Any]:
         allowed += f",{_MOTION_JPEG_CONTAINERS}"
     # Joined transport streams may number their video differently, and the second option follows it.
     options = {"format_whitelist": allowed, "merge_pmt_versions": "1"}
-    with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
+    with path.open("rb") as file, av.open(file, "r", options=options) as container:
         yield container
 
 
