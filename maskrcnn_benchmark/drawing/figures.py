@@ -77,3 +77,15 @@ def shortened(name: str, limit: int = 70) -> str:
     start_length = limit // 2
     end_length = limit - start_length - 1
     return f"{name[:start_length]}…{name[-end_length:]}"
+
+
+def fitted(size: tuple[int, int], width: int, height: int) -> tuple[int, int]:
+    """The largest size of the same shape within these bounds. A thin strip keeps one pixel."""
+    scale = min(width / size[0], height / size[1])
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def thumbnail(image: Image.Image, longest_side: int) -> Image.Image:
+    """A copy that is no larger than that. Pillow's own would round a thin strip down to nothing."""
+    side = min(longest_side, max(image.size))
+    return image.resize(fitted(image.size, side, side), reducing_gap=2)

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from PIL import Image
 
-from maskrcnn_benchmark.drawing.figures import as_picture, new_figure, plain_style, shortened
+from maskrcnn_benchmark.drawing.figures import as_picture, new_figure, plain_style, shortened, thumbnail
 from maskrcnn_benchmark.drawing.graph_layout import graph_layout
 from maskrcnn_benchmark.drawing.label_placement import LabelPlacer
 from maskrcnn_benchmark.structures import masks as mask_ops
@@ -173,8 +173,7 @@ def _object_frame(node: int) -> dict[str, Any]:
 
 def _tinted(image: Image.Image, masks: Sequence[Mask]) -> Image.Image:
     """A small copy in which each mask has the colour of its node. Small masks lie on top."""
-    plain = image.copy()
-    plain.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    plain = thumbnail(image, _LONGEST_SIDE)
     painted = plain.copy()
     for node in sorted(range(len(masks)), key=lambda node: -mask_ops.area(masks[node])):
         painted.paste(to_hex(object_colour(node)), mask=mask_ops.as_stencil(masks[node], plain.size))
@@ -182,8 +181,7 @@ def _tinted(image: Image.Image, masks: Sequence[Mask]) -> Image.Image:
 
 
 def _draw_photograph(axes: Axes, graph: NamedGraph, image: Image.Image | None) -> None:
-    canvas = Image.new("RGB", (1, 1), "#f0f0f0") if image is None else image.copy()
-    canvas.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    canvas = Image.new("RGB", (1, 1), "#f0f0f0") if image is None else thumbnail(image, _LONGEST_SIDE)
     axes.imshow(canvas, extent=(0, graph.width, graph.height, 0))
     # A strip of an image gets margins, in which its labels have room.
     margin_x = max(0, graph.height / 2 - graph.width) / 2

@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from PIL import Image, ImageDraw, ImageFont
 
 from maskrcnn_benchmark.common.extras import import_extra
-from maskrcnn_benchmark.drawing.figures import shortened
+from maskrcnn_benchmark.drawing.figures import fitted, shortened
 from maskrcnn_benchmark.drawing.fonts import font_file_for
 from maskrcnn_benchmark.drawing.graphs import object_colour
 from maskrcnn_benchmark.structures import boxes as box_ops
@@ -36,13 +36,14 @@ def drawn_video(path: Path, frames_per_second: float, limit: int = 20) -> Iterat
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         rate = max(Fraction(frames_per_second).limit_denominator(1000), _MILLISECOND)
         stream = container.add_stream("libx264", rate=min(rate, Fraction(1000)), options={"bf": "0"})
-        stream.codec_context.time_base = _MILLISECOND
+        encoder = stream.codec_context
+        encoder.time_base = _MILLISECOND
 
         def add(seconds: float, image: Image.Image, graph: NamedGraph) -> None:
-            if not stream.codec_context.is_open:
-                width, _ = _fitted(image.size, _WIDEST_FRAME)
-                stream.width, stream.height = width + width % 2 + _LIST_WIDTH, _HEIGHT  # the codec needs even sides
-            picture = _drawn_frame(image, graph, limit, stream.width - _LIST_WIDTH)
+            if not encoder.is_open:
+                width, _ = fitted(image.size, _WIDEST_FRAME, _HEIGHT)
+                encoder.width, encoder.height = width + width % 2 + _LIST_WIDTH, _HEIGHT  # the codec needs even sides
+            picture = _drawn_frame(image, graph, limit, encoder.width - _LIST_WIDTH)
             frame = av.VideoFrame.from_image(picture)
             frame.pts, frame.time_base = round(seconds / _MILLISECOND), _MILLISECOND
             container.mux(stream.encode(frame))
@@ -50,7 +51,7 @@ def drawn_video(path: Path, frames_per_second: float, limit: int = 20) -> Iterat
         try:
             yield add
         finally:  # the frames before a damaged one are kept
-            if stream.codec_context.is_open:
+            if encoder.is_open:
                 container.mux(stream.encode(None))
 
 
@@ -63,19 +64,12 @@ def _font_of_characters(characters: str) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(font_file_for(characters), _FONT_SIZE)
 
 
-def _fitted(size: tuple[int, int], widest: int) -> tuple[int, int]:
-    """The largest size of the same shape that fits the video."""
-    width, height = size
-    scale = min(widest / width, _HEIGHT / height)
-    return max(1, round(width * scale)), max(1, round(height * scale))
-
-
 def _drawn_frame(image: Image.Image, graph: NamedGraph, limit: int, frame_width: int) -> Image.Image:
     """The frame with the boxes of the objects, beside the list of the relations.
 
     `frame_width` is that of the first frame, since the size of a video may change midway.
     """
-    frame = image.resize(_fitted(image.size, frame_width))
+    frame = image.resize(fitted(image.size, frame_width, _HEIGHT))
     picture = Image.new("RGB", (frame_width + _LIST_WIDTH, _HEIGHT), "white")
     picture.paste(frame)
     draw = ImageDraw.Draw(picture)

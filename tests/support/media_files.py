@@ -5,6 +5,11 @@ from fractions import Fraction
 import av
 import numpy as np
 
+_ENCODER_OPTIONS = {
+    "libx265": {"x265-params": "log-level=none"},
+    "libvpx": {"deadline": "realtime"},
+    "libvpx-vp9": {"deadline": "realtime"},
+}
 _SAMPLE_RATE = 48000
 
 
@@ -33,12 +38,12 @@ def write_clip(
     muxer=None,
 ):
     """A video of these `numbered_frame`s. `start`, `times` and the length of the `sound` are in seconds."""
-    options = {"x265-params": "log-level=none", "deadline": "realtime"} | (options or {})
+    options = _ENCODER_OPTIONS.get(codec, {}) | (options or {})
     with av.open(str(path), "w", container_options=muxer or {}) as container:
         if title:
             container.metadata["title"] = title
         stream = container.add_stream(codec, rate=rate, width=size[0], height=size[1], options=options)
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if matrix:
             stream.set_display_matrix(matrix)
         if pixel_shape:

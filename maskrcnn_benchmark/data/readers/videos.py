@@ -70,7 +70,7 @@ def read_frames(path: Path, per_second: float) -> Iterator[Frame]:
         try:
             with _opened(path) as container:
                 stream = _main_stream(container)
-                _check_size(stream.width, stream.height)
+                _check_size(stream.codec_context.width, stream.codec_context.height)
                 playback = Playback(container, stream)
                 for frame in _followed(playback.frames(), per_second):
                     seconds = frame.seconds
@@ -115,7 +115,7 @@ def _main_stream(container: Any) -> Any:
     decodable = [stream for stream in streams if stream.codec_context is not None]
     if not decodable:
         raise InputError("is a video in a codec that cannot be read here; convert it to H.264")
-    return max(decodable, key=lambda stream: stream.width * stream.height)
+    return max(decodable, key=lambda stream: stream.codec_context.width * stream.codec_context.height)
 
 
 def _followed(frames: Iterable[TimedFrame], per_second: float) -> Iterator[Frame]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.progress import progress
+from maskrcnn_benchmark.drawing.figures import thumbnail
 from maskrcnn_benchmark.evaluation.details import RELATIONS_SHOWN
 from maskrcnn_benchmark.evaluation.matching import Matcher, Matching, constrained_triplets
 from maskrcnn_benchmark.evaluation.outcomes import NO_PAIR, Outcomes
@@ -111,9 +112,8 @@ def _true_image(record: ImageRecord) -> dict[str, Any]:
     photograph = photograph_of(record)
     source = ""
     if photograph is not None:
-        photograph.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         stream = io.BytesIO()
-        photograph.save(stream, "JPEG", quality=_THUMBNAIL_QUALITY, optimize=True)
+        thumbnail(photograph, _THUMBNAIL_SIDE).save(stream, "JPEG", quality=_THUMBNAIL_QUALITY, optimize=True)
         source = f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
     objects = _objects(record.boxes, record.labels)
     relations = record.relations.tolist()
