@@ -9,9 +9,9 @@ from maskrcnn_benchmark.extend import LOSSES, RelationLoss
 
 @LOSSES.register("prior_shifted")
 class PriorShifted(RelationLoss):
-    def __init__(self, stats, *, tau: float = 1.0):  # tau becomes a config key
+    def __init__(self, stats, *, tau: float = 1.0):  # tau becomes the config key PRIOR_SHIFTED.TAU
         super().__init__()
-        counts = stats.predicate_counts.clamp(min=1)  # one for each predicate
+        counts = stats.predicate_counts.clamp(min=1)  # how often each predicate occurs
         self.register_buffer("shift", tau * (counts / counts.sum()).log())
 
     def forward(self, output, targets):

@@ -11,6 +11,7 @@ example:
 """
 
 import argparse
+import os
 from pathlib import Path
 
 from maskrcnn_benchmark.cli.arguments import (
@@ -23,6 +24,7 @@ from maskrcnn_benchmark.cli.arguments import (
     positive_number,
     wanted_names,
 )
+from maskrcnn_benchmark.common.errors import InputError
 from maskrcnn_benchmark.common.imports import import_for_good
 
 
@@ -77,6 +79,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.overrides and os.path.isfile(arguments.overrides[0]):  # as after --input *.jpg
+        raise InputError(f"--input takes one file or folder, but {arguments.overrides[0]} follows. Give their folder")
     import_for_good("maskrcnn_benchmark.workflows.predict")
     if not arguments.no_pictures:
         import_for_good("maskrcnn_benchmark.drawing.graphs")

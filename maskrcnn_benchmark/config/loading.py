@@ -85,9 +85,15 @@ def _keys_written_by_user(files: Sequence[tuple[Path, Flat]]) -> set[str]:
     """The keys of the files that are neither shipped nor saved by a run."""
     keys: set[str] = set()
     for path, values in files:
-        if not path.resolve().is_relative_to(SHIPPED.resolve()) and not run_folder.has_every_key(values):
+        if not _is_shipped(path.resolve()) and not run_folder.has_every_key(values):
             keys |= {config_keys.our_name(key) for key in values}
     return keys
+
+
+def _is_shipped(path: Path) -> bool:
+    """Also true of an unedited copy, such as the file in the clone that the package was installed from."""
+    originals = [SHIPPED / path.relative_to(folder) for folder in path.parents if folder.name == "configs"]
+    return any(original.is_file() and original.read_bytes() == path.read_bytes() for original in originals)
 
 
 def with_values(cfg: CfgNode, values: Flat) -> CfgNode:

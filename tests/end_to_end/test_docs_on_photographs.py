@@ -31,14 +31,15 @@ def triplets(path):
 def test_the_readme(reader):
     readers_files.photograph("coffee.png")
     run_page("../README.md")
-    assert WEARS_A_HAT in triplets("graphs/triplets.csv") and len(list(Path("graphs/pictures").iterdir())) == 1
+    assert WEARS_A_HAT in triplets("coffee_graph/triplets.csv")
+    assert len(list(Path("coffee_graph/pictures").iterdir())) == 1
 
 
 def test_the_quick_start(photos):
     """The page shows another photograph, so its relations have other words."""
     printed = run_page("quickstart-photographs.md", checks_outputs=False)
     [shown] = [block.code for block in blocks("quickstart-photographs.md") if block.language == "text"]
-    assert re.fullmatch(f"({RELATION}\n)+", shown) and re.search(f"^{RELATION}$", printed, re.M)
+    assert re.fullmatch(rf"({RELATION}\n)+  \.\.\.\n", shown) and re.search(f"^{RELATION}$", printed, re.M)
     assert WEARS_A_HAT in triplets("graphs/triplets.csv") and list(Path("graphs/pictures").iterdir())
     assert re.search(r"\bperson\b.*\bcamera\b.*\btripod\b", Path("my_names/classes.json").read_text(), re.S)
 

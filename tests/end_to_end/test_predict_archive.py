@@ -85,7 +85,7 @@ def test_only_what_is_new_is_predicted_and_earlier_graphs_stay(predict, folder_o
     sgg(*predict(folder_of("monday", a=0, b=1)))
     before = by_id(tmp_path / "out")
     assert "3 images are in" in sgg(*predict(folder_of("tuesday", c=2)))
-    assert "of which 1 are new" in sgg(*predict(folder_of("monday", d=3)))
+    assert "of which 1 is new" in sgg(*predict(folder_of("monday", d=3)))
     after = by_id(tmp_path / "out")
     assert predicted == list(after) == ["a.png", "b.png", "c.png", "d.png"]
     assert all(after[key] == before[key] for key in before)

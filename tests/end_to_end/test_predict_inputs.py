@@ -131,6 +131,14 @@ def test_an_unexpected_exception_costs_only_its_own_file(predict, tmp_path, monk
     assert list(graphs_in(tmp_path)) == ["c.jpg"]
 
 
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_several_inputs_are_not_taken_for_config_keys(names, tmp_path):
+    files = [tmp_path / f"{name}.jpg" for name in names]
+    for file in files:
+        photograph(file)
+    assert "--input takes one file or folder" in refusal("predict", "--input", *files, "--output", tmp_path / "out")
+
+
 def test_odd_shapes_are_drawn(predict, tmp_path):
     photograph(tmp_path / "in/dot.png", size=(1, 1))
     photograph(tmp_path / "in/line.png", size=(3000, 1))

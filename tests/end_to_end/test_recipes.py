@@ -1,5 +1,7 @@
 """The recipes under configs/paper train as their authors' releases do. The values are those of the releases."""
 
+import shutil
+
 import numpy as np
 import pytest
 import timm
@@ -142,10 +144,19 @@ def test_dt2s_second_pass_over_a_chunk_leaves_its_statistics_alone(shapes, monke
     assert after_forward.any() and norm.running_mean.equal(after_forward) and norm.momentum == 0.1
 
 
-def test_shipped_configs_do_not_warn_of_their_own_keys():
+@pytest.mark.parametrize("is_a_copy", [False, True])
+def test_shipped_configs_do_not_warn_of_their_own_keys(is_a_copy, tmp_path):
+    """After `pip install .`, the files in the clone are copies of the package's."""
+    configs = shutil.copytree(REPOSITORY / "configs", tmp_path / "configs") if is_a_copy else REPOSITORY / "configs"
     for name in ("boxes_only", "resnet18_cpu", "photos", "demo/relations", "paper/motifs/predcls", "paper/kern/sgdet"):
-        _, printed, _ = outcome(["check-data", "--config-file", REPOSITORY / f"configs/{name}.yaml", "--root", "none"])
+        _, printed, _ = outcome(["check-data", "--config-file", configs / f"{name}.yaml", "--root", "none"])
         assert "MISSING" in printed and "effect" not in printed
+
+
+def test_an_edited_copy_of_a_shipped_config_is_the_users(tmp_path):
+    config = shutil.copytree(REPOSITORY / "configs", tmp_path / "configs") / "boxes_only.yaml"
+    config.write_text(config.read_text() + "MODEL.ROI_RELATION_HEAD.LOSS.SCR.LAMBDA: 0.03\n")
+    assert "SCR.LAMBDA has no effect" in outcome(["check-data", "--config-file", config, "--root", "none"])[1]
 
 
 @pytest.mark.parametrize(

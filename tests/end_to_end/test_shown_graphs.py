@@ -19,6 +19,13 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def test_an_empty_graph_is_said_to_be_empty(tmp_path):
+    image = {"id": "a", "width": 332, "height": 512, "boxes": BOXES, "labels": LABELS}
+    given = write(tmp_path / "a.json", {"images": [image]})
+    printed = sgg("predict", "--input", given, "--output", tmp_path / "out", "--no-pictures", "--min-score", 2)
+    assert "a\n  Nothing likely was found.\n" in printed
+
+
 def test_the_ready_model_shows_the_main_action_everywhere(tmp_path, monkeypatch):
     """No predicate of the first two objects scores 0.3."""
     drawn, draw = [], drawing.draw_likely
@@ -77,5 +84,5 @@ def test_a_calibration_stays_with_its_model_and_holds_only_for_its_scorer(shapes
     predict += ["--output", tmp_path / "out", "SCORER.NAME", "mixture"]
     printed = sgg(*predict, "--min-score", 1)
     assert "not calibrated" in printed and not rows_of(tmp_path / "out/triplets.csv")
-    [advised] = re.findall(r"no likely relation; --min-score (\S+) shows", printed)
+    [advised] = re.findall(r"no likely relation: \d+ of \d+; --min-score (\S+) shows", printed)
     assert "no likely relation" not in sgg(*predict, "--min-score", advised) and rows_of(tmp_path / "out/triplets.csv")

@@ -108,11 +108,8 @@ def run_prediction(
             raise Interrupted(f"stopped. {kept}, and the same command goes on from there")
         if count:
             job.summary.show(inputs.setup.calibrations[inputs.task])
-            logger.info(
-                sentences(
-                    kept + (f", of which {pace.total:,} are new" if pace.total < count else ""), inputs.passed_over
-                )
-            )
+            new = f", of which {pace.total:,} {'is' if pace.total == 1 else 'are'} new" if pace.total < count else ""
+            logger.info(sentences(kept + new, inputs.passed_over))
             if label_studio:
                 from maskrcnn_benchmark.inference.label_studio import write_tasks
 

@@ -34,11 +34,11 @@ class Summary:
     def show(self, calibration: Calibration) -> None:
         if self.images <= _MOST_PRINTED:
             for image_id, graph in self.first:
-                logger.info("\n".join([printable(image_id), *_lines(graph)]))
+                logger.info("\n".join([printable(image_id), *(_lines(graph) or ["  Nothing likely was found."])]))
         if 2 * self.without_relations > self.images:
             lower = median_low(self.best_unshown) / 2 if self.best_unshown else 0  # and so lower once it is rounded
-            hint = f"; --min-score {lower:.1g} shows less likely ones" if lower else ""
-            logger.info(f"{self.without_relations:,} of {self.images:,} images have no likely relation{hint}")
+            hint = f"; --min-score {lower:.1g} shows less likely relations, and many more objects" if lower else ""
+            logger.info(f"Images with no likely relation: {self.without_relations:,} of {self.images:,}{hint}")
         if self.images and not calibration.images:
             logger.info("The scores are not calibrated, since the model has no calibration for this task and scorer")
 

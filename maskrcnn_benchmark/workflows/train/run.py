@@ -105,7 +105,7 @@ def _announce(cfg: CfgNode, state: TrainingState, batches: TrainingBatches) -> N
         logger.info(f"Caching up to {cache.LIMIT_GB:g} GB of features in {cache.DIR}")
     if not batches.views.flip.probability and cfg.INPUT.HORIZONTAL_FLIP_PROB_TRAIN == AUTO:
         logger.info(
-            "Images are not mirrored. If no name speaks of a side, INPUT.HORIZONTAL_FLIP_PROB_TRAIN 0.5 is safe"
+            "Images are not mirrored. If no name means left or right, INPUT.HORIZONTAL_FLIP_PROB_TRAIN 0.5 is safe"
         )
     logger.info(
         f"{solver.OPTIMIZER}, applied learning rate {state.optimiser.base_rate:g} "

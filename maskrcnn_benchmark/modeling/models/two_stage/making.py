@@ -90,7 +90,7 @@ def recount(model: "TwoStage") -> None:
 def _new(cls: type[M], spec: TwoStageSpec, perception: Perception) -> M:
     assert spec.training is not None
     if not spec.text_encoder and spec.training.glove is None:
-        logger.info("GLOVE_DIR and TEXT_ENCODER are empty: label embeddings start at random")
+        logger.info("Label embeddings are learned from scratch. GLOVE_DIR or TEXT_ENCODER would give pretrained ones")
     model = cls(spec.with_starting_values(), perception, **spec.options)
     _part_fixed_vectors(model)
     return model
