@@ -19,4 +19,7 @@ type_check=$!
 lint-imports
 sphinx-build -W --fresh-env --quiet docs build/site
 wait "$type_check"
-pytest --numprocesses 2 --dist loadgroup "$@"
+# On Linux, keep freed memory and use large pages. Otherwise the tests spend minutes on page faults.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.top_pad=67108864
+# Three workers keep two cores busy, since tests wait for the disk and for other processes.
+pytest --numprocesses 3 --dist loadgroup "$@"
