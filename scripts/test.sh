@@ -14,12 +14,15 @@ if [ "${1:-}" = --quick ]; then
   shift
   exec pytest --numprocesses 2 --dist loadgroup tests/unit "$@"
 fi
-mypy &
-type_check=$!
-lint-imports
-sphinx-build -W --fresh-env --quiet docs build/site
-wait "$type_check"
-# On Linux, keep freed memory and use large pages. Otherwise the tests spend minutes on page faults.
+# These run beside the tests, mostly while a test waits for the disk or for another process.
+nice bash -ec "mypy; lint-imports; sphinx-build -W --fresh-env --quiet docs build/site" &
+other_checks=$!
+# On Linux, keep freed memory and use large pages. The full-size models' tests then have far fewer page faults.
 export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.top_pad=67108864
-# Three workers keep two cores busy, since tests wait for the disk and for other processes.
-pytest --numprocesses 3 --dist loadgroup "$@"
+status=0
+pytest --numprocesses 2 --dist loadgroup "$@" || status=$?
+if ! wait "$other_checks"; then
+  echo "mypy, lint-imports or sphinx-build failed. Its message is among the tests' output above"
+  exit 1
+fi
+exit "$status"

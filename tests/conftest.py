@@ -11,6 +11,7 @@ from maskrcnn_benchmark.data.shapes import draw_shapes
 pytest.register_assert_rewrite("helpers", "onnx_runs")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before a test imports ONNX Runtime, which reports its use
 gc.set_threshold(20_000)  # at Python's 700, collections slow down imports and ONNX exports
+os.fsync = lambda descriptor: None  # it guards against a power cut, which no test can see, and it waits for the disk
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)

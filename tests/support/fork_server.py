@@ -11,7 +11,7 @@ import runpy
 import signal
 import sys
 
-SLOW_IMPORTS = ["torch", "torch._dynamo", "torch.utils.tensorboard", "torchvision", "h5py"]
+SLOW_IMPORTS = ["torch", "torch._dynamo", "torch.utils.tensorboard", "torchvision", "h5py", "scipy.optimize"]
 TIME_LIMIT = 900  # seconds
 
 
