@@ -9,7 +9,7 @@ from maskrcnn_benchmark.extend import LOSSES, RelationLoss
 
 @LOSSES.register("prior_shifted")
 class PriorShifted(RelationLoss):
-    def __init__(self, stats, *, tau: float = 1.0):  # tau becomes the config key PRIOR_SHIFTED.TAU
+    def __init__(self, stats, *, tau: float = 1.0):  # the config key PRIOR_SHIFTED.TAU
         super().__init__()
         counts = stats.predicate_counts.clamp(min=1)  # how often each predicate occurs
         self.register_buffer("shift", tau * (counts / counts.sum()).log())
